@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace fusechain {
+
+/// One kernel launch of a program, as `explain` reports it.
+struct LaunchInfo {
+  std::string family;                  ///< "pointwise", "reduce" or "contract"
+  std::string schedule;                ///< the chosen candidate, in words that the `schedule` option accepts
+  std::vector<std::string> operators;  ///< the chain's operators that it computes, wholly or in part
+  /// For each statistic, where its group waits: "thread", "warp", "block", "cluster" or "grid", or "split" where
+  /// partial results go to the next launch.
+  std::vector<std::string> residency;
+  std::vector<std::string> cuts;          ///< why the operators that follow are not part of it
+  std::vector<std::string> alternatives;  ///< every candidate, in the cost model's order
+  std::int64_t blocks = 1;
+  int threads = 1;
+  int cluster_size = 1;
+  int shared_bytes = 0;
+  bool cooperative = false;
+  std::int64_t bytes_moved = 0;  ///< counting each tensor once
+  std::int64_t flops = 0;        ///< of its product, if it has one
+};
+
+}  // namespace fusechain

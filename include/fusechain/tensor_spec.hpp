@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fusechain {
+
+/// The element type of a tensor. A `boolean` is one byte, zero or not.
+enum class DType : std::uint8_t { f32, f16, bf16, boolean };
+
+inline constexpr DType f32 = DType::f32;
+inline constexpr DType f16 = DType::f16;
+inline constexpr DType bf16 = DType::bf16;
+inline constexpr DType boolean = DType::boolean;
+
+/// Bytes per element.
+constexpr int size_of(DType dtype) { return dtype == f32 ? 4 : dtype == boolean ? 1 : 2; }
+/// "f32", "f16", "bf16" or "bool".
+std::string_view to_string(DType dtype);
+/// The inverse of `to_string`.
+DType parse_dtype(std::string_view name);
+
+/// The extents or strides of a tensor. Stored inline, so that describing a tensor never allocates.
+class Dims {
+ public:
+  static constexpr std::size_t kMaxRank = 8;
+
+  Dims() = default;
+  Dims(std::span<const std::int64_t> values);
+  Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
+  Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] const std::int64_t* begin() const { return values_.data(); }
+  [[nodiscard]] const std::int64_t* end() const { return values_.data() + size_; }
+  std::int64_t operator[](std::size_t dim) const { return values_[dim]; }
+  [[nodiscard]] std::vector<std::int64_t> to_vector() const { return {begin(), end()}; }
+
+  friend bool operator==(const Dims& a, const Dims& b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+
+ private:
+  std::array<std::int64_t, kMaxRank> values_{};
+  std::size_t size_ = 0;
+};
+
+/// The dense layouts that have a short spelling. Channels-last makes dimension 1 the fastest.
+enum class Layout : std::uint8_t { contiguous, channels_last };
+
+inline constexpr Layout contiguous = Layout::contiguous;
+inline constexpr Layout channels_last = Layout::channels_last;
+
+/// A tensor without its data. Strides count elements and are never negative. The constructors refuse negative
+/// extents and sizes that overflow.
+class TensorSpec {
+ public:
+  TensorSpec() = default;
+  TensorSpec(DType dtype, const Dims& shape, Layout layout = contiguous);
+  TensorSpec(DType dtype, const Dims& shape, const Dims& strides);
+
+  /// Reads `DTYPE[:AxBxC[:channels_last]]`.
+  static TensorSpec parse(std::string_view text);
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Dims& shape() const { return shape_; }
+  [[nodiscard]] const Dims& strides() const { return strides_; }
+  [[nodiscard]] std::size_t rank() const { return shape_.size(); }
+  /// The product of the extents.
+  [[nodiscard]] std::int64_t elements() const;
+  /// The size of the memory from the first element to the last, gaps included.
+  [[nodiscard]] std::size_t bytes() const;
+  /// Whether the strides are those of `layout`, ignoring dimensions of extent 1.
+  [[nodiscard]] bool is(Layout layout) const;
+
+  friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
+
+ private:
+  DType dtype_ = f32;
+  Dims shape_;
+  Dims strides_;
+};
+
+/// The form that `TensorSpec::parse` reads, followed by the strides where they have no short spelling.
+std::string to_string(const TensorSpec& spec);
+
+}  // namespace fusechain

@@ -1,0 +1,150 @@
+// The shaped graph of primitives that every operator lowers to.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <fusechain/matmul_mode.hpp>
+#include <fusechain/tensor_spec.hpp>
+
+#include "ir/function.hpp"
+
+namespace fusechain::ir {
+
+using Shape = std::vector<std::int64_t>;
+/// A position in `Graph::nodes()`. Operands always come before their users.
+using NodeId = int;
+
+std::int64_t element_count(const Shape& shape);
+
+/// A tensor, or a number passed at launch. `slot` indexes `Graph::inputs`.
+struct Input {
+  int slot;
+};
+
+/// One value throughout the node's shape.
+struct Constant {
+  double value;
+};
+
+/// The operand's elements under other indices.
+struct View {
+  enum class Kind : std::uint8_t {
+    reshape,  ///< the same row-major order
+    permute,  ///< dimension d is the operand's dimension `parameters[d]`
+    expand,   ///< the same rank; extents of 1 grow
+    slice,    ///< the same rank; dimension d starts at `parameters[d]`
+  };
+  Kind kind;
+  std::vector<std::int64_t> parameters;
+};
+
+/// Replaces dimension `dim` by two, position and tap, which read the operand at
+/// (position * stride + tap * dilation + offset) / spread. Where that is no whole number or lies outside the operand,
+/// the value is `fill`. Only a transposed convolution has a spread above 1 or a negative dilation.
+struct Window {
+  int dim;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t offset = 0;
+  std::int64_t spread = 1;
+  double fill = 0;
+};
+
+/// A scalar function of operands that all have the node's shape.
+struct Map {
+  Function function;
+};
+
+/// A statistic over `dims` (ascending), whose extents become 1.
+struct Reduce {
+  Statistic statistic;
+  std::vector<int> dims;
+};
+
+/// The sum over `dims` (ascending, possibly none) of the product of two operands of one shape and dtype, which are
+/// usually expanded views. The extents of `dims` become 1.
+struct Contract {
+  std::vector<int> dims;
+  std::optional<MatmulMode> mode;
+};
+
+using Primitive = std::variant<Input, Constant, View, Window, Map, Reduce, Contract>;
+
+struct Node {
+  Primitive primitive;
+  std::vector<NodeId> operands;
+  Shape shape;
+  /// What the value is rounded to if it is stored. Only `Function::round` rounds otherwise.
+  DType dtype = f32;
+  /// The operator that made the node. For reports only: nothing may branch on it.
+  std::string origin;
+
+  template <class P>
+  [[nodiscard]] const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+};
+
+struct GraphInput {
+  std::string name;
+  TensorSpec spec;
+  bool is_scalar = false;
+};
+
+/// The node has the spec's shape; storing converts it to the spec's dtype.
+struct GraphOutput {
+  std::string name;
+  NodeId node;
+  TensorSpec spec;
+};
+
+/// A value stored over an input of the same shape, after every read of that input.
+struct Update {
+  int slot;
+  NodeId node;
+};
+
+/// Builds nodes and simplifies as it goes, so a builder may return an existing node or another primitive:
+///  - equal nodes are shared, views that change nothing vanish, and a reshape of a reshape is one;
+///  - a node without elements is a Constant, and so is a Reduce, Contract or Window of an operand without elements;
+///  - a View of a Constant, and a Map of Constants, is a Constant;
+///  - a Map whose operands are all Constants or expanded views is computed on the small shape and then expanded.
+/// Callers have checked the shapes; a mismatch here is a bug and throws std::logic_error.
+class Graph {
+ public:
+  std::vector<GraphInput> inputs;
+  std::vector<GraphOutput> outputs;
+  std::vector<Update> updates;
+
+  /// Names the operator that the following nodes come from.
+  void set_origin(std::string origin) { origin_ = std::move(origin); }
+
+  NodeId input(GraphInput input);
+  NodeId constant(double value, Shape shape, DType dtype);
+  NodeId reshape(NodeId x, Shape shape);
+  NodeId permute(NodeId x, std::vector<std::int64_t> order);
+  NodeId expand(NodeId x, Shape shape);
+  NodeId slice(NodeId x, std::vector<std::int64_t> start, Shape shape);
+  NodeId window(NodeId x, const Window& window, std::int64_t positions, std::int64_t taps);
+  NodeId map(Function function, std::vector<NodeId> operands, DType dtype);
+  NodeId reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype);
+  NodeId contract(NodeId a, NodeId b, Contract contract, DType dtype);
+
+  /// Every node built, whether or not a result depends on it.
+  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }
+
+ private:
+  NodeId intern(Node node);
+
+  std::vector<Node> nodes_;
+  std::map<std::string, NodeId> interned_;
+  std::string origin_;
+};
+
+}  // namespace fusechain::ir

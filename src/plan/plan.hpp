@@ -1,0 +1,77 @@
+// A plan is plain data: buffers, and steps over them. Replaying it needs no knowledge of kernel families.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <fusechain/launch_info.hpp>
+#include <fusechain/tensor_spec.hpp>
+
+namespace fusechain::plan {
+
+/// A position in `Plan::buffers`.
+using BufferId = int;
+
+/// The workspace starts at a multiple of this, and so does each buffer in it.
+inline constexpr std::size_t kWorkspaceAlignment = 256;
+
+struct Buffer {
+  enum class Kind : std::uint8_t { input, output, workspace };
+  Kind kind = Kind::workspace;
+  int slot = 0;            ///< of an input or output: its position among the graph's inputs, or among its outputs
+  std::size_t offset = 0;  ///< of a workspace buffer: where it starts, in bytes
+  std::size_t bytes = 0;
+  DType dtype = f32;
+};
+
+/// Passes the buffer's address.
+struct PointerArgument {
+  BufferId buffer;
+};
+
+/// Passes the graph's scalar input `slot` as a float.
+struct ScalarArgument {
+  int slot;
+};
+
+/// Passes a tiled CUtensorMap by value: 128-byte swizzle, 256-byte L2 promotion, no interleave, element strides of 1,
+/// and zeros outside the extents. Dimensions are listed fastest first.
+struct TensorMapArgument {
+  BufferId buffer;
+  std::size_t byte_offset = 0;
+  bool round_to_tf32 = false;  ///< else the elements have the buffer's dtype
+  std::vector<std::uint64_t> extents;
+  std::vector<std::uint64_t> byte_strides;  ///< of every dimension but the first
+  std::vector<std::uint32_t> box;
+};
+
+using Argument = std::variant<PointerArgument, ScalarArgument, TensorMapArgument>;
+
+struct ScheduledKernel;
+
+struct Launch {
+  LaunchInfo info;                  ///< holds the geometry: grids, blocks and clusters are one-dimensional
+  std::vector<Argument> arguments;  ///< one per kernel parameter
+  std::shared_ptr<const ScheduledKernel> kernel;  ///< what codegen emits
+};
+
+/// Fills a workspace buffer with zero bytes.
+struct Zero {
+  BufferId buffer;
+};
+
+using Step = std::variant<Zero, Launch>;
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::size_t workspace_bytes = 0;
+  /// Pairs of an output slot and an input slot with equal specs that may be bound to the same memory.
+  std::vector<std::pair<int, int>> in_place;
+};
+
+}  // namespace fusechain::plan

@@ -1,0 +1,91 @@
+// Threads, barriers and scalar instructions. Like every header in this folder, it has a host twin that lets the tests
+// run kernels on a CPU, so nothing outside the folder may use inline PTX or a CUDA built-in.
+#pragma once
+
+#define FC_DEVICE __device__ __forceinline__
+#define FC_LAMBDA __attribute__((always_inline))
+#define FC_KERNEL(threads, blocks_per_sm) extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
+
+namespace fc {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+FC_DEVICE int thread_index() { return threadIdx.x; }
+FC_DEVICE int block_index() { return blockIdx.x; }
+
+// The block's dynamic shared memory, aligned to 1024 bytes.
+FC_DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char dynamic_shared[];
+  return dynamic_shared;
+}
+
+// Waits until `Threads` threads, in whole warps, have reached barrier `Id`.
+template <int Threads, int Id = 0>
+FC_DEVICE void sync_threads() {
+  asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
+}
+FC_DEVICE void sync_warp() { __syncwarp(); }
+// The whole warp takes part.
+FC_DEVICE float shuffle_xor(float value, int lane_mask) { return __shfl_xor_sync(~0U, value, lane_mask); }
+
+// Hides a value's origin, so that the compiler recomputes what derives from it instead of keeping that in registers.
+FC_DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+FC_DEVICE u32 to_bits(float value) { return __float_as_uint(value); }
+FC_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
+
+// Both round to nearest even.
+FC_DEVICE u32 pack_f16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+FC_DEVICE u32 pack_bf16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+FC_DEVICE float unpack_f16(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+// Within 2 ulps; subnormal operands and results count as zero.
+FC_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FC_DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// Within 2 ulps over the whole range, without the subroutine call of a correctly rounded division.
+FC_DEVICE float divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+FC_DEVICE float square_root(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FC_DEVICE float reciprocal_square_root(float x) { return rsqrtf(x); }
+
+// NaN if either operand is.
+FC_DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+FC_DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+}  // namespace fc
