@@ -1,11 +1,58 @@
 cmake_minimum_required(VERSION 3.22)
-project(fusechain VERSION 0.1.0 LANGUAGES CXX)
+project(fusechain VERSION 0.1.0 DESCRIPTION "Fused CUDA kernels, generated for exact shapes" LANGUAGES CXX)
 
-find_package(fmt 9 REQUIRED)
+option(FUSECHAIN_BUILD_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
+option(FUSECHAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FUSECHAIN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(FUSECHAIN_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(FUSECHAIN_WERROR "Treat compiler warnings as errors" OFF)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
-add_library(fusechain ${library_sources})
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*)
+set(embedded_templates ${PROJECT_BINARY_DIR}/generated/templates.cpp)
+add_custom_command(
+  OUTPUT ${embedded_templates}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/templates "-DFILES=${templates}" -DOUTPUT=${embedded_templates}
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedTemplates.cmake
+  DEPENDS ${templates} cmake/EmbedTemplates.cmake
+  COMMENT "Embedding templates/"
+  VERBATIM)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "^src/cli/")
+add_library(fusechain ${library_sources} ${embedded_templates})
+add_library(fusechain::fusechain ALIAS fusechain)
 target_compile_features(fusechain PUBLIC cxx_std_20)
-target_include_directories(fusechain PUBLIC include PRIVATE src)
-target_link_libraries(fusechain PRIVATE fmt::fmt ${CMAKE_DL_LIBS})
+target_compile_definitions(fusechain PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSION}")
+target_include_directories(fusechain PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
+target_link_libraries(fusechain PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+fusechain_enable_warnings(fusechain)
+
+if(FUSECHAIN_BUILD_TESTS)
+  enable_testing()
+endif()
+if(FUSECHAIN_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/src/cli/CMakeLists.txt)
+  add_subdirectory(src/cli)
+endif()
+if(FUSECHAIN_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
+if(FUSECHAIN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(FUSECHAIN_BUILD_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,30 @@
+# What the project's own targets have in common.
+
+function(fusechain_enable_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${FUSECHAIN_WERROR}>:-Werror>)
+endfunction()
+
+# fusechain_add_test(<name> <source>...)
+#
+# Builds the Catch2 executable test_<name> in the build folder's tests/, and registers it with ctest as <name>. Its
+# cases tagged [gpu] become the entry <name>.gpu, which is reported as skipped where there is no GPU.
+function(fusechain_add_test name)
+  set(target test_${name})
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE fusechain_test_support)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  fusechain_enable_warnings(${target})
+
+  set(cases "")
+  foreach(source IN LISTS ARGN)
+    file(STRINGS ${source} tagged REGEX "\\[gpu\\]")
+    string(APPEND cases "${tagged}")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+
+  add_test(NAME ${name} COMMAND ${target} ~[gpu] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  if(cases)
+    add_test(NAME ${name}.gpu COMMAND ${target} [gpu] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name}.gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+  endif()
+endfunction()

@@ -1,0 +1,11 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE fusechain::fusechain)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  fusechain_enable_warnings(example_${name})
+
+  add_test(NAME example.${name} COMMAND example_${name})
+  set_tests_properties(example.${name} PROPERTIES ENVIRONMENT FUSECHAIN_CACHE_DIR=${PROJECT_SOURCE_DIR}/cache)
+endforeach()
