@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fusechain/binding.hpp>
+#include <fusechain/device.hpp>
+#include <fusechain/launch_info.hpp>
+#include <fusechain/list.hpp>
+#include <fusechain/target.hpp>
+#include <fusechain/tensor_spec.hpp>
+
+namespace fusechain {
+
+namespace api {
+class Specialization;
+}
+
+/// Something that a launch binds.
+struct Slot {
+  enum class Kind : std::uint8_t {
+    input,
+    updated,  ///< an input that is also written, such as a running statistic
+    scalar,
+    output,
+  };
+  std::string name;
+  Kind kind = Kind::input;
+  TensorSpec spec;
+};
+
+/// Where kernels came from.
+struct CompileCounts {
+  int compiled = 0;
+  int cache_hits = 0;
+};
+
+/// A chain compiled for one set of shapes. Copies share everything, and any thread may use one at any time.
+class Program {
+ public:
+  /// Enqueues the kernels on `stream`, in the stream's context. Every slot needs exactly one binding.
+  void launch(List<Binding> bindings, Stream stream = {}, Workspace workspace = {}) const;
+  /// The same, with the arguments in the order of `slots()`.
+  void launch_by_slot(List<Argument> arguments, Stream stream = {}, Workspace workspace = {}) const;
+
+  /// Loads the kernels into the context of `stream`, so that the first launch need not.
+  void prepare(Stream stream = {}) const;
+  /// Compiles now what is otherwise compiled on first need: the kernels for pointers that are not multiples of 16
+  /// bytes, and for a GPU that cannot hold a whole cluster or grid at once. Needs no GPU.
+  void compile_fallbacks() const;
+
+  /// The chain's inputs and scalars in their order, then its outputs.
+  [[nodiscard]] const std::vector<Slot>& slots() const;
+  /// The position of `name` in `slots()`.
+  [[nodiscard]] std::size_t slot(std::string_view name) const;
+  /// The spec of an input or output.
+  [[nodiscard]] const TensorSpec& spec(std::string_view name) const;
+  /// The names and specs of the outputs.
+  [[nodiscard]] std::vector<NamedSpec> outputs() const;
+  /// The scratch memory that a launch needs, whichever fallback it takes.
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  /// The GPU that it was planned for.
+  [[nodiscard]] const Target& target() const;
+
+  /// The kernel launches, in order.
+  [[nodiscard]] std::vector<LaunchInfo> launches() const;
+  /// The CUDA source of each launch.
+  [[nodiscard]] std::vector<std::string> sources() const;
+  /// The PTX of each launch.
+  [[nodiscard]] std::vector<std::string> ptx() const;
+  /// What the compiler reported for each launch: registers, spills and stack frame.
+  [[nodiscard]] std::vector<std::string> compile_logs() const;
+  /// The launches as text: what each fuses, where its data stays, the bytes it moves and why the chain was cut.
+  [[nodiscard]] std::string explain() const;
+  /// How many of its kernels were compiled for it, and how many were found in the cache.
+  [[nodiscard]] CompileCounts compile_counts() const;
+
+ private:
+  friend class Runtime;
+  friend class Function;
+  explicit Program(std::shared_ptr<api::Specialization> specialization);
+
+  std::shared_ptr<api::Specialization> specialization_;
+};
+
+}  // namespace fusechain
