@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Checks C++ code with clang-format and clang-tidy; any finding is a failure.
+#
+# Usage: scripts/lint.sh [FILE...]    (default: every file)
+# Reads the compile commands of $BUILD_DIR (default: build), and runs $JOBS checks at once (default: one per core).
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+export BUILD_DIR=${BUILD_DIR:-build}
+
+# The code is formatted with version 14, and versions disagree.
+clang_format=$(command -v clang-format-14 || echo clang-format)
+CLANG_TIDY=$(command -v clang-tidy-14 || echo clang-tidy)
+export CLANG_TIDY
+
+# Nearly all of clang-tidy's time goes to the standard headers, so the files of one folder are checked as a single
+# translation unit. Where their private names clash, they are checked one by one.
+tidy_together() {
+  local file report includes=()
+  for file in "${@:2}"; do includes+=(--extra-arg=-include "--extra-arg=$PWD/$file"); done
+  report=$("$CLANG_TIDY" -p "$BUILD_DIR" --quiet --extra-arg=-Wno-unknown-warning-option "${includes[@]}" "$1" 2>&1) &&
+    return
+  if (($# == 1)) || [[ $report != *clang-diagnostic-error* ]]; then
+    grep -v ' generated\.$' <<<"$report"
+    return 1
+  fi
+  echo "Checking $(dirname "$1") file by file, which is slower: $(grep -m1 clang-diagnostic-error <<<"$report")"
+  local status=0
+  for file; do tidy_together "$file" || status=1; done
+  return $status
+}
+export -f tidy_together
+
+files=()
+for file; do files+=("$(realpath -e --relative-to="$root" "$file")"); done
+cd "$root"
+if ((${#files[@]} == 0)); then
+  mapfile -t files < <(git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cuh' '*.cu')
+fi
+if [[ ! -f $BUILD_DIR/compile_commands.json ]]; then
+  echo "$BUILD_DIR/compile_commands.json is missing: configure the build first." >&2
+  exit 2
+fi
+
+status=0
+"$clang_format" --dry-run --Werror "${files[@]}" || status=1
+
+# A file with a main() cannot share a unit. Headers are checked through the files that include them.
+declare -A units=()
+for file in "${files[@]}"; do
+  [[ $file == *.cpp ]] || continue
+  if ! grep -qF "/$file\"" "$BUILD_DIR/compile_commands.json"; then
+    echo "Not part of this build, so only its format is checked: $file"
+  elif grep -q '^int main(' "$file"; then
+    units[$file]=$file
+  else
+    units[${file%/*}]+=" $file"
+  fi
+done
+printf '%s\n' "${units[@]}" | xargs -r -L1 -P "${JOBS:-$(nproc)}" bash -c 'tidy_together "$@"' bash || status=1
+exit $status
