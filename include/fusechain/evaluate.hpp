@@ -1,0 +1,76 @@
+// The float64 reference on the CPU, for checking. It rounds only at a `cast`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <fusechain/chain.hpp>
+#include <fusechain/tensor_spec.hpp>
+
+namespace fusechain {
+
+/// A tensor in float64. `values` are in row-major order of the shape, whatever the spec's strides, and are not
+/// rounded to its dtype.
+struct HostTensor {
+  TensorSpec spec;
+  std::vector<double> values;
+};
+
+/// What `evaluate` returns, by name. The specs are those that a program would have.
+struct Evaluation {
+  std::map<std::string, HostTensor> outputs;
+  std::map<std::string, HostTensor> updated;  ///< the inputs that the chain changes in place
+};
+
+/// Computes every result of `chain`.
+Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>& inputs,
+                    const std::map<std::string, double>& scalars = {});
+
+/// A tensor that is read where it lies, and only as far as needed.
+struct HostView {
+  /// Returns the element that lies `offset` elements after the first.
+  using Reader = std::function<double(std::int64_t offset)>;
+
+  TensorSpec spec;
+  /// Host memory with the spec's dtype and strides, or a function that stands for it.
+  std::variant<const void*, Reader> data;
+};
+
+/// Some elements of a result.
+struct Sample {
+  std::vector<std::int64_t> indices;  ///< ascending positions in row-major order of the shape
+  std::vector<double> values;
+};
+
+/// Computes chosen elements of results that are too large to evaluate whole. The cost is that of the elements they
+/// depend on, so ask for a normalised group in one call. A result is an output or an input updated in place; an output
+/// hides an input of the same name.
+class Evaluator {
+ public:
+  /// The memory and readers behind `inputs` must outlive the evaluator, and hold the values from before any update.
+  Evaluator(const Chain& chain, const std::map<std::string, HostView>& inputs,
+            const std::map<std::string, double>& scalars = {});
+
+  /// The names of the outputs, then those of the updated inputs.
+  [[nodiscard]] std::vector<std::string> results() const;
+  /// The dtype, shape and default strides of a result.
+  [[nodiscard]] const TensorSpec& spec(std::string_view result) const;
+  /// The elements of a result at `indices`, which are positions in row-major order of its shape.
+  [[nodiscard]] std::vector<double> at(std::string_view result, std::span<const std::int64_t> indices) const;
+  /// The whole result if about `work` element reads suffice. Otherwise its first and last elements and seeded random
+  /// ones, each with as much of the rows and columns through it as is cheap. One element is computed at any cost.
+  [[nodiscard]] Sample sample(std::string_view result, double work = 1e9) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace fusechain

@@ -1,0 +1,66 @@
+// A chain without shapes, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <fusechain/chain.hpp>
+
+namespace fusechain::chain {
+
+struct Operator;
+
+/// A position in `Description::steps()`.
+struct ValueId {
+  int index;
+
+  friend bool operator==(ValueId, ValueId) = default;
+};
+
+using None = std::monostate;
+using Integers = std::vector<std::int64_t>;
+using Argument = std::variant<None, ValueId, double, bool, std::string, Integers>;
+using NamedArguments = std::vector<std::pair<std::string, Argument>>;
+
+/// Makes one value: reads the input `slot`, or calls an operator on earlier values.
+struct Step {
+  const Operator* op = nullptr;     ///< null for an input
+  std::vector<Argument> arguments;  ///< one per parameter, defaults filled in
+  int slot = 0;
+};
+
+struct Output {
+  std::string name;
+  ValueId value;
+};
+
+/// Steps take effect in order, which matters where one updates an input in place.
+class Description {
+ public:
+  /// Declares an input, or finds the one of that name.
+  ValueId input(std::string_view name, bool is_scalar);
+  /// Matches the arguments to the operator's parameters as Python would, and checks their kinds.
+  ValueId call(const Operator& op, std::vector<Argument> positional, NamedArguments named = {});
+  void output(std::string_view name, ValueId value);
+
+  [[nodiscard]] const std::vector<ChainInput>& inputs() const { return inputs_; }
+  [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
+  [[nodiscard]] const std::vector<Output>& outputs() const { return outputs_; }
+  const Step& operator[](ValueId value) const { return steps_[static_cast<std::size_t>(value.index)]; }
+
+ private:
+  ValueId append(Step step);
+
+  std::vector<ChainInput> inputs_;
+  std::vector<Step> steps_;
+  std::vector<Output> outputs_;
+  std::map<std::string, ValueId, std::less<>> input_values_;
+};
+
+}  // namespace fusechain::chain

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <fusechain/tensor_spec.hpp>
+
+#include "chain/description.hpp"
+#include "ir/graph.hpp"
+
+namespace fusechain::chain {
+
+using Specs = std::map<std::string, TensorSpec>;
+
+/// Checks shapes and turns operators into primitives. `inputs` has a spec for each tensor input and for nothing else;
+/// `outputs` has one for any of the outputs. The graph lists inputs and outputs in the description's order.
+ir::Graph lower(const Description& description, const Specs& inputs, const Specs& outputs = {});
+
+}  // namespace fusechain::chain
