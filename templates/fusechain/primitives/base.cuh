@@ -3,7 +3,6 @@
 #pragma once
 
 #define FC_DEVICE __device__ __forceinline__
-#define FC_LAMBDA __attribute__((always_inline))
 #define FC_KERNEL(threads, blocks_per_sm) extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
 
 namespace fc {

@@ -14,7 +14,6 @@ struct alignas(Bytes < 4 ? 4 : Bytes) Words {
 enum class Reuse {
   likely,  // cached normally
   none,    // touched once: first to be evicted
-  remote,  // written by another block of this launch: never served from L1
 };
 
 namespace detail {
@@ -44,16 +43,22 @@ struct Builtin<16> {
 
 template <int Bytes, class T>
 FC_DEVICE Words<Bytes> to_words(T value) {
-  if constexpr (Bytes == 16) return {value.x, value.y, value.z, value.w};
-  else if constexpr (Bytes == 8) return {value.x, value.y};
-  else return {value};
+  if constexpr (Bytes == 16)
+    return {value.x, value.y, value.z, value.w};
+  else if constexpr (Bytes == 8)
+    return {value.x, value.y};
+  else
+    return {value};
 }
 
 template <int Bytes, class T = typename Builtin<Bytes>::Type>
 FC_DEVICE T from_words(const Words<Bytes>& words) {
-  if constexpr (Bytes == 16) return {words.word[0], words.word[1], words.word[2], words.word[3]};
-  else if constexpr (Bytes == 8) return {words.word[0], words.word[1]};
-  else return static_cast<T>(words.word[0]);
+  if constexpr (Bytes == 16)
+    return {words.word[0], words.word[1], words.word[2], words.word[3]};
+  else if constexpr (Bytes == 8)
+    return {words.word[0], words.word[1]};
+  else
+    return static_cast<T>(words.word[0]);
 }
 
 FC_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
@@ -65,16 +70,19 @@ template <int Bytes, Reuse R = Reuse::likely>
 FC_DEVICE Words<Bytes> load_words(const void* address) {
   using T = typename detail::Builtin<Bytes>::Type;
   const T* typed = static_cast<const T*>(address);
-  if constexpr (R == Reuse::none) return detail::to_words<Bytes>(__ldcs(typed));
-  else if constexpr (R == Reuse::remote) return detail::to_words<Bytes>(__ldcg(typed));
-  else return detail::to_words<Bytes>(*typed);
+  if constexpr (R == Reuse::none)
+    return detail::to_words<Bytes>(__ldcs(typed));
+  else
+    return detail::to_words<Bytes>(*typed);
 }
 
 template <int Bytes, Reuse R = Reuse::likely>
 FC_DEVICE void store_words(void* address, const Words<Bytes>& words) {
   using T = typename detail::Builtin<Bytes>::Type;
-  if constexpr (R == Reuse::none) __stcs(static_cast<T*>(address), detail::from_words(words));
-  else *static_cast<T*>(address) = detail::from_words(words);
+  if constexpr (R == Reuse::none)
+    __stcs(static_cast<T*>(address), detail::from_words(words));
+  else
+    *static_cast<T*>(address) = detail::from_words(words);
 }
 
 // Starts copying 4, 8 or 16 bytes to shared memory. Unless `valid`, it writes zeros and does not read `global`.
@@ -99,14 +107,20 @@ FC_DEVICE void wait_copies() {
 
 FC_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
-// Adds 1 to a counter, publishing to the whole GPU every write that this thread has made or synchronised with.
-FC_DEVICE void signal(u32* counter) { asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory"); }
-// Waits for `count` signals. Only a cooperative launch guarantees that the signalling blocks run.
-FC_DEVICE void await_signals(const u32* counter, u32 count) {
-  u32 seen;
-  do {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-  } while (seen < count);
+// Writes and reads four words that other running blocks use too. Each word is atomic; nothing else is ordered.
+FC_DEVICE void post_words(void* global, const Words<16>& words) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words.word[0]),
+               "r"(words.word[1]), "r"(words.word[2]), "r"(words.word[3])
+               : "memory");
+}
+// Callers spin on this, which only a cooperative launch makes safe.
+FC_DEVICE Words<16> poll_words(const void* global) {
+  Words<16> words;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.word[0]), "=r"(words.word[1]), "=r"(words.word[2]), "=r"(words.word[3])
+               : "l"(global)
+               : "memory");
+  return words;
 }
 
 }  // namespace fc

@@ -24,17 +24,20 @@ FC_DEVICE void load_matrices(u32 (&matrix)[4], const void* shared_row) {
   }
 }
 
-#define FC_MMA(shape_and_types)                                                                                 \
-  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                          \
+#define FC_MMA(shape_and_types)                                                                              \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 // d += a * b, 16 x 8 over 32 bytes of K. tf32 operands lose their low 13 bits.
 template <Operands Type>
 FC_DEVICE void warp_mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  if constexpr (Type == Operands::f16) FC_MMA("m16n8k16.row.col.f32.f16.f16.f32");
-  else if constexpr (Type == Operands::bf16) FC_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
-  else FC_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+  if constexpr (Type == Operands::f16)
+    FC_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+  else if constexpr (Type == Operands::bf16)
+    FC_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  else
+    FC_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 }
 
 #undef FC_MMA

@@ -38,25 +38,75 @@ FC_DEVICE void pin(float (&d)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
 
+namespace detail {
+
+template <int N>
+struct Wgmma;
+
+// Inline PTX names every register, so each width needs its own text: D lists the accumulators, and i0 to i6 are the
+// operand numbers that follow them.
 // clang-format off
-// Inline PTX names every register, so each width is spelled out. The inputs come first, as read-write operands, which
-// gives them the same numbers in every width: %0 to %3 are A, %4 is B, %5 says whether to accumulate.
-#define FC_BIND4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define FC_BIND16(i) FC_BIND4(i), FC_BIND4((i) + 4), FC_BIND4((i) + 8), FC_BIND4((i) + 12)
-#define FC_BIND32(i) FC_BIND16(i), FC_BIND16((i) + 16)
-#define FC_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
-#define FC_FIRST30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" FC_TEN(1) FC_TEN(2)
-#define FC_FIRST60 FC_FIRST30 FC_TEN(3) FC_TEN(4) FC_TEN(5)
-#define FC_FIRST120 FC_FIRST60 FC_TEN(6) FC_TEN(7) FC_TEN(8) FC_TEN(9) FC_TEN(10) FC_TEN(11)
+#define FC_WGMMA(shape, predicate, operands) \
+  "{ .reg .pred p; setp.ne.b32 p, %" #predicate ", 0;\n  wgmma.mma_async.sync.aligned.m64n" shape operands "; }"
+#define FC_WIDTH(N, D, i0, i1, i2, i3, i4, i5, ...)                                                                   \
+  template <>                                                                                                         \
+  struct Wgmma<N> {                                                                                                   \
+    template <Operands Type, int MnMajorA, int MnMajorB>                                                              \
+    static FC_DEVICE void from_shared(float (&d)[N / 2], u64 a, u64 b, int accumulate) {                              \
+      if constexpr (Type == Operands::tf32)                                                                           \
+        asm volatile(FC_WGMMA(#N "k8.f32.tf32.tf32", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1")                     \
+                     : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate));                                                \
+      else if constexpr (Type == Operands::bf16)                                                                      \
+        asm volatile(FC_WGMMA(#N "k16.f32.bf16.bf16", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1, %" #i3 ", %" #i4)   \
+                     : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate), "n"(MnMajorA), "n"(MnMajorB));                  \
+      else                                                                                                            \
+        asm volatile(FC_WGMMA(#N "k16.f32.f16.f16", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1, %" #i3 ", %" #i4)     \
+                     : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate), "n"(MnMajorA), "n"(MnMajorB));                  \
+    }                                                                                                                 \
+    template <Operands Type>                                                                                          \
+    static FC_DEVICE void from_registers(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, int accumulate) {  \
+      static_assert(Type != Operands::f16);                                                                           \
+      if constexpr (Type == Operands::tf32)                                                                           \
+        asm volatile(FC_WGMMA(#N "k8.f32.tf32.tf32", i5,                                                              \
+                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1")                \
+                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
+      else                                                                                                            \
+        asm volatile(FC_WGMMA(#N "k16.f32.bf16.bf16", i5,                                                             \
+                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, 0")             \
+                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
+    }                                                                                                                 \
+  };
+
+#define FC_D4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define FC_D8(i) FC_D4(i), FC_D4((i) + 4)
+#define FC_D32(i) FC_D8(i), FC_D8((i) + 8), FC_D8((i) + 16), FC_D8((i) + 24)
+#define FC_TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
+#define FC_THIRTY(a, b, c) FC_TEN(a) FC_TEN(b) FC_TEN(c)
+
+FC_WIDTH(16, "%0,%1,%2,%3,%4,%5,%6,%7", 8, 9, 10, 11, 12, 13, FC_D8(0))
+FC_WIDTH(32, FC_TEN() "%10,%11,%12,%13,%14,%15", 16, 17, 18, 19, 20, 21, FC_D8(0), FC_D8(8))
+FC_WIDTH(64, FC_THIRTY(, 1, 2) "%30,%31", 32, 33, 34, 35, 36, 37, FC_D32(0))
+FC_WIDTH(128, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) "%60,%61,%62,%63", 64, 65, 66, 67, 68, 69, FC_D32(0), FC_D32(32))
+FC_WIDTH(192, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) "%90,%91,%92,%93,%94,%95",
+         96, 97, 98, 99, 100, 101, FC_D32(0), FC_D32(32), FC_D32(64))
+FC_WIDTH(256, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_THIRTY(9, 10, 11)
+         "%120,%121,%122,%123,%124,%125,%126,%127",
+         128, 129, 130, 131, 132, 133, FC_D32(0), FC_D32(32), FC_D32(64), FC_D32(96))
 // clang-format on
+
+}  // namespace detail
 
 // d (+)= a * b for 64 rows and N columns over 32 bytes of K, both operands in shared memory.
 // N is 16, 32, 64, 128, 192 or 256.
 template <Operands Type, int N, bool MnMajorA, bool MnMajorB>
-FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate);
+FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
+  detail::Wgmma<N>::template from_shared<Type, MnMajorA, MnMajorB>(d, a, b, accumulate);
+}
 
 // The same with A in registers, laid out per warp as for `warp_mma`, and a K-major B.
 template <Operands Type, int N>
-FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, bool accumulate);
+FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, bool accumulate) {
+  detail::Wgmma<N>::template from_registers<Type>(d, a0, a1, a2, a3, b, accumulate);
+}
 
 }  // namespace fc
