@@ -1,0 +1,17 @@
+# Everything but main() is a library, so that tests can link it.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(fusechain_commands STATIC ${sources})
+target_include_directories(fusechain_commands PUBLIC ..)
+target_compile_definitions(fusechain_commands PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fusechain_commands PUBLIC fusechain::fusechain fmt::fmt
+                      PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+fusechain_enable_warnings(fusechain_commands)
+
+# CLI11 and nlohmann-json are slow to optimise, and see only a few lines a run.
+set_source_files_properties(arguments.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(fusechain_cli main.cpp)
+target_link_libraries(fusechain_cli PRIVATE fusechain_commands)
+set_target_properties(fusechain_cli PROPERTIES OUTPUT_NAME fusechain RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+fusechain_enable_warnings(fusechain_cli)

@@ -1,0 +1,67 @@
+#include "cli/check.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cli/element.hpp"
+
+namespace fusechain::cli {
+namespace {
+
+/// Among the subnormals, elements are this far apart however small they are.
+double least_spacing(DType dtype) { return dtype == f16 ? 0x1p-24 : dtype == bf16 ? 0x1p-133 : 0x1p-149; }
+
+double scaled_error(DType dtype, double got, double expected, double typical) {
+  if (std::isfinite(got) && std::isfinite(expected)) {
+    const double excess = std::abs(got - expected) - least_spacing(dtype);
+    return excess <= 0 ? 0 : excess / (std::abs(expected) + typical);
+  }
+  const bool agree = got == round_to(dtype, expected) || (std::isnan(got) && std::isnan(expected));
+  return agree ? 0 : std::numeric_limits<double>::infinity();
+}
+
+}  // namespace
+
+Comparison compare(const Array& result, const Sample& expected, double tolerance) {
+  const DType dtype = result.spec().dtype();
+  double squares = 0;
+  double finite = 0;
+  for (const double value : expected.values) {
+    if (!std::isfinite(round_to(dtype, value))) continue;
+    squares += value * value;
+    ++finite;
+  }
+  const double typical = finite == 0 ? 0 : std::sqrt(squares / finite);
+
+  Comparison comparison{.elements = std::ssize(expected.values), .tolerance = tolerance};
+  double squared_errors = 0;
+  for (std::size_t i = 0; i < expected.values.size(); ++i) {
+    const double got = result.get(expected.indices[i]);
+    const double difference = got - expected.values[i];
+    if (std::isfinite(difference)) squared_errors += difference * difference;
+    if (const double error = scaled_error(dtype, got, expected.values[i], typical); error > comparison.error) {
+      comparison.error = error;
+      comparison.worst_index = expected.indices[i];
+      comparison.worst_got = got;
+      comparison.worst_expected = expected.values[i];
+    }
+  }
+  comparison.relative_l2 = squared_errors == 0 ? 0 : std::sqrt(squared_errors / squares);
+  return comparison;
+}
+
+double default_tolerance(const Chain& chain, const Arrays& inputs, bool tf32_products) {
+  // A cast or a product's own mode shows in chain text as a quoted string.
+  const std::string text = chain.to_string();
+  const auto names = [&](std::string_view format) { return text.find('"' + std::string(format) + '"') != text.npos; };
+  const auto uses = [&](DType dtype) {
+    const auto has_dtype = [&](const auto& input) { return input.second.spec().dtype() == dtype; };
+    return names(to_string(dtype)) || std::any_of(inputs.begin(), inputs.end(), has_dtype);
+  };
+  if (uses(bf16)) return 3e-2;
+  if (tf32_products || names("tf32")) return 1e-2;
+  return uses(f16) ? 4e-3 : 5e-5;
+}
+
+}  // namespace fusechain::cli

@@ -1,0 +1,34 @@
+// Comparing results with float64.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <fusechain/chain.hpp>
+#include <fusechain/evaluate.hpp>
+
+#include "cli/array.hpp"
+
+namespace fusechain::cli {
+
+/// How far a result is from float64.
+struct Comparison {
+  std::int64_t elements = 0;  ///< how many were compared
+  /// The largest |got - expected| / (|expected| + root mean square of expected). Infinite where only one of the two
+  /// is finite.
+  double error = 0;
+  double relative_l2 = 0;  ///< over the finite elements
+  double tolerance = 0;
+  std::int64_t worst_index = 0;
+  double worst_got = 0;
+  double worst_expected = 0;
+
+  [[nodiscard]] bool passed() const { return error <= tolerance; }
+};
+
+Comparison compare(const Array& result, const Sample& expected, double tolerance);
+
+/// The error to accept, which follows the coarsest format among the inputs, casts and products.
+double default_tolerance(const Chain& chain, const Arrays& inputs, bool tf32_products);
+
+}  // namespace fusechain::cli

@@ -1,0 +1,156 @@
+#include "cli/commands.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <set>
+#include <utility>
+
+#include <fusechain/fusechain.hpp>
+
+#include "cli/check.hpp"
+#include "cli/device_call.hpp"
+#include "cli/file.hpp"
+#include "cli/npy.hpp"
+#include "cli/problem.hpp"
+#include "cli/report.hpp"
+#include "cli/timing.hpp"
+
+namespace fusechain::cli {
+namespace {
+
+Program plan_program(const Arguments& arguments, const Problem& problem) {
+  return Runtime(arguments.runtime).plan(problem.chain(), problem.specs());
+}
+
+/// Plans first, so that bad input is reported as such on any machine.
+Program plan_for_launch(const Arguments& arguments, const Problem& problem) {
+  Program program = plan_program(arguments, problem);
+  if (!gpu_available()) {
+    throw DeviceError(fmt::format("there is no GPU to launch on ({}). `run --reference` evaluates on the CPU",
+                                  environment().driver_problem));
+  }
+  return program;
+}
+
+Arrays evaluate_on_cpu(const Problem& problem, const Arrays& inputs) {
+  std::map<std::string, HostTensor> wide;
+  for (const auto& [name, array] : inputs) {
+    std::vector<double> values(array.spec().elements());
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = array.get(i);
+    wide[name] = {array.spec(), std::move(values)};
+  }
+  Evaluation evaluation = evaluate(problem.chain(), wide, problem.scalars());
+  evaluation.outputs.merge(evaluation.updated);
+
+  Arrays results;
+  for (const auto& [name, tensor] : evaluation.outputs) {
+    Array& array = results.emplace(name, problem.result_spec(name, tensor.spec)).first->second;
+    for (std::int64_t i = 0; i < std::ssize(tensor.values); ++i) array.set(i, tensor.values[i]);
+  }
+  return results;
+}
+
+Arrays launch_on_gpu(const Program& program, const Problem& problem, const Arrays& inputs) {
+  const DeviceCall call(program, inputs, problem.scalars());
+  call.launch();
+  return call.results();
+}
+
+/// Refuses, before the work is done, the saves that would fail after it.
+void check_saves(const Assignments& saves, const std::vector<std::string>& results) {
+  check_names("--save", saves, "an output or an updated input", results);
+  std::set<std::filesystem::path> destinations;
+  for (const auto& [name, path] : saves) {
+    if (std::filesystem::is_other(path)) continue;  // a pipe or a device, which is best opened once
+    const OutputFile trial(path);
+    if (!destinations.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
+      throw InputError(fmt::format("--save {}: another result is also saved to '{}'", name, path));
+    }
+  }
+}
+
+bool has_product(const Program& program) {
+  const std::vector<LaunchInfo> launches = program.launches();
+  return std::any_of(launches.begin(), launches.end(), [](const LaunchInfo& launch) { return launch.flops > 0; });
+}
+
+void run(const Arguments& arguments, const Report& report) {
+  Problem problem(arguments);
+  std::optional<Program> program;
+  if (!arguments.reference) program = plan_for_launch(arguments, problem);
+
+  const Arrays inputs = problem.make_inputs(arguments.seed);
+  std::map<std::string, HostView> views;
+  for (const auto& [name, array] : inputs) views[name] = {array.spec(), array.data()};
+  const Evaluator exact(problem.chain(), views, problem.scalars());
+  check_saves(arguments.saves, exact.results());
+
+  const Arrays results = program ? launch_on_gpu(*program, problem, inputs) : evaluate_on_cpu(problem, inputs);
+  for (const auto& [name, path] : arguments.saves) write_npy(path, results.at(name));
+
+  std::map<std::string, Comparison> comparisons;
+  if (arguments.check) {
+    const bool tf32_products = program && has_product(*program) && arguments.runtime.matmul == MatmulMode::tf32;
+    const double tolerance = arguments.tolerance.value_or(default_tolerance(problem.chain(), inputs, tf32_products));
+    for (const auto& [name, array] : results) comparisons[name] = compare(array, exact.sample(name), tolerance);
+  }
+  report.results(results, program.has_value(), comparisons);
+  for (const auto& [name, comparison] : comparisons) {
+    if (!comparison.passed()) throw Error(fmt::format("--check: '{}' is outside the tolerance", name));
+  }
+}
+
+void emit(const Arguments& arguments, const Report& report) {
+  const Program program = plan_program(arguments, Problem(arguments));
+  report.code(arguments.ptx ? "ptx" : "sources", arguments.ptx ? program.ptx() : program.sources());
+}
+
+void compile(const Arguments& arguments, const Report& report) {
+  const Problem problem(arguments);
+  RuntimeOptions options = arguments.runtime;
+  options.target = Runtime(options).target();  // starts the driver, if it must, outside the timed part
+
+  const auto start = std::chrono::steady_clock::now();
+  const Program program = Runtime(options).specialize(problem.chain(), problem.specs());
+  if (arguments.fallbacks) program.compile_fallbacks();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  report.compilation(program.compile_counts(), elapsed.count());
+}
+
+void bench(const Arguments& arguments, const Report& report) {
+  Problem problem(arguments);
+  const Program program = plan_for_launch(arguments, problem);
+  const DeviceCall call(program, problem.make_inputs(arguments.seed), problem.scalars());
+  report.timing(measure(program, call, arguments.repeats));
+}
+
+void clear_cache(const Runtime& runtime, const Report& report) {
+  const CacheStats before = runtime.cache_stats();
+  runtime.clear_cache();
+  report.cache_cleared(before, runtime.cache_stats());
+}
+
+void info(const Runtime& runtime, const Report& report) {
+  report.machine(environment(), runtime.target(), runtime.cache_stats());
+}
+
+}  // namespace
+
+void execute(const Arguments& arguments) {
+  const Report report(arguments.json);
+  switch (arguments.command) {
+    case Command::explain: return report.plan(plan_program(arguments, Problem(arguments)));
+    case Command::emit: return emit(arguments, report);
+    case Command::compile: return compile(arguments, report);
+    case Command::run: return run(arguments, report);
+    case Command::bench: return bench(arguments, report);
+    case Command::cache_stats: return report.cache(Runtime(arguments.runtime).cache_stats());
+    case Command::cache_clear: return clear_cache(Runtime(arguments.runtime), report);
+    case Command::info: return info(Runtime(arguments.runtime), report);
+  }
+}
+
+}  // namespace fusechain::cli

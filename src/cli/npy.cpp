@@ -1,0 +1,132 @@
+#include "cli/npy.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cassert>
+#include <cstring>
+
+#include <fusechain/error.hpp>
+
+#include "cli/element.hpp"
+
+namespace fusechain::cli {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "as on every CUDA host");
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::size_t kMaxHeaderBytes = 65535;
+constexpr std::int64_t kChunkElements = 1 << 16;
+
+DType nearest_dtype(int element_size) { return element_size == 1 ? boolean : element_size == 2 ? f16 : f32; }
+
+double decode_little_endian(int element_size, const char* bytes) {
+  const auto as = [&](auto value) {
+    std::memcpy(&value, bytes, sizeof value);
+    return static_cast<double>(value);
+  };
+  if (element_size > 4) return element_size == sizeof(double) ? as(0.0) : as(0.0L);
+  return decode(nearest_dtype(element_size), reinterpret_cast<const std::byte*>(bytes));
+}
+
+/// The spec whose element offsets turn a position in Fortran order of `shape` into one in row-major order.
+TensorSpec fortran_to_row_major(const Dims& shape) {
+  const std::vector<std::int64_t> extents = shape.to_vector();
+  const std::vector<std::int64_t> strides = TensorSpec(f32, shape).strides().to_vector();
+  return {f32, std::vector(extents.rbegin(), extents.rend()), std::vector(strides.rbegin(), strides.rend())};
+}
+
+}  // namespace
+
+NpyReader::NpyReader(const std::string& path) : file_(path) {
+  const auto refusal = [&](std::string_view why) { return InputError(fmt::format("'{}': {}", path, why)); };
+  std::size_t data_offset = 0;
+  const auto read_exactly = [&](std::size_t size) {
+    std::string bytes = file_.read(size);
+    if (bytes.size() < size) throw refusal("the file ends inside its header");
+    data_offset += size;
+    return bytes;
+  };
+  const auto read_number = [&](std::size_t size) {
+    std::uint32_t number = 0;
+    std::memcpy(&number, read_exactly(size).data(), size);
+    return number;
+  };
+
+  if (file_.read(kMagic.size()) != kMagic) throw refusal("not a .npy file");
+  data_offset += kMagic.size();
+  const std::uint32_t major = read_number(1);
+  const std::uint32_t minor = read_number(1);
+  if (major < 1 || major > 3) throw refusal(fmt::format("expected .npy version 1 to 3, got {}.{}", major, minor));
+  const std::uint32_t header_bytes = read_number(major == 1 ? 2 : 4);
+  if (header_bytes > kMaxHeaderBytes) {
+    throw refusal(fmt::format("expected a header of at most {} bytes, got {}", kMaxHeaderBytes, header_bytes));
+  }
+  const std::string text = read_exactly(header_bytes);
+  try {
+    header_ = parse_npy_header(text);
+    spec_ = TensorSpec(nearest_dtype(header_.element_size), header_.shape);
+  } catch (const InputError& error) {
+    throw refusal(error.what());
+  }
+
+  // Refuse a false shape before allocating for it. A pipe has no size, and is checked as it is read.
+  std::error_code no_size;
+  const std::uintmax_t file_bytes = std::filesystem::file_size(path, no_size);
+  if (!no_size) check_data_size(file_bytes - data_offset);
+}
+
+void NpyReader::check_data_size(std::uintmax_t bytes) const {
+  const std::uintmax_t elements = bytes / header_.element_size;
+  if (elements < static_cast<std::uintmax_t>(spec_.elements())) {
+    throw InputError(fmt::format("'{}': expected {} elements, but the file ends after {}", file_.path(),
+                                 spec_.elements(), elements));
+  }
+}
+
+Array NpyReader::read(const TensorSpec& spec) {
+  assert(spec.shape() == spec_.shape());
+  Array array(spec);
+  const TensorSpec transposed = fortran_to_row_major(spec.shape());
+  const int size = header_.element_size;
+  for (std::int64_t first = 0; first < spec.elements(); first += kChunkElements) {
+    const std::int64_t count = std::min(kChunkElements, spec.elements() - first);
+    std::string chunk = file_.read(count * size);
+    if (std::ssize(chunk) < count * size) check_data_size(first * size + chunk.size());
+    for (std::int64_t i = 0; i < count; ++i) {
+      char* element = &chunk[i * size];
+      if (header_.big_endian) std::reverse(element, element + size);
+      const std::int64_t index = header_.fortran_order ? element_offset(transposed, first + i) : first + i;
+      array.set(index, decode_little_endian(size, element));
+    }
+  }
+  return array;
+}
+
+void write_npy(const std::string& path, const Array& array) {
+  const TensorSpec& spec = array.spec();
+  const DType dtype = spec.dtype() == bf16 ? f32 : spec.dtype();
+  const int size = size_of(dtype);
+
+  // Version 1.0: the header's length in two bytes, then the header, padded to start the data at a multiple of 64.
+  std::string header = to_string(NpyHeader{.element_size = size, .shape = spec.shape()});
+  header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
+  OutputFile file(path);
+  file.write(kMagic);
+  file.write(std::string{1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)});
+  file.write(header);
+
+  for (std::int64_t first = 0; first < spec.elements(); first += kChunkElements) {
+    const std::int64_t count = std::min(kChunkElements, spec.elements() - first);
+    std::string chunk(count * size, '\0');
+    for (std::int64_t i = 0; i < count; ++i) {
+      encode(dtype, array.get(first + i), reinterpret_cast<std::byte*>(&chunk[i * size]));
+    }
+    file.write(chunk);
+  }
+  file.commit();
+}
+
+}  // namespace fusechain::cli

@@ -1,0 +1,23 @@
+// The Python dictionary at the start of a .npy file, such as {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3)}.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <fusechain/tensor_spec.hpp>
+
+namespace fusechain::cli {
+
+struct NpyHeader {
+  int element_size = 4;  ///< 1 for bool; 2, 4, 8 or 16 for a float
+  bool big_endian = false;
+  bool fortran_order = false;
+  Dims shape;
+};
+
+/// Throws InputError for anything but floats or bools of up to 8 dimensions.
+NpyHeader parse_npy_header(std::string_view text);
+/// The inverse of `parse_npy_header`.
+std::string to_string(const NpyHeader& header);
+
+}  // namespace fusechain::cli

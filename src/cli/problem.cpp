@@ -1,0 +1,118 @@
+#include "cli/problem.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include <fusechain/error.hpp>
+
+#include "cli/file.hpp"
+#include "cli/random_input.hpp"
+
+namespace fusechain::cli {
+namespace {
+
+constexpr std::size_t kMaxChainFileBytes = std::size_t{4} << 20;
+
+std::string chain_text(const std::string& argument) {
+  if (!argument.starts_with('@')) return argument;
+  InputFile file(argument.substr(1));
+  std::string text = file.read(kMaxChainFileBytes + 1);
+  if (text.size() > kMaxChainFileBytes) {
+    throw InputError(fmt::format("'{}': expected at most {} bytes of chain text", file.path(), kMaxChainFileBytes));
+  }
+  return text;
+}
+
+float parse_scalar(const std::string& name, const std::string& text) {
+  float value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw InputError(fmt::format("--scalar {}: expected a float32 number, got '{}'", name, text));
+  }
+  return value;
+}
+
+TensorSpec parse_spec(const std::string& name, const std::string& text) {
+  try {
+    return TensorSpec::parse(text);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("--in {}: {}", name, error.what()));
+  }
+}
+
+}  // namespace
+
+void check_names(std::string_view option, const Assignments& given, std::string_view kind,
+                 const std::vector<std::string>& known) {
+  for (const auto& [name, value] : given) {
+    if (std::find(known.begin(), known.end(), name) == known.end()) {
+      throw InputError(
+          fmt::format("{}: expected {} of the chain ({}), got '{}'", option, kind, fmt::join(known, ", "), name));
+    }
+  }
+}
+
+Problem::Problem(const Arguments& arguments) {
+  std::vector<std::string> scalar_names;
+  for (const auto& [name, text] : arguments.scalars) {
+    scalars_[name] = parse_scalar(name, text);
+    scalar_names.push_back(name);
+  }
+  chain_ = Chain::parse(chain_text(arguments.chain), scalar_names);
+  for (const ChainInput& input : chain_.inputs()) {
+    if (!input.is_scalar) tensors_.push_back(input.name);
+  }
+
+  std::vector<std::string> tensors_and_outputs = tensors_;
+  for (const std::string& name : chain_.outputs()) tensors_and_outputs.push_back(name);
+  check_names("--in", arguments.specs, "a tensor", tensors_and_outputs);
+  check_names("--load", arguments.loads, "an input tensor", tensors_);
+
+  for (const auto& [name, text] : arguments.specs) specs_[name] = parse_spec(name, text);
+  for (const auto& [name, path] : arguments.loads) add_file(name, path);
+  for (const std::string& name : tensors_) {
+    if (!specs_.contains(name)) {
+      throw InputError(fmt::format("input '{}' has no spec: give it with --in, --load or --scalar", name));
+    }
+  }
+}
+
+void Problem::add_file(const std::string& name, const std::string& path) {
+  const TensorSpec& found = files_.emplace(name, path).first->second.spec();
+  const TensorSpec& declared = specs_.emplace(name, found).first->second;
+  if (declared.shape() != found.shape()) {
+    throw InputError(fmt::format("--load {}: expected the shape [{}] that --in gives, but '{}' has [{}]", name,
+                                 fmt::join(declared.shape(), ", "), path, fmt::join(found.shape(), ", ")));
+  }
+}
+
+std::vector<NamedSpec> Problem::specs() const {
+  std::vector<NamedSpec> specs;
+  for (const auto& [name, spec] : specs_) specs.push_back({name, spec});
+  return specs;
+}
+
+TensorSpec Problem::result_spec(const std::string& name, const TensorSpec& computed) const {
+  const auto given = specs_.find(name);
+  if (given == specs_.end() || std::find(tensors_.begin(), tensors_.end(), name) != tensors_.end()) return computed;
+  if (given->second.dtype() != computed.dtype() || given->second.shape() != computed.shape()) {
+    throw InputError(fmt::format("--in {}: expected the dtype and shape of {}, got {}", name, to_string(computed),
+                                 to_string(given->second)));
+  }
+  return given->second;
+}
+
+Arrays Problem::make_inputs(std::uint64_t seed) {
+  Arrays inputs;
+  for (const std::string& name : tensors_) {
+    const TensorSpec& spec = specs_.at(name);
+    const auto file = files_.find(name);
+    inputs.emplace(name, file != files_.end() ? file->second.read(spec) : random_input(name, spec, seed));
+  }
+  return inputs;
+}
+
+}  // namespace fusechain::cli

@@ -1,0 +1,182 @@
+#include "cli/report.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace fusechain::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+double mebibytes(std::uint64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
+std::string directory_of(const CacheStats& stats) { return stats.directory.empty() ? "none" : stats.directory; }
+
+Json json_of(const TensorSpec& spec) {
+  return {
+      {"dtype", to_string(spec.dtype())}, {"shape", spec.shape().to_vector()}, {"strides", spec.strides().to_vector()}};
+}
+
+Json json_of(const LaunchInfo& launch) {
+  return {{"family", launch.family},
+          {"schedule", launch.schedule},
+          {"operators", launch.operators},
+          {"residency", launch.residency},
+          {"cuts", launch.cuts},
+          {"alternatives", launch.alternatives},
+          {"blocks", launch.blocks},
+          {"threads", launch.threads},
+          {"cluster_size", launch.cluster_size},
+          {"shared_bytes", launch.shared_bytes},
+          {"cooperative", launch.cooperative},
+          {"bytes_moved", launch.bytes_moved},
+          {"flops", launch.flops}};
+}
+
+Json json_of(const Comparison& comparison) {
+  return {{"passed", comparison.passed()},
+          {"error", comparison.error},
+          {"tolerance", comparison.tolerance},
+          {"relative_l2", comparison.relative_l2},
+          {"elements", comparison.elements}};
+}
+
+std::string first_values(const Array& array) {
+  const std::int64_t shown = std::min<std::int64_t>(array.spec().elements(), 6);
+  std::string text;
+  for (std::int64_t i = 0; i < shown; ++i) text += fmt::format("{}{:.6g}", i == 0 ? "" : ", ", array.get(i));
+  return shown < array.spec().elements() ? text + ", ..." : text;
+}
+
+void print_comparison(const Comparison& comparison, const TensorSpec& spec) {
+  fmt::print("  {}: error {:.2g} (tolerance {:g}), relative L2 error {:.2g}, on {} of {} elements\n",
+             comparison.passed() ? "matches float64" : "DIFFERS from float64", comparison.error, comparison.tolerance,
+             comparison.relative_l2, comparison.elements, spec.elements());
+  if (!comparison.passed()) {
+    fmt::print("  worst at element {}: expected {:.9g}, got {:.9g}\n", comparison.worst_index,
+               comparison.worst_expected, comparison.worst_got);
+  }
+}
+
+}  // namespace
+
+void Report::plan(const Program& program) const {
+  if (!json_) return fmt::print("{}", program.explain());
+  Json launches = Json::array();
+  for (const LaunchInfo& launch : program.launches()) launches.push_back(json_of(launch));
+  Json outputs = Json::object();
+  for (const NamedSpec& output : program.outputs()) outputs[output.name] = json_of(output.spec);
+  print_json({{"target", to_string(program.target())},
+              {"outputs", outputs},
+              {"workspace_bytes", program.workspace_bytes()},
+              {"launches", launches}});
+}
+
+void Report::code(const std::string& kind, const std::vector<std::string>& kernels) const {
+  if (json_) return print_json({{kind, kernels}});
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    if (kernels.size() > 1) fmt::print("{}// ---- Launch {} of {} ----\n", i == 0 ? "" : "\n", i + 1, kernels.size());
+    fmt::print("{}", kernels[i]);
+  }
+}
+
+void Report::compilation(const CompileCounts& counts, double seconds) const {
+  if (json_) {
+    return print_json({{"compiled", counts.compiled}, {"cache_hits", counts.cache_hits}, {"seconds", seconds}});
+  }
+  fmt::print("Kernels: {} compiled, {} found in the cache, in {:.1f} ms\n", counts.compiled, counts.cache_hits,
+             seconds * 1e3);
+}
+
+void Report::results(const Arrays& results, bool on_gpu, const std::map<std::string, Comparison>& comparisons) const {
+  if (json_) {
+    Json entries = Json::object();
+    for (const auto& [name, array] : results) entries[name] = json_of(array.spec());
+    for (const auto& [name, comparison] : comparisons) entries[name]["check"] = json_of(comparison);
+    return print_json({{"device", on_gpu ? "gpu" : "cpu"}, {"results", entries}});
+  }
+  fmt::print("{}\n", on_gpu ? "Launched on the GPU." : "Evaluated on the CPU in float64; no kernel ran.");
+  for (const auto& [name, array] : results) {
+    fmt::print("{}: {} = [{}]\n", name, to_string(array.spec()), first_values(array));
+    if (comparisons.contains(name)) print_comparison(comparisons.at(name), array.spec());
+  }
+}
+
+void Report::timing(const Timing& timing) const {
+  const double gb_per_s = static_cast<double>(timing.bytes) / timing.milliseconds / 1e6;
+  const double copy_gb_per_s = static_cast<double>(timing.bytes) / timing.copy_milliseconds / 1e6;
+  const double tflop_per_s = static_cast<double>(timing.flops) / timing.milliseconds / 1e9;
+  if (json_) {
+    return print_json({{"milliseconds", timing.milliseconds},
+                       {"gb_per_s", gb_per_s},
+                       {"tflop_per_s", tflop_per_s},
+                       {"copy_milliseconds", timing.copy_milliseconds},
+                       {"copy_gb_per_s", copy_gb_per_s},
+                       {"bytes", timing.bytes},
+                       {"flops", timing.flops},
+                       {"launches", timing.launches},
+                       {"repeats", timing.repeats}});
+  }
+  fmt::print("chain {:10.4f} ms {:8.1f} GB/s {:8.1f} TFLOP/s\n", timing.milliseconds, gb_per_s, tflop_per_s);
+  fmt::print("copy  {:10.4f} ms {:8.1f} GB/s\n", timing.copy_milliseconds, copy_gb_per_s);
+  fmt::print("{} launch{}, {:.2f} times a copy that moves the same {:.1f} MiB; medians of {} calls with L2 emptied\n",
+             timing.launches, timing.launches == 1 ? "" : "es", timing.milliseconds / timing.copy_milliseconds,
+             mebibytes(timing.bytes), timing.repeats);
+}
+
+void Report::cache(const CacheStats& stats) const {
+  if (json_) {
+    return print_json({{"directory", stats.directory},
+                       {"entries", stats.disk_entries},
+                       {"bytes", stats.disk_bytes},
+                       {"limit_bytes", stats.disk_limit_bytes}});
+  }
+  fmt::print("directory  {}\nkernels    {}\nsize       {:.1f} of {:.0f} MiB\n", directory_of(stats), stats.disk_entries,
+             mebibytes(stats.disk_bytes), mebibytes(stats.disk_limit_bytes));
+}
+
+void Report::cache_cleared(const CacheStats& before, const CacheStats& after) const {
+  const std::uint64_t removed = before.disk_entries - std::min(after.disk_entries, before.disk_entries);
+  if (json_) return print_json({{"directory", after.directory}, {"removed", removed}, {"entries", after.disk_entries}});
+  fmt::print("Removed {} of {} kernels from {}\n", removed, before.disk_entries, directory_of(after));
+}
+
+void Report::machine(const Environment& environment, const Target& target, const CacheStats& cache) const {
+  if (json_) {
+    Json devices = Json::array();
+    for (const DeviceInfo& device : environment.devices) {
+      devices.push_back({{"name", device.name},
+                         {"arch", to_string(device.target)},
+                         {"sm_count", device.target.sm_count},
+                         {"memory_bytes", device.memory_bytes}});
+    }
+    return print_json({{"version", FUSECHAIN_VERSION},
+                       {"nvrtc_version", environment.nvrtc_version},
+                       {"nvrtc_path", environment.nvrtc_path},
+                       {"nvrtc_problem", environment.nvrtc_problem},
+                       {"driver_version", environment.driver_version},
+                       {"driver_problem", environment.driver_problem},
+                       {"devices", devices},
+                       {"target", to_string(target)},
+                       {"cache_directory", cache.directory}});
+  }
+  const auto line = [](std::string_view label, std::string_view value) { fmt::print("{:<11}{}\n", label, value); };
+  line("fusechain", FUSECHAIN_VERSION);
+  line("NVRTC", environment.nvrtc_version.empty() ? environment.nvrtc_problem
+                                                  : environment.nvrtc_version + ", " + environment.nvrtc_path);
+  line("driver",
+       environment.driver_version.empty() ? environment.driver_problem : "CUDA " + environment.driver_version);
+  if (environment.devices.empty()) line("GPU", "none");
+  for (const DeviceInfo& device : environment.devices) {
+    line("GPU", fmt::format("{}, {}, {} SMs, {:.0f} MiB", device.name, to_string(device.target), device.target.sm_count,
+                            mebibytes(device.memory_bytes)));
+  }
+  line("target", to_string(target));
+  line("cache", directory_of(cache));
+}
+
+}  // namespace fusechain::cli

@@ -1,0 +1,197 @@
+// Runs the built program as a user would.
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <nlohmann/json.hpp>
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+
+#include "cli/npy.hpp"
+#include "files.hpp"
+#include "support/catch.hpp"
+#include "support/environment.hpp"
+
+namespace fusechain::test {
+namespace {
+
+constexpr const char* kNorm = " 'x -> instance_norm -> add(y) -> mul(y)' --in x=f32:32x256 --in y=f32:32x256";
+
+struct Outcome {
+  int status;
+  std::string out;
+  std::string err;
+};
+
+/// A folder to run in, with a cache of its own.
+class Shell {
+ public:
+  [[nodiscard]] std::string path(const std::string& name) const { return folder_.path() / name; }
+
+  [[nodiscard]] Outcome run(const std::string& arguments, const std::string& variables = "") const {
+    const auto program = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../fusechain";
+    const std::string line = fmt::format("cd '{}' && FUSECHAIN_CACHE_DIR=cache {} '{}' {} >out.txt 2>err.txt",
+                                         folder_.path().native(), variables, program.native(), arguments);
+    const int status = std::system(line.c_str());
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(path("out.txt")), read_file(path("err.txt"))};
+  }
+
+  /// The output of a command that must succeed.
+  [[nodiscard]] std::string text(const std::string& arguments) const {
+    const Outcome outcome = run(arguments);
+    CAPTURE(arguments, outcome.out, outcome.err);
+    REQUIRE(outcome.status == 0);
+    return outcome.out;
+  }
+
+  [[nodiscard]] nlohmann::json json(const std::string& arguments) const {
+    return nlohmann::json::parse(text(arguments + " --json"));
+  }
+
+  [[nodiscard]] std::vector<double> load(const std::string& name) const {
+    cli::NpyReader reader(path(name));
+    return values_of(reader.read(reader.spec()));
+  }
+
+ private:
+  TemporaryFolder folder_;
+};
+
+void check_files_in_and_out(const std::string& where) {
+  const Shell shell;
+  cli::write_npy(shell.path("x.npy"), array_of({f32, {2, 2}}, {1, 10, 3, 30}));
+  cli::write_npy(shell.path("mean.npy"), array_of({f16, {2}}, {0, 4}));
+  write_file(shell.path("chain"), "x -> batch_norm(mean, var, training=true, momentum=0.5)\n  -> mul(gain)\n");
+  const std::string said = shell.text(
+      "run --load x=x.npy --in mean=f32:2 --load mean=mean.npy --in var=f32:2 @chain --scalar gain=-3 "
+      "--save out=out.npy --save mean=mean.npy --check " +
+      where);
+  CHECK_THAT(said, ContainsSubstring("matches float64"));
+  CHECK_THAT(shell.load("out.npy"), Catch::Matchers::Approx(std::vector<double>{3, 3, -3, -3}).epsilon(1e-5));
+  CHECK(shell.load("mean.npy") == std::vector<double>{1, 12});
+}
+
+TEST_CASE("help, version and info answer") {
+  const Shell shell;
+  CHECK_THAT(shell.text("--help"), ContainsSubstring("explain"));
+  CHECK_THAT(shell.text("run --help"), ContainsSubstring("--reference"));
+  CHECK(shell.text("--version") == fmt::format("fusechain {}\n", shell.json("info")["version"].get<std::string>()));
+  CHECK(shell.json("info")["devices"].empty() == !has_gpu());
+  CHECK_THAT(shell.text("info"), ContainsSubstring("libnvrtc"));
+}
+
+TEST_CASE("explain and emit show a plan without compiling it") {
+  const Shell shell;
+  const nlohmann::json plan = shell.json(std::string("explain --arch sm_80") + kNorm);
+  CHECK(plan["target"] == "sm_80");
+  CHECK(plan["outputs"]["out"]["shape"] == nlohmann::json{32, 256});
+  REQUIRE(plan["launches"].size() == 1);
+  CHECK(plan["launches"][0]["family"] == "reduce");
+  CHECK_THAT(shell.text(std::string("explain") + kNorm), ContainsSubstring("instance_norm"));
+  CHECK_THAT(shell.text(std::string("emit") + kNorm), ContainsSubstring("extern \"C\""));
+  CHECK(shell.json("cache stats")["entries"] == 0);
+}
+
+TEST_CASE("--schedule forces a candidate") {
+  const Shell shell;
+  const nlohmann::json launch = shell.json(std::string("explain") + kNorm)["launches"][0];
+  REQUIRE(launch["alternatives"].size() > 1);
+  const std::string other = launch["alternatives"][1];
+  CHECK(shell.json(fmt::format("explain {} --schedule '{}'", kNorm, other))["launches"][0]["schedule"] == other);
+}
+
+TEST_CASE("compile fills a cache that other processes use and clear") {
+  const Shell shell;
+  const std::string compile = std::string("compile") + kNorm;
+  CHECK(shell.run(compile + " --never-compile").status == 1);
+  const nlohmann::json cold = shell.json(compile);
+  CHECK(cold["compiled"] == 1);
+  CHECK(cold["cache_hits"] == 0);
+  const nlohmann::json warm = shell.json(compile + " --never-compile");
+  CHECK(warm["compiled"] == 0);
+  CHECK(warm["cache_hits"] == 1);
+  CHECK_THAT(shell.text(std::string("emit --ptx") + kNorm), ContainsSubstring(".entry"));
+
+  CHECK(shell.json("cache stats")["entries"] == 1);
+  CHECK(shell.json("cache stats --cache-dir elsewhere")["entries"] == 0);
+  CHECK(shell.json("cache clear")["removed"] == 1);
+  CHECK(shell.json("cache stats")["entries"] == 0);
+}
+
+TEST_CASE("run --reference loads, updates and saves") { check_files_in_and_out("--reference"); }
+
+TEST_CASE("run loads, updates and saves", "[gpu]") { check_files_in_and_out(""); }
+
+TEST_CASE("--check fails past its tolerance") {
+  const Shell shell;
+  const std::string command = "run 'x -> exp' --in x=bf16:100 --reference --check";
+  CHECK(shell.json(command)["results"]["out"]["check"]["passed"] == true);
+  const Outcome strict = shell.run(command + " --tolerance 1e-5");
+  CHECK(strict.status == 1);
+  CHECK_THAT(strict.out, ContainsSubstring("worst at element"));
+}
+
+TEST_CASE("without a GPU, launching is an error that points to --reference") {
+  const Outcome outcome = Shell().run(GENERATE(as<std::string>(), "run", "bench") + kNorm, "CUDA_VISIBLE_DEVICES=");
+  CHECK(outcome.status == 1);
+  CHECK(outcome.out.empty());
+  CHECK_THAT(outcome.err, ContainsSubstring("no GPU") && ContainsSubstring("--reference"));
+}
+
+TEST_CASE("bad input exits with 2, names its cause and leaves files alone") {
+  const Shell shell;
+  cli::write_npy(shell.path("a.npy"), array_of({f32, {2}}, {1, 2}));
+  const auto check_refused = [&](const std::string& arguments, const std::string& cause) {
+    const Outcome outcome = shell.run(arguments);
+    CAPTURE(arguments);
+    CHECK(outcome.status == 2);
+    CHECK(outcome.out.empty());
+    CHECK_THAT(outcome.err, ContainsSubstring(cause));
+  };
+  check_refused("", "expected a command");
+  check_refused("explian", "explian");
+  check_refused("explain", "chain");
+  check_refused("explain @missing", "cannot open 'missing'");
+  check_refused("explain 'x -> rellu' --in x=f32:2", "relu");
+  check_refused("explain 'x -> add(y)' --in x=f32:2", "input 'y' has no spec");
+
+  const std::string relu = "run --reference 'x -> relu' --in x=f32:3 ";
+  check_refused(relu + "--in z", "expected NAME=SPEC");
+  check_refused(relu + "--in z=f32:3", "got 'z'");
+  check_refused(relu + "--in x=f32:3", "'x' is given twice");
+  check_refused(relu + "--in out=f64:3", "f64");
+  check_refused(relu + "--in out=f32:4", "--in out");
+  check_refused(relu + "--scalar s=fast", "got 'fast'");
+  check_refused(relu + "--scalar s=1", "'s'");
+  check_refused(relu + "--arch volta", "volta");
+  check_refused(relu + "--matmul exact", "exact");
+  check_refused(relu + "--load x=a.npy", "has [2]");
+  check_refused(relu + "--save x=a.npy", "got 'x'");
+  check_refused(relu + "--save out=no/such.npy", "cannot write 'no/such.npy'");
+  check_refused(relu + "--save out=.", "cannot write '.'");
+  check_refused(
+      "run --reference 'a = x -> relu; b = x -> neg; return a, b' --in x=f32:3 --save a=a.npy --save b=./a.npy",
+      "also saved");
+  CHECK(shell.load("a.npy") == std::vector<double>{1, 2});
+}
+
+TEST_CASE("run --check passes a large product on a sample", "[gpu]") {
+  const std::string dtype = GENERATE("f32", "bf16");
+  const nlohmann::json check = Shell().json(fmt::format(
+      "run 'x -> linear(w) -> instance_norm' --in x={0}:1024x4096 --in w={0}:4096x4096 --matmul tf32 --check",
+      dtype))["results"]["out"]["check"];
+  CHECK(check["elements"] >= 4096);
+  CHECK(check["elements"] < 1024 * 4096);
+}
+
+TEST_CASE("bench times a chain beside a copy", "[gpu]") {
+  const nlohmann::json timing = Shell().json("bench 'x -> relu' --in x=f32:8192x8192");
+  CHECK(timing["bytes"] == 2 * 4 * 8192 * 8192);
+  const double ratio = timing["milliseconds"].get<double>() / timing["copy_milliseconds"].get<double>();
+  CHECK(ratio > 0.5);
+  CHECK(ratio < 2);
+}
+
+}  // namespace
+}  // namespace fusechain::test

@@ -1,0 +1,130 @@
+#include "cli/npy.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <fusechain/error.hpp>
+
+#include "files.hpp"
+#include "support/catch.hpp"
+#include "support/environment.hpp"
+
+namespace fusechain::test {
+namespace {
+
+using Values = std::vector<double>;
+
+std::string npy_file(const std::string& header, const std::string& data = "", char version = 1) {
+  std::string length(version == 1 ? 2 : 4, '\0');
+  length[0] = static_cast<char>(header.size());
+  return std::string("\x93NUMPY") + version + '\0' + length + header + data;
+}
+
+std::string dictionary(const std::string& descr, const std::string& shape, const std::string& fortran = "False") {
+  return "{'descr': '" + descr + "', 'fortran_order': " + fortran + ", 'shape': " + shape + ", }  \n";
+}
+
+template <class T>
+std::string bytes_of(const std::vector<T>& values, bool big_endian = false) {
+  std::string bytes;
+  for (const T& value : values) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    if (big_endian) std::reverse(bytes.end() - sizeof value, bytes.end());
+  }
+  return bytes;
+}
+
+cli::Array read_npy_bytes(const std::string& bytes) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "a.npy", bytes);
+  cli::NpyReader reader(folder.path() / "a.npy");
+  return reader.read(reader.spec());
+}
+
+TEST_CASE("every version, width and byte order of .npy is read") {
+  const char version = GENERATE(1, 2, 3);
+  const bool big = GENERATE(false, true);
+  const auto read = [&](const std::string& code, const std::string& data) {
+    return read_npy_bytes(npy_file(dictionary((big ? ">" : "<") + code, "(2,)"), data, version));
+  };
+  const cli::Array halves = read("f2", bytes_of<std::uint16_t>({0x3e00, 0xc000}, big));
+  CHECK(halves.spec() == TensorSpec(f16, {2}));
+  CHECK(values_of(halves) == Values{1.5, -2});
+  CHECK(values_of(read("f4", bytes_of<float>({1.5, -2}, big))) == Values{1.5, -2});
+  const cli::Array doubles = read("f8", bytes_of<double>({0.1, -2}, big));
+  CHECK(doubles.spec() == TensorSpec(f32, {2}));
+  CHECK(values_of(doubles) == Values{0.1F, -2});
+  CHECK(values_of(read("f16", bytes_of<long double>({1.5, -2}, big))) == Values{1.5, -2});
+}
+
+TEST_CASE("Fortran order, masks, single numbers and empty tensors are read") {
+  const std::string eight = bytes_of<float>({0, 4, 2, 6, 1, 5, 3, 7});
+  CHECK(values_of(read_npy_bytes(npy_file(dictionary("<f4", "(2, 2, 2)", "True"), eight))) ==
+        Values{0, 1, 2, 3, 4, 5, 6, 7});
+  CHECK(values_of(read_npy_bytes(npy_file(dictionary("<f4", "(2, 3)", "True"), eight))) == Values{0, 2, 1, 4, 6, 5});
+  CHECK(values_of(read_npy_bytes(npy_file(dictionary("|b1", "(3,)"), {1, 0, 1}))) == Values{1, 0, 1});
+  CHECK(values_of(read_npy_bytes(npy_file(dictionary("<f4", "()"), bytes_of<float>({7})))) == Values{7});
+  CHECK(read_npy_bytes(npy_file(dictionary("<f4", "(0, 5)"))).spec() == TensorSpec(f32, {0, 5}));
+}
+
+TEST_CASE("a bad .npy file is refused by name and cause") {
+  const auto check_refused = [](const std::string& bytes, const std::string& cause) {
+    CAPTURE(cause);
+    CHECK_THROWS_AS(read_npy_bytes(bytes), InputError);
+    CHECK_THROWS_WITH(read_npy_bytes(bytes), ContainsSubstring("a.npy") && ContainsSubstring(cause));
+  };
+  check_refused("PK zip", "not a .npy file");
+  check_refused(npy_file("{}", "", 4), "version 1 to 3, got 4.0");
+  check_refused(std::string("\x93NUMPY\2\0\xff\xff\xff\xff", 12), "at most 65535 bytes");
+  check_refused(npy_file("{}"), "expected descr");
+  check_refused(npy_file("{'descr': [('a', '<f4')]}"), "structured");
+  check_refused(npy_file(dictionary("<i8", "(1,)")), "dtype '<i8'");
+  check_refused(npy_file(dictionary("<f4", "(-1,)")), "expected an extent");
+  check_refused(npy_file(dictionary("<f4", "((((1))))")), "expected an extent");
+  check_refused(npy_file(dictionary("<f4", "(1, 1, 1, 1, 1, 1, 1, 1, 1)")), "8");
+  check_refused(npy_file(dictionary("<f4", "(4294967296, 4294967296)")), "4294967296");
+  check_refused(npy_file(dictionary("<f4", "(1000000, 1000000)"), "12345678"), "ends after 2");
+}
+
+TEST_CASE("a .npy file cut at any length is refused") {
+  const std::string whole = npy_file(dictionary("<f4", "(2,)"), bytes_of<float>({1, 2}));
+  for (std::size_t size = 0; size < whole.size(); ++size) {
+    CHECK_THROWS_AS(read_npy_bytes(whole.substr(0, size)), InputError);
+  }
+}
+
+TEST_CASE("a saved tensor is row-major, aligned and read back") {
+  const TemporaryFolder folder;
+  const std::string path = folder.path() / "a.npy";
+  const Values values = {0, 1, 2, 3, 4, 5};
+  cli::write_npy(path, array_of({bf16, {1, 2, 3}, channels_last}, values));
+
+  const std::string bytes = read_file(path);
+  CHECK_THAT(bytes, ContainsSubstring("{'descr': '<f4', 'fortran_order': False, 'shape': (1,2,3,)}"));
+  CHECK(bytes.substr(127) == "\n" + bytes_of<float>({0, 1, 2, 3, 4, 5}));
+  CHECK(values_of(cli::NpyReader(path).read({f16, {1, 2, 3}, channels_last})) == values);
+}
+
+TEST_CASE("a file is replaced only when its successor is complete") {
+  namespace fs = std::filesystem;
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "data";
+  write_file(path, "old");
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink(path, folder.path() / "link");
+
+  const bool complete = GENERATE(false, true);
+  {
+    cli::OutputFile file(folder.path() / "link");
+    file.write("new");
+    if (complete) file.commit();
+  }
+  CHECK(read_file(path) == (complete ? "new" : "old"));
+  CHECK(fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 2);
+}
+
+}  // namespace
+}  // namespace fusechain::test
