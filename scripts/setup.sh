@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# The set-up and build that demo.sh, test.sh and .ci/run share. They source this from the root of the checkout.
+#
+#   BUILD_DIR  where to build (default: build)
+#   JOBS       how many jobs to run at once (default: one per core)
+
+BUILD_DIR=${BUILD_DIR:-build}
+JOBS=${JOBS:-$(nproc)}
+export FUSECHAIN_CACHE_DIR=${FUSECHAIN_CACHE_DIR:-$PWD/cache}
+
+heading() { printf '\n== %s\n' "$*"; }
+
+has_command() { command -v "$1" >/dev/null; }
+
+has_header() { "${CXX:-c++}" -E -x c++ - <<<"#if !__has_include(<$1>)"$'\n#error\n#endif' &>/dev/null; }
+
+# Whether what a Debian package provides is here, however it was installed.
+is_present() {
+  case $1 in
+    g++) has_command "${CXX:-c++}" ;;
+    ninja-build) has_command ninja || has_command make ;;
+    ca-certificates) [[ -e /etc/ssl/certs/ca-certificates.crt ]] ;;
+    python3-pip) python3 -m pip --version &>/dev/null ;;
+    libfmt-dev) has_header fmt/core.h ;;
+    libcli11-dev) has_header CLI/CLI.hpp ;;
+    nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    catch2) has_header catch2/catch.hpp || has_header catch2/catch_all.hpp ;;
+    *) has_command "$1" ;;
+  esac
+}
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+  local package missing=() as_root=()
+  for package; do is_present "$package" || missing+=("$package"); done
+  ((${#missing[@]} > 0)) || return 0
+
+  heading "Installing with apt-get: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  if ! has_command apt-get || ! has_command "${as_root[0]:-env}"; then
+    echo "That needs apt-get, and root or sudo. Install those packages or their equivalents, then run this again." >&2
+    return 1
+  fi
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+has_nvrtc() {
+  local folder library_path
+  IFS=: read -ra library_path <<<"${LD_LIBRARY_PATH:-}"
+  for folder in {"${CUDA_HOME:-}","${CUDA_PATH:-}",/usr/local/cuda}/lib64 "${library_path[@]}"; do
+    compgen -G "$folder/libnvrtc.so.1[23]" >/dev/null && return
+  done
+  [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnvrtc.so.1[23]* ]]
+}
+
+# Where there is no CUDA toolkit, takes NVRTC from NVIDIA's wheel.
+install_nvrtc() {
+  has_nvrtc && return
+  local wheel=nvidia-cuda-nvrtc==13.0.88 folder=$PWD/.deps/nvidia/cu13/lib
+  if [[ $(nvidia-smi 2>/dev/null) == *"CUDA Version: 12."* ]]; then
+    wheel=nvidia-cuda-nvrtc-cu12==12.9.86 folder=$PWD/.deps/nvidia/cuda_nvrtc/lib
+  fi
+  if [[ ! -d $folder ]]; then
+    install_packages python3-pip
+    heading "No CUDA toolkit found: installing $wheel from PyPI into .deps/"
+    python3 -m pip install --quiet --no-deps --upgrade --target .deps "$wheel"
+  fi
+  export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
+# Installs what the command line needs, and any other packages named. Git fetches a library whose package is too old.
+set_up() {
+  install_packages g++ cmake ninja-build git ca-certificates libfmt-dev libcli11-dev nlohmann-json3-dev "$@"
+  install_nvrtc
+}
+
+# Passes its arguments on to CMake.
+configure() {
+  local generator=()
+  if [[ ! -f $BUILD_DIR/CMakeCache.txt ]] && has_command ninja; then generator=(-G Ninja); fi
+  heading "Building in $BUILD_DIR/"
+  cmake -S . -B "$BUILD_DIR" "${generator[@]}" --log-level=NOTICE "$@"
+}
