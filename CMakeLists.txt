@@ -40,6 +40,10 @@ target_compile_definitions(fusechain PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSIO
 target_include_directories(fusechain PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(fusechain PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 fusechain_enable_warnings(fusechain)
+if(FUSECHAIN_NVRTC_DIR)
+  set_source_files_properties(src/jit/nvrtc_library.cpp
+                              PROPERTIES COMPILE_DEFINITIONS FUSECHAIN_NVRTC_DIR="${FUSECHAIN_NVRTC_DIR}")
+endif()
 
 if(FUSECHAIN_BUILD_TESTS)
   enable_testing()

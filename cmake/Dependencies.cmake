@@ -16,6 +16,13 @@ endmacro()
 find_package(Threads REQUIRED)
 fusechain_require(fmt fmt::fmt 9 fmtlib/fmt 11.0.2)
 
+# NVRTC is opened at run time, so building does not need it. One found now is one more place to look then.
+find_program(FUSECHAIN_NVCC nvcc)
+cmake_path(GET FUSECHAIN_NVCC PARENT_PATH nvcc_folder)
+find_path(FUSECHAIN_NVRTC_DIR NAMES libnvrtc.so.13 libnvrtc.so.12 DOC "A folder with NVRTC"
+          HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH ${nvcc_folder}/.. PATH_SUFFIXES lib64 lib)
+mark_as_advanced(FUSECHAIN_NVCC)
+
 if(FUSECHAIN_BUILD_CLI)
   fusechain_require(CLI11 CLI11::CLI11 2.1 CLIUtils/CLI11 v2.4.2)
 endif()

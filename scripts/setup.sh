@@ -7,6 +7,7 @@
 BUILD_DIR=${BUILD_DIR:-build}
 JOBS=${JOBS:-$(nproc)}
 export FUSECHAIN_CACHE_DIR=${FUSECHAIN_CACHE_DIR:-$PWD/cache}
+cmake_options=()
 
 heading() { printf '\n== %s\n' "$*"; }
 
@@ -46,9 +47,11 @@ install_packages() {
 }
 
 has_nvrtc() {
-  local folder library_path
+  [[ -z ${FUSECHAIN_NVRTC:-} ]] || return 0
+  local folder library_path nvcc
+  nvcc=$(command -v nvcc || true)
   IFS=: read -ra library_path <<<"${LD_LIBRARY_PATH:-}"
-  for folder in {"${CUDA_HOME:-}","${CUDA_PATH:-}",/usr/local/cuda}/lib64 "${library_path[@]}"; do
+  for folder in {"${CUDA_HOME:-}","${CUDA_PATH:-}","${nvcc%/bin/nvcc}",/usr/local/cuda}/lib{64,} "${library_path[@]}"; do
     compgen -G "$folder/libnvrtc.so.1[23]" >/dev/null && return
   done
   [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnvrtc.so.1[23]* ]]
@@ -66,19 +69,18 @@ install_nvrtc() {
     heading "No CUDA toolkit found: installing $wheel from PyPI into .deps/"
     python3 -m pip install --quiet --no-deps --upgrade --target .deps "$wheel"
   fi
-  export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  cmake_options+=("-DFUSECHAIN_NVRTC_DIR=$folder")
 }
 
-# Installs what the command line needs, and any other packages named. Git fetches a library whose package is too old.
+# Git is for CMake, to fetch a library whose package is too old.
 set_up() {
-  install_packages g++ cmake ninja-build git ca-certificates libfmt-dev libcli11-dev nlohmann-json3-dev "$@"
+  install_packages g++ cmake ninja-build git ca-certificates libfmt-dev libcli11-dev nlohmann-json3-dev catch2
   install_nvrtc
 }
 
 # Passes its arguments on to CMake.
 configure() {
-  local generator=()
-  if [[ ! -f $BUILD_DIR/CMakeCache.txt ]] && has_command ninja; then generator=(-G Ninja); fi
+  if [[ ! -f $BUILD_DIR/CMakeCache.txt ]] && has_command ninja; then cmake_options+=(-G Ninja); fi
   heading "Building in $BUILD_DIR/"
-  cmake -S . -B "$BUILD_DIR" "${generator[@]}" --log-level=NOTICE "$@"
+  cmake -S . -B "$BUILD_DIR" "${cmake_options[@]}" --log-level=NOTICE "$@"
 }

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/setup.sh
 
-set_up catch2
+set_up
 configure -DFUSECHAIN_BUILD_TESTS=ON "$@"
 cmake --build "$BUILD_DIR" --parallel "$JOBS"
 
