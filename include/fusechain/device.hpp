@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+struct CUctx_st;
 struct CUstream_st;
 
 namespace fusechain {
@@ -91,9 +92,11 @@ class DeviceBuffer {
   void copy_from(DevicePointer source, std::size_t bytes, Stream stream = {});
 
  private:
+  void release() const noexcept;
+
   unsigned long long address_ = 0;
   std::size_t size_ = 0;
-  void* context_ = nullptr;
+  CUctx_st* context_ = nullptr;
 };
 
 inline DevicePointer::DevicePointer(const DeviceBuffer& buffer)
@@ -115,8 +118,9 @@ class DeviceTimer {
   [[nodiscard]] double milliseconds() const;
 
  private:
-  struct Events;
-  std::unique_ptr<Events> events_;
+  class Event;
+  std::unique_ptr<Event> start_;
+  std::unique_ptr<Event> stop_;
 };
 
 }  // namespace fusechain

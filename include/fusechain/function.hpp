@@ -18,8 +18,7 @@ class ProgramTable;
 /// any time.
 class Function {
  public:
-  /// Launches the program for these tensors, compiling it if it is new. Every input, scalar and output needs exactly
-  /// one binding.
+  /// Launches the program for these tensors, compiling it if it is new. Names bind as in Program::launch.
   void operator()(List<ViewBinding> bindings, Stream stream = {}, Workspace workspace = {}) const;
 
   /// The program that a call would use. Scalars and outputs may be left out.

@@ -42,7 +42,8 @@ struct CompileCounts {
 /// A chain compiled for one set of shapes. Copies share everything, and any thread may use one at any time.
 class Program {
  public:
-  /// Enqueues the kernels on `stream`, in the stream's context. Every slot needs exactly one binding.
+  /// Enqueues the kernels on `stream`, in the stream's context. Every slot needs a binding. Where an input and an
+  /// output share a name, its first binding is the input and its second the output; a single one is both, in place.
   void launch(List<Binding> bindings, Stream stream = {}, Workspace workspace = {}) const;
   /// The same, with the arguments in the order of `slots()`.
   void launch_by_slot(List<Argument> arguments, Stream stream = {}, Workspace workspace = {}) const;
@@ -55,9 +56,9 @@ class Program {
 
   /// The chain's inputs and scalars in their order, then its outputs.
   [[nodiscard]] const std::vector<Slot>& slots() const;
-  /// The position of `name` in `slots()`.
+  /// The first position of `name` in `slots()`.
   [[nodiscard]] std::size_t slot(std::string_view name) const;
-  /// The spec of an input or output.
+  /// The spec of the input, or else the output, called `name`.
   [[nodiscard]] const TensorSpec& spec(std::string_view name) const;
   /// The names and specs of the outputs.
   [[nodiscard]] std::vector<NamedSpec> outputs() const;

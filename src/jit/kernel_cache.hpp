@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <fusechain/cache_stats.hpp>
+
+#include "codegen/emit.hpp"
+#include "jit/compiled_kernel.hpp"
+#include "jit/disk_cache.hpp"
+#include "jit/memory_cache.hpp"
+#include "jit/nvrtc_library.hpp"
+
+namespace fusechain::jit {
+
+struct CacheOptions {
+  std::string folder{};
+  std::uint64_t disk_bytes = std::uint64_t{1} << 30;
+  std::uint64_t memory_bytes = std::uint64_t{256} << 20;
+  bool never_compile = false;
+  WarningSink warn{};
+  std::span<const codegen::Header> headers = codegen::templates();
+};
+
+/// Turns sources into kernels: from memory, else from disk, else with NVRTC. Safe from any number of threads.
+class KernelCache {
+ public:
+  struct Result {
+    std::shared_ptr<const CompiledKernel> kernel;
+    bool compiled = false;  ///< else it was a hit
+  };
+
+  explicit KernelCache(CacheOptions options);
+
+  Result get(const codegen::Source& source, int arch);
+  /// Compiles the misses in parallel.
+  std::vector<Result> get_all(std::span<const codegen::Source> sources, int arch);
+
+  /// A digest of everything that decides the compiler's output, and of no path.
+  [[nodiscard]] std::string key(const codegen::Source& source, int arch, NvrtcVersion version) const;
+
+  [[nodiscard]] CacheCounters counters() const;
+  [[nodiscard]] CacheStats stats() const;
+  void clear();
+
+ private:
+  std::shared_ptr<const CompiledKernel> find(const std::string& key);
+  std::shared_ptr<const CompiledKernel> compile_and_store(const std::string& key, const codegen::Source& source,
+                                                          int arch);
+  void count(std::uint64_t CacheCounters::*counter);
+
+  std::span<const codegen::Header> headers_;
+  std::string headers_digest_;
+  bool never_compile_;
+  MemoryCache memory_;
+  DiskCache disk_;
+  mutable std::mutex counters_mutex_;
+  CacheCounters counters_;
+};
+
+}  // namespace fusechain::jit

@@ -1,0 +1,54 @@
+#include "runtime/context.hpp"
+
+#include <map>
+#include <utility>
+
+#include "runtime/scopes.hpp"
+
+namespace fusechain::runtime {
+namespace {
+
+template <class T>
+std::vector<T> take_all(std::mutex& mutex, std::vector<T>& items) {
+  const std::lock_guard lock(mutex);
+  return std::exchange(items, {});
+}
+
+}  // namespace
+
+Context& Context::of(const Driver& driver, cu::Context handle) {
+  struct Registry {
+    std::mutex mutex;
+    std::map<unsigned long long, Context> contexts;
+  };
+  static auto* const registry = new Registry;
+
+  // A new context may get the handle of a destroyed one, but never its id.
+  unsigned long long id = 0;
+  driver.check(driver.context_id(handle, &id), "identify the context");
+  const std::lock_guard lock(registry->mutex);
+  if (const auto found = registry->contexts.find(id); found != registry->contexts.end()) return found->second;
+  return registry->contexts.try_emplace(id, driver, driver.current_device()).first->second;
+}
+
+void Context::retire(cu::Module module) {
+  const std::lock_guard lock(mutex_);
+  retired_modules_.push_back(module);
+}
+
+void Context::retire(cu::Address memory) {
+  const std::lock_guard lock(mutex_);
+  retired_memory_.push_back(memory);
+}
+
+void Context::unload_retired_modules() {
+  const RelaxedCaptureScope relaxed(driver_);
+  for (const cu::Module module : take_all(mutex_, retired_modules_)) driver_.module_unload(module);
+}
+
+void Context::free_retired_memory() {
+  const RelaxedCaptureScope relaxed(driver_);
+  for (const cu::Address memory : take_all(mutex_, retired_memory_)) driver_.free(memory);
+}
+
+}  // namespace fusechain::runtime

@@ -1,0 +1,67 @@
+#include "runtime/loaded_kernel.hpp"
+
+#include <fmt/core.h>
+
+namespace fusechain::runtime {
+namespace {
+
+constexpr int kLargestPortableCluster = 8;
+
+cu::Module load_module(const Context& context, const jit::CompiledKernel& kernel) {
+  const Driver& driver = context.driver();
+  cu::Module module = nullptr;
+  // The usual cause of failure is a compiler of a newer major version than the driver.
+  driver.check(driver.module_load(&module, kernel.cubin.data()),
+               fmt::format("load {}, compiled by {}, onto the {} with a driver for CUDA {}", kernel.entry,
+                           kernel.compiler, context.device().name, driver.version()));
+  return module;
+}
+
+}  // namespace
+
+LoadedKernel::LoadedKernel(Context& context, const jit::CompiledKernel& kernel, const LaunchInfo& info)
+    : driver_(context.driver()),
+      module_(context, load_module(context, kernel)),
+      launch_action_(fmt::format("launch {} ({} blocks of {} threads)", kernel.entry, info.blocks, info.threads)) {
+  driver_.check(driver_.module_function(&function_, module_.get(), kernel.entry.c_str()), "find " + kernel.entry);
+  if (info.shared_bytes > 0) {
+    driver_.check(driver_.function_set_attribute(function_, cu::kFunctionMaxDynamicSharedBytes, info.shared_bytes),
+                  fmt::format("give {} its {} bytes of shared memory", kernel.entry, info.shared_bytes));
+  }
+  // A refusal shows below, as a cluster that does not fit.
+  if (info.cluster_size > kLargestPortableCluster)
+    driver_.function_set_attribute(function_, cu::kFunctionAllowNonPortableCluster, 1);
+
+  config_.grid = {static_cast<unsigned>(info.blocks), 1, 1};
+  config_.block = {static_cast<unsigned>(info.threads), 1, 1};
+  config_.shared_bytes = static_cast<unsigned>(info.shared_bytes);
+  config_.attributes = attributes_.data();
+  if (info.cluster_size > 1) {
+    attributes_[config_.attribute_count++] = {cu::kLaunchClusterDimension,
+                                              {static_cast<unsigned>(info.cluster_size), 1, 1}};
+  }
+  fits_ = query_fit(info, context.device().target.sm_count);
+  if (info.cooperative) attributes_[config_.attribute_count++] = {cu::kLaunchCooperative, {1}};
+}
+
+bool LoadedKernel::query_fit(const LaunchInfo& info, int sm_count) const {
+  if (info.cluster_size > 1) {
+    // The query fails outright for a size that this GPU, or this partition of one, does not have.
+    int clusters = 0;
+    if (driver_.max_active_clusters(&clusters, function_, &config_) != cu::kSuccess) return false;
+    return clusters >= (info.cooperative ? info.blocks / info.cluster_size : 1);
+  }
+  if (!info.cooperative) return true;
+  int blocks_per_sm = 0;
+  driver_.check(driver_.max_active_blocks(&blocks_per_sm, function_, info.threads, config_.shared_bytes),
+                "query a kernel's occupancy");
+  return std::int64_t{blocks_per_sm} * sm_count >= info.blocks;
+}
+
+void LoadedKernel::launch(cu::Stream stream, void** parameters) const {
+  cu::LaunchConfig config = config_;
+  config.stream = stream;
+  driver_.check(driver_.launch_kernel(&config, function_, parameters, nullptr), launch_action_);
+}
+
+}  // namespace fusechain::runtime

@@ -1,0 +1,92 @@
+#include "runtime/loaded_plan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+#include "runtime/inline_array.hpp"
+
+namespace fusechain::runtime {
+
+LoadedPlan::LoadedPlan(const Queue& queue, plan::Plan plan,
+                       std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels)
+    : plan_(std::move(plan)) {
+  if (!queue.capturing()) queue.context().unload_retired_modules();
+  const RelaxedCaptureScope relaxed(queue.driver());
+  for (const plan::Step& step : plan_.steps) {
+    const auto* launch = std::get_if<plan::Launch>(&step);
+    if (launch == nullptr) continue;
+    LoadedLaunch& loaded = launches_.emplace_back(queue.context(), *kernels[launches_.size()], launch->info);
+    for (const plan::Argument& argument : launch->arguments) {
+      if (const auto* map = std::get_if<plan::TensorMapArgument>(&argument)) {
+        loaded.encoders.push_back(std::make_unique<TensorMapEncoder>(*map, buffer(map->buffer).dtype));
+      }
+    }
+  }
+}
+
+bool LoadedPlan::fits() const {
+  return std::all_of(launches_.begin(), launches_.end(),
+                     [](const LoadedLaunch& launch) { return launch.kernel.fits(); });
+}
+
+void LoadedPlan::replay(const Queue& queue, const Operands& operands) const {
+  if (queue.capturing()) queue.keep_with_graph(shared_from_this());
+  const Driver& driver = queue.driver();
+  auto loaded = launches_.begin();
+  for (const plan::Step& step : plan_.steps) {
+    if (const auto* launch = std::get_if<plan::Launch>(&step)) {
+      enqueue(queue, *launch, *loaded++, operands);
+    } else {
+      const plan::BufferId id = std::get<plan::Zero>(step).buffer;
+      driver.check(driver.fill(address_of(id, operands), 0, buffer(id).bytes, queue.stream()), "zero the workspace");
+    }
+  }
+}
+
+cu::Address LoadedPlan::address_of(plan::BufferId id, const Operands& operands) const {
+  const plan::Buffer& described = buffer(id);
+  if (described.kind == plan::Buffer::Kind::workspace) return operands.workspace + described.offset;
+  const auto& arguments = described.kind == plan::Buffer::Kind::input ? operands.inputs : operands.outputs;
+  return arguments[static_cast<std::size_t>(described.slot)].pointer().address();
+}
+
+void LoadedPlan::enqueue(const Queue& queue, const plan::Launch& launch, const LoadedLaunch& loaded,
+                         const Operands& operands) const {
+  union Value {
+    cu::Address address;
+    float number;
+  };
+  const std::size_t count = launch.arguments.size();
+  InlineArray<void*> parameters(count);
+  InlineArray<Value> values(count);
+  InlineArray<cu::TensorMap, 8> maps(loaded.encoders.size());
+
+  std::size_t next_map = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const plan::Argument& argument = launch.arguments[i];
+    parameters[i] = &values[i];
+    if (const auto* pointer = std::get_if<plan::PointerArgument>(&argument)) {
+      values[i].address = address_of(pointer->buffer, operands);
+    } else if (const auto* scalar = std::get_if<plan::ScalarArgument>(&argument)) {
+      values[i].number = operands.inputs[static_cast<std::size_t>(scalar->slot)].number();
+    } else {
+      const cu::Address start = address_of(std::get<plan::TensorMapArgument>(argument).buffer, operands);
+      maps[next_map] = loaded.encoders[next_map]->encode(queue.driver(), start);
+      parameters[i] = &maps[next_map++];
+    }
+  }
+  loaded.kernel.launch(queue.stream(), parameters.span().data());
+}
+
+void require_compatible(const DeviceInfo& device, int arch) {
+  // A cubin runs on the later minor revisions of its architecture; 9.0 has none.
+  if (device.target.arch / 10 == arch / 10 && device.target.arch >= arch) return;
+  throw DeviceError(fmt::format("the program was planned for sm_{}, but the stream's GPU ({}) is sm_{}", arch,
+                                device.name, device.target.arch));
+}
+
+}  // namespace fusechain::runtime

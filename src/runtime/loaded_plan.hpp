@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <fusechain/binding.hpp>
+
+#include "jit/compiled_kernel.hpp"
+#include "plan/plan.hpp"
+#include "runtime/loaded_kernel.hpp"
+#include "runtime/queue.hpp"
+#include "runtime/tensor_map.hpp"
+
+namespace fusechain::runtime {
+
+/// What one replay of a plan works on. Inputs and outputs are indexed by the plan's slots.
+struct Operands {
+  std::span<const Argument> inputs;
+  std::span<const Argument> outputs;
+  cu::Address workspace = 0;
+};
+
+/// A plan with its kernels loaded into one context. Any number of threads may replay it at once.
+class LoadedPlan : public std::enable_shared_from_this<LoadedPlan> {
+ public:
+  /// `kernels` has one entry per launch.
+  LoadedPlan(const Queue& queue, plan::Plan plan, std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels);
+
+  /// Whether every launch can have the residency it needs. If not, the plan must not be replayed.
+  [[nodiscard]] bool fits() const;
+  [[nodiscard]] std::size_t workspace_bytes() const { return plan_.workspace_bytes; }
+
+  /// Enqueues every step. A graph that captures them keeps this object, which a shared_ptr must own, alive.
+  void replay(const Queue& queue, const Operands& operands) const;
+
+ private:
+  struct LoadedLaunch {
+    LoadedLaunch(Context& context, const jit::CompiledKernel& compiled, const LaunchInfo& info)
+        : kernel(context, compiled, info) {}
+
+    LoadedKernel kernel;
+    std::vector<std::unique_ptr<TensorMapEncoder>> encoders;  ///< one per tensor-map argument
+  };
+
+  [[nodiscard]] const plan::Buffer& buffer(plan::BufferId id) const {
+    return plan_.buffers[static_cast<std::size_t>(id)];
+  }
+  [[nodiscard]] cu::Address address_of(plan::BufferId id, const Operands& operands) const;
+  void enqueue(const Queue& queue, const plan::Launch& launch, const LoadedLaunch& loaded,
+               const Operands& operands) const;
+
+  plan::Plan plan_;
+  std::deque<LoadedLaunch> launches_;
+};
+
+/// Throws DeviceError unless code compiled for `arch` runs on `device`.
+void require_compatible(const DeviceInfo& device, int arch);
+
+}  // namespace fusechain::runtime

@@ -1,0 +1,49 @@
+#include "runtime/tensor_map.hpp"
+
+#include <array>
+#include <stdexcept>
+#include <utility>
+
+namespace fusechain::runtime {
+namespace {
+
+constexpr std::array<std::uint32_t, 5> kElementStrides = {1, 1, 1, 1, 1};
+
+cu::Enum element_type(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return cu::kMapFloat32;
+    case DType::f16: return cu::kMapFloat16;
+    case DType::bf16: return cu::kMapBfloat16;
+    case DType::boolean: break;
+  }
+  return cu::kMapUint8;
+}
+
+}  // namespace
+
+TensorMapEncoder::TensorMapEncoder(plan::TensorMapArgument recipe, DType dtype)
+    : recipe_(std::move(recipe)), element_type_(recipe_.round_to_tf32 ? cu::kMapTfloat32 : element_type(dtype)) {
+  const std::size_t rank = recipe_.extents.size();
+  if (rank > kElementStrides.size() || recipe_.box.size() != rank || recipe_.byte_strides.size() + 1 != rank) {
+    throw std::logic_error("the plan has a malformed tensor map");
+  }
+  recipe_.byte_strides.push_back(0);  // the driver wants an array even for one dimension
+}
+
+cu::TensorMap TensorMapEncoder::encode(const Driver& driver, cu::Address buffer) {
+  const std::lock_guard lock(mutex_);
+  if (buffer == latest_buffer_) return latest_;
+
+  cu::TensorMap map{};
+  auto* start = reinterpret_cast<void*>(buffer + recipe_.byte_offset);
+  driver.check(driver.encode_tensor_map(&map, element_type_, static_cast<std::uint32_t>(recipe_.extents.size()), start,
+                                        recipe_.extents.data(), recipe_.byte_strides.data(), recipe_.box.data(),
+                                        kElementStrides.data(), cu::kMapInterleaveNone, cu::kMapSwizzle128,
+                                        cu::kMapL2Promotion256, cu::kMapFillZero),
+               "encode a tensor map");
+  latest_ = map;
+  latest_buffer_ = buffer;
+  return map;
+}
+
+}  // namespace fusechain::runtime
