@@ -1,0 +1,124 @@
+// mbarriers and TMA loads. A box is garbage from its issue until some thread needs the phase that counts it.
+#include <cstdint>
+#include <cstring>
+
+#include "emulator/machine/swizzle.hpp"
+#include "emulator/machine/threads.hpp"
+
+namespace emu {
+namespace {
+
+// Stands in shared memory for the state, which is kept aside.
+constexpr std::uint64_t kInitialised = 0xFFFFBA44FFFF1E45;
+constexpr std::int64_t kMaxCount = (1 << 20) - 1;
+
+MBarrier& find_barrier(Block& block, unsigned address) {
+  if (std::memcmp(block.shared + (address - kSharedBase), &kInitialised, sizeof kInitialised) != 0) {
+    fail("mbarrier %u of block %d is not initialised, or was overwritten", address, block.index);
+  }
+  return block.mbarriers[address];
+}
+
+std::int64_t bytes_of(const Box& box) { return std::int64_t{kLineBytes} * box.map.box[1] * box.map.box[2]; }
+
+std::uint32_t round_to_nearest_even_tf32(std::uint32_t bits) {
+  if ((bits & 0x7F800000) == 0x7F800000) return bits;
+  return (bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
+}
+
+void land(const Box& box, Block& block) {
+  const TensorMap& map = box.map;
+  const auto element_bytes = static_cast<unsigned>(map.byte_strides[0]);
+  unsigned address = box.address;
+  for (int z = box.start[2]; z < box.start[2] + map.box[2]; ++z) {
+    for (int y = box.start[1]; y < box.start[1] + map.box[1]; ++y) {
+      const bool line_inside = z >= 0 && z < map.extents[2] && y >= 0 && y < map.extents[1];
+      for (int x = box.start[0]; x < box.start[0] + map.box[0]; ++x, address += element_bytes) {
+        std::uint32_t bits = 0;
+        if (line_inside && x >= 0 && x < map.extents[0]) {
+          const auto offset = x * map.byte_strides[0] + y * map.byte_strides[1] + z * map.byte_strides[2];
+          std::memcpy(&bits, map.base + offset, element_bytes);
+        }
+        if (map.round_to_tf32) bits = round_to_nearest_even_tf32(bits);
+        std::memcpy(block.shared + (swizzle(address) - kSharedBase), &bits, element_bytes);
+      }
+    }
+  }
+}
+
+bool end_phase_if_complete(MBarrier& barrier) {
+  if (barrier.missing_arrivals != 0 || barrier.missing_bytes != 0) return false;
+  barrier.missing_arrivals = barrier.arrivals;
+  barrier.parity ^= 1;
+  wake(barrier.waiters);
+  return true;
+}
+
+void land_until_phase_ends(MBarrier& barrier, Block& block) {
+  while (!barrier.in_flight.empty()) {
+    land(barrier.in_flight.front(), block);
+    barrier.missing_bytes -= bytes_of(barrier.in_flight.front());
+    barrier.in_flight.erase(barrier.in_flight.begin());
+    if (end_phase_if_complete(barrier)) return;
+  }
+}
+
+void arrive(Block& block, unsigned address, int expected_bytes) {
+  MBarrier& barrier = find_barrier(block, address);
+  if (barrier.missing_arrivals == 0)
+    fail("mbarrier %u gets more than %d arrivals in a phase", address, barrier.arrivals);
+  barrier.missing_bytes += expected_bytes;
+  if (barrier.missing_bytes > kMaxCount) fail("mbarrier %u expects more bytes than it can count", address);
+  --barrier.missing_arrivals;
+  end_phase_if_complete(barrier);
+}
+
+void send(const Box& box, Block& block, unsigned barrier_address) {
+  const unsigned offset = box.address - kSharedBase;
+  if (offset % (8 * kLineBytes) != 0) fail("a swizzled box at shared offset %u, which is no multiple of 1024", offset);
+  if (offset + bytes_of(box) > geometry().shared_bytes) fail("a box at offset %u overruns shared memory", offset);
+  if (box.start[0] * box.map.byte_strides[0] % 16 != 0) fail("a box starts at x = %d, between 16 bytes", box.start[0]);
+  std::memset(block.shared + offset, kGarbageByte, bytes_of(box));
+  MBarrier& barrier = find_barrier(block, barrier_address);
+  barrier.in_flight.push_back(box);
+  if (!barrier.waiters.empty()) land_until_phase_ends(barrier, block);
+}
+
+}  // namespace
+
+void mbarrier_init(void* barrier, int arrivals) {
+  if (arrivals < 1 || arrivals > kMaxCount) fail("an mbarrier cannot count %d arrivals", arrivals);
+  MBarrier& state = self().block->mbarriers[shared_address(barrier)];
+  if (!state.waiters.empty() || !state.in_flight.empty()) fail("an mbarrier is initialised while in use");
+  store(barrier, &kInitialised, sizeof kInitialised, true);
+  state = {};
+  state.arrivals = state.missing_arrivals = arrivals;
+}
+
+void mbarrier_arrive(void* barrier, int expected_bytes) {
+  arrive(*self().block, shared_address(barrier), expected_bytes);
+}
+
+void mbarrier_arrive_at(void* barrier, int rank) { arrive(peer(rank, "arrive_at"), shared_address(barrier), 0); }
+
+void mbarrier_wait(void* barrier, unsigned parity) {
+  if (parity > 1) fail("an mbarrier wait for parity %u", parity);
+  const unsigned address = shared_address(barrier);
+  MBarrier& state = find_barrier(*self().block, address);
+  if (state.parity == parity) land_until_phase_ends(state, *self().block);
+  // A thread that sleeps through two phases has missed its own, as on the GPU.
+  while (state.parity == parity) suspend(state.waiters, "mbarrier %ld", address);
+}
+
+void load_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z) {
+  send({shared_address(shared), map, {x, y, z}}, *self().block, shared_address(barrier));
+}
+
+void multicast_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z, unsigned ranks) {
+  for (int rank = 0; ranks >> rank != 0; ++rank) {
+    if ((ranks >> rank & 1) == 0) continue;
+    send({shared_address(shared), map, {x, y, z}}, peer(rank, "multicast_box"), shared_address(barrier));
+  }
+}
+
+}  // namespace emu

@@ -1,0 +1,150 @@
+#include "emulator/runner.hpp"
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+#include "emulator/job.hpp"
+#include "emulator/process.hpp"
+#include "support/environment.hpp"
+
+namespace emu {
+namespace {
+
+namespace plan = fusechain::plan;
+
+void require(bool condition, std::string_view rule) {
+  if (!condition) throw Fault(fmt::format("the plan breaks a rule: {}", rule));
+}
+
+// Device memory as one string: the workspace, then each binding.
+class Image {
+ public:
+  Image(const plan::Plan& plan, const Bindings& bindings) : bytes(plan.workspace_bytes, char(kGarbageByte)) {
+    for (const Binding& binding : bindings.inputs) inputs.push_back(append(binding));
+    for (const Binding& binding : bindings.outputs) outputs.push_back(append(binding));
+    for (const plan::Buffer& buffer : plan.buffers) {
+      if (buffer.kind == plan::Buffer::Kind::workspace) {
+        require(buffer.offset % plan::kWorkspaceAlignment == 0, "workspace buffers are aligned");
+        require(buffer.offset + buffer.bytes <= plan.workspace_bytes, "workspace buffers lie in the workspace");
+        buffers.push_back({buffer.offset, buffer.bytes});
+      } else {
+        buffers.push_back((buffer.kind == plan::Buffer::Kind::input ? inputs : outputs).at(buffer.slot));
+      }
+    }
+  }
+
+  std::string bytes;
+  std::vector<Range> inputs, outputs, buffers;
+
+ private:
+  Range append(const Binding& binding) {
+    bytes.resize((bytes.size() / kAllocationAlignment + 1) * kAllocationAlignment + binding.shift);
+    const Range range{bytes.size(), binding.bytes.size()};
+    bytes += binding.bytes;
+    return range;
+  }
+};
+
+// Checks what cuTensorMapEncodeTiled checks, and that the map stays inside its buffer.
+TensorMap encode(const plan::TensorMapArgument& map, fusechain::DType dtype, Range buffer) {
+  const std::uint64_t element_bytes = size_of(dtype);
+  require(map.extents.size() == 3 && map.box.size() == 3 && map.byte_strides.size() == 2, "a tensor map has rank 3");
+  require(!map.round_to_tf32 || dtype == fusechain::f32, "only f32 is rounded to tf32");
+  require((buffer.offset + map.byte_offset) % 16 == 0, "a tensor map starts at a multiple of 16 bytes");
+  require(map.box[0] * element_bytes == 128, "a box is as wide as its 128-byte swizzle");
+
+  TensorMap encoded{};
+  encoded.round_to_tf32 = map.round_to_tf32;
+  std::uint64_t end = map.byte_offset + element_bytes;
+  for (std::size_t dim = 0; dim < 3; ++dim) {
+    const std::uint64_t stride = dim == 0 ? element_bytes : map.byte_strides[dim - 1];
+    require(map.extents[dim] >= 1 && map.extents[dim] <= 1ULL << 32, "a tensor map's extents are from 1 to 2^32");
+    require(dim == 0 || (stride % 16 == 0 && stride < 1ULL << 40), "byte strides are multiples of 16, below 2^40");
+    require(map.box[dim] >= 1 && map.box[dim] <= 256, "a box's sides are from 1 to 256");
+    encoded.extents[dim] = static_cast<long long>(map.extents[dim]);
+    encoded.byte_strides[dim] = static_cast<long long>(stride);
+    encoded.box[dim] = static_cast<int>(map.box[dim]);
+    end += (map.extents[dim] - 1) * stride;
+  }
+  require(end <= buffer.bytes, "a tensor map stays inside its buffer");
+  return encoded;
+}
+
+// Checks what cuLaunchKernelEx checks. Returns how many blocks an SM must hold at once.
+int check_geometry(const fusechain::LaunchInfo& info, const fusechain::Target& target) {
+  require(info.blocks >= 1 && info.blocks < 1LL << 31, "a grid has from 1 to 2^31 - 1 blocks");
+  require(info.threads >= 1 && info.threads <= target.max_threads_per_block, "a block's threads fit the target");
+  require(info.shared_bytes >= 0 && info.shared_bytes <= target.shared_bytes_per_block,
+          "shared memory fits the target");
+  require(info.cluster_size >= 1 && info.cluster_size <= target.max_cluster_size, "a cluster fits the target");
+  require(info.blocks % info.cluster_size == 0, "clusters divide the grid");
+  const auto blocks_per_sm = info.cooperative ? (info.blocks + target.sm_count - 1) / target.sm_count : 1;
+  require(blocks_per_sm * (info.shared_bytes + 1024) <= target.shared_bytes_per_block + 1024,
+          "the shared memory of a cooperative grid is resident at once");
+  return static_cast<int>(blocks_per_sm);
+}
+
+Step launch_step(const plan::Launch& launch, const Unit& unit, const Program& program, const Bindings& bindings,
+                 const Image& image) {
+  const fusechain::LaunchInfo& info = launch.info;
+  Step step;
+  step.blocks_per_sm = check_geometry(info, program.target);
+  step.geometry = {static_cast<int>(info.blocks), info.threads, info.cluster_size, info.shared_bytes, info.cooperative};
+  unit.library().string().copy(step.library.data(), step.library.size() - 1);
+  unit.symbol.copy(step.symbol.data(), step.symbol.size() - 1);
+  for (const plan::Argument& recipe : launch.arguments) {
+    Argument& argument = step.arguments.at(step.argument_count++);
+    if (const auto* pointer = std::get_if<plan::PointerArgument>(&recipe)) {
+      argument.buffer = image.buffers.at(pointer->buffer);
+    } else if (const auto* scalar = std::get_if<plan::ScalarArgument>(&recipe)) {
+      argument.value.scalar = bindings.inputs.at(scalar->slot).scalar;
+    } else {
+      const auto& map = std::get<plan::TensorMapArgument>(recipe);
+      argument.buffer = image.buffers.at(map.buffer);
+      argument.map_offset = map.byte_offset;
+      argument.value.map = encode(map, program.plan.buffers[map.buffer].dtype, argument.buffer);
+    }
+  }
+  return step;
+}
+
+template <class T>
+void append_bytes(std::string& file, const T& value) {
+  file.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+}  // namespace
+
+void run(const Program& program, Bindings& bindings, std::uint64_t seed) {
+  const Image image(program.plan, bindings);
+  std::string job;
+  append_bytes(job, Job{seed, program.plan.steps.size()});
+  std::size_t launches = 0;
+  for (const plan::Step& planned : program.plan.steps) {
+    Step step;
+    if (const auto* launch = std::get_if<plan::Launch>(&planned)) {
+      step = launch_step(*launch, program.units.at(launches++), program, bindings, image);
+    } else {
+      step.zero = image.buffers.at(std::get<plan::Zero>(planned).buffer);
+    }
+    append_bytes(job, step);
+  }
+
+  const fusechain::test::TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "job";
+  write_file(path, job + image.bytes);
+  const Outcome outcome = run_process({EMULATOR_MACHINE, path.string()});
+  if (!outcome.succeeded) throw Fault(outcome.output);
+
+  const std::string after = read_file(path);
+  const auto read_back = [&](const std::vector<Range>& ranges, std::vector<Binding>& slots) {
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      slots[slot].bytes = after.substr(job.size() + ranges[slot].offset, ranges[slot].bytes);
+    }
+  };
+  read_back(image.inputs, bindings.inputs);
+  read_back(image.outputs, bindings.outputs);
+}
+
+}  // namespace emu

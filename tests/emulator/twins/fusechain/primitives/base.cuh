@@ -1,0 +1,64 @@
+// The host twin of templates/fusechain/primitives/base.cuh, which says what each primitive means. So for the others.
+#pragma once
+
+#include "instructions.hpp"
+
+#define FC_DEVICE inline
+#define FC_KERNEL(threads, blocks_per_sm)                           \
+  constexpr int kEmulatedLaunchBounds[] = {threads, blocks_per_sm}; \
+  static void
+
+// Declared here because <cmath> would take longer to compile than most kernels.
+extern "C" {
+float ceilf(float), cosf(float), erfcf(float), erff(float), exp2f(float), expf(float), expm1f(float), fabsf(float);
+float floorf(float), log1pf(float), log2f(float), logf(float), rintf(float), sinf(float), sqrtf(float), tanhf(float);
+float truncf(float), copysignf(float, float), fmaxf(float, float), fminf(float, float), powf(float, float);
+float fmaf(float, float, float);
+}
+
+namespace fc {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+using emu::block_index;
+using emu::shared_memory;
+using emu::shuffle_xor;
+using emu::thread_index;
+
+template <int Threads, int Id = 0>
+inline void sync_threads() {
+  static_assert(Threads > 0 && Threads % emu::kLanes == 0 && Id >= 0 && Id < 16);
+  emu::sync_threads(Id, Threads);
+}
+inline void sync_warp() { emu::sync_warp("sync_warp"); }
+
+inline u32 opaque(u32 value) { return value; }
+
+inline u32 to_bits(float value) { return __builtin_bit_cast(u32, value); }
+inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
+
+inline u32 pack_f16(float low, float high) { return emu::to_f16(low) | emu::to_f16(high) << 16; }
+inline u32 pack_bf16(float low, float high) { return emu::to_bf16(low) | emu::to_bf16(high) << 16; }
+inline float unpack_f16(u16 bits) { return emu::from_f16(bits); }
+
+namespace detail {
+
+inline float flush_subnormal(float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x; }
+
+}  // namespace detail
+
+inline float fast_exp2(float x) { return detail::flush_subnormal(exp2f(x)); }
+inline float fast_reciprocal(float x) { return detail::flush_subnormal(1 / detail::flush_subnormal(x)); }
+// Like the instruction, it multiplies by a reciprocal, so that a / a need not be 1.
+inline float divide(float a, float b) { return fabsf(b) > 0x1p-100F && fabsf(b) < 0x1p100F ? a * (1 / b) : a / b; }
+inline float square_root(float x) { return sqrtf(x); }
+inline float reciprocal_square_root(float x) { return 1 / sqrtf(x); }
+
+inline float minimum(float a, float b) { return a != a || a < b ? a : b; }
+inline float maximum(float a, float b) { return a != a || a > b ? a : b; }
+
+}  // namespace fc

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "fusechain/primitives/memory.cuh"
+
+namespace fc {
+
+using emu::cluster_arrive;
+inline void cluster_arrive_relaxed() { emu::cluster_arrive(); }
+using emu::cluster_wait;
+using emu::store_to_peer;
+
+}  // namespace fc
