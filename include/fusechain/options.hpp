@@ -161,6 +161,7 @@ struct ReduceOptions {
   detail::ByName by_name{};
   IntList dim{};
   bool keepdim = false;
+  std::optional<DType> dtype{};  ///< casts the input first; only `sum` and `mean` take it
 };
 
 /// Options of `var` and `std`. The dimensions are given here or by position; without any, all are reduced.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,6 +28,9 @@ using None = std::monostate;
 using Integers = std::vector<std::int64_t>;
 using Argument = std::variant<None, ValueId, double, bool, std::string, Integers>;
 using NamedArguments = std::vector<std::pair<std::string, Argument>>;
+
+/// A literal as chain text writes it; for a value, "a tensor".
+std::string to_string(const Argument& argument);
 
 /// Makes one value: reads the input `slot`, or calls an operator on earlier values.
 struct Step {
@@ -61,6 +65,7 @@ class Description {
   std::vector<Step> steps_;
   std::vector<Output> outputs_;
   std::map<std::string, ValueId, std::less<>> input_values_;
+  std::set<std::string> output_names_;
 };
 
 }  // namespace fusechain::chain

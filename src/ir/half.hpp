@@ -27,6 +27,9 @@ inline double from_f16_bits(std::uint16_t bits) {
 double round_to(DType dtype, double value);
 /// Reads the element `offset` of memory that holds `dtype`.
 double load_element(DType dtype, const void* data, std::int64_t offset);
+/// Widens `count` elements that lie `step` apart, from the element `offset` on.
+void load_elements(DType dtype, const void* data, std::int64_t offset, std::int64_t step, std::int64_t count,
+                   double* out);
 /// Rounds `value` to `dtype` and writes it as the element `offset`.
 void store_element(DType dtype, void* data, std::int64_t offset, double value);
 

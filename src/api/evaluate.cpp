@@ -1,0 +1,144 @@
+#include <fusechain/evaluate.hpp>
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+#include "api/lower.hpp"
+#include "chain/suggest.hpp"
+#include "ir/half.hpp"
+#include "ir/interpreter.hpp"
+#include "ir/sample.hpp"
+
+namespace fusechain {
+namespace {
+
+using Scalars = std::map<std::string, double>;
+
+ir::Source source_of(const std::string& name, const HostTensor& tensor) {
+  if (std::ssize(tensor.values) != tensor.spec.elements()) {
+    throw InputError(fmt::format("the input '{}' is {} and needs {} values, got {}", name, to_string(tensor.spec),
+                                 tensor.spec.elements(), tensor.values.size()));
+  }
+  return ir::dense_source(tensor.spec.shape().to_vector(), tensor.values);
+}
+
+ir::Source source_of(const std::string& name, const HostView& view) {
+  ir::Source source{view.spec.strides().to_vector(), nullptr};
+  if (const auto* memory = std::get_if<const void*>(&view.data); memory != nullptr && *memory != nullptr) {
+    source.read = [dtype = view.spec.dtype(), data = *memory](const ir::Line& offsets, double* out) {
+      ir::load_elements(dtype, data, offsets.start, offsets.step, offsets.count, out);
+    };
+  } else if (const auto* reader = std::get_if<HostView::Reader>(&view.data); reader != nullptr && *reader) {
+    source.read = [read = *reader](const ir::Line& offsets, double* out) {
+      for (std::int64_t i = 0; i < offsets.count; ++i) out[i] = read(offsets.start + i * offsets.step);
+    };
+  } else if (view.spec.elements() > 0) {
+    throw InputError(fmt::format("the data of the input '{}' is null", name));
+  }
+  return source;
+}
+
+ir::Source scalar_source(const std::string& name, const Scalars& scalars) {
+  const auto found = scalars.find(name);
+  if (found == scalars.end())
+    throw InputError(fmt::format("the chain reads the scalar '{}', which was not given", name));
+  return {{},
+          [value = found->second](const ir::Line& offsets, double* out) { std::fill_n(out, offsets.count, value); }};
+}
+
+/// A lowered chain with its inputs.
+struct Problem {
+  template <class Tensor>
+  Problem(const Chain& chain, const std::map<std::string, Tensor>& inputs, const Scalars& scalars) {
+    std::vector<std::string_view> scalar_names;
+    for (const ChainInput& input : chain.inputs()) {
+      if (input.is_scalar) scalar_names.push_back(input.name);
+    }
+    for (const auto& [name, value] : scalars) {
+      if (std::find(scalar_names.begin(), scalar_names.end(), name) == scalar_names.end()) {
+        throw InputError(
+            fmt::format("the chain has no scalar '{}'{}", name, chain::suggest_or_list(name, scalar_names)));
+      }
+    }
+    chain::Specs specs;
+    for (const auto& [name, tensor] : inputs) specs.emplace(name, tensor.spec);
+    graph = api::lower(chain, specs);
+
+    for (const ir::GraphInput& input : graph.inputs) {
+      sources.push_back(input.is_scalar ? scalar_source(input.name, scalars)
+                                        : source_of(input.name, inputs.at(input.name)));
+    }
+    results = graph.outputs;
+    for (const ir::Update& update : graph.updates) {
+      const ir::GraphInput& input = graph.inputs[static_cast<std::size_t>(update.slot)];
+      results.push_back({input.name, update.node, input.spec});
+    }
+  }
+
+  ir::Graph graph;
+  std::vector<ir::Source> sources;
+  std::vector<ir::GraphOutput> results;  ///< the outputs, then the updated inputs
+};
+
+}  // namespace
+
+Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>& inputs, const Scalars& scalars) {
+  const Problem problem(chain, inputs, scalars);
+  std::vector<ir::NodeId> nodes;
+  for (const ir::GraphOutput& result : problem.results) nodes.push_back(result.node);
+  std::vector<std::vector<double>> values = ir::interpret(problem.graph, problem.sources, nodes);
+
+  Evaluation evaluation;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    auto& tensors = i < problem.graph.outputs.size() ? evaluation.outputs : evaluation.updated;
+    tensors[problem.results[i].name] = {problem.results[i].spec, std::move(values[i])};
+  }
+  return evaluation;
+}
+
+struct Evaluator::State {
+  Problem problem;
+
+  [[nodiscard]] const ir::GraphOutput& find(std::string_view name) const {
+    std::vector<std::string_view> names;
+    for (const ir::GraphOutput& result : problem.results) {
+      if (result.name == name) return result;
+      names.push_back(result.name);
+    }
+    throw InputError(fmt::format("the chain has no result '{}'{}", name, chain::suggest_or_list(name, names)));
+  }
+};
+
+Evaluator::Evaluator(const Chain& chain, const std::map<std::string, HostView>& inputs, const Scalars& scalars)
+    : state_(std::make_shared<State>(State{{chain, inputs, scalars}})) {}
+
+std::vector<std::string> Evaluator::results() const {
+  std::vector<std::string> names;
+  for (const ir::GraphOutput& result : state_->problem.results) names.push_back(result.name);
+  return names;
+}
+
+const TensorSpec& Evaluator::spec(std::string_view result) const { return state_->find(result).spec; }
+
+std::vector<double> Evaluator::at(std::string_view result, std::span<const std::int64_t> indices) const {
+  const ir::GraphOutput& found = state_->find(result);
+  const std::int64_t elements = found.spec.elements();
+  for (const std::int64_t index : indices) {
+    if (index < 0 || index >= elements) {
+      throw InputError(fmt::format("'{}' has {} elements, so it has no index {}", result, elements, index));
+    }
+  }
+  return ir::interpret_at(state_->problem.graph, state_->problem.sources, found.node, indices);
+}
+
+Sample Evaluator::sample(std::string_view result, double work) const {
+  Sample sample;
+  sample.indices = ir::choose_sample(state_->problem.graph, state_->find(result).node, work);
+  sample.values = at(result, sample.indices);
+  return sample;
+}
+
+}  // namespace fusechain

@@ -1,0 +1,158 @@
+#include "chain/expr.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+#include "ir/extents.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+Shape with_rank(Shape shape, std::size_t rank) {
+  if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+bool is_plain_one(const Expr& x) { return x.rank() == 0 && x.constant() == 1.0; }
+
+}  // namespace
+
+std::int64_t Expr::count(const std::vector<int>& dims) const {
+  std::int64_t product = 1;
+  for (const int dim : dims) product *= extent(dim);
+  return product;
+}
+
+std::optional<double> Expr::constant() const {
+  if (graph_ == nullptr) return literal_;
+  if (const auto* constant = (*graph_)[node_].as<ir::Constant>()) return constant->value;
+  return std::nullopt;
+}
+
+Expr Expr::reshape(Shape shape) const { return {*graph_, graph_->reshape(node_, std::move(shape))}; }
+
+Expr Expr::unsqueeze(int dim) const {
+  Shape result = shape();
+  result.insert(result.begin() + dim, 1);
+  return reshape(std::move(result));
+}
+
+Expr Expr::squeeze(const std::vector<int>& dims) const {
+  Shape result = shape();
+  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) result.erase(result.begin() + *dim);
+  return reshape(std::move(result));
+}
+
+Expr Expr::permute(std::vector<std::int64_t> order) const {
+  return {*graph_, graph_->permute(node_, std::move(order))};
+}
+
+Expr Expr::transpose(int a, int b) const {
+  if (a == b) return *this;
+  std::vector<std::int64_t> order(shape().size());
+  std::iota(order.begin(), order.end(), 0);
+  std::iter_swap(order.begin() + a, order.begin() + b);
+  return permute(std::move(order));
+}
+
+Expr Expr::broadcast_to(const Shape& target) const {
+  const Shape from = with_rank(shape(), target.size());
+  if (!std::equal(from.begin(), from.end(), target.begin(), target.end(),
+                  [](std::int64_t before, std::int64_t after) { return before == after || before == 1; })) {
+    throw InputError(
+        fmt::format("the shape {} does not broadcast to {}", ir::format_list(shape()), ir::format_list(target)));
+  }
+  if (shape() == target) return *this;
+  return {*graph_, graph_->expand(graph_->reshape(node_, from), target)};
+}
+
+Expr Expr::narrow(int dim, std::int64_t start, std::int64_t length) const {
+  Shape result = shape();
+  std::vector<std::int64_t> starts(result.size());
+  starts[static_cast<std::size_t>(dim)] = start;
+  result[static_cast<std::size_t>(dim)] = length;
+  return {*graph_, graph_->slice(node_, std::move(starts), std::move(result))};
+}
+
+Expr Expr::window(const ir::Window& window, std::int64_t positions, std::int64_t taps) const {
+  return {*graph_, graph_->window(node_, window, positions, taps)};
+}
+
+Expr Expr::reduce(Statistic statistic, std::vector<int> dims) const {
+  return {*graph_, graph_->reduce(statistic, node_, std::move(dims), f32)};
+}
+
+Expr Expr::contract(const Expr& other, ir::Contract contract) const {
+  const Shape both = broadcast_shape(shape(), other.shape());
+  const ir::NodeId a = broadcast_to(both).node_;
+  const ir::NodeId b = other.broadcast_to(both).node_;
+  return {*graph_, graph_->contract(a, b, std::move(contract), dtype())};
+}
+
+Expr Expr::round(DType dtype) const { return {*graph_, graph_->map(Function::round, {node_}, dtype)}; }
+
+Expr Expr::full(Shape shape, double value) const { return {*graph_, graph_->constant(value, std::move(shape), f32)}; }
+
+Expr map(Function function, const std::vector<Expr>& operands) {
+  ir::Graph* graph = nullptr;
+  Shape shape;
+  std::vector<double> literals;
+  for (const Expr& x : operands) {
+    if (x.graph_ != nullptr) graph = x.graph_;
+    shape = broadcast_shape(shape, x.shape());
+    literals.push_back(x.literal_);
+  }
+  if (graph == nullptr) return ir::apply(function, literals, f32);
+
+  std::vector<ir::NodeId> nodes;
+  nodes.reserve(operands.size());
+  for (const Expr& x : operands) {
+    nodes.push_back(x.graph_ != nullptr ? x.broadcast_to(shape).node_ : graph->constant(x.literal_, shape, f32));
+  }
+  return {*graph, graph->map(function, std::move(nodes), f32)};
+}
+
+Shape broadcast_shape(const Shape& a, const Shape& b) {
+  Shape result = with_rank(a, b.size());
+  const Shape other = with_rank(b, a.size());
+  for (std::size_t dim = 0; dim < result.size(); ++dim) {
+    if (result[dim] == 1) result[dim] = other[dim];
+    if (other[dim] != 1 && other[dim] != result[dim]) {
+      throw InputError(fmt::format("the shapes {} and {} do not broadcast: {} differs from {} and neither is 1",
+                                   ir::format_list(a), ir::format_list(b), result[dim], other[dim]));
+    }
+  }
+  return result;
+}
+
+std::vector<int> dim_range(int first, int end) {
+  std::vector<int> dims;
+  for (int dim = first; dim < end; ++dim) dims.push_back(dim);
+  return dims;
+}
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (is_plain_one(b)) return a;
+  if (is_plain_one(a)) return b;
+  return map(Function::mul, {a, b});
+}
+
+Expr operator/(const Expr& a, const Expr& b) { return is_plain_one(b) ? a : map(Function::div, {a, b}); }
+
+Expr pow(const Expr& x, const Expr& exponent) {
+  const std::optional<double> power = exponent.rank() == 0 ? exponent.constant() : std::nullopt;
+  if (power == 1.0) return x;
+  if (power == 2.0) return x * x;
+  if (power == 3.0) return x * x * x;
+  if (power == 0.5) return sqrt(x);
+  if (power == -0.5) return rsqrt(x);
+  if (power == -1.0) return 1 / x;
+  if (power == -2.0) return 1 / (x * x);
+  return map(Function::pow, {x, exponent});
+}
+
+}  // namespace fusechain::chain

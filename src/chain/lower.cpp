@@ -1,0 +1,95 @@
+#include "chain/lower.hpp"
+
+#include <set>
+
+#include <fmt/core.h>
+
+#include "chain/call.hpp"
+#include "chain/operator.hpp"
+#include "chain/suggest.hpp"
+#include "ir/extents.hpp"
+#include "ir/layout.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+void refuse_unknown(const Specs& specs, const std::vector<std::string_view>& names, std::string_view kind) {
+  const std::set<std::string_view> known(names.begin(), names.end());
+  for (const auto& [name, spec] : specs) {
+    if (!known.contains(name)) {
+      throw InputError(fmt::format("the chain has no {} '{}'{}", kind, name, suggest_or_list(name, names)));
+    }
+  }
+}
+
+void check_names(const Description& description, const Specs& inputs, const Specs& outputs) {
+  if (description.outputs().empty()) throw InputError("the chain has no output");
+  std::vector<std::string_view> names;
+  for (const ChainInput& input : description.inputs()) {
+    if (!input.is_scalar) {
+      names.push_back(input.name);
+    } else if (inputs.contains(input.name)) {
+      throw InputError(fmt::format("'{}' is a scalar, but was given as a tensor", input.name));
+    }
+  }
+  refuse_unknown(inputs, names, "input");
+  for (const std::string_view name : names) {
+    if (!inputs.contains(std::string(name))) {
+      throw InputError(fmt::format("the chain reads the input '{}', which was not given", name));
+    }
+  }
+  names.clear();
+  for (const Output& output : description.outputs()) names.push_back(output.name);
+  refuse_unknown(outputs, names, "output");
+}
+
+Lowered lower_input(ir::Graph& graph, const ChainInput& input, const Specs& specs) {
+  const int slot = static_cast<int>(graph.inputs.size());
+  graph.set_origin({});
+  if (input.is_scalar) return {graph.input({input.name, TensorSpec(), true}), true};
+  return {graph.input({input.name, specs.at(input.name)}), false, slot};
+}
+
+Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values) {
+  graph.set_origin(std::string(step.op->name));
+  try {
+    return Call(graph, step, values).lower();
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", step.op->name, error.what()));
+  }
+}
+
+TensorSpec output_spec(const ir::Graph& graph, const std::string& name, ir::NodeId node, const Specs& specs) {
+  const auto given = specs.find(name);
+  if (given == specs.end()) return ir::natural_spec(graph, node);
+  const TensorSpec& spec = given->second;
+  if (spec.shape().to_vector() != graph[node].shape) {
+    throw InputError(fmt::format("the output '{}' has the shape {}, but was given {}", name,
+                                 ir::format_list(graph[node].shape), ir::format_list(spec.shape())));
+  }
+  if (ir::may_overlap_itself(spec)) {
+    throw InputError(fmt::format("the output '{}' must not overlap itself, got {}", name, fusechain::to_string(spec)));
+  }
+  return spec;
+}
+
+}  // namespace
+
+ir::Graph lower(const Description& description, const Specs& inputs, const Specs& outputs) {
+  check_names(description, inputs, outputs);
+  ir::Graph graph;
+  std::vector<Lowered> values;
+  for (const Step& step : description.steps()) {
+    values.push_back(step.op != nullptr
+                         ? lower_call(graph, step, values)
+                         : lower_input(graph, description.inputs()[static_cast<std::size_t>(step.slot)], inputs));
+  }
+  for (const Output& output : description.outputs()) {
+    const ir::NodeId node = values[static_cast<std::size_t>(output.value.index)].node;
+    graph.outputs.push_back({output.name, node, output_spec(graph, output.name, node, outputs)});
+  }
+  graph.set_origin({});
+  return graph;
+}
+
+}  // namespace fusechain::chain

@@ -1,0 +1,36 @@
+#include "chain/operator.hpp"
+
+#include <fusechain/error.hpp>
+
+#include "chain/operators/table.hpp"
+#include "chain/suggest.hpp"
+
+namespace fusechain::chain {
+
+const std::vector<Operator>& operators() {
+  static const std::vector<Operator> kTable = [] {
+    std::vector<Operator> table;
+    for (const auto section : {arithmetic_operators, activation_operators, norm_operators, reduction_operators,
+                               pool_operators, product_operators, view_operators}) {
+      for (Operator& op : section()) table.push_back(std::move(op));
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+const Operator& find_operator(std::string_view name) {
+  static const std::map<std::string, const Operator*> kByName = [] {
+    std::map<std::string, const Operator*> by_name;
+    for (const Operator& op : operators()) by_name[fold_name(op.name)] = &op;
+    by_name["swish"] = by_name["silu"];
+    return by_name;
+  }();
+  if (const auto found = kByName.find(fold_name(name)); found != kByName.end()) return *found->second;
+
+  std::vector<std::string_view> names;
+  for (const Operator& op : operators()) names.push_back(op.name);
+  throw InputError(fmt::format("unknown operator '{}'{}", name, suggest(name, names)));
+}
+
+}  // namespace fusechain::chain

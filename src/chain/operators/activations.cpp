@@ -1,0 +1,74 @@
+// Each formula is cheap on a GPU and keeps float32's relative accuracy at large and small arguments.
+#include <numbers>
+
+#include "chain/operators/table.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+Operator activation(std::string_view name, Expr (*formula)(const Expr&)) {
+  return {name, {input_operand()}, Result::float_input, [=](Call& c) { return formula(c.input()); }};
+}
+
+Operator activation(std::string_view name, std::vector<Parameter> options, Expr (*formula)(const Expr&, const Call&)) {
+  options.insert(options.begin(), input_operand());
+  return {name, std::move(options), Result::float_input, [=](Call& c) { return formula(c.input(), c); }};
+}
+
+Expr clamp(const Expr& x, const Expr& low, const Expr& high) { return minimum(maximum(x, low), high); }
+
+Expr elu(const Expr& x, const Expr& alpha) { return select(x > 0, x, map(Function::expm1, {x}) * alpha); }
+
+Expr hardsigmoid(const Expr& x) { return clamp(x + 3, 0, 6) * (1.0 / 6); }
+
+Expr gelu(const Expr& x, const Call& c) {
+  if (c.word("approximate") == "none") return x * map(Function::normal_cdf, {x});
+  // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
+  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid(x * (x * x * (kSlope * 0.044715) + kSlope));
+}
+
+Expr mish(const Expr& x) {
+  // tanh(log(1 + e)) is n / (n + 2). From 20 on that is 1 even in float64, and n must not overflow.
+  const Expr e = fast_exp(minimum(x, 20));
+  const Expr n = e * (e + 2);
+  return x * (n / (n + 2));
+}
+
+Expr softplus(const Expr& x, const Call& c) {
+  const Expr scaled = x * c["beta"];
+  return select(scaled > c["threshold"], x, map(Function::log1p, {fast_exp(scaled)}) / c["beta"]);
+}
+
+Expr hardtanh(const Expr& x, const Call& c) {
+  const std::optional<double> low = c["min_val"].constant();
+  const std::optional<double> high = c["max_val"].constant();
+  if (low && high && *low > *high) {
+    throw InputError(fmt::format("'min_val' must not exceed 'max_val', got {} and {}", *low, *high));
+  }
+  return clamp(x, c["min_val"], c["max_val"]);
+}
+
+}  // namespace
+
+std::vector<Operator> activation_operators() {
+  using E = const Expr&;
+  return {
+      activation("relu", [](E x) { return maximum(x, 0); }),
+      activation("relu6", [](E x) { return clamp(x, 0, 6); }),
+      activation("selu", [](E x) { return elu(x, 1.6732632423543772) * 1.0507009873554805; }),
+      activation("silu", [](E x) { return x * sigmoid(x); }),
+      activation("mish", mish),
+      activation("softsign", [](E x) { return x / (abs(x) + 1); }),
+      activation("hardsigmoid", hardsigmoid),
+      activation("hardswish", [](E x) { return x * hardsigmoid(x); }),
+      activation("leaky_relu", {{"negative_slope", Kind::scalar, 0.01}},
+                 [](E x, const Call& c) { return select(x > 0, x, x * c["negative_slope"]); }),
+      activation("elu", {{"alpha", Kind::scalar, 1.0}}, [](E x, const Call& c) { return elu(x, c["alpha"]); }),
+      activation("gelu", {{"approximate", Kind::word, std::string("none"), {"none", "tanh"}}}, gelu),
+      activation("softplus", {{"beta", Kind::scalar, 1.0}, {"threshold", Kind::scalar, 20.0}}, softplus),
+      activation("hardtanh", {{"min_val", Kind::scalar, -1.0}, {"max_val", Kind::scalar, 1.0}}, hardtanh),
+  };
+}
+
+}  // namespace fusechain::chain

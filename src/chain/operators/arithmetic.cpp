@@ -1,0 +1,104 @@
+#include "chain/operators/table.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+Operator unary(std::string_view name, Result result, Function function) {
+  return {name, {input_operand()}, result, [=](Call& c) { return map(function, {c.input()}); }};
+}
+
+Operator binary(std::string_view name, Result result, Expr (*formula)(const Expr&, const Expr&)) {
+  return {name, {input_operand(), {"other", Kind::operand}}, result, [=](Call& c) {
+            return formula(c.input(), c["other"]);
+          }};
+}
+
+Expr mask_argument(const Call& c, std::string_view name) {
+  const Expr x = c[name];
+  if (x.dtype() != boolean)
+    throw InputError(fmt::format("'{}' must be bool, got {}", name, fusechain::to_string(x.dtype())));
+  return x;
+}
+
+/// A mask holds only 0 and 1, inside a kernel too.
+Expr saturated(const Call& c, const Expr& x) { return c.dtype() == boolean ? x.round(boolean) : x; }
+
+Expr add(Call& c) { return saturated(c, c.input() + c["other"] * c["alpha"]); }
+
+Expr sub(Call& c) {
+  if (c.dtype() == boolean) throw InputError("cannot subtract bool from bool; cast one of them first");
+  return c.input() - c["other"] * c["alpha"];
+}
+
+Expr clamp(Call& c) {
+  if (!c.has("min") && !c.has("max")) throw InputError("needs 'min', 'max' or both");
+  const Expr raised = c.has("min") ? maximum(c.input(), c["min"]) : c.input();
+  return c.has("max") ? minimum(raised, c["max"]) : raised;
+}
+
+}  // namespace
+
+std::vector<Operator> arithmetic_operators() {
+  using enum Result;
+  using E = const Expr&;
+  const std::vector<Parameter> scaled_pair = {input_operand(), {"other", Kind::operand}, {"alpha", Kind::scalar, 1.0}};
+  return {
+      {"add", scaled_pair, promoted, add},
+      {"sub", scaled_pair, promoted, sub},
+      binary("mul", promoted, [](E a, E b) { return a * b; }),
+      binary("div", floating, [](E a, E b) { return a / b; }),
+      binary("minimum", promoted, minimum),
+      binary("maximum", promoted, maximum),
+      binary("lt", mask, [](E a, E b) { return a < b; }),
+      binary("gt", mask, [](E a, E b) { return a > b; }),
+      binary("le", mask,
+             [](E a, E b) {
+               return map(Function::less_equal, {a, b});
+             }),
+      binary("ge", mask,
+             [](E a, E b) {
+               return map(Function::less_equal, {b, a});
+             }),
+      binary("eq", mask,
+             [](E a, E b) {
+               return map(Function::equal, {a, b});
+             }),
+      binary("ne", mask,
+             [](E a, E b) {
+               return map(Function::not_equal, {a, b});
+             }),
+      unary("neg", float_input, Function::neg),
+      unary("abs", float_input, Function::abs),
+      unary("sqrt", floating, Function::sqrt),
+      unary("rsqrt", floating, Function::rsqrt),
+      unary("exp", floating, Function::exp),
+      unary("log", floating, Function::log),
+      unary("log1p", floating, Function::log1p),
+      unary("erf", floating, Function::erf),
+      unary("sin", floating, Function::sin),
+      unary("cos", floating, Function::cos),
+      unary("tanh", floating, Function::tanh),
+      unary("sigmoid", floating, Function::sigmoid),
+      {"square", {input_operand()}, floating, [](Call& c) { return pow(c.input(), 2); }},
+      {"reciprocal", {input_operand()}, floating, [](Call& c) { return 1 / c.input(); }},
+      {"pow",
+       {input_operand(), {"exponent", Kind::operand}},
+       floating,
+       [](Call& c) { return pow(c.input(), c["exponent"]); }},
+      {"clamp", {input_operand(), {"min", Kind::operand, None{}}, {"max", Kind::operand, None{}}}, promoted, clamp},
+      {"where",
+       {{"condition", Kind::tensor}, input_operand(), {"other", Kind::operand}},
+       promoted,
+       [](Call& c) { return select(mask_argument(c, "condition"), c["input"], c["other"]); }},
+      {"masked_fill",
+       {input_tensor(), {"mask", Kind::tensor}, {"value", Kind::scalar}},
+       like_input,
+       [](Call& c) { return select(mask_argument(c, "mask"), saturated(c, c["value"]), c.input()); }},
+      {"cast",
+       {input_operand(), {"dtype", Kind::word, std::nullopt, {"f32", "f16", "bf16", "bool"}}},
+       like_input,
+       [](Call& c) { return c["input"].round(c.dtype()); }},
+  };
+}
+
+}  // namespace fusechain::chain

@@ -1,0 +1,28 @@
+// The sections of the operator table, and the parameters that they share.
+#pragma once
+
+#include <vector>
+
+#include <fmt/core.h>
+
+#include "chain/call.hpp"
+#include "chain/expr.hpp"
+#include "chain/operator.hpp"
+#include "ir/extents.hpp"
+
+namespace fusechain::chain {
+
+std::vector<Operator> arithmetic_operators();
+std::vector<Operator> activation_operators();
+std::vector<Operator> norm_operators();
+std::vector<Operator> reduction_operators();
+std::vector<Operator> pool_operators();
+std::vector<Operator> product_operators();
+std::vector<Operator> view_operators();
+
+inline Parameter input_tensor() { return {"input", Kind::tensor}; }
+inline Parameter input_operand() { return {"input", Kind::operand}; }
+inline Parameter optional_tensor(std::string_view name) { return {name, Kind::tensor, None{}}; }
+inline Parameter optional_dtype() { return {"dtype", Kind::word, None{}, {"f32", "f16", "bf16"}}; }
+
+}  // namespace fusechain::chain

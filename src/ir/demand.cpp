@@ -1,0 +1,140 @@
+#include "ir/demand.hpp"
+
+#include <algorithm>
+
+#include "ir/extents.hpp"
+
+namespace fusechain::ir {
+namespace {
+
+// Rough costs, in reads of an element of a long line.
+constexpr double kMapWork = 10;
+constexpr double kLineWork = 100;
+
+/// Whether a node that is neither a View nor a Window has to be computed.
+bool is_computed(const Node& node) { return !node.operands.empty(); }
+
+}  // namespace
+
+void Positions::add(const Line& line) {
+  const auto append = [&](std::int64_t begin, std::int64_t end) {
+    if (!runs_.empty() && runs_.back().begin <= begin && begin <= runs_.back().end) {
+      runs_.back().end = std::max(runs_.back().end, end);
+    } else {
+      runs_.push_back({begin, end, 0});
+    }
+  };
+  if (line.step <= 1) {
+    append(line.start, line.start + (line.count - 1) * line.step + 1);
+  } else {
+    for (std::int64_t i = 0; i < line.count; ++i) append(line.start + i * line.step, line.start + i * line.step + 1);
+  }
+  if (runs_.size() > 2 * settled_ + 4096) settle();  // windows ask for each element many times
+}
+
+void Positions::settle() {
+  std::sort(runs_.begin(), runs_.end(), [](const Run& a, const Run& b) { return a.begin < b.begin; });
+  settled_ = 0;
+  for (const Run run : runs_) {
+    Run* last = settled_ > 0 ? &runs_[settled_ - 1] : nullptr;
+    if (last != nullptr && run.begin <= last->end) {
+      last->end = std::max(last->end, run.end);
+    } else {
+      runs_[settled_++] = {run.begin, run.end, last != nullptr ? last->rank + last->end - last->begin : 0};
+    }
+  }
+  runs_.resize(settled_);
+}
+
+std::int64_t Positions::size() const {
+  return runs_.empty() ? 0 : runs_.back().rank + runs_.back().end - runs_.back().begin;
+}
+
+const Positions::Run& Positions::run_of(std::int64_t position) const {
+  return *std::partition_point(runs_.begin(), runs_.end(), [&](const Run& run) { return run.end <= position; });
+}
+
+Group::Group(const Graph& graph, const Node& node) {
+  const Shape& shape = graph[node.operands[0]].shape;
+  const std::vector<std::int64_t> strides = row_major_strides(shape);
+  for (std::size_t dim = shape.size(); dim-- > 0;) {
+    if (shape[dim] > 1) (node.shape[dim] == 1 ? across_ : kept_).push_back({shape[dim], strides[dim]});
+  }
+  if (across_.empty()) return;
+  // Each line is traced anew, so take the fastest axis unless it is short.
+  constexpr std::int64_t kLongEnough = 32;
+  const auto along = std::max_element(across_.begin(), across_.end(), [&](const Axis& a, const Axis& b) {
+    return std::min(a.extent, kLongEnough) < std::min(b.extent, kLongEnough);
+  });
+  along_ = *along;
+  across_.erase(along);
+  for (const Axis& axis : across_) lines_ *= axis.extent;
+}
+
+Line Group::line(std::int64_t position, std::int64_t index) const {
+  const auto offset = [](const std::vector<Axis>& axes, std::int64_t rest) {
+    std::int64_t sum = 0;
+    for (const Axis& axis : axes) {
+      sum += rest % axis.extent * axis.stride;
+      rest /= axis.extent;
+    }
+    return sum;
+  };
+  return {offset(kept_, position) + offset(across_, index), along_.stride, along_.extent};
+}
+
+Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request>& requests, double limit) {
+  Demand demand{std::vector<Positions>(graph.nodes().size())};
+  const auto need = [&](NodeId id, const Line& line) {
+    for (const Piece& piece : tracer.trace(id, line)) {
+      if (piece.node == tracer.origin(id)) demand.positions[static_cast<std::size_t>(piece.node)].add(piece.line);
+    }
+  };
+  for (const Request& request : requests) {
+    if (is_computed(graph[tracer.origin(request.node)])) need(request.node, request.line);
+  }
+
+  for (std::size_t index = graph.nodes().size(); index-- > 0;) {
+    Positions& wanted = demand.positions[index];
+    wanted.settle();
+    if (wanted.size() == 0) continue;
+    const Node& node = graph.nodes()[index];
+    const Group group(graph, node);
+    const bool is_map = node.as<Map>() != nullptr;
+    demand.work +=
+        static_cast<double>(wanted.size()) *
+        (is_map ? kMapWork : static_cast<double>(group.size()) + kLineWork * static_cast<double>(group.lines()));
+    if (demand.work > limit) break;
+
+    for (const NodeId operand : node.operands) {
+      if (!is_computed(graph[tracer.origin(operand)])) continue;
+      for (const Positions::Run& run : wanted.runs()) {
+        if (is_map) {
+          need(operand, {run.begin, 1, run.end - run.begin});
+          continue;
+        }
+        for (std::int64_t position = run.begin; position < run.end; ++position) {
+          for (std::int64_t i = 0; i < group.lines(); ++i) need(operand, group.line(position, i));
+        }
+      }
+    }
+  }
+  return demand;
+}
+
+Demand full_demand(const Graph& graph, const Tracer& tracer, const std::vector<NodeId>& results) {
+  Demand demand{std::vector<Positions>(graph.nodes().size())};
+  const auto need = [&](NodeId id) {
+    const Node& origin = graph[tracer.origin(id)];
+    if (is_computed(origin))
+      demand.positions[static_cast<std::size_t>(tracer.origin(id))].add({0, 1, element_count(origin.shape)});
+  };
+  std::for_each(results.begin(), results.end(), need);
+  for (std::size_t index = graph.nodes().size(); index-- > 0;) {
+    const std::vector<NodeId>& operands = graph.nodes()[index].operands;
+    if (demand.positions[index].size() > 0) std::for_each(operands.begin(), operands.end(), need);
+  }
+  return demand;
+}
+
+}  // namespace fusechain::ir

@@ -1,0 +1,36 @@
+#include "ir/extents.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+namespace fusechain::ir {
+
+void check_extents(std::span<const std::int64_t> shape) {
+  std::int64_t product = 1;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) throw InputError(fmt::format("the shape {} has a negative extent", format_list(shape)));
+    if (__builtin_mul_overflow(product, std::max<std::int64_t>(extent, 1), &product) || product > kMaxElements) {
+      throw InputError(
+          fmt::format("the shape {} is too large: the product of its extents overflows 2^60", format_list(shape)));
+    }
+  }
+}
+
+std::vector<std::int64_t> row_major_strides(std::span<const std::int64_t> shape) {
+  std::vector<std::int64_t> strides(shape.size(), 1);
+  for (std::size_t dim = shape.size(); dim > 1; --dim) {
+    strides[dim - 2] = strides[dim - 1] * std::max<std::int64_t>(shape[dim - 1], 1);
+  }
+  return strides;
+}
+
+std::string format_list(std::span<const std::int64_t> values) {
+  std::string text;
+  for (const std::int64_t value : values) text += fmt::format("{}{}", text.empty() ? "" : ", ", value);
+  return "[" + text + "]";
+}
+
+}  // namespace fusechain::ir

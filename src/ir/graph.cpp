@@ -1,0 +1,204 @@
+#include "ir/graph.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+#include "ir/extents.hpp"
+
+namespace fusechain::ir {
+namespace {
+
+void require(bool condition, const char* what) {
+  if (!condition) throw std::logic_error(std::string("malformed graph: ") + what);
+}
+
+bool is_empty(const Shape& shape) { return std::find(shape.begin(), shape.end(), 0) != shape.end(); }
+
+bool is_view(const Node& node, View::Kind kind) {
+  const auto* view = node.as<View>();
+  return view != nullptr && view->kind == kind;
+}
+
+Shape reduced_shape(Shape shape, const std::vector<int>& dims) {
+  int previous = -1;
+  for (const int dim : dims) {
+    require(previous < dim && dim < std::ssize(shape), "reduced dims must ascend within the rank");
+    shape[static_cast<std::size_t>(dim)] = 1;
+    previous = dim;
+  }
+  return shape;
+}
+
+double statistic_of_nothing(Statistic statistic) {
+  switch (combiner_of(statistic)) {
+    case Combiner::max: return -std::numeric_limits<double>::infinity();
+    case Combiner::min: return std::numeric_limits<double>::infinity();
+    case Combiner::moments: return std::numeric_limits<double>::quiet_NaN();
+    default: return 0;
+  }
+}
+
+/// The bytes of everything in a node but its origin, so that constants compare bit for bit.
+class Key {
+ public:
+  explicit Key(const Node& node) {
+    add(node.primitive.index(), node.operands, node.shape, node.dtype);
+    std::visit([this](const auto& primitive) { add_primitive(primitive); }, node.primitive);
+  }
+
+  std::string bytes;
+
+ private:
+  void add_primitive(const Input& p) { add(p.slot); }
+  void add_primitive(const Constant& p) { add(p.value); }
+  void add_primitive(const View& p) { add(p.kind, p.parameters); }
+  void add_primitive(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }
+  void add_primitive(const Map& p) { add(p.function); }
+  void add_primitive(const Reduce& p) { add(p.statistic, p.dims); }
+  void add_primitive(const Contract& p) { add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split)); }
+
+  template <class... Fields>
+  void add(const Fields&... fields) {
+    (add_field(fields), ...);
+  }
+  template <class T>
+  void add_field(const T& field) {
+    bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
+  }
+  template <class T>
+  void add_field(const std::vector<T>& list) {
+    add_field(list.size());
+    for (const T& item : list) add_field(item);
+  }
+};
+
+}  // namespace
+
+std::int64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+}
+
+NodeId Graph::intern(Node node) {
+  check_extents(node.shape);
+  const bool views_a_constant = node.as<View>() != nullptr && (*this)[node.operands[0]].as<Constant>() != nullptr;
+  if (is_empty(node.shape) || views_a_constant) {
+    node.primitive = is_empty(node.shape) ? Primitive(Constant{0}) : (*this)[node.operands[0]].primitive;
+    node.operands.clear();
+  }
+  const auto [entry, is_new] = interned_.try_emplace(Key(node).bytes, static_cast<NodeId>(nodes_.size()));
+  if (is_new) nodes_.push_back(std::move(node));
+  return entry->second;
+}
+
+NodeId Graph::input(GraphInput input) {
+  const int slot = static_cast<int>(inputs.size());
+  const TensorSpec& spec = inputs.emplace_back(std::move(input)).spec;
+  return intern({Input{slot}, {}, spec.shape().to_vector(), spec.dtype(), origin_});
+}
+
+NodeId Graph::constant(double value, Shape shape, DType dtype) {
+  return intern({Constant{value}, {}, std::move(shape), dtype, origin_});
+}
+
+NodeId Graph::reshape(NodeId x, Shape shape) {
+  check_extents(shape);
+  require(element_count(shape) == element_count((*this)[x].shape), "a reshape must keep the element count");
+  if (is_view((*this)[x], View::Kind::reshape)) x = (*this)[x].operands[0];
+  if (shape == (*this)[x].shape) return x;
+  return intern({View{View::Kind::reshape, {}}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::permute(NodeId x, std::vector<std::int64_t> order) {
+  std::vector<std::int64_t> identity((*this)[x].shape.size());
+  std::iota(identity.begin(), identity.end(), 0);
+  require(std::is_permutation(order.begin(), order.end(), identity.begin(), identity.end()),
+          "a permute must name each dimension once");
+  if (is_view((*this)[x], View::Kind::permute)) {
+    for (std::int64_t& dim : order) dim = (*this)[x].as<View>()->parameters[static_cast<std::size_t>(dim)];
+    x = (*this)[x].operands[0];
+  }
+  if (order == identity) return x;
+  Shape shape;
+  for (const std::int64_t dim : order) shape.push_back((*this)[x].shape[static_cast<std::size_t>(dim)]);
+  return intern({View{View::Kind::permute, std::move(order)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::expand(NodeId x, Shape shape) {
+  const Shape& from = (*this)[x].shape;
+  require(std::equal(from.begin(), from.end(), shape.begin(), shape.end(),
+                     [](std::int64_t before, std::int64_t after) { return before == after || before == 1; }),
+          "only extents of 1 may expand");
+  if (shape == from) return x;
+  if (is_view((*this)[x], View::Kind::expand)) x = (*this)[x].operands[0];
+  return intern({View{View::Kind::expand, {}}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::slice(NodeId x, std::vector<std::int64_t> start, Shape shape) {
+  const Shape& from = (*this)[x].shape;
+  require(start.size() == from.size() && shape.size() == from.size(), "a slice must keep the rank");
+  for (std::size_t dim = 0; dim < from.size(); ++dim) {
+    require(start[dim] >= 0 && shape[dim] <= from[dim] - start[dim], "a slice must lie inside its operand");
+  }
+  if (shape == from) return x;
+  return intern({View{View::Kind::slice, std::move(start)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::window(NodeId x, const Window& window, std::int64_t positions, std::int64_t taps) {
+  Shape shape = (*this)[x].shape;
+  require(window.dim >= 0 && window.dim < std::ssize(shape) && window.spread >= 1, "a window is out of range");
+  const std::int64_t extent = std::exchange(shape[static_cast<std::size_t>(window.dim)], taps);
+  shape.insert(shape.begin() + window.dim, positions);
+  if (is_empty((*this)[x].shape)) return constant(window.fill, std::move(shape), (*this)[x].dtype);
+  if (taps == 1 && positions == extent && window.stride == 1 && window.offset == 0 && window.spread == 1) {
+    return reshape(x, std::move(shape));
+  }
+  return intern({window, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::map(Function function, std::vector<NodeId> operands, DType dtype) {
+  require(std::ssize(operands) == arity(function), "a map has the wrong number of operands");
+  if (function == Function::identity && (*this)[operands[0]].dtype == dtype) return operands[0];
+
+  const Shape shape = (*this)[operands[0]].shape;
+  const auto unexpanded = [&](NodeId x) {
+    return is_view((*this)[x], View::Kind::expand) ? (*this)[x].operands[0] : x;
+  };
+  Shape varying(shape.size(), 1);
+  std::vector<double> constants;
+  for (const NodeId x : operands) {
+    require((*this)[x].shape == shape, "the operands of a map must have one shape");
+    if (const auto* constant = (*this)[x].as<Constant>()) {
+      constants.push_back(constant->value);
+      continue;
+    }
+    const Shape& source = (*this)[unexpanded(x)].shape;
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) varying[dim] = std::max(varying[dim], source[dim]);
+  }
+  if (constants.size() == operands.size()) return constant(apply(function, constants, dtype), shape, dtype);
+
+  for (NodeId& x : operands) {
+    const auto* value = (*this)[x].as<Constant>();
+    x = value != nullptr ? constant(value->value, varying, (*this)[x].dtype) : expand(unexpanded(x), varying);
+  }
+  return expand(intern({Map{function}, std::move(operands), varying, dtype, origin_}), shape);
+}
+
+NodeId Graph::reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype) {
+  Shape shape = reduced_shape((*this)[x].shape, dims);
+  if (is_empty((*this)[x].shape)) return constant(statistic_of_nothing(statistic), std::move(shape), dtype);
+  return intern({Reduce{statistic, std::move(dims)}, {x}, std::move(shape), dtype, origin_});
+}
+
+NodeId Graph::contract(NodeId a, NodeId b, Contract contract, DType dtype) {
+  require((*this)[a].shape == (*this)[b].shape && (*this)[a].dtype == (*this)[b].dtype,
+          "the operands of a contraction must have one shape and dtype");
+  Shape shape = reduced_shape((*this)[a].shape, contract.dims);
+  if (is_empty((*this)[a].shape)) return constant(0, std::move(shape), dtype);
+  return intern({std::move(contract), {a, b}, std::move(shape), dtype, origin_});
+}
+
+}  // namespace fusechain::ir
