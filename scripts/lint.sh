@@ -14,6 +14,7 @@ export CLANG_TIDY
 
 # Nearly all of clang-tidy's time goes to the standard headers, so the files of one folder are checked as a single
 # translation unit. Where their private names clash, they are checked one by one.
+# shellcheck disable=SC2329  # called through xargs
 tidy_together() {
   local file report includes=()
   for file in "${@:2}"; do includes+=(--extra-arg=-include "--extra-arg=$PWD/$file"); done
@@ -26,7 +27,7 @@ tidy_together() {
   echo "Checking $(dirname "$1") file by file, which is slower: $(grep -m1 clang-diagnostic-error <<<"$report")"
   local status=0
   for file; do tidy_together "$file" || status=1; done
-  return $status
+  return "$status"
 }
 export -f tidy_together
 
