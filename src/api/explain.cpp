@@ -1,0 +1,71 @@
+#include "api/explain.hpp"
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+namespace fusechain::api {
+namespace {
+
+using Units = std::array<std::string_view, 5>;
+
+std::string scaled(double amount, double base, const Units& units) {
+  std::size_t unit = 0;
+  for (; amount >= base && unit + 1 < units.size(); ++unit) amount /= base;
+  return fmt::format("{:.4g} {}", amount, units[unit]);
+}
+
+std::string byte_size(double bytes) { return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB"}); }
+
+std::string counted(std::int64_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+std::string line(std::string_view label, std::string_view text) { return fmt::format("   {:<11}{}\n", label, text); }
+
+std::string joined(const std::vector<std::string>& words) {
+  std::string text;
+  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
+  return text;
+}
+
+std::string where_data_stays(const std::string& residency) {
+  if (residency == "split") return "split: partial results go to a later launch";
+  return fmt::format("each group stays on chip, in {} {}", residency == "grid" ? "the" : "one", residency);
+}
+
+std::string geometry(const LaunchInfo& launch) {
+  std::string text = fmt::format("{} of {} threads", counted(launch.blocks, "block", "blocks"), launch.threads);
+  if (launch.cluster_size > 1) text += fmt::format(", in clusters of {}", launch.cluster_size);
+  if (launch.cooperative) text += ", all resident at once";
+  if (launch.shared_bytes > 0) text += fmt::format(", {} of shared memory each", byte_size(launch.shared_bytes));
+  return text;
+}
+
+std::string work(const LaunchInfo& launch) {
+  std::string text = byte_size(static_cast<double>(launch.bytes_moved)) + " moved";
+  if (launch.flops > 0) text += ", " + scaled(static_cast<double>(launch.flops), 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"});
+  return text;
+}
+
+}  // namespace
+
+std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes) {
+  std::string text = fmt::format("{} for {}, {} workspace\n", counted(std::ssize(launches), "launch", "launches"), to_string(target),
+                                 workspace_bytes == 0 ? "no" : byte_size(static_cast<double>(workspace_bytes)) + " of");
+  int number = 0;
+  for (const LaunchInfo& launch : launches) {
+    text += fmt::format("\n{}. {}: {}\n", ++number, launch.family, launch.operators.empty() ? "copy" : joined(launch.operators));
+    if (!launch.schedule.empty()) text += line("schedule", launch.schedule);
+    for (const std::string& residency : launch.residency) text += line("statistic", where_data_stays(residency));
+    text += line("grid", geometry(launch));
+    text += line("work", work(launch));
+    for (const std::string& cut : launch.cuts) text += line("cut", cut);
+  }
+  return text;
+}
+
+}  // namespace fusechain::api

@@ -1,0 +1,52 @@
+#include <fusechain/function.hpp>
+
+#include <utility>
+
+#include "api/program_table.hpp"
+#include "runtime/inline_array.hpp"
+
+namespace fusechain {
+namespace {
+
+using runtime::InlineArray;
+
+std::shared_ptr<api::Specialization> program_for(api::ProgramTable& programs, std::span<const ViewBinding*> by_slot, Stream stream) {
+  InlineArray<const TensorSpec*> specs(by_slot.size());
+  for (std::size_t slot = 0; slot < by_slot.size(); ++slot) {
+    const ViewBinding* binding = by_slot[slot];
+    if (binding != nullptr) programs.signature().check_kind(slot, binding->argument);
+    specs[slot] = binding != nullptr && !binding->argument.is_number() ? &binding->spec : nullptr;
+  }
+  return programs.get(specs.span(), stream);
+}
+
+}  // namespace
+
+Function::Function(std::shared_ptr<api::ProgramTable> programs) : programs_(std::move(programs)) {}
+
+void Function::operator()(List<ViewBinding> bindings, Stream stream, Workspace workspace) const {
+  const api::Signature& signature = programs_->signature();
+  InlineArray<const ViewBinding*> by_slot(signature.size());
+  signature.arrange_all(bindings, by_slot.span());
+  InlineArray<Argument> arguments(signature.size());
+  for (std::size_t slot = 0; slot < signature.size(); ++slot) arguments[slot] = by_slot[slot]->argument;
+  program_for(*programs_, by_slot.span(), stream)->launch(arguments.span(), stream, workspace);
+}
+
+Program Function::specialize(List<ViewBinding> bindings) const {
+  InlineArray<const ViewBinding*> by_slot(programs_->signature().size());
+  programs_->signature().arrange(bindings, by_slot.span());
+  std::shared_ptr<api::Specialization> program = program_for(*programs_, by_slot.span(), {});
+  program->compile_best();
+  return Program(std::move(program));
+}
+
+Program Function::specialize(List<NamedSpec> specs) const {
+  InlineArray<const TensorSpec*> by_slot(programs_->signature().size());
+  api::arrange_specs(programs_->signature(), specs, by_slot.span());
+  std::shared_ptr<api::Specialization> program = programs_->get(by_slot.span(), {});
+  program->compile_best();
+  return Program(std::move(program));
+}
+
+}  // namespace fusechain

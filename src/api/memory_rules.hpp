@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <fusechain/binding.hpp>
+#include <fusechain/program.hpp>
+
+namespace fusechain::api {
+
+/// What a program demands of the memory that a launch binds.
+class MemoryRules {
+ public:
+  /// An output's slot and an input's.
+  using Alias = std::pair<std::size_t, std::size_t>;
+
+  /// `in_place` lists the pairs that may start at one address. Nothing else that is written may overlap anything.
+  MemoryRules(const std::vector<Slot>& slots, std::vector<Alias> in_place, std::size_t workspace_bytes);
+
+  /// Throws InputError for a pointer that is null, misaligned for its dtype, too short or wrongly overlapping.
+  void check(std::span<const Argument> arguments, const Workspace& workspace) const;
+  /// Whether every tensor starts at a multiple of `alignment`, a power of two.
+  [[nodiscard]] bool all_aligned(std::span<const Argument> arguments, std::size_t alignment) const;
+
+ private:
+  /// A slot that has elements.
+  struct Tensor {
+    Slot slot;
+    std::size_t index;
+    std::size_t bytes;
+    bool written;
+  };
+
+  static void check_pointer(const Tensor& tensor, const DevicePointer& pointer);
+  void check_apart(const Tensor& written, const Tensor& other, std::span<const Argument> arguments) const;
+  void check_workspace(const Workspace& workspace, std::span<const Argument> arguments) const;
+
+  std::vector<Tensor> tensors_;
+  std::vector<Alias> in_place_;
+  std::size_t workspace_bytes_;
+};
+
+}  // namespace fusechain::api

@@ -1,0 +1,48 @@
+#include <fusechain/runtime.hpp>
+
+#include <utility>
+#include <vector>
+
+#include "api/program_table.hpp"
+#include "api/services.hpp"
+#include "api/specialization.hpp"
+
+namespace fusechain {
+
+Runtime::Runtime() : Runtime(RuntimeOptions{}) {}
+
+Runtime::Runtime(RuntimeOptions options) : services_(std::make_shared<api::Services>(std::move(options))) {}
+
+Program Runtime::specialize(const Chain& chain, List<NamedSpec> specs) const {
+  Program program = plan(chain, specs);
+  program.specialization_->compile_best();
+  return program;
+}
+
+Program Runtime::plan(const Chain& chain, List<NamedSpec> specs) const {
+  api::Signature signature(chain);
+  std::vector<const TensorSpec*> by_slot(signature.size());
+  api::arrange_specs(signature, specs, by_slot);
+  const ir::Graph graph = api::lower_slots(chain, signature, by_slot);
+  services_->watch_shapes(chain, graph);
+  return Program(std::make_shared<api::Specialization>(services_, std::move(signature), graph, target()));
+}
+
+Function Runtime::jit(const Chain& chain) const { return Function(std::make_shared<api::ProgramTable>(services_, chain)); }
+
+Target Runtime::target() const { return services_->target({}); }
+
+CacheCounters Runtime::counters() const { return services_->cache().counters(); }
+
+CacheStats Runtime::cache_stats() const { return services_->cache().stats(); }
+
+void Runtime::clear_cache() const { services_->cache().clear(); }
+
+void Runtime::release_device_memory(Stream stream) const {
+  const runtime::Queue queue(runtime::driver(), stream.handle());
+  services_->scratch().release(queue.context());
+  queue.context().free_retired_memory();
+  queue.context().unload_retired_modules();
+}
+
+}  // namespace fusechain

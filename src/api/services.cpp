@@ -1,0 +1,41 @@
+#include "api/services.hpp"
+
+#include <cstdio>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <fusechain/chain.hpp>
+
+namespace fusechain::api {
+namespace {
+
+RuntimeOptions with_defaults(RuntimeOptions options) {
+  if (options.cache_dir.empty()) options.cache_dir = jit::default_cache_folder();
+  if (!options.on_warning) {
+    options.on_warning = [](std::string_view text) { std::fputs(fmt::format("fusechain: warning: {}\n", text).c_str(), stderr); };
+  }
+  return options;
+}
+
+}  // namespace
+
+Services::Services(RuntimeOptions options)
+    : options_(with_defaults(std::move(options))),
+      cache_({.folder = options_.cache_dir,
+              .disk_bytes = options_.disk_cache_bytes,
+              .memory_bytes = options_.memory_cache_bytes,
+              .never_compile = options_.never_compile,
+              .warn = [this](std::string_view text) { options_.on_warning(text); }}) {}
+
+Target Services::target(Stream stream) const {
+  if (options_.target) return *options_.target;
+  const runtime::Driver* driver = runtime::find_driver();
+  return driver != nullptr ? runtime::target_of(*driver, stream.handle()) : Target{};
+}
+
+void Services::watch_shapes(const Chain& chain, const ir::Graph& graph) {
+  if (const auto warning = shapes_.record(chain.to_string(), graph.inputs)) options_.on_warning(*warning);
+}
+
+}  // namespace fusechain::api

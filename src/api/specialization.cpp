@@ -1,0 +1,130 @@
+#include "api/specialization.hpp"
+
+#include <set>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+#include "api/lower.hpp"
+#include "runtime/inline_array.hpp"
+
+namespace fusechain::api {
+namespace {
+
+std::vector<Slot> shaped_slots(const Signature& signature, const ir::Graph& graph) {
+  std::vector<Slot> slots = signature.slots();
+  auto slot = slots.begin();
+  for (const ir::GraphInput& input : graph.inputs) (slot++)->spec = input.spec;
+  for (const ir::GraphOutput& output : graph.outputs) (slot++)->spec = output.spec;
+  for (const ir::Update& update : graph.updates) slots[static_cast<std::size_t>(update.slot)].kind = Slot::Kind::updated;
+  return slots;
+}
+
+std::vector<MemoryRules::Alias> aliases(const Signature& signature, const Variants& variants) {
+  std::vector<MemoryRules::Alias> pairs;
+  for (const auto& [output, input] : variants.in_place()) {
+    pairs.emplace_back(signature.input_count() + static_cast<std::size_t>(output), input);
+  }
+  return pairs;
+}
+
+}  // namespace
+
+ir::Graph lower_slots(const Chain& chain, const Signature& signature, std::span<const TensorSpec* const> specs) {
+  chain::Specs inputs;
+  chain::Specs outputs;
+  for (std::size_t slot = 0; slot < signature.size(); ++slot) {
+    if (specs[slot] != nullptr) (slot < signature.input_count() ? inputs : outputs)[signature.slots()[slot].name] = *specs[slot];
+  }
+  return lower(chain, inputs, outputs);
+}
+
+void arrange_specs(const Signature& signature, std::span<const NamedSpec> specs, std::span<const TensorSpec*> by_slot) {
+  runtime::InlineArray<const NamedSpec*> named(signature.size());
+  signature.arrange(specs, named.span());
+  for (std::size_t slot = 0; slot < signature.size(); ++slot) by_slot[slot] = named[slot] != nullptr ? &named[slot]->spec : nullptr;
+}
+
+Specialization::Specialization(std::shared_ptr<Services> services, Signature signature, const ir::Graph& graph, const Target& target)
+    : services_(std::move(services)),
+      signature_(std::move(signature)),
+      slots_(shaped_slots(signature_, graph)),
+      target_(target),
+      variants_(graph, {.target = target, .matmul = services_->options().matmul, .schedule = services_->options().schedule}),
+      rules_(slots_, aliases(signature_, variants_), variants_.workspace_bytes()) {}
+
+CompileCounts Specialization::compile_counts() const {
+  const std::lock_guard lock(kernels_mutex_);
+  return counts_;
+}
+
+void Specialization::compile_best() {
+  if (best_compiled_) return;
+  kernels(sources_of(variants_.best()));
+  best_compiled_ = true;
+}
+
+Specialization::Kernels Specialization::kernels(const std::vector<codegen::Source>& sources) {
+  const std::lock_guard lock(kernels_mutex_);
+  std::vector<codegen::Source> missing;
+  std::set<std::string_view> seen;
+  for (const codegen::Source& source : sources) {
+    if (!kernels_.contains(source.text) && seen.insert(source.text).second) missing.push_back(source);
+  }
+  for (const jit::KernelCache::Result& result : services_->cache().get_all(missing, target_.arch)) {
+    ++(result.compiled ? counts_.compiled : counts_.cache_hits);
+    kernels_.emplace(result.kernel->source, result.kernel);
+  }
+
+  Kernels found;
+  for (const codegen::Source& source : sources) found.push_back(kernels_.at(source.text));
+  return found;
+}
+
+void Specialization::prepare(Stream stream) { loaded(runtime::Queue(runtime::driver(), stream.handle()), true); }
+
+void Specialization::launch(std::span<const Argument> arguments, Stream stream, const Workspace& workspace) {
+  if (arguments.size() != slots_.size()) {
+    throw InputError(fmt::format("expected {} arguments, one per slot, got {}", slots_.size(), arguments.size()));
+  }
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) signature_.check_kind(slot, arguments[slot]);
+  rules_.check(arguments, workspace);
+
+  const runtime::Queue queue(runtime::driver(), stream.handle());
+  const runtime::LoadedPlan& plan = loaded(queue, rules_.all_aligned(arguments, plan::kVectorBytes));
+  runtime::ScratchPool::Lease scratch{workspace.data.address()};
+  if (scratch.address == 0 && plan.workspace_bytes() > 0) scratch = services_->scratch().acquire(queue, plan.workspace_bytes());
+  const std::size_t inputs = signature_.input_count();
+  plan.replay(queue, {arguments.first(inputs), arguments.subspan(inputs), scratch.address});
+}
+
+const runtime::LoadedPlan& Specialization::loaded(const runtime::Queue& queue, bool aligned) {
+  const LoadKey key{&queue.context(), aligned};
+  if (const runtime::LoadedPlan* plan = find_loaded(key)) return *plan;
+
+  const std::lock_guard loading(loading_mutex_);
+  if (const runtime::LoadedPlan* plan = find_loaded(key)) return *plan;
+  std::shared_ptr<const runtime::LoadedPlan> plan = load(queue, aligned);
+  const std::lock_guard lock(loaded_mutex_);
+  return *(loaded_[key] = std::move(plan));
+}
+
+const runtime::LoadedPlan* Specialization::find_loaded(const LoadKey& key) {
+  const std::lock_guard lock(loaded_mutex_);
+  const auto found = loaded_.find(key);
+  return found != loaded_.end() ? found->second.get() : nullptr;
+}
+
+std::shared_ptr<const runtime::LoadedPlan> Specialization::load(const runtime::Queue& queue, bool aligned) {
+  const DeviceInfo& device = queue.context().device();
+  runtime::require_compatible(device, target_.arch);
+  for (const bool co_resident : {true, false}) {
+    const plan::Plan& plan = variants_.get(aligned, co_resident);
+    auto candidate = std::make_shared<runtime::LoadedPlan>(queue, plan, kernels(sources_of(plan)));
+    if (candidate->fits()) return candidate;
+  }
+  throw DeviceError(fmt::format("no plan of this program can be resident on the {}", device.name));
+}
+
+}  // namespace fusechain::api

@@ -1,0 +1,57 @@
+#include "api/variants.hpp"
+
+#include <algorithm>
+
+namespace fusechain::api {
+namespace {
+
+bool needs_residency(const plan::Plan& plan) {
+  const std::vector<const plan::Launch*> launches = launches_of(plan);
+  return std::any_of(launches.begin(), launches.end(),
+                     [](const plan::Launch* launch) { return launch->info.cooperative || launch->info.cluster_size > 1; });
+}
+
+}  // namespace
+
+Variants::Variants(const ir::Graph& graph, plan::Options options) {
+  for (const bool aligned : {true, false}) {
+    for (const bool co_resident : {true, false}) {
+      options.aligned = aligned;
+      options.co_resident = co_resident;
+      if (co_resident || needs_residency(plans_.back())) plans_.push_back(plan::make_plan(graph, options));
+      positions_[aligned][co_resident] = plans_.size() - 1;
+    }
+  }
+}
+
+const plan::Plan& Variants::get(bool aligned, bool co_resident) const { return plans_[positions_[aligned][co_resident]]; }
+
+std::size_t Variants::workspace_bytes() const {
+  std::size_t bytes = 0;
+  for (const plan::Plan& plan : plans_) bytes = std::max(bytes, plan.workspace_bytes);
+  return bytes;
+}
+
+std::vector<std::pair<int, int>> Variants::in_place() const {
+  std::vector<std::pair<int, int>> pairs = best().in_place;
+  for (const plan::Plan& plan : plans_) {
+    std::erase_if(pairs, [&](const auto& pair) { return std::count(plan.in_place.begin(), plan.in_place.end(), pair) == 0; });
+  }
+  return pairs;
+}
+
+std::vector<const plan::Launch*> launches_of(const plan::Plan& plan) {
+  std::vector<const plan::Launch*> launches;
+  for (const plan::Step& step : plan.steps) {
+    if (const auto* launch = std::get_if<plan::Launch>(&step)) launches.push_back(launch);
+  }
+  return launches;
+}
+
+std::vector<codegen::Source> sources_of(const plan::Plan& plan) {
+  std::vector<codegen::Source> sources;
+  for (const plan::Launch* launch : launches_of(plan)) sources.push_back(codegen::emit(*launch));
+  return sources;
+}
+
+}  // namespace fusechain::api

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "codegen/emit.hpp"
+#include "plan/planner.hpp"
+
+namespace fusechain::api {
+
+/// The plans of one graph: the best one, and its fallbacks for unaligned pointers and for a GPU that cannot give the
+/// residency it needs.
+class Variants {
+ public:
+  Variants(const ir::Graph& graph, plan::Options options);
+
+  [[nodiscard]] const plan::Plan& best() const { return get(true, true); }
+  [[nodiscard]] const plan::Plan& get(bool aligned, bool co_resident) const;
+  /// The best comes first.
+  [[nodiscard]] const std::vector<plan::Plan>& all() const { return plans_; }
+
+  /// Enough for any of them.
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  /// What all of them allow, so that whether a call is accepted never depends on its pointers' low bits or the GPU.
+  [[nodiscard]] std::vector<std::pair<int, int>> in_place() const;
+
+ private:
+  std::vector<plan::Plan> plans_;
+  std::array<std::array<std::size_t, 2>, 2> positions_{};  ///< in `plans_`, by aligned and co_resident
+};
+
+std::vector<const plan::Launch*> launches_of(const plan::Plan& plan);
+/// One per launch.
+std::vector<codegen::Source> sources_of(const plan::Plan& plan);
+
+}  // namespace fusechain::api
