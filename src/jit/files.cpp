@@ -73,6 +73,7 @@ void publish_file(const std::string& path, std::string_view bytes) {
   // No fsync: readers verify a checksum, so a write lost with the power is only a miss.
   if (!transfer_all(write, file, bytes.data(), bytes.size()) || std::rename(unfinished.c_str(), path.c_str()) != 0) {
     const int error = errno;
+    if (error == ENOENT) return;  // someone has just cleared the folder, as they might have a moment later
     unlink(unfinished.c_str());
     throw std::system_error(error, std::generic_category());
   }

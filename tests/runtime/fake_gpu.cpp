@@ -1,0 +1,357 @@
+#include "fake_gpu.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+namespace fusechain::test {
+namespace {
+
+constexpr cu::Result kRefused = 1;
+
+/// Far from the real driver's ids, since tests of both may share a process.
+unsigned long long new_id() {
+  static std::atomic<unsigned long long> next = 1ULL << 48;
+  return next++;
+}
+
+struct FakeContext {
+  int device;
+  unsigned long long id = new_id();
+};
+
+struct UserObject {
+  void* pointer;
+  void (*destroy)(void*);
+};
+
+struct FakeGraph {
+  std::uint64_t id = new_id();
+  bool invalidated = false;
+  std::vector<UserObject*> objects{};
+};
+
+struct FakeStream {
+  cu::Context context;
+  unsigned long long id = new_id();
+  FakeGraph* capture = nullptr;
+};
+
+/// Serves as its own function too.
+struct FakeModule {
+  unsigned long long context_id;
+  bool live = true;
+  std::string entry{};
+  std::map<cu::Enum, int> attributes{};
+};
+
+template <class To, class From>
+To* as(From handle) {
+  return reinterpret_cast<To*>(handle);
+}
+
+FakeGpu* active = nullptr;
+thread_local cu::Enum capture_mode = 0;
+
+}  // namespace
+
+struct FakeGpu::State {
+  std::vector<Target> devices;
+  int version = 0;
+  std::mutex mutex;
+  std::deque<FakeContext> contexts;  ///< each device's primary one first
+  std::deque<FakeStream> streams;
+  std::deque<FakeModule> modules;
+  std::deque<FakeGraph> graphs;
+  std::deque<UserObject> objects;
+};
+
+/// The driver's entry points, named as in cu::Api.
+struct FakeGpu::Entries {
+  using Lock = std::lock_guard<std::mutex>;
+  static State& state() { return *active->state_; }
+  static FakeContext* current() { return context_stack().empty() ? nullptr : as<FakeContext>(context_stack().back()); }
+  static bool is_default(cu::Stream stream) {
+    return reinterpret_cast<std::uintptr_t>(stream) <= cu::kLastDefaultStream;
+  }
+
+  template <class T, class Value>
+  static cu::Result give(T* out, Value value) {
+    *out = value;
+    return cu::kSuccess;
+  }
+  static cu::Result refuse(const char* why) {
+    active->refusals.emplace_back(why);
+    return kRefused;
+  }
+  /// Whether a call that needs a context, and that a capture forbids, may go ahead. If not, it spoils every capture.
+  static bool may_change_resources() {
+    bool allowed = current() != nullptr;
+    for (const FakeStream& stream : state().streams) {
+      if (stream.capture == nullptr || capture_mode == cu::kCaptureModeRelaxed) continue;
+      stream.capture->invalidated = true;
+      allowed = false;
+    }
+    return allowed;
+  }
+
+  static cu::Result init(unsigned /*flags*/) { return cu::kSuccess; }
+  static cu::Result get_version(int* version) { return give(version, state().version); }
+  static cu::Result get_error_name(cu::Result /*error*/, const char** name) { return give(name, "CUDA_ERROR_FAKE"); }
+  static cu::Result get_error_string(cu::Result /*error*/, const char** text) { return give(text, "refused"); }
+
+  static cu::Result device_count(int* count) { return give(count, static_cast<int>(state().devices.size())); }
+  static cu::Result device_get(cu::Device* device, int ordinal) { return give(device, ordinal); }
+  static cu::Result device_memory(std::size_t* bytes, cu::Device /*device*/) {
+    return give(bytes, active->memory_limit);
+  }
+  static cu::Result device_name(char* name, int size, cu::Device /*device*/) {
+    std::strncpy(name, "Fake GPU", static_cast<std::size_t>(size));
+    return cu::kSuccess;
+  }
+  static cu::Result device_attribute(int* value, cu::Enum attribute, cu::Device device) {
+    const Target& target = state().devices.at(static_cast<std::size_t>(device));
+    const std::map<cu::Enum, int> values = {{cu::kDeviceMajor, target.arch / 10},
+                                            {cu::kDeviceMinor, target.arch % 10},
+                                            {cu::kDeviceSmCount, target.sm_count},
+                                            {cu::kDeviceMaxThreadsPerBlock, target.max_threads_per_block},
+                                            {cu::kDeviceSharedBytesOptIn, target.shared_bytes_per_block},
+                                            {cu::kDeviceL2Bytes, static_cast<int>(target.l2_bytes)}};
+    return give(value, values.at(attribute));
+  }
+
+  static cu::Result primary_context_retain(cu::Context* context, cu::Device device) {
+    return give(context, as<CUctx_st>(&state().contexts.at(static_cast<std::size_t>(device))));
+  }
+  static cu::Result context_current(cu::Context* context) { return give(context, as<CUctx_st>(current())); }
+  static cu::Result context_push(cu::Context context) { return give(&context_stack().emplace_back(), context); }
+  static cu::Result context_pop(cu::Context* context) {
+    *context = context_stack().back();
+    context_stack().pop_back();
+    return cu::kSuccess;
+  }
+  static cu::Result context_device(cu::Device* device) {
+    return current() ? give(device, current()->device) : refuse("no context");
+  }
+  static cu::Result context_id(cu::Context context, unsigned long long* id) {
+    return give(id, as<FakeContext>(context)->id);
+  }
+
+  static cu::Result stream_context(cu::Stream stream, cu::Context* context) {
+    return give(context, as<FakeStream>(stream)->context);
+  }
+  static cu::Result stream_id(cu::Stream stream, unsigned long long* id) {
+    if (is_default(stream)) return give(id, current()->id);
+    return as<FakeStream>(stream)->capture ? refuse("id of a capturing stream") : give(id, as<FakeStream>(stream)->id);
+  }
+  static cu::Result stream_synchronize(cu::Stream /*stream*/) {
+    return current() ? cu::kSuccess : refuse("no context");
+  }
+  static cu::Result stream_capture_info(cu::Stream stream, cu::Enum* status, std::uint64_t* id, cu::Graph* graph,
+                                        const cu::GraphNode** /*nodes*/, std::size_t* /*count*/) {
+    FakeGraph* capture = is_default(stream) ? nullptr : as<FakeStream>(stream)->capture;
+    if (capture == nullptr) return give(status, cu::kCaptureStatusNone);
+    *id = capture->id;
+    *graph = as<CUgraph_st>(capture);
+    return give(status, cu::kCaptureStatusActive + (capture->invalidated ? 1 : 0));
+  }
+  static cu::Result exchange_capture_mode(cu::Enum* mode) { return give(mode, std::exchange(capture_mode, *mode)); }
+
+  static cu::Result user_object_create(cu::UserObject* object, void* pointer, void (*destroy)(void*),
+                                       unsigned /*references*/, unsigned /*flags*/) {
+    const Lock lock(state().mutex);
+    return give(object, as<CUuserObject_st>(&state().objects.emplace_back(UserObject{pointer, destroy})));
+  }
+  static cu::Result user_object_release(cu::UserObject object, unsigned /*references*/) {
+    as<UserObject>(object)->destroy(as<UserObject>(object)->pointer);
+    return cu::kSuccess;
+  }
+  static cu::Result graph_retain_object(cu::Graph graph, cu::UserObject object, unsigned /*references*/,
+                                        unsigned /*flags*/) {
+    return give(&as<FakeGraph>(graph)->objects.emplace_back(), as<UserObject>(object));
+  }
+
+  static cu::Result module_load(cu::Module* module, const void* image) {
+    const Lock lock(state().mutex);
+    if (!may_change_resources()) return refuse("load");
+    if (active->refuse_modules || std::memcmp(image, "\177ELF", 4) != 0) return kRefused;
+    ++active->modules_loaded;
+    ++active->modules_live;
+    return give(module, as<CUmod_st>(&state().modules.emplace_back(FakeModule{current()->id})));
+  }
+  static cu::Result module_unload(cu::Module handle) {
+    const Lock lock(state().mutex);
+    FakeModule& module = *as<FakeModule>(handle);
+    if (!may_change_resources() || !module.live || module.context_id != current()->id) return refuse("unload");
+    --active->modules_live;
+    return give(&module.live, false);
+  }
+  static cu::Result module_function(cu::Function* function, cu::Module module, const char* name) {
+    as<FakeModule>(module)->entry = name;
+    return give(function, as<CUfunc_st>(module));
+  }
+  static cu::Result function_set_attribute(cu::Function function, cu::Enum attribute, int value) {
+    return give(&as<FakeModule>(function)->attributes[attribute], value);
+  }
+  static cu::Result max_active_clusters(int* count, cu::Function /*function*/, const cu::LaunchConfig* /*config*/) {
+    const Lock lock(state().mutex);
+    ++active->occupancy_queries;
+    return active->resident_clusters < 0 ? kRefused : give(count, active->resident_clusters);
+  }
+  static cu::Result max_active_blocks(int* count, cu::Function /*function*/, int /*threads*/, std::size_t /*shared*/) {
+    const Lock lock(state().mutex);
+    ++active->occupancy_queries;
+    return give(count, active->resident_blocks_per_sm);
+  }
+
+  static cu::Result launch_kernel(const cu::LaunchConfig* config, cu::Function function, void** parameters,
+                                  void** /*extra*/) {
+    const Lock lock(state().mutex);
+    FakeModule& module = *as<FakeModule>(function);
+    Work work{{}, config->stream, as<CUctx_st>(current()), config->grid[0], config->block[0], config->shared_bytes};
+    for (unsigned i = 0; i < config->attribute_count; ++i) {
+      const cu::LaunchAttribute& attribute = config->attributes[i];
+      if (attribute.id == cu::kLaunchClusterDimension)
+        work.cluster_size = attribute.value[0] * attribute.value[1] * attribute.value[2];
+      if (attribute.id == cu::kLaunchCooperative) work.cooperative = attribute.value[0] != 0;
+    }
+    if (!module.live || current() == nullptr || module.context_id != current()->id) return refuse("foreign function");
+    if (work.cluster_size > 8 && module.attributes[cu::kFunctionAllowNonPortableCluster] == 0)
+      return refuse("cluster size");
+    if (work.shared_bytes > 48 * 1024 &&
+        std::cmp_greater(work.shared_bytes, module.attributes[cu::kFunctionMaxDynamicSharedBytes]))
+      return refuse("shared memory");
+    if (active->on_launch) active->on_launch(parameters);
+    if (active->record_work) active->work.emplace_back(work).kernel = module.entry;
+    return cu::kSuccess;
+  }
+  static cu::Result encode_tensor_map(cu::TensorMap* map, cu::Enum type, std::uint32_t rank, void* address,
+                                      const std::uint64_t* extents, const std::uint64_t* strides,
+                                      const std::uint32_t* box, const std::uint32_t* /*steps*/, cu::Enum /*interleave*/,
+                                      cu::Enum /*swizzle*/, cu::Enum /*promotion*/, cu::Enum /*fill*/) {
+    const Lock lock(state().mutex);
+    if (reinterpret_cast<std::uintptr_t>(map) % 64 != 0 || reinterpret_cast<std::uintptr_t>(address) % 16 != 0)
+      return refuse("misaligned tensor map");
+    ++active->maps_encoded;
+    map->opaque = {reinterpret_cast<std::uintptr_t>(address),
+                   static_cast<std::uint64_t>(type),
+                   rank,
+                   extents[0],
+                   strides[0],
+                   box[0]};
+    return cu::kSuccess;
+  }
+
+  // Device memory is host memory.
+  static cu::Result allocate(cu::Address* address, std::size_t bytes) {
+    const Lock lock(state().mutex);
+    if (!may_change_resources() || bytes == 0) return refuse("allocate");
+    std::size_t total = bytes;
+    for (const auto& allocation : active->allocations) total += allocation.second;
+    if (total > active->memory_limit) return kRefused;
+    *address = reinterpret_cast<std::uintptr_t>(std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+    return give(&active->allocations[*address], bytes);
+  }
+  static cu::Result free(cu::Address address) {
+    const Lock lock(state().mutex);
+    if (!may_change_resources() || active->allocations.erase(address) == 0) return refuse("free");
+    std::free(as<void>(address));
+    return cu::kSuccess;
+  }
+  static cu::Result fill(cu::Address address, unsigned char byte, std::size_t bytes, cu::Stream stream) {
+    const Lock lock(state().mutex);
+    const auto next = active->allocations.upper_bound(address);
+    if (next == active->allocations.begin() || address + bytes > std::prev(next)->first + std::prev(next)->second)
+      return refuse("fill");
+    std::memset(as<void>(address), byte, bytes);
+    if (active->record_work)
+      active->work.push_back({.kernel = {}, .stream = stream, .address = address, .bytes = bytes});
+    return cu::kSuccess;
+  }
+  static cu::Result copy_to_host(void* to, cu::Address from, std::size_t bytes, cu::Stream stream) {
+    std::memcpy(to, as<void>(from), bytes);
+    return stream_synchronize(stream);
+  }
+  static cu::Result copy_to_device(cu::Address to, const void* from, std::size_t bytes, cu::Stream stream) {
+    return copy_to_host(as<void>(to), reinterpret_cast<std::uintptr_t>(from), bytes, stream);
+  }
+  static cu::Result copy_on_device(cu::Address to, cu::Address from, std::size_t bytes, cu::Stream stream) {
+    return copy_to_host(as<void>(to), from, bytes, stream);
+  }
+
+  // Each piece of work takes a millisecond.
+  static cu::Result event_create(cu::Event* event, unsigned /*flags*/) {
+    return give(event, as<CUevent_st>(new float));
+  }
+  static cu::Result event_record(cu::Event event, cu::Stream /*stream*/) {
+    return give(as<float>(event), static_cast<float>(active->work.size()));
+  }
+  static cu::Result event_synchronize(cu::Event /*event*/) { return cu::kSuccess; }
+  static cu::Result event_elapsed(float* elapsed, cu::Event start, cu::Event stop) {
+    return give(elapsed, *as<float>(stop) - *as<float>(start));
+  }
+  static cu::Result event_destroy(cu::Event event) {
+    delete as<float>(event);
+    return cu::kSuccess;
+  }
+
+  static cu::Result get_proc_address(const char* name, void** address, int wanted, std::uint64_t /*flags*/,
+                                     cu::Enum* /*status*/) {
+    *address = nullptr;
+#define OFFER(member, symbol, version, parameters) \
+  if (std::string_view(name) == #symbol && wanted == (version)) *address = as<void>(decltype(cu::Api::member){member});
+    FUSECHAIN_DRIVER_FUNCTIONS(OFFER)
+#undef OFFER
+    return wanted <= state().version ? cu::kSuccess : kRefused;
+  }
+};
+
+FakeGpu::FakeGpu(std::vector<Target> devices, int version) : state_(std::make_unique<State>()) {
+  for (int device = 0; device < std::ssize(devices); ++device) state_->contexts.push_back({device});
+  state_->devices = std::move(devices);
+  state_->version = version;
+  active = this;
+  runtime::substitute_driver(&driver_.emplace(Entries::get_proc_address));
+}
+
+FakeGpu::~FakeGpu() {
+  for (FakeGraph& graph : state_->graphs) destroy(as<CUgraph_st>(&graph));
+  for (const auto& allocation : allocations) std::free(as<void>(allocation.first));
+  context_stack().clear();
+  runtime::substitute_driver(nullptr);
+}
+
+cu::Context FakeGpu::create_context(int device) {
+  return as<CUctx_st>(&state_->contexts.emplace_back(FakeContext{device}));
+}
+
+void FakeGpu::recreate(cu::Context context) { as<FakeContext>(context)->id = new_id(); }
+
+cu::Stream FakeGpu::create_stream(cu::Context context) {
+  const Entries::Lock lock(state_->mutex);
+  return as<CUstream_st>(
+      &state_->streams.emplace_back(FakeStream{context ? context : as<CUctx_st>(&state_->contexts.front())}));
+}
+
+std::vector<cu::Context>& FakeGpu::context_stack() {
+  thread_local std::vector<cu::Context> stack;
+  return stack;
+}
+
+void FakeGpu::begin_capture(cu::Stream stream) { as<FakeStream>(stream)->capture = &state_->graphs.emplace_back(); }
+
+cu::Graph FakeGpu::end_capture(cu::Stream stream) {
+  FakeGraph* graph = std::exchange(as<FakeStream>(stream)->capture, nullptr);
+  return graph->invalidated ? nullptr : as<CUgraph_st>(graph);
+}
+
+void FakeGpu::destroy(cu::Graph graph) {
+  for (UserObject* object : std::exchange(as<FakeGraph>(graph)->objects, {})) object->destroy(object->pointer);
+}
+
+}  // namespace fusechain::test
