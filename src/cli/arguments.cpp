@@ -72,7 +72,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     if (!(tolerance >= 0)) throw InputError(fmt::format("--tolerance: expected 0 or more, got {}", tolerance));
     arguments.tolerance = tolerance;
   };
-  add_assignments(run, "--save", "NAME=F.npy", arguments.saves, "Save an output, or an input updated in place");
+  add_assignments(run, "--save", "NAME=F.npy", arguments.saves, "Save an output, or an input as the run leaves it");
   run.add_option("--seed", arguments.seed, "Seed of the inputs that are not loaded");
   run.add_flag("--reference", arguments.reference, "Evaluate on the CPU in float64 instead");
   CLI::Option* check = run.add_flag("--check", arguments.check, "Compare with float64, and fail past the tolerance");

@@ -60,14 +60,14 @@ Arrays launch_on_gpu(const Program& program, const Problem& problem, const Array
 }
 
 /// Refuses, before the work is done, the saves that would fail after it.
-void check_saves(const Assignments& saves, const std::vector<std::string>& results) {
-  check_names("--save", saves, "an output or an updated input", results);
+void check_destinations(const Assignments& saves) {
   std::set<std::filesystem::path> destinations;
   for (const auto& [name, path] : saves) {
-    if (std::filesystem::is_other(path)) continue;  // a pipe or a device, which is best opened once
+    if (std::error_code ignored; std::filesystem::is_other(path, ignored))
+      continue;  // a pipe or a device, which is best opened once
     const OutputFile trial(path);
     if (!destinations.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
-      throw InputError(fmt::format("--save {}: another result is also saved to '{}'", name, path));
+      throw InputError(fmt::format("--save {}: another tensor is also saved to '{}'", name, path));
     }
   }
 }
@@ -77,25 +77,32 @@ bool has_product(const Program& program) {
   return std::any_of(launches.begin(), launches.end(), [](const LaunchInfo& launch) { return launch.flops > 0; });
 }
 
+std::map<std::string, Comparison> compare_all(const Problem& problem, const Arrays& inputs, const Arrays& results,
+                                              double tolerance) {
+  std::map<std::string, HostView> views;
+  for (const auto& [name, array] : inputs) views[name] = {array.spec(), array.data()};
+  const Evaluator exact(problem.chain(), views, problem.scalars());
+  std::map<std::string, Comparison> comparisons;
+  for (const auto& [name, array] : results) comparisons[name] = compare(array, exact.sample(name), tolerance);
+  return comparisons;
+}
+
 void run(const Arguments& arguments, const Report& report) {
   Problem problem(arguments);
+  check_destinations(arguments.saves);
   std::optional<Program> program;
   if (!arguments.reference) program = plan_for_launch(arguments, problem);
 
   const Arrays inputs = problem.make_inputs(arguments.seed);
-  std::map<std::string, HostView> views;
-  for (const auto& [name, array] : inputs) views[name] = {array.spec(), array.data()};
-  const Evaluator exact(problem.chain(), views, problem.scalars());
-  check_saves(arguments.saves, exact.results());
-
   const Arrays results = program ? launch_on_gpu(*program, problem, inputs) : evaluate_on_cpu(problem, inputs);
-  for (const auto& [name, path] : arguments.saves) write_npy(path, results.at(name));
+  for (const auto& [name, path] : arguments.saves)
+    write_npy(path, (results.contains(name) ? results : inputs).at(name));
 
   std::map<std::string, Comparison> comparisons;
   if (arguments.check) {
     const bool tf32_products = program && has_product(*program) && arguments.runtime.matmul == MatmulMode::tf32;
     const double tolerance = arguments.tolerance.value_or(default_tolerance(problem.chain(), inputs, tf32_products));
-    for (const auto& [name, array] : results) comparisons[name] = compare(array, exact.sample(name), tolerance);
+    comparisons = compare_all(problem, inputs, results, tolerance);
   }
   report.results(results, program.has_value(), comparisons);
   for (const auto& [name, comparison] : comparisons) {

@@ -43,8 +43,7 @@ TensorSpec parse_spec(const std::string& name, const std::string& text) {
   }
 }
 
-}  // namespace
-
+/// Every name given to `option` must be in `known`, which `kind` describes, as in "an input".
 void check_names(std::string_view option, const Assignments& given, std::string_view kind,
                  const std::vector<std::string>& known) {
   for (const auto& [name, value] : given) {
@@ -54,6 +53,8 @@ void check_names(std::string_view option, const Assignments& given, std::string_
     }
   }
 }
+
+}  // namespace
 
 Problem::Problem(const Arguments& arguments) {
   std::vector<std::string> scalar_names;
@@ -69,6 +70,7 @@ Problem::Problem(const Arguments& arguments) {
   std::vector<std::string> tensors_and_outputs = tensors_;
   for (const std::string& name : chain_.outputs()) tensors_and_outputs.push_back(name);
   check_names("--in", arguments.specs, "a tensor", tensors_and_outputs);
+  check_names("--save", arguments.saves, "a tensor", tensors_and_outputs);
   check_names("--load", arguments.loads, "an input tensor", tensors_);
 
   for (const auto& [name, text] : arguments.specs) specs_[name] = parse_spec(name, text);

@@ -41,8 +41,4 @@ class Problem {
   std::map<std::string, NpyReader> files_;
 };
 
-/// Throws InputError unless every name given to `option` is in `known`, which `kind` describes, as in "an input".
-void check_names(std::string_view option, const Assignments& given, std::string_view kind,
-                 const std::vector<std::string>& known);
-
 }  // namespace fusechain::cli

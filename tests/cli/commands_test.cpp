@@ -123,6 +123,13 @@ TEST_CASE("run --reference loads, updates and saves") { check_files_in_and_out("
 
 TEST_CASE("run loads, updates and saves", "[gpu]") { check_files_in_and_out(""); }
 
+TEST_CASE("an input that the run leaves unchanged can be saved") {
+  const Shell shell;
+  CHECK_THAT(shell.text("run 'x -> mul(2)' --in x=f32 --reference --save x=x.npy --save out=out.npy"),
+             ContainsSubstring("no kernel ran"));
+  CHECK(shell.load("out.npy").at(0) == 2 * shell.load("x.npy").at(0));
+}
+
 TEST_CASE("--check fails past its tolerance") {
   const Shell shell;
   const std::string command = "run 'x -> exp' --in x=bf16:100 --reference --check";
@@ -167,7 +174,7 @@ TEST_CASE("bad input exits with 2, names its cause and leaves files alone") {
   check_refused(relu + "--arch volta", "volta");
   check_refused(relu + "--matmul exact", "exact");
   check_refused(relu + "--load x=a.npy", "has [2]");
-  check_refused(relu + "--save x=a.npy", "got 'x'");
+  check_refused(relu + "--save uot=a.npy", "got 'uot'");
   check_refused(relu + "--save out=no/such.npy", "cannot write 'no/such.npy'");
   check_refused(relu + "--save out=.", "cannot write '.'");
   check_refused(
