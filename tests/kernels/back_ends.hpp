@@ -1,0 +1,23 @@
+// Runs cases on every core, and goes on after a failure. Each is printed as it happens, with the line that repeats it.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <fusechain/target.hpp>
+
+#include "kernels/case.hpp"
+#include "kernels/trial.hpp"
+
+namespace fusechain::test {
+
+std::vector<Verdict> run_on_emulator(const std::vector<Case>& cases);
+/// Goes through the public Runtime. After a device error, which ruins the context, the remaining cases fail unrun.
+std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases);
+
+/// What the planner makes of a case.
+plan::Plan plan_for(const Case& test, const ir::Graph& graph, const Target& target);
+/// Calls `run`, which may throw and may fill in the plan, and prints the failure if there is one.
+Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Verdict()>& run);
+
+}  // namespace fusechain::test

@@ -1,0 +1,110 @@
+#include "kernels/directed_cases.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace fusechain::test {
+namespace {
+
+// Rows of a length that each residency can hold.
+struct Residency {
+  const char* schedule;
+  const char* on_emulator;
+  const char* on_gpu;
+};
+
+constexpr std::array<Residency, 6> kResidencies = {{
+    {"thread", "70x7", "5000x7"},
+    {"warp", "9x200", "500x200"},
+    {"block", "5x1000", "50x5000"},
+    {"cluster", "3x5000", "6x100000"},
+    {"grid", "2x6000", "2x600000"},
+    {"split", "3x20001", "3x400001"},
+}};
+
+// {0} is the shape. Cases that differ only in their data share their kernels. Where the reference is exact, as for
+// constant groups and masked positions, so is the tolerance.
+constexpr std::array kAtEveryResidency = {
+    "x -> instance_norm | x=f32:{0}@10000,1",
+    "x -> instance_norm | x=f32:{0}@1234.567,0",
+    "x -> instance_norm | x=f32:{0}@0,1,1e6",
+    "x -> instance_norm | x=f32:{0}@0,1,nan",
+    "x -> instance_norm | x=f32:{0}@0,1,inf",
+    "x -> instance_norm | x=f32:{0}@0,1e-4",
+    "x -> masked_fill(m, -inf) -> softmax(1) | x=f32:{0} m=bool:{0}",
+    "x -> masked_fill(m, -inf) -> softmax(1) | x=f32:{0}@-500,30 m=bool:{0}@2,1",
+    "x -> masked_fill(m, -inf) -> softmax(1) | x=f32:{0} m=bool:{0}@1,0",
+    "x -> masked_fill(m, -inf) -> softmax(1) | x=f32:{0}@0,1,nan m=bool:{0}@-1,0",
+    "x -> relu -> amax(1, keepdim=true) -> add(x) | x=bf16:{0}@0,1,nan",
+    "x -> relu -> amax(1, keepdim=true) -> add(x) | x=bf16:{0}@0,1,inf",
+};
+
+// {0} is the dtype.
+constexpr std::array kOnEveryMainLoop = {
+    "x -> linear(w, b) -> instance_norm -> add(y) -> mul(y) | x={0}:136x104 w={0}:264x104@0,0.1 b={0}:264 "
+    "y={0}:136x264",
+    "x -> linear(w) -> batch_norm(m, v, training=true) | x={0}:264x72 w={0}:72x72@0,0.1 m=f32:72 v=f32:72@1,0.25",
+    "x -> transpose(1, 2) -> matmul(w) -> relu | x={0}:2x328x72 w={0}:2x328x88@0,0.1",
+};
+constexpr std::array kMainLoops = {"--schedule=hopper", "--schedule=portable --target=tiny80"};
+constexpr std::array<std::array<const char*, 2>, 3> kPrecisions = {
+    {{"f32", "split"}, {"f32", "tf32"}, {"bf16", "split"}}};
+
+// More tiles than an H100 has SMs, so that persistent blocks take a second.
+constexpr std::array kOnGpuOnly = {
+    "x -> linear(w) -> instance_norm | x=bf16:2176x72 w=bf16:2304x72@0,0.125",
+    "x -> linear(w) -> batch_norm(training=true) | x=f32:2176x72 w=f32:2304x72@0,0.125 --matmul=tf32",
+    "x -> linear(w) -> relu | x=f32:2176x72 w=f32:2304x72@0,0.125 --schedule=hopper",
+};
+
+constexpr std::array kOthers = {
+    "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20:channels_last@3000,1 m=f32:8 v=f32:8@1,0.25",
+    "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20@-77.7,0 m=f32:8 v=f32:8@1,0.25",
+    "x -> group_norm(4) | x=f16:3x8x15x15@60000,0",
+    "x -> group_norm(4) | x=f16:3x8x15x15@0,15000",
+    "x -> var(1) | x=f32:4x3000@3000,1",
+    "x -> logsumexp(1) | x=f32:40x300@0,100,inf",
+    "x -> logsumexp(1) | x=f32:40x300@-inf,0",
+    "x -> amin(0) | x=f16:300x40@0,1,nan",
+    "x -> max_pool2d(3, stride=2, padding=1) | x=f32:1x2x9x9@-5,1,nan",
+    "a = x -> relu; b = x -> clamp(0, 1); c = x -> gt(0); return a, b, c | x=f32:99@0,1,nan",
+    "a = x -> sigmoid; b = x -> tanh; c = x -> softplus; d = x -> gelu; return a, b, c, d | x=f32:999@0,40",
+    "x -> sum(1) -> add(1) | x=f32:5x0",
+    "x -> linear(w, b) | x=f32:5x0 w=f32:7x0 b=f32:7",
+    "x -> linear(w) | x=f32:40x200 w=f32:50x200 --matmul=fma",
+    "x -> linear(w) | x=f16:33x77 w=f16:51x77 --misaligned",
+    "x -> linear(w) | x=f32:64x64@0,1e-30 w=f32:64x64@0,1e25 --schedule=hopper",
+    "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
+};
+
+}  // namespace
+
+std::vector<Case> directed_cases(Size size) {
+  std::vector<Case> cases;
+  const auto add = [&](const std::string& line) {
+    cases.push_back(Case::parse(fmt::format("{} --repeat --seed={}", line, cases.size())));
+  };
+  for (const Residency& residency : kResidencies) {
+    const char* shape = size == Size::gpu ? residency.on_gpu : residency.on_emulator;
+    for (const char* line : kAtEveryResidency) {
+      add(fmt::format(fmt::runtime(line), shape) + " --schedule=" + residency.schedule);
+    }
+  }
+  for (const char* line : kOnEveryMainLoop) {
+    for (const char* main_loop : kMainLoops) {
+      for (const auto& [dtype, mode] : kPrecisions) {
+        add(fmt::format("{} {} --matmul={}", fmt::format(fmt::runtime(line), dtype), main_loop, mode));
+      }
+    }
+  }
+  for (const char* line : kOthers) add(line);
+  if (size == Size::gpu) {
+    for (const char* line : kOnGpuOnly) add(line);
+    std::reverse(cases.begin(), cases.end());  // the slowest first
+  }
+  return cases;
+}
+
+}  // namespace fusechain::test

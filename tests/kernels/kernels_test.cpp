@@ -1,0 +1,98 @@
+// Compares generated kernels with the float64 reference.
+//
+//   FUSECHAIN_CASES, FUSECHAIN_FIRST_SEED     how many random cases to run, and which
+//   FUSECHAIN_CASE='LINE' test_kernels one    runs one case (see case.hpp) on the emulator; one-gpu, on the GPU
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "emulator/process.hpp"
+#include "kernels/back_ends.hpp"
+#include "kernels/directed_cases.hpp"
+#include "kernels/random_case.hpp"
+#include "support/catch.hpp"
+
+namespace fusechain::test {
+namespace {
+
+constexpr std::uint64_t kEmulatorCases = 150;
+constexpr std::uint64_t kGpuCases = 400;
+
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoull(value) : otherwise;
+}
+
+std::vector<Case> random_cases(Size size, std::uint64_t default_count) {
+  const std::uint64_t first = setting("FUSECHAIN_FIRST_SEED", 1);
+  std::vector<Case> cases(setting("FUSECHAIN_CASES", default_count));
+  emu::parallel_for(cases.size(), [&](std::size_t i) { cases[i] = random_case(first + i, size); });
+  return cases;
+}
+
+void check_all_pass(const std::vector<Verdict>& verdicts) {
+  std::size_t failed = 0;
+  double sharpness = 0;
+  for (const Verdict& verdict : verdicts) {
+    failed += verdict.failure.empty() ? 0 : 1;
+    sharpness += verdict.sharpness / std::ssize(verdicts);
+  }
+  fmt::print("{} cases, {} failed; {:.0f}% of tolerances are sharp\n", verdicts.size(), failed, 100 * sharpness);
+  CHECK(failed == 0);
+  // Ill-conditioned cases pass easily, so they must stay rare.
+  if (verdicts.size() >= 100) CHECK(sharpness > 0.85);
+}
+
+void check_reach(const std::vector<Verdict>& verdicts) {
+  std::set<std::string> reached;
+  for (const Verdict& verdict : verdicts) {
+    for (const LaunchInfo& launch : verdict.launches) {
+      reached.insert(launch.residency.begin(), launch.residency.end());
+      for (const char* loop : {"hopper", "portable"}) {
+        if (launch.schedule.starts_with(loop)) reached.insert(loop);
+      }
+    }
+  }
+  for (const char* word : {"thread", "warp", "block", "cluster", "grid", "split", "hopper", "portable"}) {
+    INFO("no kernel is " << word);
+    CHECK(reached.contains(word));
+  }
+}
+
+void run_given_case(std::vector<Verdict> (*back_end)(const std::vector<Case>&)) {
+  const char* line = std::getenv("FUSECHAIN_CASE");
+  if (line == nullptr) FAIL("FUSECHAIN_CASE is not set");
+  const std::vector<Verdict> verdicts = back_end({Case::parse(line)});
+  for (const LaunchInfo& launch : verdicts[0].launches) {
+    fmt::print("{}, {} [{}]\n", launch.family, launch.schedule, fmt::join(launch.residency, ", "));
+  }
+  check_all_pass(verdicts);
+}
+
+TEST_CASE("directed cases match the reference on the emulator", "[directed]") {
+  const std::vector<Verdict> verdicts = run_on_emulator(directed_cases(Size::emulator));
+  check_all_pass(verdicts);
+  check_reach(verdicts);
+}
+
+TEST_CASE("random chains match the reference on the emulator", "[random]") {
+  check_all_pass(run_on_emulator(random_cases(Size::emulator, kEmulatorCases)));
+}
+
+TEST_CASE("directed cases match the reference on the GPU", "[gpu][directed]") {
+  check_all_pass(run_on_gpu(directed_cases(Size::gpu)));
+}
+
+TEST_CASE("random chains match the reference on the GPU", "[gpu][random]") {
+  check_all_pass(run_on_gpu(random_cases(Size::gpu, kGpuCases)));
+}
+
+TEST_CASE("one", "[.]") { run_given_case(run_on_emulator); }
+
+TEST_CASE("one-gpu", "[.]") { run_given_case(run_on_gpu); }
+
+}  // namespace
+}  // namespace fusechain::test

@@ -1,0 +1,426 @@
+// A chain grows one operator at a time. Lowering it after each tells the new shape and dtype, and refuses an operator
+// that does not apply there, which is then taken back.
+#include "kernels/random_case.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fusechain/error.hpp>
+
+#include "emulator/random.hpp"
+
+namespace fusechain::test {
+namespace {
+
+using ir::Shape;
+
+constexpr Distribution kPositive{1, 0.25};
+
+std::string list(const Shape& values) { return fmt::format("[{}]", fmt::join(values, ", ")); }
+
+Shape iota(std::size_t count) {
+  Shape values(count);
+  std::iota(values.begin(), values.end(), 0);
+  return values;
+}
+
+class Generator {
+ public:
+  Generator(std::uint64_t seed, Size size) : random_(emu::Random(seed).next()), on_gpu_(size == Size::gpu) {
+    case_.seed = seed;
+    case_.misaligned = random_.one_in(8);
+    dtype_ = random_.pick({f32, f32, f32, bf16, f16});
+    tidy_ = !random_.one_in(3);
+    if (!on_gpu_ && random_.one_in(6)) case_.target = "tiny80";
+  }
+
+  Case generate() {
+    using G = Generator;
+    (this->*random_.pick({&G::pointwise_chain, &G::statistic_chain, &G::statistic_chain, &G::statistic_chain,
+                          &G::statistic_chain, &G::product_chain, &G::product_chain, &G::window_chain}))();
+    if (values_.size() < 2) grow(&G::pointwise);
+    if (values_.size() < 2)
+      return random_case(random_.next(), on_gpu_ ? Size::gpu : Size::emulator);  // x0 is too large
+    choose_outputs();
+    return case_;
+  }
+
+ private:
+  struct Named {
+    std::string name;
+    TensorSpec spec;
+  };
+  // Returns the text of a call, having declared the inputs that it uses.
+  using Operator = std::string (Generator::*)();
+
+  // Whole chains.
+
+  void pointwise_chain() {
+    start(draw_shape({0, 1, 2, 2, 3, 3, 4, 4, 5}, budget(4, 2e4, 4e6)));
+    decorate(6);
+  }
+
+  void statistic_chain() {
+    case_.schedule = random_.pick({"", "", "thread", "warp", "block", "cluster", "grid", "split"});
+    const bool wide = case_.schedule == "cluster" || case_.schedule == "grid" || case_.schedule == "split";
+    start(draw_shape({1, 2, 2, 3, 3, 4, 4, 5}, budget(wide ? 3e3 : 30, 4e4, 4e6)));
+    decorate(2);
+    do {
+      statistic();
+      decorate(2);
+    } while (values_.size() < 7 && random_.one_in(3));
+  }
+
+  void product_chain() {
+    choose_main_loop();
+    Shape shape = random_.one_in(3) ? draw_shape({1, 2}, 6) : Shape{};
+    const double rows = budget(4, 300, 2000) / std::max<double>(1, ir::element_count(shape));
+    if (!random_.one_in(12)) shape.push_back(draw_extent(rows));
+    shape.push_back(draw_extent(budget(8, 300, 2000)));
+    start(shape);
+    if (random_.one_in(5)) grow(&Generator::pointwise);
+    do {
+      grow(random_.pick({&Generator::linear, &Generator::matmul}));
+      epilogue();
+    } while (values_.size() < 5 && random_.one_in(6));
+  }
+
+  void window_chain() {
+    const bool convolves = random_.one_in(2);
+    if (convolves) choose_main_loop();
+    Shape shape = draw_shape({1, 2, 2, 3}, budget(20, 200, 4000));
+    shape.insert(shape.begin(), {random_.between(1, 3), draw_extent(budget(2, 24, 64))});
+    start(shape);
+    decorate(1);
+    grow(convolves ? &Generator::convolution : &Generator::pool);
+    epilogue();
+    if (random_.one_in(4)) grow(&Generator::pool);
+  }
+
+  void choose_main_loop() {
+    case_.schedule = random_.pick({"", "", "hopper", "hopper", "portable", "split", "grid"});
+    case_.matmul = random_.pick({MatmulMode::split, MatmulMode::tf32, MatmulMode::tf32, MatmulMode::fma});
+  }
+
+  void decorate(int most) {
+    for (auto count = random_.between(0, most); count > 0; --count) {
+      grow(random_.one_in(4) ? &Generator::view : &Generator::pointwise);
+    }
+  }
+
+  void statistic() { grow(random_.pick({&Generator::channel_norm, &Generator::row_norm, &Generator::reduction})); }
+
+  void epilogue() {
+    decorate(2);
+    if (random_.one_in(2)) statistic(), decorate(2);
+    if (random_.one_in(8)) statistic();
+  }
+
+  void start(const Shape& shape) { values_.push_back({tensor(shape, dtype_), {dtype_, shape}}); }
+
+  void grow(Operator draw) {
+    for (int tries = 0; tries < 8; ++tries) {
+      const Case before = case_;
+      const std::string name = fmt::format("v{}", values_.size());
+      const std::string call = (this->*draw)();
+      case_.chain += fmt::format("{}{} = {} -> {}", values_.size() > 1 ? "; " : "", name, values_.back().name, call);
+      try {
+        const ir::Graph graph = case_.lower();
+        if (is_affordable(graph)) return values_.push_back({name, graph.outputs.at(0).spec});
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+      }
+      case_ = before;
+    }
+  }
+
+  // The reference visits every element, and every term of a product.
+  [[nodiscard]] double most_terms() const { return on_gpu_ ? 6e7 : 4e6; }
+  [[nodiscard]] bool is_affordable(const ir::Graph& graph) const {
+    return std::all_of(graph.nodes().begin(), graph.nodes().end(), [&](const ir::Node& node) {
+      const double most = node.as<ir::View>() != nullptr ? 2 * most_terms() : on_gpu_ ? 6e6 : 3e5;
+      return ir::element_count(node.shape) <= most;
+    });
+  }
+
+  void choose_outputs() {
+    std::vector<Named> outputs = {values_.back()};
+    for (std::size_t i = 1; i + 1 < values_.size(); ++i) {
+      if (random_.one_in(7)) outputs.push_back(values_[i]);
+    }
+    for (const Named& output : outputs) {
+      case_.chain += (&output == outputs.data() ? "; return " : ", ") + output.name;
+      if (random_.one_in(4))
+        case_.tensors[output.name] = {draw_spec(output.spec.shape().to_vector(), output.spec.dtype())};
+    }
+  }
+
+  // Operators.
+
+  std::string pointwise() {
+    switch (random_.below(12)) {
+      case 0:
+      case 1:
+      case 2:
+        return random_.pick({"relu", "relu6", "leaky_relu(0.2)", "elu", "selu", "gelu", R"(gelu("tanh"))", "silu",
+                             "mish", "sigmoid", "tanh", "softplus", "softsign", "hardtanh", "hardsigmoid",
+                             "hardswish"});
+      case 3:
+        return random_.pick({"neg", "abs", "square", "erf", "sin", "cos", "pow(3)", "clamp(-0.5, 1.25)", "tanh -> exp",
+                             "abs -> log1p", "abs -> add(0.5) -> sqrt", "abs -> add(0.5) -> rsqrt",
+                             "abs -> add(0.5) -> log", "abs -> add(0.5) -> reciprocal", "abs -> add(0.5) -> pow(0.7)"});
+      case 4: return fmt::format(R"(cast("{}"))", to_string(random_.pick({f32, bf16, f16})));
+      case 5: return fmt::format("div({})", tensor(broadcast_shape(), dtype(), kPositive));
+      case 6: return fmt::format("masked_fill({}, -1.5)", tensor(broadcast_shape(), boolean));
+      case 7: {
+        const std::vector<std::string> words = {random_.pick({"lt", "le", "gt", "ge", "eq", "ne"}), operand(),
+                                                operand()};
+        return fmt::format("{}({}) -> where({}, {})", words[0], words[1], words[2], values_.back().name);
+      }
+      default: {
+        const std::string name = random_.pick({"add", "add", "sub", "mul", "mul", "minimum", "maximum"});
+        return fmt::format("{}({})", name, operand());
+      }
+    }
+  }
+
+  std::string view() {
+    if (shape().empty()) return "unsqueeze(0)";
+    const std::int64_t dim = any_dim();
+    const std::int64_t extent = shape()[dim];
+    switch (random_.below(8)) {
+      case 0: return fmt::format("permute({})", list(shuffled(iota(shape().size()))));
+      case 1: return fmt::format("transpose({}, {})", dim, any_dim());
+      case 2: return fmt::format("flatten({}, {})", dim, random_.between(dim, std::ssize(shape()) - 1));
+      case 3: return fmt::format("unflatten({}, [{}, -1])", dim, divisor(extent));
+      case 4: return fmt::format("reshape([{}, -1])", divisor(ir::element_count(shape())));
+      case 5: {
+        const std::int64_t first = random_.between(0, extent / 2);
+        return fmt::format("narrow({}, {}, {})", dim, first, random_.between((extent - first + 1) / 2, extent - first));
+      }
+      case 6: return fmt::format("unsqueeze({})", dim);
+      default: {
+        Shape sizes(shape().size() + 1, -1);
+        sizes[dim] = 2;
+        return fmt::format("unsqueeze({}) -> expand({})", dim, list(sizes));
+      }
+    }
+  }
+
+  std::string channel_norm() {
+    const std::int64_t channels = shape().size() > 1 ? shape()[1] : 1;
+    const bool tracks = random_.one_in(2);
+    const std::string parameters = affine({channels}, true);
+    switch (random_.below(4)) {
+      case 0: return fmt::format("group_norm({}{})", divisor(channels), parameters);
+      case 1: return fmt::format("instance_norm(eps=1e-5{}{})", parameters, tracks ? running(channels) : "");
+      default: {
+        const bool training = !tracks || !random_.one_in(4);
+        return fmt::format("batch_norm(training={}{}{})", training, parameters, tracks ? running(channels) : "");
+      }
+    }
+  }
+
+  std::string row_norm() {
+    const Shape whole = shape();
+    const Shape row(whole.begin() + any_dim(), whole.end());
+    switch (random_.below(6)) {
+      case 0:
+      case 1: return fmt::format("layer_norm({}{})", list(row), affine(row, true));
+      case 2: return fmt::format("rms_norm({}{})", list(row), affine(row, false));
+      case 3: return fmt::format("normalize({}, {})", row.size() % 2 + 1, any_dim());
+      case 4: return fmt::format("softmax({})", any_dim());
+      default: return fmt::format("log_softmax({})", any_dim());
+    }
+  }
+
+  std::string reduction() {
+    Shape dims = shuffled(iota(shape().size()));
+    if (!dims.empty()) dims.resize(random_.between(1, std::ssize(dims)));
+    const std::string name = random_.pick({"sum", "mean", "amax", "amin", "var", "std", "logsumexp"});
+    if (random_.one_in(3)) return fmt::format("{}({}, keepdim=true) -> sub({})", name, list(dims), values_.back().name);
+    return fmt::format("{}({}, keepdim={})", name, list(dims), random_.one_in(2));
+  }
+
+  std::string linear() {
+    const std::int64_t columns = draw_columns();
+    const std::string weight = weights({columns, depth()}, depth());
+    return fmt::format("linear({}{})", weight, random_.one_in(2) ? ", " + tensor({columns}, dtype()) : "");
+  }
+
+  std::string matmul() {
+    const bool transposed = random_.one_in(3);
+    Shape other = {depth(), draw_columns()};
+    if (transposed) std::swap(other[0], other[1]);
+    for (auto dim = std::ssize(shape()) - 3; dim >= 0 && !random_.one_in(4); --dim) {
+      other.insert(other.begin(), random_.one_in(4) ? 1 : shape()[dim]);
+    }
+    if (random_.one_in(12)) return fmt::format("matmul({})", weights({depth()}, depth()));
+    return fmt::format("matmul({}{})", weights(other, depth()), transposed ? " -> transpose(-1, -2)" : "");
+  }
+
+  std::string pool() {
+    const Shape kernel = window_sizes(1, 3);
+    const Shape stride = window_sizes(1, 2);
+    Shape padding;
+    for (const std::int64_t size : kernel) padding.push_back(random_.between(0, size / 2));
+    const bool ceil_mode = random_.one_in(3);
+    const std::string options = fmt::format("{}d({}, stride={}, padding={}, ceil_mode={}", kernel.size(), list(kernel),
+                                            list(stride), list(padding), ceil_mode);
+    if (random_.one_in(2)) return fmt::format("avg_pool{}, count_include_pad={})", options, random_.one_in(2));
+    return fmt::format("max_pool{}, dilation={})", options, random_.pick({1, 1, 2}));
+  }
+
+  std::string convolution() {
+    const std::int64_t channels = shape().size() > 1 ? shape()[1] : 1;
+    const std::int64_t groups = random_.one_in(3) ? divisor(channels) : 1;
+    const std::int64_t filters = groups * draw_extent(budget(2, 40, 64) / groups);
+    Shape kernel = window_sizes(1, 3);
+    const std::size_t rank = kernel.size();
+    const std::int64_t terms = channels / groups * ir::element_count(kernel);
+    kernel.insert(kernel.begin(), {filters, channels / groups});
+    const std::vector<std::string> words = {weights(kernel, terms),
+                                            random_.one_in(2) ? tensor({filters}, dtype()) : "none",
+                                            list(window_sizes(1, random_.pick({1, 2}))), list(window_sizes(0, 1))};
+    return fmt::format("conv{}d({}, {}, stride={}, padding={}, dilation={}, groups={})", rank, words[0], words[1],
+                       words[2], words[3], random_.pick({1, 1, 1, 2}), groups);
+  }
+
+  // Arguments.
+
+  std::string tensor(const Shape& shape, DType dtype, const Distribution& data = {}, bool may_broadcast = true) {
+    std::string name = fmt::format("x{}", case_.tensors.size());
+    const bool plain = random_.below(5) < 3;
+    case_.tensors[name] = {plain ? TensorSpec(dtype, shape) : draw_spec(shape, dtype, may_broadcast), data};
+    return name;
+  }
+
+  std::string weights(const Shape& shape, std::int64_t terms) {
+    return tensor(shape, dtype(), {0, std::exp2(-std::floor(std::log2(terms + 1) / 2))});
+  }
+
+  std::string operand() {
+    const Named earlier = random_.pick(values_);
+    if (random_.one_in(4) && earlier.name != values_.back().name) return earlier.name;
+    if (random_.one_in(6)) return random_.pick({"0.3", "-2", "1.5"});
+    if (random_.one_in(6)) {
+      std::string name = fmt::format("s{}", case_.scalars.size());
+      case_.scalars[name] = random_.pick({0.7F, -1.25F});
+      return name;
+    }
+    const DType type = random_.one_in(6) ? random_.pick({f32, bf16, f16}) : dtype();
+    return tensor(broadcast_shape(), type);
+  }
+
+  std::string affine(const Shape& shape, bool with_bias) {
+    if (random_.one_in(2)) return "";
+    const DType type = random_.pick({f32, dtype()});
+    const std::string weight = ", weight=" + tensor(shape, type, kPositive);
+    return with_bias && !random_.one_in(4) ? weight + ", bias=" + tensor(shape, type) : weight;
+  }
+
+  std::string running(std::int64_t channels) {
+    const std::string mean = tensor({channels}, f32, {}, false);
+    return fmt::format(", running_mean={}, running_var={}", mean, tensor({channels}, f32, kPositive, false));
+  }
+
+  Shape window_sizes(std::int64_t low, std::int64_t high) {
+    Shape sizes(std::clamp<std::int64_t>(std::ssize(shape()) - 2, 1, 3));
+    for (std::int64_t& size : sizes) size = random_.between(low, high);
+    return sizes;
+  }
+
+  // Shapes and strides.
+
+  [[nodiscard]] Shape shape() const { return values_.back().spec.shape().to_vector(); }
+  [[nodiscard]] DType dtype() const { return values_.back().spec.dtype(); }
+  [[nodiscard]] std::int64_t depth() const { return shape().empty() ? 1 : shape().back(); }
+  std::int64_t any_dim() { return static_cast<std::int64_t>(random_.below(shape().size())); }
+
+  // Spread over the orders of magnitude, with a leaning to the large.
+  double budget(double least, double most_on_emulator, double most_on_gpu) {
+    return least * std::pow((on_gpu_ ? most_on_gpu : most_on_emulator) / least, std::sqrt(random_.fraction()));
+  }
+
+  std::int64_t draw_columns() {
+    const double most = most_terms() / std::max<double>(1, ir::element_count(shape()));
+    return draw_extent(std::min(budget(4, 400, 3000), most));
+  }
+
+  std::int64_t draw_extent(double about) {
+    if (random_.one_in(16)) return random_.one_in(8) ? 0 : 1;
+    const std::int64_t extent = std::max<std::int64_t>(1, std::llround(about));
+    if (!tidy_ || extent < 6) return extent;
+    const std::int64_t multiple = extent > 48 && random_.one_in(2) ? 64 : 8;
+    return (extent + multiple / 2) / multiple * multiple;
+  }
+
+  Shape draw_shape(std::initializer_list<int> ranks, double elements) {
+    Shape shape;
+    for (int left = random_.pick(ranks); left > 0; --left) {
+      const double share = left == 1 ? 1 : (0.2 + 1.4 * random_.fraction()) / left;
+      shape.push_back(draw_extent(std::pow(elements, share)));
+      elements /= std::max<double>(1, shape.back());
+    }
+    return shuffled(shape);
+  }
+
+  Shape broadcast_shape() {
+    Shape result = shape();
+    if (random_.one_in(2)) return result;
+    for (std::int64_t& extent : result) extent = random_.one_in(2) ? 1 : extent;
+    if (random_.one_in(2)) result.erase(result.begin(), result.begin() + any_dim());
+    return result;
+  }
+
+  // Channels-last or any other order of dimensions, perhaps with padding, gaps or a stride of zero.
+  TensorSpec draw_spec(const Shape& shape, DType dtype, bool may_broadcast = false) {
+    Shape order = iota(shape.size());
+    if (random_.one_in(2) && shape.size() > 1) {
+      std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    } else if (random_.one_in(2)) {
+      order = shuffled(order);
+    }
+    Shape strides(shape.size());
+    std::int64_t stride = random_.one_in(8) ? 2 : 1;
+    std::reverse(order.begin(), order.end());
+    for (const std::int64_t dim : order) {
+      if (may_broadcast && random_.one_in(12)) continue;
+      strides[dim] = stride;
+      stride *= std::max<std::int64_t>(1, shape[dim]);
+      if (random_.one_in(4)) stride += tidy_ ? 8 : random_.between(1, 3);
+    }
+    return {dtype, shape, strides};
+  }
+
+  Shape shuffled(Shape values) {
+    random_.shuffle(values);
+    return values;
+  }
+
+  std::int64_t divisor(std::int64_t number) {
+    Shape divisors = {1};
+    for (std::int64_t candidate = 2; candidate <= std::min<std::int64_t>(number, 64); ++candidate) {
+      if (number % candidate == 0) divisors.push_back(candidate);
+    }
+    return random_.pick(divisors);
+  }
+
+  emu::Random random_;
+  bool on_gpu_;
+  bool tidy_ = false;  ///< extents and padding are multiples of 8, as vector accesses and TMA need
+  DType dtype_ = f32;
+  Case case_;
+  std::vector<Named> values_;  ///< the first input, then the result of each operator
+};
+
+}  // namespace
+
+Case random_case(std::uint64_t seed, Size size) { return Generator(seed, size).generate(); }
+
+}  // namespace fusechain::test

@@ -1,0 +1,408 @@
+#include "kernels/tolerance.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "ir/half.hpp"
+#include "kernels/walk.hpp"
+
+namespace fusechain::test {
+namespace {
+
+using ir::Function;
+using ir::Shape;
+using ir::Statistic;
+
+// The relative error of one rounding to float32.
+constexpr double kUnit = 0x1p-24;
+// Some instructions flush anything smaller to zero.
+constexpr double kTiny = 0x1p-125;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct Estimate {
+  double value = 0;
+  double error = 0;
+
+  [[nodiscard]] double low() const { return value - error; }
+  [[nodiscard]] double high() const { return value + error; }
+  [[nodiscard]] bool may_be_zero() const { return error > 0 && !(std::abs(value) > error); }
+};
+
+double distance(double a, double b) {
+  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
+  return std::isnan(a - b) ? kInfinity : std::abs(a - b);
+}
+
+// Adds the error of the operation that made `value` to the error that it inherits.
+Estimate computed(double value, double inherited, double own) {
+  if (!std::isfinite(value)) return {value, inherited < kInfinity ? 0 : kInfinity};
+  const double error = inherited + (own > 0 ? own + kTiny : 0);
+  return {value, std::abs(value) + error <= std::numeric_limits<float>::max() ? error : kInfinity};
+}
+
+Estimate maybe_rounded(Estimate x, DType dtype) {
+  if (size_of(dtype) != 2 || x.error == kInfinity) return x;
+  return {x.value, std::max({x.error, distance(ir::round_to(dtype, x.low()), x.value),
+                             distance(ir::round_to(dtype, x.high()), x.value)})};
+}
+
+// The error of a float32 sum of `count` terms, in roundings of the sum of their magnitudes. Long sums get no more
+// room: a kernel must spread them over many accumulators.
+double summation_units(double count) { return std::min({count, 4 + 3 * std::sqrt(count), 256.0}); }
+
+double own_error(Function function, double x, double result) {
+  const double rounding = kUnit * std::abs(result);
+  switch (function) {
+    case Function::add:
+    case Function::sub:
+    case Function::mul: return 2 * rounding;
+    case Function::div:
+    case Function::sqrt:
+    case Function::rsqrt:
+    case Function::exp:
+    case Function::expm1:
+    case Function::log:
+    case Function::log1p:
+    case Function::sin:
+    case Function::cos:
+    case Function::erf:
+    case Function::tanh: return 8 * rounding;
+    case Function::normal_cdf: return 8 * kUnit;
+    case Function::pow: return 16 * rounding;
+    case Function::fast_exp: return (8 + 2 * std::abs(x)) * rounding;
+    case Function::sigmoid: return (8 + 2 * std::max(-x, 0.0)) * rounding;
+    default: return 0;
+  }
+}
+
+// How far the operands' errors can move the result. Most functions take their extremes at a corner.
+double inherited_error(Function function, Estimate a, Estimate b, DType dtype, double result) {
+  if (a.error == 0 && b.error == 0) return 0;
+  if (a.error == kInfinity || b.error == kInfinity) return kInfinity;
+  switch (function) {
+    case Function::add:
+    case Function::sub:
+    case Function::sin:
+    case Function::cos: return a.error + b.error;
+    case Function::equal:
+    case Function::not_equal: return std::abs(a.value - b.value) <= a.error + b.error ? 1 : 0;
+    default: break;
+  }
+  if (function == Function::div && b.may_be_zero()) return kInfinity;
+  if (function == Function::pow && a.may_be_zero() && b.low() <= 0) return kInfinity;
+  if (function == Function::round && dtype == boolean && a.may_be_zero()) return 1;
+  double error = 0;
+  for (int corner = 0; corner < (b.error == 0 ? 2 : 4); ++corner) {
+    const std::array moved = {corner % 2 == 0 ? a.low() : a.high(), corner < 2 ? b.low() : b.high()};
+    error = std::max(error, distance(ir::apply(function, std::span(moved).first(arity(function)), dtype), result));
+  }
+  return error;
+}
+
+Estimate apply(Function function, Estimate a, Estimate b, Estimate c, DType dtype) {
+  if (function == Function::select) {
+    const Estimate chosen = a.value != 0 ? b : c;
+    if (!a.may_be_zero()) return chosen;
+    return {chosen.value, distance(b.value, c.value) + std::max(b.error, c.error)};
+  }
+  const std::array values = {a.value, b.value};
+  const double result = ir::apply(function, std::span(values).first(arity(function)), dtype);
+  const auto surely_nan = [](Estimate x) { return std::isnan(x.value) && x.error == 0; };
+  if (std::isnan(result) && (surely_nan(a) || surely_nan(b))) return {result, 0};
+  return computed(result, inherited_error(function, a, b, dtype, result), own_error(function, a.value, result));
+}
+
+Estimate sum(std::span<const Estimate> group) {
+  double total = 0;
+  double magnitude = 0;
+  double inherited = 0;
+  for (const Estimate x : group) total += x.value, magnitude += std::abs(x.value), inherited += x.error;
+  return computed(total, inherited, summation_units(std::ssize(group)) * kUnit * magnitude);
+}
+
+// The maximum, or with a negative sign the minimum.
+Estimate extreme(std::span<const Estimate> group, double sign) {
+  double best = -kInfinity;
+  double low = -kInfinity;
+  double high = -kInfinity;
+  for (const Estimate x : group) {
+    if (std::isnan(x.value) || x.error == kInfinity) return x;
+    best = std::max(best, sign * x.value);
+    low = std::max(low, sign * x.value - x.error);
+    high = std::max(high, sign * x.value + x.error);
+  }
+  return {sign * best, std::max(distance(low, best), distance(high, best))};
+}
+
+// A large mean may cost a few roundings of itself, and no more: that is what surviving one means.
+Estimate moment(std::span<const Estimate> group, Statistic statistic) {
+  const auto count = static_cast<double>(group.size());
+  double shift = 0;
+  double squared_error = 0;
+  for (const Estimate x : group) shift += x.value - group[0].value, squared_error += x.error * x.error;
+  const double mean = group[0].value + shift / count;
+  const double inherited = std::sqrt(squared_error / count);
+  if (!std::isfinite(mean)) return {NAN, statistic == Statistic::mean || inherited == kInfinity ? kInfinity : 0};
+  double variance = 0;
+  for (const Estimate x : group) variance += (x.value - mean) * (x.value - mean) / count;
+  if (variance == 0 && inherited == 0) return {statistic == Statistic::mean ? mean : 0, 0};
+
+  const double deviation = std::sqrt(variance);
+  const double own = kUnit * ((4 + std::log2(count)) * std::abs(mean) + summation_units(count) * deviation);
+  if (statistic == Statistic::mean) return computed(mean, inherited, own);
+  const double moved = inherited + own;
+  return computed(variance, moved * (2 * deviation + moved), 4 * kUnit * variance);
+}
+
+Estimate peak(std::span<const Estimate> group) {
+  const Estimate top = extreme(group, 1);
+  return std::isinf(top.value) ? Estimate{0, top.error} : top;
+}
+
+Estimate exp_sum(std::span<const Estimate> group) {
+  const Estimate top = peak(group);
+  double total = 0;
+  double inherited = 0;
+  for (const Estimate x : group) {
+    const Estimate term = apply(Function::fast_exp, apply(Function::sub, x, top, {}, f32), {}, {}, f32);
+    total += term.value;
+    inherited += term.error;
+  }
+  // Every merge of two partial sums rescales one.
+  return computed(total, inherited, (16 + 2 * summation_units(std::ssize(group))) * kUnit * total);
+}
+
+Estimate reduce(Statistic statistic, std::span<const Estimate> group) {
+  switch (statistic) {
+    case Statistic::sum: return sum(group);
+    case Statistic::max: return extreme(group, 1);
+    case Statistic::min: return extreme(group, -1);
+    case Statistic::peak: return peak(group);
+    case Statistic::exp_sum: return exp_sum(group);
+    default: return moment(group, statistic);
+  }
+}
+
+// Like `summation_units`, for a product. Tensor cores truncate, so their error grows with the depth itself; a split
+// product avoids that, but drops the low bits of its cross terms.
+double product_units(double depth, DType dtype, MatmulMode mode) {
+  const double sum = 8 + summation_units(depth);
+  if (dtype != f32 || mode == MatmulMode::tf32) return sum + depth / 8;
+  return mode == MatmulMode::split ? sum + 64 : sum;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t dim = shape.size(); dim > 1; --dim) strides[dim - 2] = strides[dim - 1] * shape[dim - 1];
+  return strides;
+}
+
+// The estimates of one node. Views share their operand's storage.
+struct Field {
+  Field() = default;
+  Field(Shape extents, std::vector<Estimate> elements)
+      : storage(std::make_shared<std::vector<Estimate>>(std::move(elements))),
+        shape(std::move(extents)),
+        strides(dense_strides(shape)) {}
+
+  [[nodiscard]] const Estimate* data() const { return storage->data() + offset; }
+
+  [[nodiscard]] std::vector<Estimate> elements() const {
+    std::vector<Estimate> result;
+    result.reserve(ir::element_count(shape));
+    walk<1>(shape, {strides}, [&](Offsets<1> at) { result.push_back(data()[at[0]]); });
+    return result;
+  }
+
+  [[nodiscard]] Field permuted(const Shape& order) const {
+    Field result = *this;
+    for (std::size_t dim = 0; dim < order.size(); ++dim) {
+      result.shape[dim] = shape[order[dim]];
+      result.strides[dim] = strides[order[dim]];
+    }
+    return result;
+  }
+
+  // A changed copy, dense in this order of dimensions but for those that are broadcast.
+  template <class Change>
+  [[nodiscard]] Field changed(const Change& change) const {
+    Field distinct = *this;
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      if (strides[dim] == 0) distinct.shape[dim] = std::min<std::int64_t>(shape[dim], 1);
+    }
+    Field result(distinct.shape, distinct.elements());
+    for (Estimate& x : *result.storage) x = change(x);
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      if (strides[dim] == 0) result.strides[dim] = 0;
+    }
+    result.shape = shape;
+    return result;
+  }
+
+  std::shared_ptr<std::vector<Estimate>> storage;
+  Shape shape;
+  Shape strides;
+  std::int64_t offset = 0;
+};
+
+// Makes the field of one node from those of its operands.
+struct Propagation {
+  const ir::Graph& graph;
+  const std::vector<std::vector<double>>& inputs;
+  const Precision& precision;
+  const ir::Node& node;
+  std::vector<Field> operands;
+
+  Field operator()(const ir::Input& input) const {
+    std::vector<Estimate> elements;
+    for (const double value : inputs[input.slot]) elements.push_back({value, 0});
+    return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Constant& constant) const {
+    Field field(node.shape, {{constant.value, distance(ir::round_to(f32, constant.value), constant.value)}});
+    field.strides.assign(node.shape.size(), 0);
+    return field;
+  }
+
+  Field operator()(const ir::View& view) const {
+    using Kind = ir::View::Kind;
+    Field field = operands[0];
+    if (view.kind == Kind::reshape) return {node.shape, field.elements()};
+    if (view.kind == Kind::permute) return field.permuted(view.parameters);
+    for (std::size_t dim = 0; dim < node.shape.size(); ++dim) {
+      if (view.kind == Kind::slice) field.offset += view.parameters[dim] * field.strides[dim];
+      if (field.shape[dim] == 1) field.strides[dim] = 0;
+    }
+    field.shape = node.shape;
+    return field;
+  }
+
+  Field operator()(const ir::Window& window) const {
+    const Field& x = operands[0];
+    Shape other_strides = x.strides;
+    other_strides[window.dim] = 0;
+    other_strides.insert(other_strides.begin() + window.dim, 0);
+    Shape steps(node.shape.size(), 0);
+    steps[window.dim] = window.stride;
+    steps[window.dim + 1] = window.dilation;
+    std::vector<Estimate> elements;
+    walk<2>(node.shape, {other_strides, steps}, [&](Offsets<2> at) {
+      const std::int64_t place = at[1] + window.offset;
+      const bool inside = place >= 0 && place % window.spread == 0 && place / window.spread < x.shape[window.dim];
+      elements.push_back(inside ? x.data()[at[0] + place / window.spread * x.strides[window.dim]]
+                                : Estimate{window.fill, 0});
+    });
+    return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Map& map) const {
+    std::vector<Field> x = operands;
+    x.resize(3, (*this)(ir::Constant{0}));
+    std::vector<Estimate> elements;
+    elements.reserve(ir::element_count(node.shape));
+    walk<3>(node.shape, {x[0].strides, x[1].strides, x[2].strides}, [&](Offsets<3> at) {
+      elements.push_back(apply(map.function, x[0].data()[at[0]], x[1].data()[at[1]], x[2].data()[at[2]], node.dtype));
+    });
+    return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Reduce& reduction) const {
+    const std::vector<Estimate> grouped = with_last(operands[0], reduction.dims).elements();
+    std::vector<Estimate> elements(ir::element_count(node.shape));
+    const std::size_t size = grouped.size() / elements.size();
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      elements[i] = reduce(reduction.statistic, std::span(grouped).subspan(i * size, size));
+    }
+    return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Contract& contract) const {
+    const DType dtype = graph[node.operands[0]].dtype;
+    const MatmulMode mode = contract.mode.value_or(precision.matmul);
+    const auto as_operand = [&](Estimate x) {
+      if (dtype == f32 && mode == MatmulMode::tf32) return computed(x.value, x.error, 0x1p-11 * std::abs(x.value));
+      return maybe_rounded(x, dtype);
+    };
+    const Field a = with_last(operands[0], contract.dims).changed(as_operand);
+    const Field b = with_last(operands[1], contract.dims).changed(as_operand);
+    std::vector<Estimate> elements(ir::element_count(node.shape));
+    const std::int64_t depth = ir::element_count(a.shape) / std::ssize(elements);
+    const double own = kUnit * product_units(depth, dtype, mode);
+
+    // Broadcast terms are not dense, so only the last dimension is sure to be one run.
+    Shape runs = a.shape;
+    const std::int64_t run = contract.dims.empty() ? 1 : std::exchange(runs.back(), 1);
+    const std::int64_t a_step = run > 1 ? a.strides.back() : 0;
+    const std::int64_t b_step = run > 1 ? b.strides.back() : 0;
+    std::int64_t terms = 0;
+    walk<2>(runs, {a.strides, b.strides}, [&](Offsets<2> at) {
+      Estimate total = elements[terms / depth];
+      const Estimate* x = a.data() + at[0];
+      const Estimate* y = b.data() + at[1];
+      for (std::int64_t k = 0; k < run; ++k, x += a_step, y += b_step) {
+        const double size = std::abs(y->value);
+        total.value += x->value * y->value;
+        total.error += std::abs(x->value) * (y->error + own * size) + x->error * (size + y->error);
+      }
+      elements[terms / depth] = total;
+      terms += run;
+    });
+    for (Estimate& x : elements) x = computed(x.value, x.error, 0);
+    return {node.shape, std::move(elements)};
+  }
+
+  static Field with_last(const Field& field, const std::vector<int>& dims) {
+    Shape order;
+    for (int dim = 0; dim < std::ssize(field.shape); ++dim) {
+      if (std::count(dims.begin(), dims.end(), dim) == 0) order.push_back(dim);
+    }
+    order.insert(order.end(), dims.begin(), dims.end());
+    return field.permuted(order);
+  }
+};
+
+}  // namespace
+
+std::vector<std::vector<double>> error_bounds(const ir::Graph& graph, const std::vector<std::vector<double>>& inputs,
+                                              const Precision& precision) {
+  std::vector<ir::NodeId> results;
+  for (const ir::GraphOutput& output : graph.outputs) results.push_back(output.node);
+  for (const ir::Update& update : graph.updates) results.push_back(update.node);
+
+  const auto count = static_cast<ir::NodeId>(graph.nodes().size());
+  std::vector<int> uses(count);
+  for (const ir::NodeId id : results) ++uses[id];
+  for (ir::NodeId id = count - 1; id >= 0; --id) {
+    for (const ir::NodeId operand : graph[id].operands) uses[operand] += uses[id] > 0 ? 1 : 0;
+  }
+
+  std::vector<Field> fields(count);
+  for (ir::NodeId id = 0; id < count; ++id) {
+    if (uses[id] == 0) continue;
+    Propagation propagation{graph, inputs, precision, graph[id], {}};
+    for (const ir::NodeId operand : graph[id].operands) {
+      const DType dtype = graph[operand].dtype;
+      Field& field = propagation.operands.emplace_back(fields[operand]);
+      if (precision.rounds_intermediates && size_of(dtype) == 2) {
+        field = field.changed([&](Estimate x) { return maybe_rounded(x, dtype); });
+      }
+      if (--uses[operand] == 0) fields[operand] = {};
+    }
+    fields[id] = std::visit(propagation, graph[id].primitive);
+  }
+
+  std::vector<std::vector<double>> bounds;
+  for (const ir::NodeId id : results) {
+    std::vector<double>& errors = bounds.emplace_back();
+    for (const Estimate x : fields[id].elements()) errors.push_back(x.error);
+  }
+  return bounds;
+}
+
+}  // namespace fusechain::test
