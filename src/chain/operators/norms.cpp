@@ -49,6 +49,9 @@ Expr input_with_channels(const Call& c) {
 
 void update_running_statistics(Call& c, const Expr& x, int channel, const Moments& batch, double count) {
   const Shape channels = {x.extent(channel)};
+  if (channels[0] > 0 && c["running_mean"].node() == c["running_var"].node()) {
+    throw InputError("'running_mean' and 'running_var' are updated in place, so they must be different inputs");
+  }
   const auto blend = [&](std::string_view name, Expr statistic) {
     // Statistics of single instances are averaged over the batch.
     if (const std::int64_t samples = statistic.extent(0); channel == 1 && samples > 1) {

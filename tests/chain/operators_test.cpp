@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "chain/fixtures.hpp"
+#include "chain/operator.hpp"
+#include "chain/text.hpp"
+#include "support/catch.hpp"
+
+using namespace fusechain;
+using testing::run;
+
+namespace {
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+struct Recorded {
+  const char* text;
+  const char* inputs;
+  const char* output;
+  double digest;  ///< the sum of out[i] cos(i)
+};
+
+/// What PyTorch computes in float64 from `wavy_inputs`.
+const std::vector<Recorded> kRecorded = {
+    {"x -> neg", "f32:12", "f32:12", -9.052069484285},
+    {"x -> abs", "f32:12", "f32:12", -1.496106513368},
+    {"x -> square", "f32:12", "f32:12", -6.006518680015},
+    {"x -> reciprocal", "f32:12", "f32:12", 1.115755969737},
+    {"x -> exp", "f32:12", "f32:12", -405.4753323498},
+    {"x -> erf", "f32:12", "f32:12", 3.470068486708},
+    {"x -> sin", "f32:12", "f32:12", -1.070788318152},
+    {"x -> cos", "f32:12", "f32:12", -0.1480296381554},
+    {"x -> relu", "f32:12", "f32:12", 3.777981485458},
+    {"x -> relu6", "f32:12", "f32:12", 4.463304993031},
+    {"x -> leaky_relu(0.3)", "f32:12", "f32:12", 5.360207885107},
+    {"x -> elu(2)", "f32:12", "f32:12", 7.34061819252},
+    {"x -> selu", "f32:12", "f32:12", 7.101263500164},
+    {"x -> gelu", "f32:12", "f32:12", 3.839977184002},
+    {R"(x -> gelu(approximate="tanh"))", "f32:12", "f32:12", 3.840604373387},
+    {"x -> silu", "f32:12", "f32:12", 3.841600627345},
+    {"x -> mish", "f32:12", "f32:12", 4.072258873531},
+    {"x -> sigmoid", "f32:12", "f32:12", 1.26991027079},
+    {"x -> tanh", "f32:12", "f32:12", 3.3967157408},
+    {"x -> softplus(2, 5)", "f32:12", "f32:12", 3.786888551894},
+    {"x -> softsign", "f32:12", "f32:12", 2.502519059476},
+    {"x -> hardtanh(-2, 3)", "f32:12", "f32:12", 7.485943049655},
+    {"x -> hardsigmoid", "f32:12", "f32:12", 1.242175874185},
+    {"x -> hardswish", "f32:12", "f32:12", 3.8732772624},
+    {"x -> clamp(-1, 2)", "f32:12", "f32:12", 5.045921327021},
+    {"x -> pow(3)", "f32:12", "f32:12", -38.38593258262},
+    {"x -> pow(-2)", "f32:12", "f32:12", 0.5528870049537},
+    {"x -> pow(4)", "f32:12", "f32:12", -68.56735617191},
+    {"x -> abs -> sqrt", "f32:12", "f32:12", -0.7762167176788},
+    {"x -> abs -> rsqrt", "f32:12", "f32:12", -0.188141399705},
+    {"x -> abs -> log", "f32:12", "f32:12", -0.5375486169743},
+    {"x -> abs -> log1p", "f32:12", "f32:12", -0.6124940047046},
+    {"x -> abs -> pow(2.5)", "f32:12", "f32:12", -11.8319768291},
+    {"x -> add(y)", "f32:3x1 f32:4", "f32:3x4", 19.42515511718},
+    {"x -> sub(y)", "f32:3x1 f32:4", "f32:3x4", 15.39388128959},
+    {"x -> mul(y)", "f32:3x1 f32:4", "f32:3x4", -57.15695331803},
+    {"x -> div(y)", "f32:3x1 f32:4", "f32:3x4", -3.770554068368},
+    {"x -> minimum(y)", "f32:3x1 f32:4", "f32:3x4", 7.737938202199},
+    {"x -> maximum(y)", "f32:3x1 f32:4", "f32:3x4", 11.68721691498},
+    {"x -> lt(x -> clamp(-2, 2))", "f32:12", "bool:12", -1.206178340858},
+    {"x -> le(x -> clamp(-2, 2))", "f32:12", "bool:12", -1.912508651995},
+    {"x -> gt(x -> clamp(-2, 2))", "f32:12", "bool:12", 1.499486603527},
+    {"x -> ge(x -> clamp(-2, 2))", "f32:12", "bool:12", 0.7931562923901},
+    {"x -> eq(x -> clamp(-2, 2))", "f32:12", "bool:12", -0.7063303111372},
+    {"x -> ne(x -> clamp(-2, 2))", "f32:12", "bool:12", 0.2933082626694},
+    {"x -> sub(y, alpha=3)", "f32:4 f32:4", "f32:4", 6.859474716144},
+    {"x -> gt(0) -> where(y, 2.0)", "f32:3x1 f32:4", "f32:3x4", -8.781460027129},
+    {"x -> masked_fill(y -> gt(0), 9)", "f32:3x4 f32:4", "f32:3x4", 5.35083796502},
+    {R"(x -> cast("bf16") -> sub(x))", "f32:12", "f32:12", -0.02048500876103},
+    {"x -> instance_norm(weight=w, bias=b)", "f32:2x4x5 f32:4 f32:4", "f32:2x4x5", 20.79054794059},
+    {"x -> instance_norm(weight=w)", "f32:4x5 f32:4", "f32:4x5", 12.51566982467},
+    {"x -> batch_norm(none, none, w, b, true)", "f32:3x4x2 f32:4 f32:4", "f32:3x4x2", -8.21013700398},
+    {"x -> batch_norm(m, v -> abs, w, b, eps=0.1)", "f32:3x4 f32:4 f32:4 f32:4 f32:4", "f32:3x4", -7.705491994746},
+    {"x -> layer_norm([2, 3], w, b)", "f32:4x2x3 f32:2x3 f32:2x3", "f32:4x2x3", -26.66012650085},
+    {"x -> group_norm(2, w, b)", "f32:2x4x3 f32:4 f32:4", "f32:2x4x3", 26.65469971222},
+    {"x -> rms_norm([4], w)", "f32:3x4 f32:4", "f32:3x4", -0.1546531477061},
+    {"x -> normalize", "f32:2x3x4", "f32:2x3x4", 1.019967486215},
+    {"x -> normalize(1, [0, 2])", "f32:2x3x4", "f32:2x3x4", 0.1309675050016},
+    {"x -> normalize(inf, -1)", "f32:2x3x4", "f32:2x3x4", 0.7520199022695},
+    {"x -> normalize(3, eps=9)", "f32:2x3x4", "f32:2x3x4", 0.550812906802},
+    {"x -> softmax(1)", "f32:2x3x4", "f32:2x3x4", -0.3257942723445},
+    {"x -> softmax", "f32:2x3x4", "f32:2x3x4", -0.03968411710625},
+    {"x -> log_softmax(-1)", "f32:2x3x4", "f32:2x3x4", 5.521332616648},
+    {"x -> sum([0, 2])", "f32:2x3x4", "f32:3", 3.842032724662},
+    {"x -> mean", "f32:2x3x4", "f32", 0.3848881905135},
+    {"x -> amax(1, true)", "f32:2x3x4", "f32:2x1x4", 10.8684415639},
+    {"x -> amin(-1)", "f32:2x3x4", "f32:2x3", 0.9253881709666},
+    {"x -> logsumexp([1, 2])", "f32:2x3x4", "f32:2", 11.79766164361},
+    {"x -> var(1)", "f32:2x3x4", "f32:2x4", 0.2903656532365},
+    {"x -> var(1, false, true)", "f32:2x3x4", "f32:2x1x4", 0.1935771021577},
+    {"x -> std([0, 1], correction=2)", "f32:2x3x4", "f32:4", 1.158417841015},
+    {"x -> reshape([4, -1])", "f32:2x3x4", "f32:4x6", 4.962888593276},
+    {"x -> flatten(1)", "f32:2x3x4", "f32:2x12", 4.962888593276},
+    {"x -> unflatten(2, [2, -1])", "f32:2x3x4", "f32:2x3x2x2", 4.962888593276},
+    {"x -> permute([2, 0, 1])", "f32:2x3x4", "f32:4x2x3", -6.051022167329},
+    {"x -> transpose(0, -1)", "f32:2x3x4", "f32:4x3x2", -2.892839525881},
+    {"x -> unsqueeze(-2)", "f32:2x3x4", "f32:2x3x1x4", 4.962888593276},
+    {"x -> narrow(1, -2, 1) -> squeeze", "f32:2x3x4", "f32:2x4", 11.21679601249},
+    {"x -> narrow(0, 1, 1) -> expand(2, 3, -1, -1)", "f32:2x3x4", "f32:2x3x3x4", -29.91246048248},
+    {"x -> max_pool1d(3, 2, 1, 2)", "f32:2x9", "f32:2x4", 4.079106805197},
+    {"x -> max_pool2d([2, 3], ceil_mode=true)", "f32:1x2x5x7", "f32:1x2x3x3", 2.017229649153},
+    {"x -> max_pool3d(2, 1)", "f32:1x3x3x3", "f32:1x2x2x2", 10.00815059732},
+    {"x -> avg_pool1d(2, 2, 1, true)", "f32:2x5", "f32:2x3", 2.85039669766},
+    {"x -> avg_pool2d(3, 2, 1, true)", "f32:1x6x6", "f32:1x4x4", 0.8970066432841},
+    {"x -> avg_pool2d(3, 2, 1, count_include_pad=false)", "f32:1x5x6", "f32:1x3x3", 0.8670996273063},
+    {"x -> avg_pool3d(2, divisor_override=3)", "f32:1x2x4x4", "f32:1x1x2x2", -2.781681252889},
+    {"x -> linear(w, b)", "f32:2x3x5 f32:4x5 f32:4", "f32:2x3x4", -397.9346929173},
+    {"x -> linear(w)", "f32:3x5 f32:5", "f32:3", 146.4242173601},
+    {"x -> matmul(y)", "f32:2x1x3x4 f32:3x4x2", "f32:2x3x3x2", 37.88420039397},
+    {"x -> matmul(y)", "f32:4 f32:2x4x3", "f32:2x3", 184.7704846187},
+    {"x -> matmul(y)", "f32:2x3x4 f32:4", "f32:2x3", -68.82145383637},
+    {R"(x -> conv1d(w, padding="same"))", "f32:2x6 f32:3x2x4", "f32:3x6", -109.6766545544},
+    {"x -> conv2d(w, b, [2, 1], 1, [1, 2], 2)", "f32:2x4x5x6 f32:6x2x3x2 f32:6", "f32:2x6x3x6", 47.49578197089},
+    {"x -> conv3d(w)", "f32:1x2x3x3x3 f32:2x2x2x1x2", "f32:1x2x2x3x2", -14.30987003861},
+    {"x -> conv_transpose1d(w, dilation=2)", "f32:2x4 f32:2x3x3", "f32:3x8", -12.58705167291},
+    {"x -> conv_transpose2d(w, b, 2, 1, 1, 2)", "f32:2x4x3x2 f32:4x3x3x3 f32:6", "f32:2x6x6x4", -41.53395866617},
+    {"x -> conv_transpose3d(w, stride=[1, 2, 3])", "f32:1x2x2x2x2 f32:2x1x2x2x2", "f32:1x1x3x4x5", 660.3933228712},
+};
+
+bool same(const std::vector<double>& a, const std::vector<double>& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
+}
+
+}  // namespace
+
+TEST_CASE("every operator agrees with PyTorch") {
+  std::set<const chain::Operator*> covered;
+  for (const Recorded& recorded : kRecorded) {
+    CAPTURE(recorded.text);
+    const Chain chain = Chain::parse(recorded.text);
+    const HostTensor out = evaluate(chain, testing::wavy_inputs(chain, recorded.inputs)).outputs.at("out");
+    double digest = 0;
+    for (std::size_t i = 0; i < out.values.size(); ++i) digest += out.values[i] * std::cos(static_cast<double>(i));
+    CHECK(to_string(out.spec) == recorded.output);
+    CHECK(digest == Approx(recorded.digest).epsilon(1e-11));
+
+    const chain::Description description = chain::parse(recorded.text);
+    for (const chain::Step& step : description.steps()) covered.insert(step.op);
+  }
+  for (const chain::Operator& op : chain::operators()) {
+    CAPTURE(op.name);
+    CHECK(covered.contains(&op));
+  }
+}
+
+TEST_CASE("infinities and NaN spread as in PyTorch") {
+  CHECK(same(run("x -> relu -> clamp(0, 6)", {kNan, kInf, -kInf}), {kNan, 6, 0}));
+  CHECK(same(run("x -> softplus", {kInf, -kInf, 3e4}), {kInf, 0, 3e4}));
+  CHECK(same(run("x -> mish", {kInf, 3e38, -800}), {kInf, 3e38, 0}));
+  CHECK(same(run("x -> softmax(0)", {-kInf, 5}), {0, 1}));
+  CHECK(same(run("x -> softmax(0)", {-kInf, -kInf}), {kNan, kNan}));
+  CHECK(same(run("x -> softmax(0)", {kInf, 5}), {kNan, kNan}));
+  CHECK(same(run("x -> log_softmax(0)", {kInf, 5}), {kNan, kNan}));
+  CHECK(same(run("x -> logsumexp(0)", {kInf, 5}), {kInf}));
+  CHECK(same(run("x -> logsumexp(0)", {-kInf, -kInf}), {-kInf}));
+  CHECK(same(run("x -> mean", {kInf, 5}), {kInf}));
+  CHECK(same(run("x -> amax", {1, kNan, 2}), {kNan}));
+  CHECK(same(run("x -> var", {1}), {kNan}));
+}
+
+TEST_CASE("empty groups, constant groups and masks") {
+  CHECK(run("x -> sum", {}) == std::vector{0.0});
+  CHECK(same(run("x -> mean", {}), {kNan}));
+  CHECK(run("x -> softmax(0)", {}).empty());
+  CHECK(run("x -> layer_norm([3])", {0.1, 0.1, 0.1}) == std::vector{0.0, 0.0, 0.0});
+  CHECK(run("x -> gt(0) -> add(x -> gt(1)) -> sum", {0, 1, 2}) == std::vector{2.0});
+}
+
+TEST_CASE("dtypes promote as in PyTorch") {
+  const auto dtype = [](const char* text, const char* specs) {
+    return testing::lowered(text, specs).outputs[0].spec.dtype();
+  };
+  CHECK(dtype("x -> add(y)", "f16:2 bf16:2") == f32);
+  CHECK(dtype("x -> add(y)", "f16:2 f32") == f16);
+  CHECK(dtype("x -> add(y)", "f16 f32") == f32);
+  CHECK(dtype("x -> mul(y)", "bool:2 bf16") == bf16);
+  CHECK(dtype("x -> mul(y)", "bool:2 bool:2") == boolean);
+  CHECK(dtype("x -> div(y)", "bool:2 bool:2") == f32);
+  CHECK(dtype("x -> mul(1)", "bool:2") == f32);
+  CHECK(dtype("scalar s; s -> exp -> mul(x)", "f16") == f16);
+  CHECK(dtype("m -> where(x, 0)", "bool:2 f16:2") == f16);
+  CHECK(dtype("x -> layer_norm([2], g)", "bf16:2 f32:2") == bf16);
+  CHECK(dtype(R"(x -> softmax(0, dtype="f32"))", "bf16:2") == f32);
+}
+
+TEST_CASE("wrong shapes are refused with the operator and the cause") {
+  struct Refusal {
+    const char* text;
+    const char* inputs;
+    const char* message;
+  };
+  for (const Refusal& refusal : std::vector<Refusal>{
+           {"x -> add(y)", "f32:2x3 f32:2", "add: the shapes [2, 3] and [2] do not broadcast"},
+           {"x -> where(1, 0)", "f32:2", "where: 'condition' must be bool, got f32"},
+           {"x -> relu", "bool:2", "relu: the input must be f32, f16 or bf16"},
+           {"x -> elu(y)", "f32:2 f32:2", "elu: 'alpha' must be a number or a scalar"},
+           {"x -> instance_norm", "f32:2x3x1", "instance_norm: needs more than 1 value"},
+           {"x -> batch_norm", "f32:2x3", "or training=true"},
+           {"x -> batch_norm(m -> abs, v, training=true)", "f32:2x3 f32:3 f32:3", "'running_mean' is updated in place"},
+           {"x -> batch_norm(m, m, training=true)", "f32:2x3 f32:3", "must be different inputs"},
+           {"x -> group_norm(5)", "f32:2x12", "divide the 12 channels, got 5"},
+           {"x -> layer_norm([2])", "f32:2x3", "last extents of the input [2, 3], got [2]"},
+           {"x -> rms_norm([3], g)", "f32:2x3 f32:2", "'weight' must have the shape [3], got [2]"},
+           {"x -> sum(2)", "f32:2x3", "sum: 'dim' must be from -2 to 1, got 2"},
+           {"x -> sum([1, -1])", "f32:2x3", "names dimension 1 twice"},
+           {"x -> amax(0)", "f32:0x3", "extent 0"},
+           {"x -> max_pool2d(4)", "f32:1x3x3", "the kernel spans 4 elements, but the padded input has only 3"},
+           {"x -> avg_pool1d(2, padding=2)", "f32:1x3", "at most half the kernel size"},
+           {"x -> linear(w)", "f32:4x17 f32:8x19", "has 17 features, but the weight [8, 19] expects 19"},
+           {"x -> linear(w)", "f16:4x2 f32:8x2", "one dtype, got f16 and f32"},
+           {"x -> linear(w)", "f32:4294967296x1 f32:4294967296x1", "overflows"},
+           {"x -> matmul(y)", "f32:2x3x4 f32:5x4x3", "the batch extents 2 and 5 differ"},
+           {"x -> conv2d(w)", "f32:1x3x5x5 f32:2x4x3x3", "has 3 channels"},
+           {"x -> conv1d(w, stride=0)", "f32:1x5 f32:1x1x3", "'stride' must be from 1"},
+           {"x -> conv_transpose1d(w, output_padding=1)", "f32:1x5 f32:1x1x3", "'output_padding' must be less"},
+           {"x -> reshape([4, -1])", "f32:2x3", "must hold 6 elements, got [4, -1]"},
+           {"x -> unsqueeze(0)", "f32:1x1x1x1x1x1x1x1", "at most 8 dimensions"},
+           {"x -> narrow(0, 1, 2)", "f32:2", "within the extent 2"},
+           {"x -> add(residual)", "f32:2", "the input 'residual', which was not given"},
+       }) {
+    CHECK_THROWS_WITH(testing::lowered(refusal.text, refusal.inputs), ContainsSubstring(refusal.message));
+  }
+}
