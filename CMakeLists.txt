@@ -6,6 +6,7 @@ option(FUSECHAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSECHAIN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FUSECHAIN_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FUSECHAIN_WERROR "Treat compiler warnings as errors" OFF)
+option(FUSECHAIN_PRECOMPILE_HEADERS "Precompile the standard headers: quicker from scratch, but defeats ccache" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -40,6 +41,10 @@ target_compile_definitions(fusechain PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSIO
 target_include_directories(fusechain PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(fusechain PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 fusechain_enable_warnings(fusechain)
+if(FUSECHAIN_PRECOMPILE_HEADERS)
+  target_precompile_headers(fusechain PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+                            <optional> <span> <string> <variant> <vector> <fmt/format.h>)
+endif()
 if(FUSECHAIN_NVRTC_DIR)
   set_source_files_properties(src/jit/nvrtc_library.cpp
                               PROPERTIES COMPILE_DEFINITIONS FUSECHAIN_NVRTC_DIR="${FUSECHAIN_NVRTC_DIR}")

@@ -5,7 +5,7 @@
 # Reads the compile commands of $BUILD_DIR (default: build), and runs $JOBS checks at once (default: one per core).
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-export BUILD_DIR=${BUILD_DIR:-build}
+BUILD_DIR=${BUILD_DIR:-build}
 
 # The code is formatted with version 14, and versions disagree.
 clang_format=$(command -v clang-format-14 || echo clang-format)
@@ -13,20 +13,21 @@ CLANG_TIDY=$(command -v clang-tidy-14 || echo clang-tidy)
 export CLANG_TIDY
 
 # Nearly all of clang-tidy's time goes to the standard headers, so the files of one folder are checked as a single
-# translation unit. Where their private names clash, they are checked one by one.
+# translation unit. Where their private names clash, the unit is halved.
 # shellcheck disable=SC2329  # called through xargs
 tidy_together() {
   local file report includes=()
   for file in "${@:2}"; do includes+=(--extra-arg=-include "--extra-arg=$PWD/$file"); done
-  report=$("$CLANG_TIDY" -p "$BUILD_DIR" --quiet --extra-arg=-Wno-unknown-warning-option "${includes[@]}" "$1" 2>&1) &&
+  report=$("$CLANG_TIDY" -p "$DATABASE" --quiet --extra-arg=-Wno-unknown-warning-option "${includes[@]}" "$1" 2>&1) &&
     return
   if (($# == 1)) || [[ $report != *clang-diagnostic-error* ]]; then
     grep -v ' generated\.$' <<<"$report"
     return 1
   fi
-  echo "Checking $(dirname "$1") file by file, which is slower: $(grep -m1 clang-diagnostic-error <<<"$report")"
-  local status=0
-  for file; do tidy_together "$file" || status=1; done
+  echo "Checking $(dirname "$1") in parts, which is slower: $(grep -m1 clang-diagnostic-error <<<"$report")"
+  local status=0 half=$(($# / 2))
+  tidy_together "${@:1:half}" || status=1
+  tidy_together "${@:half+1}" || status=1
   return "$status"
 }
 export -f tidy_together
@@ -41,6 +42,12 @@ if [[ ! -f $BUILD_DIR/compile_commands.json ]]; then
   echo "$BUILD_DIR/compile_commands.json is missing: configure the build first." >&2
   exit 2
 fi
+
+# Clang cannot read GCC's precompiled header.
+export DATABASE=$BUILD_DIR/lint
+mkdir -p "$DATABASE"
+sed -E 's/ -include (\\"[^"]*cmake_pch\.hxx\\"|[^ ]*cmake_pch\.hxx)//' "$BUILD_DIR/compile_commands.json" \
+  >"$DATABASE/compile_commands.json"
 
 status=0
 "$clang_format" --dry-run --Werror "${files[@]}" || status=1
