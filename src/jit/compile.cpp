@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <clocale>
 #include <mutex>
+#include <optional>
 #include <string_view>
 
 #include <fmt/core.h>
@@ -12,7 +13,8 @@
 namespace fusechain::jit {
 namespace {
 
-/// Some releases of NVRTC set the process's locale and leave it so. The last compile to finish puts it back.
+/// Early releases of NVRTC 12 change the process's locale (12.1 resets LC_NUMERIC). The last compile to finish puts it
+/// back.
 class LocaleGuard {
  public:
   LocaleGuard() {
@@ -70,7 +72,8 @@ class NvrtcProgram {
 
   /// Returns NVRTC's status.
   int compile(const std::vector<std::string>& options) {
-    const LocaleGuard guard;
+    std::optional<LocaleGuard> guard;
+    if (!nvrtc_.version.at_least(12, 9)) guard.emplace();
     return nvrtc_.compile_program(handle_, static_cast<int>(options.size()), c_strings(options).data());
   }
 
