@@ -1,0 +1,90 @@
+#include "codegen/emit.hpp"
+
+#include <algorithm>
+
+#include "codegen/declarations.hpp"
+#include "codegen/stages.hpp"
+
+namespace fusechain::codegen {
+namespace {
+
+/// How the stages use a buffer.
+struct Use {
+  DType dtype = f32;
+  bool written = false;
+};
+
+std::map<plan::BufferId, Use> uses_of(const plan::Kernel& kernel) {
+  std::map<plan::BufferId, Use> uses;
+  for (const plan::Access* access : kernel.accesses()) uses[access->array.buffer].dtype = access->array.dtype;
+  for (const plan::Store& store : kernel.stores) uses[store.access.array.buffer].written = true;
+  for (const plan::Reduction& reduction : kernel.reductions) {
+    if (reduction.is_split) uses[reduction.partials.first.array.buffer].written = true;
+  }
+  return uses;
+}
+
+/// Names the parameters by their kind and position, so that the user's names stay out of the source and its hash.
+std::vector<std::string> declare_parameters(const plan::Launch& launch, Parameters& parameters) {
+  const plan::ScheduledKernel& scheduled = *launch.kernel;
+  std::vector<std::string> declarations;
+  if (const auto& product = scheduled.schedule.product) {
+    const std::string type = product->hopper ? "FC_GRID_CONSTANT TensorMap"
+                                             : fmt::format("const {}*", storage_type(product->a.access.array.dtype));
+    declarations = {type + " a", type + " b"};
+  }
+  const std::map<plan::BufferId, Use> uses = uses_of(scheduled.kernel);
+  int inputs = 0;
+  int outputs = 0;
+  for (std::size_t i = declarations.size(); i < launch.arguments.size(); ++i) {
+    if (const auto* scalar = std::get_if<plan::ScalarArgument>(&launch.arguments[i])) {
+      const std::string name = fmt::format("scalar{}", parameters.scalars.size());
+      declarations.push_back("float " + (parameters.scalars[scalar->slot] = name));
+      continue;
+    }
+    const plan::BufferId buffer = std::get<plan::PointerArgument>(launch.arguments[i]).buffer;
+    std::string& name = parameters.pointers[buffer];
+    if (buffer == scheduled.mail) {
+      declarations.push_back("Mail* " + (name = "mail"));
+      continue;
+    }
+    const Use& use = uses.at(buffer);
+    name = use.written ? fmt::format("out{}", outputs++) : fmt::format("in{}", inputs++);
+    declarations.push_back(fmt::format("{}{}* {}", use.written ? "" : "const ", storage_type(use.dtype), name));
+  }
+  return declarations;
+}
+
+}  // namespace
+
+Source emit(const plan::Launch& launch) {
+  const plan::Schedule& schedule = launch.kernel->schedule;
+  const std::string source = !schedule.product          ? "stream"
+                             : schedule.product->hopper ? "hopper_product"
+                                                        : "portable_product";
+  const std::string entry = "fused_" + launch.info.family;
+
+  Writer out;
+  out.line("// {}", launch.info.operators.empty() ? "copy" : join(launch.info.operators, ", "));
+  out.line("// {}", schedule.name);
+  out.line("#include \"fusechain/{}.cuh\"", source);
+  out.blank();
+  out.line("namespace {{");
+  out.line("using namespace fc;");
+  out.blank();
+  write_declarations(out, *launch.kernel);
+  out.line("}}  // namespace");
+  out.blank();
+
+  Parameters parameters;
+  out.line("FC_KERNEL({}, {})", schedule.threads, schedule.blocks_per_sm);
+  out.open(fmt::format("{}({})", entry, join(declare_parameters(launch, parameters), ", ")));
+  out.open(schedule.product ? fmt::format("{}<L, Product, A, B>(a, b, [&](ProductTile<L, Product>& tile)", source)
+                            : "stream<L>([&](Tile<L>& tile)");
+  write_stages(out, *launch.kernel, parameters);
+  out.close(");");
+  out.close();
+  return {entry, out.text()};
+}
+
+}  // namespace fusechain::codegen

@@ -1,0 +1,301 @@
+#include "codegen/stages.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "plan/dimensions.hpp"
+
+namespace fusechain::codegen {
+namespace {
+
+using plan::ValueId;
+
+// Past this, a nested expression is harder to read than a named value.
+constexpr int kMaxNesting = 5;
+
+/// A function's text, with {0}, {1} and {2} for its operands.
+struct Spelling {
+  std::string_view pattern;
+  bool is_operator = false;  // then it needs parentheses inside another operator
+};
+
+Spelling spelling_of(ir::Function function) {
+  using enum ir::Function;
+  switch (function) {
+    case identity: return {"{0}", true};
+    case round: return {"round_to<{type}>({0})"};
+    case neg: return {"-{0}", true};
+    case abs: return {"fabsf({0})"};
+    case sqrt: return {"square_root({0})"};
+    case rsqrt: return {"reciprocal_square_root({0})"};
+    case exp: return {"expf({0})"};
+    case fast_exp: return {"fast_exp({0})"};
+    case expm1: return {"expm1f({0})"};
+    case log: return {"logf({0})"};
+    case log1p: return {"log1pf({0})"};
+    case erf: return {"erff({0})"};
+    case normal_cdf: return {"normal_cdf({0})"};
+    case sin: return {"sinf({0})"};
+    case cos: return {"cosf({0})"};
+    case tanh: return {"tanhf({0})"};
+    case sigmoid: return {"sigmoid({0})"};
+    case add: return {"{0} + {1}", true};
+    case sub: return {"{0} - {1}", true};
+    case mul: return {"{0} * {1}", true};
+    case div: return {"divide({0}, {1})"};
+    case pow: return {"powf({0}, {1})"};
+    case minimum: return {"minimum({0}, {1})"};
+    case maximum: return {"maximum({0}, {1})"};
+    case less: return {"{0} < {1} ? 1.0f : 0.0f", true};
+    case less_equal: return {"{0} <= {1} ? 1.0f : 0.0f", true};
+    case equal: return {"{0} == {1} ? 1.0f : 0.0f", true};
+    case not_equal: return {"{0} != {1} ? 1.0f : 0.0f", true};
+    case select: break;
+  }
+  return {"{0} != 0.0f ? {1} : {2}", true};
+}
+
+std::string_view combiner_type(ir::Combiner combiner) {
+  switch (combiner) {
+    case ir::Combiner::sum: return "Sum";
+    case ir::Combiner::max: return "Max";
+    case ir::Combiner::min: return "Min";
+    case ir::Combiner::moments: return "Moments";
+    case ir::Combiner::logsumexp: break;
+  }
+  return "LogSumExp";
+}
+
+/// Writes each value where it is first needed. One that varies over the stepped dimension is written again in each
+/// stage's loop; any other is written once, outside the loops.
+class StageWriter {
+ public:
+  StageWriter(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters)
+      : out_(out),
+        scheduled_(scheduled),
+        kernel_(scheduled.kernel),
+        schedule_(scheduled.schedule),
+        parameters_(parameters),
+        stages_(kernel_.stages_using()),
+        written_(kernel_.values.size()) {
+    if (const plan::Dimension* stepped = plan::stepped_dimension(schedule_)) looped_ = stepped->set();
+    choose_inlined();
+  }
+
+  void write() {
+    start_loads();
+    for (int stage = 0; stage < kernel_.stage_count(); ++stage) write_stage(stage);
+  }
+
+ private:
+  /// A scalar expression.
+  struct Expression {
+    std::string text;
+    bool is_operator = false;
+  };
+
+  [[nodiscard]] bool is_looped(plan::AxisSet axes) const { return (axes & looped_) != 0; }
+  [[nodiscard]] bool is_looped(ValueId id) const { return is_looped(kernel_.values[id].varies); }
+  [[nodiscard]] bool is_number(ValueId id) const {
+    return kernel_.values[id].as<plan::Literal>() != nullptr || kernel_.values[id].as<plan::Scalar>() != nullptr;
+  }
+  [[nodiscard]] static bool is_function(const plan::Value& value) {
+    return value.as<plan::Apply>() != nullptr || value.as<plan::SplitWord>() != nullptr;
+  }
+  [[nodiscard]] const std::string& pointer(const plan::Access& access) const {
+    return parameters_.pointers.at(access.array.buffer);
+  }
+
+  /// A function with one user, which varies over no more than it does, becomes part of that user's expression.
+  void choose_inlined() {
+    std::vector<int> uses(kernel_.values.size());
+    for (const plan::Value& value : kernel_.values) {
+      for (const ValueId operand : value.operands) {
+        uses[operand] += is_function(value) && value.varies == kernel_.values[operand].varies ? 1 : 2;
+      }
+    }
+    for (const plan::Store& store : kernel_.stores) uses[store.value] += 2;
+    for (const plan::Reduction& reduction : kernel_.reductions) {
+      for (const ValueId operand : reduction.operands) uses[operand] += 2;
+    }
+    std::vector<int> nesting(kernel_.values.size());
+    for (std::size_t id = 0; id < kernel_.values.size(); ++id) {
+      int depth = 1;
+      for (const ValueId operand : kernel_.values[id].operands) depth = std::max(depth, nesting[operand] + 1);
+      inlined_.push_back(is_function(kernel_.values[id]) && uses[id] == 1 && depth < kMaxNesting);
+      nesting[id] = inlined_.back() ? depth : 0;
+    }
+  }
+
+  /// The large loads go first, so that their latencies overlap.
+  void start_loads() {
+    for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
+      const auto* load = kernel_.values[id].as<plan::Load>();
+      if (load == nullptr || !plan::is_bulk(kernel_, load->access)) continue;
+      const std::string type = load_struct(kernel_, id);
+      if (const auto resident = schedule_.resident_offsets.find(id); resident != schedule_.resident_offsets.end()) {
+        out_.line("const Resident<L, {}, {}> held{}(tile, {});", type, resident->second, id, pointer(load->access));
+      } else if (!is_looped(id)) {
+        write_value(id);
+      } else if (kernel_.product) {
+        out_.line("prefetch<{}>(tile, {});", type, pointer(load->access));
+      }
+    }
+  }
+
+  void write_stage(int stage) {
+    bool has_loop = false;
+    for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+      const plan::Reduction& reduction = kernel_.reductions[r];
+      if (reduction.stage != stage) continue;
+      out_.line("Statistic<L, {}, {}> statistic{};", combiner_type(reduction.combiner), group_struct(r), r);
+      has_loop |= is_looped(reduction.reduced);
+    }
+    for (const plan::Store& store : kernel_.stores) {
+      has_loop |= kernel_.values[store.value].stage == stage && is_looped(store.access.varies());
+    }
+    if (has_loop) write_loop(stage);
+    write_sinks(stage, false);
+    for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+      if (kernel_.reductions[r].stage == stage) write_merge(r);
+    }
+  }
+
+  void write_loop(int stage) {
+    for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
+      if (!is_looped(id) && !inlined_[id] && !is_number(id) && (stages_[id] >> stage & 1) != 0) write_value(id);
+    }
+    out_.open(fmt::format("tile.for_each_step{}([&](auto chunk)", stage > 0 ? "_again" : ""));
+    chunk_ = "chunk";
+    const std::vector<bool> outside = written_;
+    for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
+      if (kernel_.values[id].as<plan::Load>() != nullptr && (stages_[id] >> stage & 1) != 0) write_value(id);
+    }
+    write_sinks(stage, true);
+    written_ = outside;
+    chunk_ = "tile";
+    out_.close(");");
+  }
+
+  void write_sinks(int stage, bool looped) {
+    for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+      const plan::Reduction& reduction = kernel_.reductions[r];
+      if (reduction.stage != stage || is_looped(reduction.reduced) != looped) continue;
+      std::vector<std::string> operands;
+      for (const ValueId operand : reduction.operands) operands.push_back(write_value(operand));
+      out_.line("statistic{}.add{}({}, {});", r, reduction.of_partials ? "_partials" : "", chunk_,
+                join(operands, ", "));
+    }
+    // An output may lie over an input, so every value is read before any is stored.
+    std::vector<std::pair<std::size_t, std::string>> stores;
+    for (std::size_t s = 0; s < kernel_.stores.size(); ++s) {
+      const plan::Store& store = kernel_.stores[s];
+      if (kernel_.values[store.value].stage != stage || is_looped(store.access.varies()) != looped) continue;
+      stores.emplace_back(s, write_value(store.value));
+    }
+    for (const auto& [s, value] : stores) {
+      out_.line("store<{}>({}, {}, {});", store_struct(s), chunk_, pointer(kernel_.stores[s].access), value);
+    }
+  }
+
+  void write_merge(std::size_t r) {
+    const plan::Reduction& reduction = kernel_.reductions[r];
+    std::string mail;
+    if (schedule_.scopes[r] == plan::Scope::grid) mail = ", " + parameters_.pointers.at(scheduled_.mail.value());
+    if (!mail.empty() && scheduled_.mail_offsets[r] != 0) mail += fmt::format(" + {}", scheduled_.mail_offsets[r]);
+    out_.line("statistic{}.merge(tile{});", r, mail);
+    if (!reduction.is_split) return;
+    out_.line("statistic{}.store_partials<{}>(tile, {});", r, partials_struct(r), pointer(reduction.partials.first));
+  }
+
+  /// Makes the value available as a fragment, and returns that fragment's name.
+  std::string write_value(ValueId id) {
+    if (!written_[id]) {
+      const std::string definition = definition_of(id);
+      out_.line("const auto v{} = {};", id, definition);
+      written_[id] = true;
+    }
+    return fmt::format("v{}", id);
+  }
+
+  std::string definition_of(ValueId id) {
+    const plan::Value& value = kernel_.values[id];
+    if (const auto* load = value.as<plan::Load>()) {
+      if (schedule_.resident_offsets.contains(id)) return fmt::format("held{}.at(chunk)", id);
+      return fmt::format("load<{}>({}, {})", load_struct(kernel_, id), chunk_, pointer(load->access));
+    }
+    if (value.as<plan::Accumulator>() != nullptr) return fmt::format("tile.product({})", chunk_);
+    if (const auto* result = value.as<plan::Result>()) {
+      const std::string_view combiner = combiner_type(kernel_.reductions[result->reduction].combiner);
+      return fmt::format("statistic{}.get<&{}::{}>()", result->reduction, combiner, ir::to_string(result->statistic));
+    }
+    if (const auto* pad = value.as<plan::Pad>()) {
+      return fmt::format("pad<{}>({}, {}, {})", region_struct(id), chunk_, write_value(value.operands[0]),
+                         float_literal(pad->fill));
+    }
+    std::vector<ValueId> fragments;
+    const std::string body = expression_of(id, fragments).text;
+    if (fragments.empty()) return fmt::format("uniform<L>({})", body);
+    std::vector<std::string> names;
+    std::vector<std::string> declarations;
+    for (const ValueId fragment : fragments) {
+      names.push_back(write_value(fragment));
+      declarations.push_back(fmt::format("float x{}", fragment));
+    }
+    return fmt::format("map([{}]({}) {{ return {}; }}, {})", parameters_.scalars.empty() ? "" : "&",
+                       join(declarations, ", "), body, join(names, ", "));
+  }
+
+  Expression expression_of(ValueId id, std::vector<ValueId>& fragments) const {
+    const plan::Value& value = kernel_.values[id];
+    if (const auto* scalar = value.as<plan::Scalar>()) return {parameters_.scalars.at(scalar->slot)};
+    if (const auto* literal = value.as<plan::Literal>()) return {float_literal(*literal), literal->bits >> 31 != 0};
+
+    const auto* apply = value.as<plan::Apply>();
+    const Spelling spelling = apply != nullptr                     ? spelling_of(apply->function)
+                              : value.as<plan::SplitWord>()->cross ? Spelling{"split_cross({0})"}
+                                                                   : Spelling{"split_high({0})"};
+    std::array<std::string, 3> operands;
+    for (std::size_t i = 0; i < value.operands.size(); ++i) {
+      const ValueId operand = value.operands[i];
+      if (inlined_[operand] || is_number(operand)) {
+        const Expression inner = expression_of(operand, fragments);
+        operands[i] = spelling.is_operator && inner.is_operator ? "(" + inner.text + ")" : inner.text;
+      } else {
+        operands[i] = fmt::format("x{}", operand);
+        if (std::find(fragments.begin(), fragments.end(), operand) == fragments.end()) fragments.push_back(operand);
+      }
+    }
+    return {fmt::format(fmt::runtime(spelling.pattern), operands[0], operands[1], operands[2],
+                        fmt::arg("type", storage_type(apply != nullptr ? apply->dtype : f32))),
+            spelling.is_operator};
+  }
+
+  Writer& out_;
+  const plan::ScheduledKernel& scheduled_;
+  const plan::Kernel& kernel_;
+  const plan::Schedule& schedule_;
+  const Parameters& parameters_;
+  const std::vector<std::uint32_t> stages_;
+  plan::AxisSet looped_ = 0;
+  std::vector<bool> inlined_;
+  std::vector<bool> written_;
+  std::string_view chunk_ = "tile";
+};
+
+}  // namespace
+
+std::string load_struct(const plan::Kernel& kernel, ValueId load) {
+  const auto is_load = [](const plan::Value& value) { return value.as<plan::Load>() != nullptr; };
+  return fmt::format("Load{}", std::count_if(kernel.values.begin(), kernel.values.begin() + load, is_load));
+}
+std::string region_struct(ValueId pad) { return fmt::format("Unpadded{}", pad); }
+std::string store_struct(std::size_t store) { return fmt::format("Store{}", store); }
+std::string group_struct(std::size_t reduction) { return fmt::format("Group{}", reduction); }
+std::string partials_struct(std::size_t reduction) { return fmt::format("Partials{}", reduction); }
+
+void write_stages(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+  StageWriter(out, scheduled, parameters).write();
+}
+
+}  // namespace fusechain::codegen

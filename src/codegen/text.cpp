@@ -1,0 +1,86 @@
+#include "codegen/text.hpp"
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace fusechain::codegen {
+
+void Writer::open(std::string_view head) {
+  append(fmt::format("{} {{", head));
+  ++depth_;
+}
+
+void Writer::close(std::string_view tail) {
+  --depth_;
+  append(fmt::format("}}{}", tail));
+}
+
+void Writer::append(std::string_view line) {
+  text_.append(2 * static_cast<std::size_t>(depth_), ' ').append(line) += '\n';
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
+  return text;
+}
+
+std::string_view storage_type(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return "Half";
+    case DType::bf16: return "BFloat16";
+    case DType::boolean: return "Bool";
+    case DType::f32: break;
+  }
+  return "float";
+}
+
+std::string float_literal(plan::Literal literal) {
+  const auto value = std::bit_cast<float>(literal.bits);
+  if (std::isinf(value)) return value > 0 ? "infinity()" : "-infinity()";
+  if (std::isnan(value) || std::fpclassify(value) == FP_SUBNORMAL) return fmt::format("from_bits({:#x})", literal.bits);
+  // fmt writes the shortest decimal that reads back as the same float.
+  const std::string digits = fmt::format("{}", value);
+  return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
+}
+
+std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,
+                          const plan::Axes& axes) {
+  std::vector<std::pair<std::string, std::int64_t>> terms;
+  auto largest = static_cast<double>(std::abs(function.offset()));
+  for (auto coordinate = coordinates.rbegin(); coordinate != coordinates.rend(); ++coordinate) {
+    const std::vector<plan::Span> spans = plan::spans(function, coordinate->axes, axes);
+    for (auto span = spans.rbegin(); span != spans.rend(); ++span) {
+      if (span->stride == 0) continue;
+      const bool outermost = span == spans.rbegin();
+      std::string digit = coordinate->name;
+      if (!outermost) digit = fmt::format("digit<{}, {}>({})", span->unit, span->extent, digit);
+      if (outermost && span->unit > 1) digit = fmt::format("digit<{}>({})", span->unit, digit);
+      terms.emplace_back(digit, span->stride);
+      const std::int64_t count = outermost ? coordinate->reach / span->unit + 1 : span->extent;
+      largest += static_cast<double>(count) * std::abs(static_cast<double>(span->stride));
+    }
+  }
+  const bool wide = largest > std::numeric_limits<int>::max();
+  std::vector<std::string> parts;
+  for (const auto& [digit, stride] : terms) {
+    const std::string factor = wide ? fmt::format("i64{{{}}}", digit) : digit;
+    parts.push_back(stride == 1 ? factor : fmt::format("{} * {}", factor, stride));
+  }
+  if (parts.empty()) return fmt::format("{}", function.offset());
+  if (function.offset() == 0) return join(parts, " + ");
+  return fmt::format("{} {} {}", join(parts, " + "), function.offset() < 0 ? '-' : '+', std::abs(function.offset()));
+}
+
+std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates,
+                        const plan::Axes& axes) {
+  std::vector<std::string> conditions;
+  for (const plan::Bound& bound : bounds) {
+    conditions.push_back(
+        fmt::format("is_below<{}>({})", bound.extent, position_text(bound.position, coordinates, axes)));
+  }
+  return join(conditions, " && ");
+}
+
+}  // namespace fusechain::codegen

@@ -1,0 +1,58 @@
+// The small pieces that generated source is made of.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include "plan/kernel.hpp"
+
+namespace fusechain::codegen {
+
+/// Lines of source, indented by the blocks they are in.
+class Writer {
+ public:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    append(fmt::format(format, std::forward<Args>(args)...));
+  }
+  void blank() { text_ += '\n'; }
+  /// Writes `head {` and indents what follows.
+  void open(std::string_view head);
+  /// Ends the innermost block with `}` and `tail`.
+  void close(std::string_view tail = "");
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  void append(std::string_view line);
+
+  std::string text_;
+  int depth_ = 0;
+};
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// The device type that stores `dtype`.
+std::string_view storage_type(DType dtype);
+
+/// An expression with exactly these bits, whatever the locale.
+std::string float_literal(plan::Literal literal);
+
+/// One flattened coordinate that the source can name.
+struct Coordinate {
+  std::string name;
+  std::vector<int> axes;   ///< fastest first
+  std::int64_t reach = 1;  ///< one more than its largest value, masked ones included
+};
+
+/// `function` in terms of the coordinates, in 64 bits only where 32 might overflow.
+std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,
+                          const plan::Axes& axes);
+
+/// The condition that all `bounds` hold.
+std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates, const plan::Axes& axes);
+
+}  // namespace fusechain::codegen

@@ -1,0 +1,72 @@
+// Positions as affine functions of a kernel's axes.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <vector>
+
+namespace fusechain::plan {
+
+/// The extents of a kernel's axes. An axis is its position here.
+using Axes = std::vector<std::int64_t>;
+/// Bit a stands for axis a.
+using AxisSet = std::uint64_t;
+
+constexpr AxisSet only(int axis) { return AxisSet{1} << axis; }
+constexpr bool has(AxisSet set, int axis) { return (set & only(axis)) != 0; }
+std::vector<int> members(AxisSet set);
+AxisSet set_of(const std::vector<int>& axes);
+std::int64_t point_count(const Axes& axes, AxisSet set);
+
+/// offset + the sum over axes of stride * coordinate.
+class Affine {
+ public:
+  Affine() = default;
+  explicit Affine(std::int64_t offset) : offset_(offset) {}
+  static Affine of_axis(int axis, std::int64_t stride = 1);
+
+  [[nodiscard]] std::int64_t offset() const { return offset_; }
+  [[nodiscard]] std::int64_t stride(int axis) const;
+  [[nodiscard]] AxisSet varies() const;
+  /// Its axes, from the smallest stride to the largest.
+  [[nodiscard]] std::vector<int> axes_by_stride() const;
+  [[nodiscard]] std::int64_t lowest(const Axes& axes) const;
+  [[nodiscard]] std::int64_t highest(const Axes& axes) const;
+
+  Affine& operator+=(const Affine& other);
+  friend Affine operator+(Affine a, const Affine& b) { return a += b; }
+  friend Affine operator*(Affine a, std::int64_t factor);
+  friend std::strong_ordering operator<=>(const Affine&, const Affine&) = default;
+
+ private:
+  void trim();
+
+  std::int64_t offset_ = 0;
+  std::vector<std::int64_t> strides_;  // never ends in zero, so that equal functions compare equal
+};
+
+/// Holds where 0 <= position < extent.
+struct Bound {
+  Affine position;
+  std::int64_t extent = 0;
+
+  friend std::strong_ordering operator<=>(const Bound&, const Bound&) = default;
+};
+
+using Bounds = std::vector<Bound>;
+
+/// Adds `bound` unless it is there already or holds everywhere.
+void require(Bounds& bounds, const Bound& bound, const Axes& axes);
+AxisSet varies(const Bounds& bounds);
+
+/// Consecutive axes of a list over which a function advances as over one axis.
+struct Span {
+  std::int64_t unit;  ///< the product of the extents before it in the list
+  std::int64_t extent;
+  std::int64_t stride;
+};
+
+/// `function` over `list` (fastest first) in the fewest spans.
+std::vector<Span> spans(const Affine& function, const std::vector<int>& list, const Axes& axes);
+
+}  // namespace fusechain::plan

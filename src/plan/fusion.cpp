@@ -1,0 +1,272 @@
+#include "plan/fusion.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include <fmt/core.h>
+
+#include "ir/layout.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+// Registers, compile time and the scheduler's search all grow with these.
+constexpr std::size_t kMaxReductions = 6;
+constexpr std::size_t kMaxSinks = 16;
+
+void add_once(std::vector<std::string>& list, std::string text) {
+  if (!text.empty() && std::find(list.begin(), list.end(), text) == list.end()) list.push_back(std::move(text));
+}
+
+/// The shape whose dimensions a kernel's axes come from.
+ir::Shape domain_shape(const Ledger& ledger, ir::NodeId root) {
+  const ir::Graph& graph = ledger.graph();
+  if (!is_anchor(graph[root]) || ledger.is_finished(root)) return graph[root].shape;
+  const PendingMerge* pending = ledger.pending_merge(root);
+  if (pending == nullptr) return graph[graph[root].operands[0]].shape;
+  ir::Shape shape = graph[root].shape;
+  shape.push_back(pending->parts);
+  return shape;
+}
+
+/// One attempt over fixed axes. A member is a node that the kernel computes once per element, at a known index;
+/// each member proposes that index to its users.
+class Growth {
+ public:
+  Growth(const Ledger& ledger, const Domain& domain, const Limits& limits)
+      : ledger_(ledger), graph_(ledger.graph()), domain_(domain), limits_(limits), builder_(ledger, domain.axes()) {}
+
+  void start(ir::NodeId root, MatmulMode default_mode) {
+    const Index index = domain_.index();
+    if (!is_anchor(graph_[root]) || ledger_.is_finished(root)) {
+      builder_.value(root, index);
+      join(root, index);
+    } else if (const PendingMerge* pending = ledger_.pending_merge(root)) {
+      const Index result = builder_.merge(*pending, index);
+      for (const ir::NodeId node : pending->nodes) join(node, result);
+    } else if (graph_[root].as<ir::Contract>() != nullptr) {
+      join(root, builder_.contract(root, index, default_mode));
+      fusion_.contract = root;
+    } else {
+      join(root, builder_.reduce(root, index, limits_.split.contains(root)));
+    }
+    adopt_visited();
+  }
+
+  void grow() {
+    while (!waiting_.empty()) {
+      const ir::NodeId node = *waiting_.begin();
+      waiting_.erase(waiting_.begin());
+      if (members_.contains(node) || ledger_.is_finished(node)) continue;
+      try {
+        admit(node);
+        adopt_visited();
+      } catch (const Refusal& refusal) {
+        refusals_[node] = refusal.reason;
+      } catch (const SplitAxis& request) {
+        if (Domain(domain_).split(request)) throw;
+        refusals_[node] = "its windows straddle another split of the same dimension";
+      }
+    }
+  }
+
+  /// `wanted` is handed over whatever its users are.
+  Fusion finish(std::optional<ir::NodeId> wanted = std::nullopt) {
+    for (const auto& [node, index] : members_) {
+      if (has_value(node)) write_sinks(node, index);
+    }
+    for (const auto& [node, index] : members_) {
+      if (node == wanted) {
+        hand_over(node, index, is_needed_densely(node) ? dense_strides(graph_[node].shape) : natural_strides(node));
+      } else if (is_exclusive(node) && !is_view(graph_[node]) && is_needed_later(node)) {
+        hand_over(node, index, natural_strides(node));
+      }
+    }
+    describe();
+    fusion_.reduction_nodes = builder_.reduction_nodes();
+    for (const auto& nodes : fusion_.reduction_nodes) fusion_.reduction_indices.push_back(members_.at(nodes[0]));
+    fusion_.kernel = std::move(builder_.kernel());
+    fusion_.kernel.prune();
+    return std::move(fusion_);
+  }
+
+ private:
+  void join(ir::NodeId node, const Index& index) {
+    if (members_.emplace(node, index).second) waiting_.insert(ledger_.users(node).begin(), ledger_.users(node).end());
+  }
+
+  /// A prologue's nodes are members too, which brings in sibling outputs and statistics.
+  void adopt_visited() {
+    for (; adopted_ < builder_.visited().size(); ++adopted_) {
+      const auto& [node, index] = builder_.visited()[adopted_];
+      const bool spans_kernel = varies(index) == builder_.kernel().value_axes();
+      if (spans_kernel && covers(index, graph_[node].shape, domain_.axes())) join(node, index);
+    }
+  }
+
+  void admit(ir::NodeId node) {
+    const ir::Node& definition = graph_[node];
+    if (const auto limit = limits_.excluded.find(node); limit != limits_.excluded.end())
+      throw Refusal{limit->second, {}};
+    if (definition.as<ir::Contract>() != nullptr) throw Refusal{"a product reads its operands from memory", {}};
+    if (definition.as<ir::Map>() != nullptr) return admit_map(node);
+
+    const Index operand_index = members_.at(definition.operands[0]);
+    if (definition.as<ir::Reduce>() != nullptr) {
+      if (ledger_.pending_merge(node) != nullptr) return;
+      if (builder_.kernel().reductions.size() >= kMaxReductions) throw Refusal{"the kernel has enough statistics", {}};
+      return join(node, builder_.reduce(node, operand_index, limits_.split.contains(node)));
+    }
+    // A window may split an axis raggedly, which only a pool that joins is worth.
+    if (definition.as<ir::Window>() != nullptr && !leads_to_reduce(node)) return;
+    if (const std::optional<Index> index = push_index(graph_, node, operand_index, domain_.axes())) {
+      builder_.value(node, *index);
+      join(node, *index);
+    }
+  }
+
+  void admit_map(ir::NodeId node) {
+    std::optional<Refusal> refusal;
+    for (const ir::NodeId operand : graph_[node].operands) {
+      const auto member = members_.find(operand);
+      if (member == members_.end()) continue;
+      try {
+        builder_.value(node, member->second);
+        return join(node, member->second);
+      } catch (const Refusal& obstacle) {
+        refusal = obstacle;
+      }
+    }
+    throw Refusal(refusal.value());
+  }
+
+  [[nodiscard]] bool leads_to_reduce(ir::NodeId node) const {
+    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
+      if (is_view(graph_[user])) return leads_to_reduce(user);
+      return graph_[user].as<ir::Reduce>() != nullptr && !limits_.excluded.contains(user);
+    });
+  }
+
+  [[nodiscard]] bool has_value(ir::NodeId member) const { return !limits_.split.contains(member); }
+  bool is_exclusive(ir::NodeId member) {
+    return has_value(member) && builder_.is_exclusive(builder_.value(member, members_.at(member)));
+  }
+
+  /// Whether a later launch needs the node, directly or through views, and cannot read it from a sink.
+  [[nodiscard]] bool is_needed_later(ir::NodeId node) const {
+    bool has_open_sink = false;
+    for (const int sink : ledger_.open_sinks(node)) {
+      const bool written = std::find(fusion_.sinks.begin(), fusion_.sinks.end(), sink) != fusion_.sinks.end();
+      if (written && ledger_.sinks()[sink].placement.array.dtype == graph_[node].dtype) return false;
+      has_open_sink |= !written;
+    }
+    return has_open_sink || std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
+             return is_view(graph_[user]) ? is_needed_later(user) : !members_.contains(user);
+           });
+  }
+
+  /// A reshape that has failed once succeeds only on contiguous memory.
+  [[nodiscard]] bool is_needed_densely(ir::NodeId node) const { return is_view(graph_[node]) || ledger_.find(node); }
+
+  [[nodiscard]] std::vector<std::int64_t> natural_strides(ir::NodeId node) const {
+    if (graph_[node].as<ir::Constant>() != nullptr) return std::vector<std::int64_t>(graph_[node].shape.size());
+    return ir::natural_strides(graph_, node);
+  }
+
+  void store(ir::NodeId node, const Index& index, const Placement& placement) {
+    const ValueId value = builder_.value(node, index);
+    builder_.kernel().stores.push_back({placement.access(index, graph_[node].shape, domain_.axes()), value});
+    if (placement.array.dtype == graph_[node].dtype) builder_.round_before_partials(value, graph_[node].dtype);
+  }
+
+  void write_sinks(ir::NodeId node, const Index& index) {
+    for (const int sink : ledger_.open_sinks(node)) {
+      if (fusion_.sinks.size() == kMaxSinks) return;
+      fusion_.sinks.push_back(sink);
+      store(node, index, ledger_.sinks()[sink].placement);
+    }
+  }
+
+  void hand_over(ir::NodeId node, const Index& index, std::vector<std::int64_t> strides) {
+    std::int64_t elements = 1;
+    for (std::size_t dim = 0; dim < strides.size(); ++dim) elements += (graph_[node].shape[dim] - 1) * strides[dim];
+    fusion_.handovers.push_back({node, strides, static_cast<int>(builder_.kernel().stores.size())});
+    store(node, index, {{.dtype = graph_[node].dtype, .elements = elements}, 0, std::move(strides)});
+  }
+
+  void describe() {
+    const std::vector<std::uint32_t> used = builder_.kernel().stages_using();
+    std::set<ir::NodeId> computed;
+    for (const auto& [node, index] : builder_.visited()) {
+      const ValueId value = builder_.value(node, index);
+      const bool is_map = graph_[node].as<ir::Map>() != nullptr;
+      if (is_map && used[value] != 0 && !ledger_.find(node)) computed.insert(node);
+    }
+    for (const auto& [node, index] : members_) {
+      if (is_anchor(graph_[node]) && !ledger_.is_finished(node)) computed.insert(node);
+      if (!has_value(node) || is_exclusive(node)) describe_cuts(node, node);
+    }
+    for (const ir::NodeId node : computed) add_once(fusion_.operators, graph_[node].origin);
+  }
+
+  void describe_cuts(ir::NodeId member, ir::NodeId node) {
+    for (const ir::NodeId user : ledger_.users(node)) {
+      if (is_view(graph_[user])) {
+        describe_cuts(member, user);
+      } else if (!members_.contains(user)) {
+        const auto refusal = refusals_.find(user);
+        std::string reason = "it does not read this kernel's values one to one";
+        if (graph_[user].as<ir::Contract>() != nullptr) reason = "a product reads its operands from memory";
+        if (!has_value(member)) reason = "the next launch finishes the statistics of " + graph_[member].origin;
+        if (refusal != refusals_.end()) reason = refusal->second;
+        add_once(fusion_.cuts, fmt::format("{}: {}", graph_[user].origin, reason));
+      }
+    }
+  }
+
+  const Ledger& ledger_;
+  const ir::Graph& graph_;
+  const Domain& domain_;
+  const Limits& limits_;
+  KernelBuilder builder_;
+  std::map<ir::NodeId, Index> members_;
+  std::set<ir::NodeId> waiting_;
+  std::map<ir::NodeId, std::string> refusals_;
+  std::size_t adopted_ = 0;
+  Fusion fusion_;
+};
+
+/// Starts again with finer axes whenever a view asks for them. Each restart adds an axis, so there are few.
+Fusion with_axes_split(const ir::Shape& shape, const std::function<Fusion(const Domain&)>& attempt) {
+  for (Domain domain(shape);;) {
+    try {
+      return attempt(domain);
+    } catch (const SplitAxis& request) {
+      domain.split(request);
+    }
+  }
+}
+
+}  // namespace
+
+bool is_anchor(const ir::Node& node) { return node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr; }
+
+Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulMode default_mode) {
+  return with_axes_split(domain_shape(ledger, root), [&](const Domain& domain) {
+    Growth growth(ledger, domain, limits);
+    growth.start(root, default_mode);
+    growth.grow();
+    return growth.finish();
+  });
+}
+
+Fusion fuse_alone(const Ledger& ledger, ir::NodeId node) {
+  const Limits none;
+  return with_axes_split(ledger.graph()[node].shape, [&](const Domain& domain) {
+    Growth growth(ledger, domain, none);
+    growth.start(node, MatmulMode::split);
+    return growth.finish(node);
+  });
+}
+
+}  // namespace fusechain::plan

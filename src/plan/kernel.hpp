@@ -1,0 +1,162 @@
+// What one launch computes, over one list of axes. Views are gone: each has become the strides of an access.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <fusechain/matmul_mode.hpp>
+
+#include "ir/function.hpp"
+#include "plan/affine.hpp"
+#include "plan/plan.hpp"
+
+namespace fusechain::plan {
+
+/// A buffer as an array of elements.
+struct Array {
+  BufferId buffer = 0;
+  DType dtype = f32;
+  std::int64_t elements = 0;
+  bool aligned = true;  ///< whether it starts at a multiple of 16 bytes
+
+  friend std::strong_ordering operator<=>(const Array&, const Array&) = default;
+};
+
+/// Outside its bounds, a load gives zero and a store does nothing.
+struct Access {
+  Array array;
+  Affine offset;
+  Bounds bounds;
+
+  [[nodiscard]] AxisSet varies() const { return offset.varies() | plan::varies(bounds); }
+  friend std::strong_ordering operator<=>(const Access&, const Access&) = default;
+};
+
+/// A position in `Kernel::values`. Operands always come before their users.
+using ValueId = int;
+
+struct Load {
+  Access access;
+  friend std::strong_ordering operator<=>(const Load&, const Load&) = default;
+};
+
+struct Literal {
+  std::uint32_t bits;  ///< of a float
+  friend std::strong_ordering operator<=>(const Literal&, const Literal&) = default;
+};
+
+/// The graph's scalar input `slot`.
+struct Scalar {
+  int slot;
+  friend std::strong_ordering operator<=>(const Scalar&, const Scalar&) = default;
+};
+
+struct Apply {
+  ir::Function function;
+  DType dtype = f32;  ///< what `round` rounds to
+  friend std::strong_ordering operator<=>(const Apply&, const Apply&) = default;
+};
+
+/// One of the two words that a float32 factor becomes for a split product. Only ever stored.
+struct SplitWord {
+  bool cross;
+  friend std::strong_ordering operator<=>(const SplitWord&, const SplitWord&) = default;
+};
+
+/// The operand within the bounds, and `fill` outside them.
+struct Pad {
+  Bounds bounds;
+  Literal fill;
+  friend std::strong_ordering operator<=>(const Pad&, const Pad&) = default;
+};
+
+/// A finished statistic of `Kernel::reductions[reduction]`.
+struct Result {
+  int reduction;
+  ir::Statistic statistic;
+  friend std::strong_ordering operator<=>(const Result&, const Result&) = default;
+};
+
+/// The result of `Kernel::product`.
+struct Accumulator {
+  friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
+};
+
+using Operation = std::variant<Load, Literal, Scalar, Apply, SplitWord, Pad, Result, Accumulator>;
+
+struct Value {
+  Operation operation;
+  std::vector<ValueId> operands;
+  AxisSet varies = 0;
+  /// How many reductions must finish, one after another, before it is known.
+  int stage = 0;
+
+  template <class Op>
+  [[nodiscard]] const Op* as() const {
+    return std::get_if<Op>(&operation);
+  }
+};
+
+/// Where each block leaves the state of a reduction that the next launch finishes.
+struct Partials {
+  Access first;  ///< the first field of the first block's state
+  std::int64_t part_stride = 0;
+  std::int64_t field_stride = 0;
+};
+
+struct Reduction {
+  ir::Combiner combiner = ir::Combiner::sum;
+  /// The values to summarise, or with `of_partials` the fields of states to merge.
+  std::vector<ValueId> operands;
+  bool of_partials = false;
+  AxisSet reduced = 0;
+  AxisSet kept = 0;
+  Bounds bounds;
+  int stage = 0;
+  /// Whether it ends in partials instead of a Result. The planner places them once the schedule says how many.
+  bool is_split = false;
+  Partials partials;
+};
+
+struct Store {
+  Access access;
+  ValueId value = 0;
+};
+
+/// The sum over the `depth` axes of a * b. No value varies over those axes.
+struct Product {
+  Access a;
+  Access b;
+  AxisSet depth = 0;
+  MatmulMode mode = MatmulMode::split;
+};
+
+struct Kernel {
+  Axes axes;
+  std::optional<Product> product;
+  std::vector<Value> values;
+  std::vector<Reduction> reductions;
+  std::vector<Store> stores;
+
+  /// Appends a value, working out what it varies over and its stage.
+  ValueId add(Operation operation, std::vector<ValueId> operands = {});
+  /// Drops the values that no store or reduction needs, and renumbers the rest.
+  void prune();
+
+  /// The axes that values may vary over.
+  [[nodiscard]] AxisSet value_axes() const;
+  [[nodiscard]] int stage_count() const;
+  /// Its loads, then its stores.
+  [[nodiscard]] std::vector<const Access*> accesses() const;
+  /// The size of the memory that `access` touches.
+  [[nodiscard]] std::int64_t bytes(const Access& access) const;
+  /// For each value, a bit for every stage whose stores or reductions need it.
+  [[nodiscard]] std::vector<std::uint32_t> stages_using() const;
+};
+
+/// How many floats a combiner's state has.
+int field_count(ir::Combiner combiner);
+
+}  // namespace fusechain::plan

@@ -1,0 +1,207 @@
+#include "plan/kernel_builder.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+namespace fusechain::plan {
+namespace {
+
+// These bound the stack, and the work where views make a node appear under ever more indices.
+constexpr int kMaxDepth = 1024;
+constexpr std::size_t kMaxValues = 4096;
+
+Literal literal(double value) { return {std::bit_cast<std::uint32_t>(static_cast<float>(value))}; }
+
+/// Moves the positions of `dims` out of `index`, and returns their axes.
+AxisSet drop(Index& index, const std::vector<int>& dims) {
+  AxisSet dropped = 0;
+  for (const int dim : dims) dropped |= std::exchange(index[dim], Affine()).varies();
+  return dropped;
+}
+
+class Nesting {
+ public:
+  explicit Nesting(int& depth) : depth_(++depth) {}
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+}  // namespace
+
+bool is_view(const ir::Node& node) { return node.as<ir::View>() != nullptr || node.as<ir::Window>() != nullptr; }
+
+KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger), graph_(ledger.graph()) {
+  kernel_.axes = std::move(axes);
+}
+
+ValueId KernelBuilder::value(ir::NodeId node, const Index& index) {
+  std::pair key(node, index);
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const Nesting nesting(depth_);
+  const ValueId id = build(node, index);
+  known_.emplace(key, id);
+  visited_.push_back(std::move(key));
+  return id;
+}
+
+ValueId KernelBuilder::build(ir::NodeId node, const Index& index) {
+  const ir::Node& definition = graph_[node];
+  if (const std::optional<Placement> placement = ledger_.find(node)) {
+    return intern(Load{placement->access(index, definition.shape, kernel_.axes)});
+  }
+  if (const auto* input = definition.as<ir::Input>()) return intern(Scalar{input->slot});
+  if (const auto* constant = definition.as<ir::Constant>()) return intern(literal(constant->value));
+  if (is_view(definition)) return look_through(node, index);
+  return definition.as<ir::Map>() != nullptr ? apply(node, index) : anchor_value(node, index);
+}
+
+ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
+  if (depth_ > kMaxDepth || kernel_.values.size() > kMaxValues) throw Refusal{"the kernel is long enough", node};
+  std::vector<ValueId> operands;
+  for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index));
+  const ir::Function function = graph_[node].as<ir::Map>()->function;
+  const DType dtype = function == ir::Function::round ? graph_[node].dtype : f32;
+  if (function == ir::Function::identity || (function == ir::Function::round && dtype == f32)) return operands[0];
+  return intern(Apply{function, dtype}, std::move(operands));
+}
+
+ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index) {
+  const ir::NodeId operand = graph_[node].operands[0];
+  const auto* window = graph_[node].as<ir::Window>();
+  if (window != nullptr && window->spread != 1) {
+    throw UnsupportedError(fmt::format("{}: there is no GPU kernel for a stride above 1 yet", graph_[node].origin));
+  }
+  const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
+  if (!operand_index) throw Refusal{"its shapes before and after a reshape have no common factors", operand};
+  const ValueId seen = value(operand, *operand_index);
+  if (window == nullptr) return seen;
+  return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, window->fill);
+}
+
+ValueId KernelBuilder::pad(ValueId operand, const Bound& bound, double fill) {
+  if (const auto* load = kernel_.values[operand].as<Load>(); load != nullptr && fill == 0) {
+    Load bounded = *load;
+    require(bounded.access.bounds, bound, kernel_.axes);
+    return intern(std::move(bounded));
+  }
+  Pad padding{{}, literal(fill)};
+  require(padding.bounds, bound, kernel_.axes);
+  return padding.bounds.empty() ? operand : intern(std::move(padding), {operand});
+}
+
+ValueId KernelBuilder::anchor_value(ir::NodeId node, const Index& index) {
+  const std::string& origin = graph_[node].origin;
+  const auto anchor = anchors_.find(node);
+  if (anchor == anchors_.end()) throw Refusal{fmt::format("it waits for {} in a later launch", origin), {}};
+  const std::optional<ValueId> result = anchor->second.value;
+  if (!result) throw Refusal{fmt::format("the next launch finishes the statistics of {}", origin), {}};
+  if (anchor->second.index != index) throw Refusal{fmt::format("it needs {} at other positions", origin), {}};
+  return *result;
+}
+
+Access KernelBuilder::factor(ir::NodeId node, const Index& index) {
+  ir::NodeId base = node;
+  while (!ledger_.find(base) && is_view(graph_[base])) base = graph_[base].operands[0];
+  if (!ledger_.find(base)) throw Refusal{"a product reads its operands from memory", base};
+  const ValueId id = value(node, index);
+  return std::get<Load>(kernel_.values[id].operation).access;
+}
+
+Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode) {
+  const auto& contract = std::get<ir::Contract>(graph_[node].primitive);
+  Index index = operand_index;
+  kernel_.product = {.a = factor(graph_[node].operands[0], operand_index),
+                     .b = factor(graph_[node].operands[1], operand_index),
+                     .depth = drop(index, contract.dims),
+                     .mode = contract.mode.value_or(default_mode)};
+  anchors_[node] = {index, intern(Accumulator{})};
+  return index;
+}
+
+Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool split) {
+  const auto& reduce = std::get<ir::Reduce>(graph_[node].primitive);
+  const ir::NodeId operand = graph_[node].operands[0];
+  Index index = operand_index;
+  Reduction reduction;
+  reduction.combiner = ir::combiner_of(reduce.statistic);
+  reduction.operands = {value(operand, operand_index)};
+  reduction.stage = kernel_.values[reduction.operands[0]].stage;
+  reduction.reduced = drop(index, reduce.dims);
+  reduction.kept = varies(index);
+  reduction.is_split = split;
+  for (const int dim : reduce.dims) {
+    require(reduction.bounds, {operand_index[dim], graph_[operand].shape[dim]}, kernel_.axes);
+  }
+  publish(node, share(std::move(reduction)), index);
+  return index;
+}
+
+Index KernelBuilder::merge(const PendingMerge& pending, const Index& index_with_parts) {
+  const ir::Node& first = graph_[pending.nodes[0]];
+  ir::Shape shape = first.shape;
+  shape.push_back(pending.parts);
+  Index index(index_with_parts.begin(), index_with_parts.end() - 1);
+
+  Reduction reduction;
+  reduction.combiner = ir::combiner_of(first.as<ir::Reduce>()->statistic);
+  reduction.of_partials = true;
+  reduction.reduced = index_with_parts.back().varies();
+  reduction.kept = varies(index);
+  for (Placement field = pending.first_field; std::ssize(reduction.operands) < field_count(reduction.combiner);
+       field.offset += pending.field_stride) {
+    reduction.operands.push_back(intern(Load{field.access(index_with_parts, shape, kernel_.axes)}));
+  }
+  const int shared = share(std::move(reduction));
+  for (const ir::NodeId node : pending.nodes) publish(node, shared, index);
+  return index;
+}
+
+int KernelBuilder::share(Reduction reduction) {
+  std::vector<Reduction>& all = kernel_.reductions;
+  const auto twin = std::find_if(all.begin(), all.end(), [&](const Reduction& other) {
+    return other.combiner == reduction.combiner && other.operands == reduction.operands &&
+           other.reduced == reduction.reduced && other.kept == reduction.kept && other.bounds == reduction.bounds &&
+           other.is_split == reduction.is_split;
+  });
+  if (twin != all.end()) return static_cast<int>(twin - all.begin());
+  all.push_back(std::move(reduction));
+  reduction_nodes_.emplace_back();
+  return static_cast<int>(all.size()) - 1;
+}
+
+void KernelBuilder::publish(ir::NodeId node, int reduction, const Index& index) {
+  reduction_nodes_[reduction].push_back(node);
+  Anchor& anchor = anchors_[node] = {index, std::nullopt};
+  if (kernel_.reductions[reduction].is_split) return;
+  anchor.value = intern(Result{reduction, graph_[node].as<ir::Reduce>()->statistic});
+}
+
+void KernelBuilder::round_before_partials(ValueId value, DType dtype) {
+  if (size_of(dtype) != 2) return;
+  for (Reduction& reduction : kernel_.reductions) {
+    if (reduction.is_split && reduction.operands[0] == value) {
+      reduction.operands[0] = intern(Apply{ir::Function::round, dtype}, {value});
+    }
+  }
+}
+
+ValueId KernelBuilder::intern(Operation operation, std::vector<ValueId> operands) {
+  const auto [entry, is_new] = interned_.try_emplace({operation, operands}, 0);
+  if (is_new) {
+    const bool is_anchor = std::holds_alternative<Result>(operation) || std::holds_alternative<Accumulator>(operation);
+    exclusive_.push_back(is_anchor ||
+                         std::any_of(operands.begin(), operands.end(), [&](ValueId id) { return exclusive_[id]; }));
+    entry->second = kernel_.add(std::move(operation), std::move(operands));
+  }
+  return entry->second;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,196 @@
+#include "plan/product_epilogue.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "plan/arithmetic.hpp"
+#include "plan/planner.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kChunkElements = 32;
+constexpr int kMaxChunkElements = 64;
+
+/// A dimension, and how much of it one tile holds. A tile holds all of an inner dimension, or else nothing outer.
+struct Share {
+  Dimension dim;
+  std::int64_t extent;
+  bool whole;  // then a tiling may overshoot `extent`; otherwise it must equal it
+};
+
+void add_side(const Kernel& kernel, const std::vector<int>& axes, Side side, int tile, std::vector<Share>& shares) {
+  std::vector<Dimension> dims = group_axes(kernel, axes, true);
+  std::int64_t unit = 1;
+  std::int64_t room = tile;
+  for (Dimension& dim : dims) {
+    dim.side = side;
+    dim.unit = unit;
+    unit *= dim.extent;
+    const bool whole = &dim != &dims.back() && dim.extent <= room;
+    shares.push_back({dim, whole ? dim.extent : room, whole});
+    room = !whole ? 1 : room % dim.extent == 0 ? room / dim.extent : power_of_two_below(room / dim.extent);
+  }
+}
+
+/// Fastest first, as the output has them.
+std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& product) {
+  std::vector<Share> shares;
+  add_side(kernel, product.b.rows, Side::column, product.columns, shares);
+  add_side(kernel, product.a.rows, Side::row, product.rows, shares);
+  const Access* principal = principal_access(kernel);
+  if (principal != nullptr && is_bulk(kernel, *principal)) {
+    const auto stride = [&](const Share& share) {
+      const std::int64_t step = principal->offset.stride(share.dim.axes[0]);
+      return step == 0 ? std::numeric_limits<std::int64_t>::max() : step;
+    };
+    std::stable_sort(shares.begin(), shares.end(),
+                     [&](const Share& a, const Share& b) { return stride(a) < stride(b); });
+  }
+  add_side(kernel, product.batch, Side::batch, 1, shares);
+  // A vector has no rows or no columns. A dimension of one stands in for them, and takes the spare threads.
+  if (product.a.rows.empty() || product.b.rows.empty()) {
+    shares.push_back({{.axes = {}, .tiling = {}, .side = product.a.rows.empty() ? Side::row : Side::column}, 1, true});
+  }
+  return shares;
+}
+
+int widest_vector(const Kernel& kernel, const Share& fastest) {
+  const Access* principal = principal_access(kernel);
+  const int limit = static_cast<int>(std::gcd(fastest.extent, std::int64_t{8}));
+  if (principal == nullptr || !is_bulk(kernel, *principal)) return std::min(limit, 4);
+  return aligned_run(kernel, *principal, fastest.dim, limit);
+}
+
+/// Gives dimension 0 `first` threads and the others the rest, in order. False if they cannot take them all.
+bool spread_threads(const std::vector<Share>& shares, Schedule& schedule, int threads, int first) {
+  for (std::size_t d = 0; d < shares.size(); ++d) {
+    Tiling& tiling = schedule.dims[d].tiling;
+    const std::int64_t vectors = shares[d].extent / tiling.vector;
+    const std::int64_t most = shares[d].whole ? power_of_two_above(vectors) : vectors & -vectors;
+    if (d == 0 && first > most) return false;
+    tiling.threads = d == 0 ? first : static_cast<int>(std::min<std::int64_t>(threads, most));
+    tiling.repeats = static_cast<int>(ceil_div(vectors, tiling.threads));
+    tiling.blocks = ceil_div(schedule.dims[d].extent, shares[d].extent);
+    threads /= tiling.threads;
+  }
+  Dimension& last = schedule.dims.back();
+  if (last.axes.empty()) last.tiling.threads *= threads;
+  return threads == 1 || last.axes.empty();
+}
+
+void set_scopes(const Kernel& kernel, Schedule& schedule, bool exchange) {
+  for (const Reduction& reduction : kernel.reductions) {
+    std::vector<int> spread;
+    for (int d = 0; d < std::ssize(schedule.dims); ++d) {
+      if ((schedule.dims[d].set() & reduction.reduced) != 0 && schedule.dims[d].tiling.blocks > 1) spread.push_back(d);
+    }
+    const bool exchanges = exchange && !reduction.is_split && spread.size() == 1 &&
+                           schedule.dims[spread[0]].side != Side::batch &&
+                           schedule.across.value_or(spread[0]) == spread[0];
+    if (exchanges) schedule.across = spread[0];
+    const bool in_tile = spread.empty() && !reduction.is_split;
+    schedule.scopes.push_back(exchanges ? Scope::grid : in_tile ? Scope::block : Scope::split);
+  }
+}
+
+int chunk_elements(const Schedule& schedule) {
+  int elements = 1;
+  for (const Dimension& dim : schedule.dims) elements *= dim.tiling.slots();
+  return elements;
+}
+
+/// Turns repeats of a dimension into turns of a loop, until the chunk is small enough, and returns the turns.
+int roll_up(Schedule& schedule, Tiling& tiling, int chunk_limit) {
+  int turns = 1;
+  for (int factor = 2; factor <= tiling.repeats && chunk_elements(schedule) > chunk_limit;) {
+    if (tiling.repeats % factor == 0) {
+      tiling.repeats /= factor;
+      turns *= factor;
+    } else {
+      ++factor;
+    }
+  }
+  return turns;
+}
+
+/// Each slice would need an exchange of its own, so a kernel with one has no slices.
+bool roll_loops(const Kernel& kernel, Schedule& schedule, int chunk_limit) {
+  Dimension* stepped = nullptr;
+  for (Dimension& dim : schedule.dims) {
+    const bool eligible = can_step(kernel, dim) && (kernel.reductions.empty() || is_reduced(kernel, dim));
+    if (eligible && (stepped == nullptr || dim.tiling.repeats >= stepped->tiling.repeats)) stepped = &dim;
+  }
+  const auto slice = [&](int limit) {
+    for (auto dim = schedule.dims.rbegin(); dim != schedule.dims.rend() && !schedule.across; ++dim) {
+      if (&*dim != stepped && !is_reduced(kernel, *dim)) dim->tiling.slices *= roll_up(schedule, dim->tiling, limit);
+    }
+  };
+  // Slices come first where they let the stages keep their values in registers instead of computing them again.
+  if (kernel.stage_count() > 1) slice(chunk_limit);
+  if (stepped != nullptr) stepped->tiling.steps = roll_up(schedule, stepped->tiling, chunk_limit);
+  slice(chunk_limit);
+  return chunk_elements(schedule) <= kMaxChunkElements;
+}
+
+double total(const StageCost& cost) {
+  return cost.issue_microseconds + cost.transfer_microseconds + cost.merge_microseconds;
+}
+
+}  // namespace
+
+std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, int threads, bool exchange) {
+  ProductSchedule& product = schedule.product.value();
+  const std::vector<Share> shares = shares_of(kernel, product);
+  for (const Share& share : shares) schedule.dims.push_back(share.dim);
+  product.transposed = schedule.dims[0].side == Side::row;
+  // The padding spreads the accumulators that a warp stages at once over all banks.
+  product.pitch = product.transposed ? product.rows + 4 : product.columns + 8;
+
+  std::optional<StageCost> best_cost;
+  Schedule best;
+  for (int vector = widest_vector(kernel, shares[0]); vector >= 1 && !best_cost; vector /= 2) {
+    schedule.dims[0].tiling.vector = vector;
+    product.staged_run = schedule.dims[0].unit == 1 && schedule.dims[0].side != Side::batch ? std::min(vector, 4) : 1;
+    const StageModel model(kernel, schedule);
+    // Fewer than 8 lanes along a line would meet in the banks of the staged tile.
+    for (int first = threads; first >= 1 && (first >= 8 || !best_cost); first /= 2) {
+      Schedule trial = schedule;
+      if (!spread_threads(shares, trial, threads, first)) continue;
+      set_scopes(kernel, trial, exchange);
+      const int bytes_per_element = std::max(model.chunk_bytes(trial) / chunk_elements(trial), 4);
+      if (!roll_loops(kernel, trial, std::max(kChunkElements * 4 / bytes_per_element, 8))) continue;
+      const StageCost cost = model.cost(trial);
+      if (best_cost && total(*best_cost) <= total(cost)) continue;
+      best_cost = cost;
+      best = std::move(trial);
+    }
+  }
+  if (best_cost) schedule = std::move(best);
+  return best_cost;
+}
+
+int staging_bytes(const Schedule& schedule) {
+  const ProductSchedule& product = schedule.product.value();
+  // Masked elements are read too, and may lie past the tile.
+  std::int64_t last_row = 0;
+  std::int64_t last_column = 0;
+  for (const Dimension& dim : schedule.dims) {
+    if (dim.side != Side::batch)
+      (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit;
+  }
+  const std::int64_t rows = std::max<std::int64_t>(last_row + 1, product.rows);
+  const std::int64_t columns = round_up(std::max<std::int64_t>(last_column + 1, product.columns), 8);
+  const std::int64_t floats =
+      product.transposed ? (columns - 1) * product.pitch + round_up(rows, 8) : (rows - 1) * product.pitch + columns;
+  return static_cast<int>(round_up(4 * floats, 16));
+}
+
+std::int64_t tile_count(const Schedule& schedule, Side side) {
+  std::int64_t count = 1;
+  for (const Dimension& dim : schedule.dims) count *= dim.side == side ? dim.tiling.blocks : 1;
+  return count;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,74 @@
+// What the stages of a kernel cost under a tiling. The constants describe an H100; other cards scale by SM count.
+#pragma once
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include <fusechain/target.hpp>
+
+#include "plan/dimensions.hpp"
+
+namespace fusechain::plan {
+
+inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kLaunchMicroseconds = 2.5;
+/// From asking device memory for something to having it, under load.
+inline constexpr double kMemoryLatencyMicroseconds = 0.8;
+
+/// Bytes per microsecond to and from device memory.
+constexpr double memory_rate(const Target& target) { return 22.9e3 * target.sm_count; }
+
+/// Near the largest term when one dominates, and above it when they are close and so cannot overlap perfectly.
+double overlapped(std::initializer_list<double> times);
+
+/// For one block and one tile.
+struct StageCost {
+  double issue_microseconds = 0;     ///< of the SM's four schedulers
+  double transfer_microseconds = 0;  ///< of the SM's path to L2
+  double merge_microseconds = 0;     ///< spent waiting at barriers and for other blocks
+  int registers = 0;                 ///< per thread, on the generous side
+};
+
+/// Analyses a kernel once, for all schedules that share `prototype`'s dimensions, vectors and skew.
+class StageModel {
+ public:
+  StageModel(const Kernel& kernel, const Schedule& prototype);
+
+  [[nodiscard]] StageCost cost(const Schedule& schedule) const;
+  /// What device memory moves, with short segments counted at what they cost rather than what they hold.
+  [[nodiscard]] double memory_bytes(const Schedule& schedule) const;
+  /// The bytes that one thread's bulk loads fetch in one step.
+  [[nodiscard]] int chunk_bytes(const Schedule& schedule) const;
+
+  /// A large load that several stages read.
+  struct Reread {
+    ValueId value;
+    int chunk_bytes;
+    int passes;
+    std::int64_t bytes;
+  };
+  [[nodiscard]] std::vector<Reread> rereads(const Schedule& schedule) const;
+
+ private:
+  struct Transfer {
+    const Access* access;
+    std::optional<ValueId> load;  // none for a store
+    AxisSet varies;
+    Run run;
+    int passes;
+    bool bulk;
+    std::int64_t bytes;
+    std::int64_t contiguous;  // coordinates of dimension `run.along`
+  };
+
+  [[nodiscard]] static std::int64_t run_count(const Schedule& schedule, const Transfer& transfer);
+  [[nodiscard]] static double transfer_cycles(const Schedule& schedule, const Transfer& transfer);
+
+  const Kernel& kernel_;
+  std::vector<Transfer> transfers_;
+  /// Instructions per element, by what the values vary over and how many stages use them.
+  std::map<std::pair<AxisSet, int>, double> arithmetic_;
+};
+
+}  // namespace fusechain::plan

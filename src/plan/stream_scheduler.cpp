@@ -1,0 +1,399 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "plan/arithmetic.hpp"
+#include "plan/schedulers.hpp"
+#include "plan/stage_model.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+// A chunk's loads are all in flight together. Larger ones cost occupancy and compile time, and gain nothing.
+constexpr int kChunkElements = 32;
+constexpr int kChunkBytes = 128;
+constexpr int kRegistersPerSm = 65536;
+constexpr int kMaxRegisters = 255;
+constexpr int kReservedSharedBytes = 1024;  // the driver's, for each block
+constexpr double kSmBytesPerMicrosecond = 60e3;
+
+/// How many blocks share the stepped dimension, and how they merge.
+struct Sharing {
+  Scope scope;
+  std::int64_t blocks = 1;
+  int blocks_per_sm = 1;  // for Scope::grid
+};
+
+/// The widest vector that no large access would have to break in two.
+int vector_limit(const Kernel& kernel) {
+  int widest = 2;
+  for (const Access* access : kernel.accesses()) {
+    if (is_bulk(kernel, *access)) widest = std::max(widest, size_of(access->array.dtype));
+  }
+  return kVectorBytes / widest;
+}
+
+/// Where a large access runs along another axis than `order` starts with, gives that axis a dimension of its own. With
+/// a vector along both, each thread transposes a small square in its registers.
+void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Schedule& schedule) {
+  for (const Access* access : kernel.accesses()) {
+    if (!is_bulk(kernel, *access) || access->offset.varies() == 0) continue;
+    const std::vector<int> own_order = access->offset.axes_by_stride();
+    if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]) <= 1) continue;
+    const std::vector<int> ours(order.begin(), std::find(order.begin(), order.end(), own_order[0]));
+    const std::vector<int> theirs = in_order_of(access->offset, kernel.value_axes() & ~set_of(ours));
+    schedule.dims = group_axes(kernel, ours, false);
+    const std::size_t second = schedule.dims.size();
+    for (Dimension& dim : group_axes(kernel, theirs, false)) schedule.dims.push_back(std::move(dim));
+    schedule.dims[second].tiling.vector = aligned_run(kernel, *access, schedule.dims[second], vector_limit(kernel));
+    return;
+  }
+}
+
+/// The dimensions, with their vectors and skew.
+Schedule prototype_of(const Kernel& kernel) {
+  Schedule schedule;
+  const Access* principal = principal_access(kernel);
+  const std::vector<int> order = in_order_of(principal != nullptr ? principal->offset : Affine(), kernel.value_axes());
+  schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, false);
+  if (order.empty() || principal == nullptr) return schedule;
+  if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
+
+  Dimension& fastest = schedule.dims[0];
+  const int limit = static_cast<int>(std::min<std::int64_t>(vector_limit(kernel), power_of_two_below(fastest.extent)));
+  fastest.tiling.vector = aligned_run(kernel, *principal, fastest, limit);
+  const bool only_rows_are_reduced = is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
+                                     std::none_of(schedule.dims.begin() + 1, schedule.dims.end(),
+                                                  [&](const auto& d) { return is_reduced(kernel, d); });
+  if (fastest.tiling.vector < limit && only_rows_are_reduced && fastest.extent >= std::int64_t{16} * limit &&
+      follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
+    fastest.tiling.vector = limit;
+    schedule.skew = principal->offset;
+  }
+  return schedule;
+}
+
+class StreamSearch {
+ public:
+  StreamSearch(const Kernel& kernel, const Options& options, Schedule prototype, std::vector<Schedule>& found)
+      : kernel_(kernel),
+        options_(options),
+        target_(options.target),
+        prototype_(std::move(prototype)),
+        model_(kernel, prototype_),
+        found_(found) {
+    for (int d = 0; d < std::ssize(prototype_.dims); ++d) {
+      const Dimension& dim = prototype_.dims[d];
+      const bool longer = !stepped_ || dim.extent > prototype_.dims[*stepped_].extent;
+      if (is_reduced(kernel, dim) && can_step(kernel, dim) && longer) stepped_ = d;
+    }
+  }
+
+  void run() {
+    std::int64_t useful = 1;
+    for (int d = 0; d < std::ssize(prototype_.dims); ++d) useful *= power_of_two_above(vectors(d));
+    const int most = std::min(target_.max_threads_per_block, kernel_.reductions.empty() ? 256 : 1024);
+    const int least = static_cast<int>(std::clamp<std::int64_t>(useful, 32, std::min(most / 2, 128)));
+    for (int threads = least; threads <= most && threads <= std::max<std::int64_t>(useful, 32); threads *= 2) {
+      for (int first = 1; first <= std::min<std::int64_t>(threads, power_of_two_above(vectors(0))); first *= 2) {
+        Schedule schedule = prototype_;
+        if (spread_threads(schedule, threads, first, useful < 32)) try_threads(schedule);
+      }
+    }
+  }
+
+ private:
+  /// How many vectors cover a dimension.
+  [[nodiscard]] std::int64_t vectors(int d) const {
+    const Dimension& dim = prototype_.dims[d];
+    return ceil_div(dim.extent + (d == 0 && prototype_.skew ? dim.tiling.vector - 1 : 0), dim.tiling.vector);
+  }
+
+  [[nodiscard]] static int chunk_elements(const Schedule& schedule) {
+    return static_cast<int>(product_over(schedule, ~AxisSet{0}, &Tiling::slots));
+  }
+
+  /// How many times the chunk can grow.
+  [[nodiscard]] int room(const Schedule& schedule) const {
+    const int by_bytes = kChunkBytes / std::max(model_.chunk_bytes(schedule), 1);
+    return std::max(1, std::min(kChunkElements / chunk_elements(schedule), by_bytes));
+  }
+
+  bool spread_threads(Schedule& schedule, int threads, int first, bool may_idle) const {
+    int left = threads;
+    for (int d = 0; d < std::ssize(schedule.dims); ++d) {
+      Tiling& tiling = schedule.dims[d].tiling;
+      tiling.threads = d == 0 ? first : static_cast<int>(std::min<std::int64_t>(left, power_of_two_above(vectors(d))));
+      left /= tiling.threads;
+      tiling.blocks = ceil_div(vectors(d), tiling.threads);
+    }
+    schedule.dims.back().tiling.threads *= left;
+    schedule.threads = threads;
+    // Large blocks are worth their coarser scheduling only for a group that needs them.
+    const bool wide_group = stepped_ && schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads;
+    const bool scatters = first * schedule.dims[0].tiling.vector < 8 && vectors(0) >= 64;
+    return (left == 1 || may_idle) && (threads <= 256 || wide_group || !stepped_) && !scatters;
+  }
+
+  static void repeat(Tiling& tiling, std::int64_t repeats) {
+    tiling.repeats = static_cast<int>(repeats);
+    tiling.blocks = ceil_div(tiling.blocks, repeats);
+  }
+
+  void try_threads(Schedule schedule) {
+    for (int d = 0; d < std::ssize(schedule.dims); ++d) {
+      Tiling& tiling = schedule.dims[d].tiling;
+      if (d != stepped_ && is_reduced(kernel_, schedule.dims[d])) {
+        repeat(tiling, std::min<std::int64_t>(tiling.blocks, room(schedule)));
+      }
+    }
+    if (!stepped_) return try_kept_repeats(schedule);
+    for (const Sharing& sharing : sharings(schedule)) try_sharing(schedule, sharing);
+  }
+
+  [[nodiscard]] std::vector<Sharing> sharings(const Schedule& schedule) const {
+    const Dimension& dim = schedule.dims[*stepped_];
+    const std::int64_t per_thread = dim.tiling.blocks;
+    const bool has_idle_threads = *stepped_ == 0 && dim.tiling.threads < schedule.threads;
+    if (has_idle_threads)
+      return per_thread <= 4 * room(schedule) ? std::vector<Sharing>{{Scope::block}} : std::vector<Sharing>{};
+
+    std::vector<Sharing> all{{Scope::block}};
+    if (per_thread == 1) return all;
+    const std::int64_t groups = product_over(schedule, ~dim.set(), &Tiling::blocks);
+    const auto& reductions = kernel_.reductions;
+    if (options_.co_resident && !reductions[0].is_split) {
+      for (int size = 2; size <= std::min<std::int64_t>(target_.max_cluster_size, per_thread); size *= 2) {
+        if (per_thread / size <= 32 * room(schedule)) all.push_back({Scope::cluster, size});
+      }
+      for (const int blocks_per_sm : {1, 2}) add_grid_sharings(schedule, groups, blocks_per_sm, all);
+    }
+    if (reductions[0].of_partials) return all;
+    std::set<std::int64_t> parts;
+    for (const int steps : {1, 4, 16, 64}) parts.insert(ceil_div(per_thread, std::int64_t{steps} * room(schedule)));
+    parts.insert(std::clamp<std::int64_t>(2 * target_.sm_count / groups, 2, per_thread));
+    for (const std::int64_t count : parts) {
+      if (count > 1) all.push_back({Scope::split, count});
+    }
+    return all;
+  }
+
+  /// As many teams as leave each enough blocks to hold its group, and twice as many.
+  void add_grid_sharings(const Schedule& schedule, std::int64_t groups, int blocks_per_sm,
+                         std::vector<Sharing>& all) const {
+    const std::int64_t per_thread = schedule.dims[*stepped_].tiling.blocks;
+    const std::int64_t resident = std::int64_t{target_.sm_count} * blocks_per_sm;
+    const std::int64_t group_bytes = per_thread * schedule.threads * model_.chunk_bytes(schedule);
+    const std::int64_t capacity = std::int64_t{target_.shared_bytes_per_block} * 3 / 2 / blocks_per_sm;
+    const std::int64_t most =
+        std::clamp<std::int64_t>(resident * capacity / std::max<std::int64_t>(group_bytes, 1), 1, groups);
+    if (most > resident / 2 && groups > 4 * resident) return;  // clusters do that better
+    std::set<std::int64_t> sizes;
+    for (const std::int64_t teams : {most, ceil_div(groups, ceil_div(groups, most)), ceil_div(most, 2)}) {
+      sizes.insert(std::min(std::max<std::int64_t>(resident / teams, 2), per_thread));
+    }
+    for (const std::int64_t size : sizes) all.push_back({Scope::grid, size, blocks_per_sm});
+  }
+
+  void try_sharing(Schedule schedule, const Sharing& sharing) {
+    Tiling& tiling = schedule.dims[*stepped_].tiling;
+    const std::int64_t total = tiling.blocks;
+    const std::int64_t per_thread = ceil_div(total, sharing.blocks);
+    const std::int64_t repeats = least_wasteful_repeats(per_thread, room(schedule));
+    if (ceil_div(per_thread, repeats) > 1 << 24) return;
+    tiling.repeats = static_cast<int>(repeats);
+    tiling.steps = static_cast<int>(ceil_div(per_thread, repeats));
+    tiling.blocks = sharing.scope == Scope::cluster ? sharing.blocks : ceil_div(total, repeats * tiling.steps);
+    if (tiling.blocks == 1 && sharing.scope != Scope::block) return;
+    sharing_ = sharing;
+    if (tiling.steps == 1 && tiling.blocks == 1) return try_kept_repeats(schedule);
+    if (tiling.steps == 1 || sharing.scope == Scope::split || model_.rereads(schedule).empty()) return finish(schedule);
+    try_holding(schedule);
+  }
+
+  [[nodiscard]] static std::int64_t least_wasteful_repeats(std::int64_t per_thread, int most) {
+    if (per_thread <= most) return per_thread;
+    std::int64_t best = most;
+    for (std::int64_t repeats = most - 1; 2 * repeats >= most && repeats > 0; --repeats) {
+      const bool matters = 50 * (round_up(per_thread, best) - per_thread) > per_thread;
+      if (matters && round_up(per_thread, repeats) < round_up(per_thread, best)) best = repeats;
+    }
+    return best;
+  }
+
+  /// Fills up a small chunk with further groups, or for a pointwise kernel with further elements.
+  void try_kept_repeats(const Schedule& schedule) {
+    finish(schedule);
+    const auto kept = std::find_if(schedule.dims.begin(), schedule.dims.end(), [&](const Dimension& dim) {
+      return !is_reduced(kernel_, dim) && dim.tiling.blocks > 1;
+    });
+    if (kept == schedule.dims.end() || schedule.skew) return;
+    for (int repeats = 2; repeats <= std::min<std::int64_t>(room(schedule), kept->tiling.blocks); repeats *= 2) {
+      Schedule longer = schedule;
+      repeat(longer.dims[kept - schedule.dims.begin()].tiling, repeats);
+      finish(std::move(longer));
+    }
+  }
+
+  void try_holding(Schedule schedule) {
+    const int steps = schedule.dims[*stepped_].tiling.steps;
+    int step_bytes = 0;
+    for (const auto& reread : model_.rereads(schedule)) step_bytes += reread.chunk_bytes;
+    set_scopes(schedule);
+    const int per_block = (target_.shared_bytes_per_block + kReservedSharedBytes) / sharing_.blocks_per_sm;
+    const int free_bytes = per_block - kReservedSharedBytes - place_scratch(kernel_, schedule, 0);
+    const int shared_steps = std::max(free_bytes, 0) / (step_bytes * schedule.threads);
+    // A tiny target stands for a chip with few registers too.
+    const int register_bytes = std::min(384, 3 * target_.shared_bytes_per_block / 2 / schedule.threads);
+    const int most = std::clamp(register_bytes / std::max(model_.chunk_bytes(schedule), 1), 1, std::min(steps, 6));
+    for (int in_registers = 0; in_registers <= most; ++in_registers) {
+      if (in_registers > 2 && in_registers < most - 1) continue;
+      schedule.register_steps = in_registers;
+      schedule.shared_steps = std::min(steps - in_registers, shared_steps);
+      finish(schedule);
+    }
+  }
+
+  void set_scopes(Schedule& schedule) const {
+    schedule.scopes.clear();
+    for (const Reduction& reduction : kernel_.reductions) {
+      const std::int64_t blocks = product_over(schedule, reduction.reduced, &Tiling::blocks);
+      const bool only_stepped = stepped_ && blocks == schedule.dims[*stepped_].tiling.blocks &&
+                                (reduction.reduced & schedule.dims[*stepped_].set()) != 0;
+      const Scope across_blocks = only_stepped ? sharing_.scope : Scope::split;
+      schedule.scopes.push_back(reduction.is_split ? Scope::split : blocks == 1 ? Scope::block : across_blocks);
+    }
+  }
+
+  void finish(Schedule schedule) {
+    set_scopes(schedule);
+    const auto uses = [&](Scope scope) {
+      return std::count(schedule.scopes.begin(), schedule.scopes.end(), scope) > 0;
+    };
+    const bool cooperates = sharing_.scope == Scope::cluster || sharing_.scope == Scope::grid;
+    if (cooperates && !uses(sharing_.scope)) return;
+
+    int offset = 0;
+    for (const auto& reread : schedule.register_steps + schedule.shared_steps > 0 ? model_.rereads(schedule)
+                                                                                  : std::vector<StageModel::Reread>{}) {
+      schedule.resident_offsets[reread.value] = offset;
+      offset += schedule.shared_steps * reread.chunk_bytes * schedule.threads;
+    }
+    schedule.shared_bytes = place_scratch(kernel_, schedule, offset);
+    const StageCost cost = model_.cost(schedule);
+    const int registers = static_cast<int>(round_up(std::min(cost.registers, kMaxRegisters), 8));
+    const int occupancy = std::min(
+        {kRegistersPerSm / (registers * schedule.threads), threads_per_sm() / schedule.threads, 16,
+         (target_.shared_bytes_per_block + kReservedSharedBytes) / (schedule.shared_bytes + kReservedSharedBytes)});
+    if (occupancy < sharing_.blocks_per_sm) return;
+    // Squeezing the compiler below 64 registers risks spills for occupancy that it often reaches unasked.
+    schedule.blocks_per_sm = std::clamp(kRegistersPerSm / (64 * schedule.threads), 1, occupancy);
+
+    schedule.blocks = product_over(schedule, ~AxisSet{0}, &Tiling::blocks);
+    const std::int64_t tiles = schedule.blocks;
+    if (cooperates) schedule.across = stepped_;
+    if (sharing_.scope == Scope::cluster) schedule.cluster_size = static_cast<int>(sharing_.blocks);
+    if (sharing_.scope == Scope::grid) {
+      const std::int64_t size = schedule.dims[*stepped_].tiling.blocks;
+      schedule.teams = static_cast<int>(std::min(tiles / size, target_.sm_count * sharing_.blocks_per_sm / size));
+      schedule.blocks = schedule.teams * size;
+      schedule.blocks_per_sm = sharing_.blocks_per_sm;
+    }
+    if (schedule.blocks < 1 || schedule.blocks > std::numeric_limits<int>::max()) return;
+    schedule.microseconds =
+        estimate(schedule, cost, tiles, sharing_.scope == Scope::grid ? sharing_.blocks_per_sm : occupancy);
+    schedule.name = name_of(schedule);
+    found_.push_back(std::move(schedule));
+  }
+
+  [[nodiscard]] int threads_per_sm() const { return target_.arch % 10 == 0 && target_.arch <= 100 ? 2048 : 1536; }
+
+  [[nodiscard]] double estimate(const Schedule& schedule, const StageCost& cost, std::int64_t tiles,
+                                int occupancy) const {
+    // Clusters cannot straddle the groups that SMs come in, which leaves some idle.
+    const double usable =
+        schedule.cluster_size > 2 ? 1 - 0.14 * std::min(1.0, schedule.cluster_size / 8.0 / occupancy) : 1;
+    const double sms = std::min(target_.sm_count * usable, static_cast<double>(schedule.blocks));
+    const double at_once = std::min(sms * occupancy, static_cast<double>(schedule.blocks));
+    const double waves = std::ceil(static_cast<double>(tiles) / at_once);
+    const double per_sm = std::ceil(static_cast<double>(tiles) / sms);
+
+    const int steps = stepped_ ? schedule.dims[*stepped_].tiling.steps : 1;
+    const int unheld = steps - schedule.register_steps - schedule.shared_steps;
+    double bytes = model_.memory_bytes(schedule);
+    double through_l2 = 0;
+    for (const auto& reread : model_.rereads(schedule)) {
+      const double again = static_cast<double>(reread.bytes) * unheld / steps;
+      const double waiting = sharing_.scope == Scope::split ? again : again * at_once / static_cast<double>(tiles);
+      const double missed = 1 - std::min(1.0, 0.3 * static_cast<double>(target_.l2_bytes) / std::max(waiting, 1.0));
+      bytes += (reread.passes - 1) * again * (0.1 + 0.9 * missed);
+      through_l2 += (reread.passes - 1) * again;
+    }
+
+    double later = 0;
+    for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
+      if (schedule.scopes[r] == Scope::grid) later += kLaunchMicroseconds;  // zeroing the mailboxes
+      if (schedule.scopes[r] != Scope::split) continue;
+      const Reduction& reduction = kernel_.reductions[r];
+      const MergeShape shape = merge_shape(schedule, reduction);
+      bytes += 16.0 * field_count(reduction.combiner) * static_cast<double>(tiles * shape.groups);
+      later += kLaunchMicroseconds * (kernel_.stage_count() > reduction.stage + 1 && steps > 1 ? 2 : 1.2);
+      if (steps == 1 && !reduction.is_split)
+        bytes += model_.chunk_bytes(schedule) * static_cast<double>(tiles * schedule.threads) *
+                 (kernel_.stage_count() > reduction.stage + 1);
+    }
+
+    const int passes = steps > 1 ? kernel_.stage_count() : 1;
+    const double trips = 1 + (unheld > 1 ? unheld * std::min(passes, 2) - 1 : 0);
+    const double moving = (bytes + through_l2) / static_cast<double>(tiles) * (at_once / sms) / kSmBytesPerMicrosecond;
+    const double one_block =
+        0.4 + trips * kMemoryLatencyMicroseconds + cost.merge_microseconds + cost.issue_microseconds + moving;
+    // The blocks of one team stop together, and memory stops with them.
+    const double stalls = schedule.teams > 0 ? waves * (cost.merge_microseconds + 1) / schedule.teams : 0;
+    return later + stalls +
+           overlapped({bytes / memory_rate(target_), per_sm * cost.issue_microseconds,
+                       per_sm * cost.transfer_microseconds, waves * one_block});
+  }
+
+  [[nodiscard]] std::string name_of(const Schedule& schedule) const {
+    std::string name = kernel_.reductions.empty() ? "pointwise" : residency(kernel_, schedule, 0);
+    name += fmt::format(" threads={} width={} vector={} chunk={}", schedule.threads, schedule.dims[0].tiling.threads,
+                        schedule.dims[0].tiling.vector, chunk_elements(schedule));
+    if (!stepped_) return name;
+    const Tiling& tiling = schedule.dims[*stepped_].tiling;
+    if (tiling.blocks > 1) name += fmt::format(" parts={}", tiling.blocks);
+    if (schedule.teams > 0) name += fmt::format(" teams={}", schedule.teams);
+    if (tiling.steps > 1) name += fmt::format(" steps={}", tiling.steps);
+    if (schedule.resident_offsets.empty()) return name;
+    return name + fmt::format(" registers={} shared={}", schedule.register_steps, schedule.shared_steps);
+  }
+
+  const Kernel& kernel_;
+  const Options& options_;
+  const Target& target_;
+  const Schedule prototype_;
+  const StageModel model_;
+  std::vector<Schedule>& found_;
+  std::optional<int> stepped_;
+  Sharing sharing_{Scope::block};  // of the candidates being finished
+};
+
+}  // namespace
+
+std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options) {
+  std::vector<Schedule> found;
+  Schedule prototype = prototype_of(kernel);
+  StreamSearch(kernel, options, prototype, found).run();
+  // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
+  Tiling& fastest = prototype.dims[0].tiling;
+  if (!kernel.reductions.empty() && !is_reduced(kernel, prototype.dims[0]) && fastest.vector > 2) {
+    fastest.vector /= 2;
+    StreamSearch(kernel, options, prototype, found).run();
+  }
+  return found;
+}
+
+}  // namespace fusechain::plan

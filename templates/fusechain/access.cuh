@@ -1,0 +1,151 @@
+// Moving fragments between registers and global memory.
+#pragma once
+
+#include "fusechain/elements.cuh"
+#include "fusechain/fragment.cuh"
+#include "fusechain/tile.cuh"
+
+namespace fc {
+
+// A part of the dimensions `Over`: all of it, unless a generated subclass narrows `contains`.
+template <Dims Over>
+struct Region {
+  static constexpr Dims kOver = Over;
+  template <class Point>
+  static FC_DEVICE bool contains(const Point&) {
+    return true;
+  }
+};
+
+// The defaults of a generated access, which adds `offset(point)`. Outside its region, loads give zero.
+template <class T, Dims Over>
+struct Access : Region<Over> {
+  using Element = T;
+  // One instruction serves a run of slots along one dimension. They are adjacent in memory, or else all the same.
+  static constexpr int kAlong = 0;
+  static constexpr int kRun = 1;
+  static constexpr bool kRunIsUniform = false;
+  static constexpr Reuse kReuse = Reuse::likely;
+  // Where the tensor ends, if the aligned run around its last element reaches further.
+  static constexpr i64 kRaggedEnd = 0;
+};
+
+// One chunk of an access, as memory holds it.
+template <class L, class A>
+struct Runs {
+  using Element = typename A::Element;
+  using Point = typename L::Point;
+  static constexpr int kWidth = A::kRunIsUniform ? 1 : A::kRun;
+  static constexpr int kBytes = kWidth * sizeof(Element);
+  static constexpr int kCount = L::template kSlots<A::kOver> / A::kRun;
+  static constexpr int kStride = L::template kSlotStride<A::kOver, A::kAlong>;
+  static constexpr bool kMayBePartial = A::kRun > 1 && !L::template kTiling<A::kAlong>.has_whole_vectors();
+
+  Words<kBytes> run[kCount];
+
+  static FC_DEVICE int slot(int run, int i = 0) { return (run / kStride * A::kRun + i) * kStride + run % kStride; }
+  static FC_DEVICE auto offset(const Point& first, int run) {
+    return A::offset(L::template point<A::kOver>(first, slot(run)));
+  }
+  static FC_DEVICE bool has(const Point& first, int run, int i) {
+    return L::template is_inside<A::kOver>(first, slot(run, i)) &&
+           A::contains(L::template point<A::kOver>(first, slot(run)));
+  }
+  static FC_DEVICE bool has_any(const Point& first, int run) {
+    return has(first, run, 0) || (kMayBePartial && has(first, run, A::kRun - 1));
+  }
+  static FC_DEVICE bool has_all(const Point& first, int run) {
+    return has(first, run, 0) && (!kMayBePartial || has(first, run, A::kRun - 1));
+  }
+  static FC_DEVICE bool passes_end(const Point& first, int run) {
+    return A::kRaggedEnd != 0 && offset(first, run) + kWidth > A::kRaggedEnd;
+  }
+
+  // A partial run is read whole: its other elements belong to a neighbouring row, and every user masks them.
+  template <Reuse R = A::kReuse>
+  static FC_DEVICE Words<kBytes> fetch_run(const Point& first, const Element* data, int run) {
+    Words<kBytes> words{};
+    if (!has_any(first, run)) return words;
+    if (!passes_end(first, run)) return load_words<kBytes, R>(data + offset(first, run));
+    constexpr int kSize = sizeof(Element);
+#pragma unroll
+    for (int i = 0; i < A::kRaggedEnd % kWidth; ++i) {
+      words.word[i * kSize / 4] |= load_words<kSize>(data + offset(first, run) + i).word[0] << i * kSize % 4 * 8;
+    }
+    return words;
+  }
+
+  template <Reuse R = A::kReuse>
+  static FC_DEVICE Runs fetch(const Point& first, const Element* data) {
+    Runs runs;
+#pragma unroll
+    for (int r = 0; r < kCount; ++r) runs.run[r] = fetch_run<R>(first, data, r);
+    return runs;
+  }
+
+  FC_DEVICE Fragment<L, A::kOver> unpack() const {
+    Fragment<L, A::kOver> fragment;
+#pragma unroll
+    for (int r = 0; r < kCount; ++r) {
+#pragma unroll
+      for (int i = 0; i < A::kRun; ++i) fragment.value[slot(r, i)] = element<Element>(run[r], i % kWidth);
+    }
+    return fragment;
+  }
+};
+
+template <class A, class L, Tier T>
+FC_DEVICE auto load(const Chunk<L, T>& chunk, const typename A::Element* data) {
+  return Runs<L, A>::fetch(chunk.first, data).unpack();
+}
+
+// Starts the whole tile of an access on its way to L2, for a stage that would otherwise wait for it step by step.
+template <class A, class L>
+FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
+  using R = Runs<L, A>;
+#pragma unroll 1
+  for (int step = 0; step < L::kSteps; ++step) {
+    const auto first = L::at_step(tile.first, step);
+#pragma unroll
+    for (int r = 0; r < R::kCount; ++r) {
+      if (R::has_any(first, r)) prefetch_to_l2(data + R::offset(first, r));
+    }
+  }
+}
+
+template <class A, class L, Tier T, Dims Over>
+FC_DEVICE void store(const Chunk<L, T>& chunk, typename A::Element* data, const Fragment<L, Over>& fragment) {
+  using R = Runs<L, A>;
+  using Element = typename A::Element;
+  if (!L::template leads<L::kAll & ~A::kOver>(chunk.first)) return;
+#pragma unroll
+  for (int r = 0; r < R::kCount; ++r) {
+    float values[A::kRun];
+#pragma unroll
+    for (int i = 0; i < A::kRun; ++i) values[i] = fragment.template at<A::kOver>(R::slot(r, i));
+    if (R::has_all(chunk.first, r)) {
+      store_words<R::kBytes, A::kReuse>(data + R::offset(chunk.first, r), pack<Element>(values));
+    } else if (R::kMayBePartial && R::has_any(chunk.first, r)) {
+#pragma unroll
+      for (int i = 0; i < A::kRun; ++i) {
+        if (!R::has(chunk.first, r, i)) continue;
+        store_words<sizeof(Element)>(data + R::offset(chunk.first, r) + i, pack<Element, 1>({values[i]}));
+      }
+    }
+  }
+}
+
+// `fragment` within region `R`, and `fill` outside it: the padding of a window.
+template <class R, class L, Tier T, Dims Over>
+FC_DEVICE auto pad(const Chunk<L, T>& chunk, const Fragment<L, Over>& fragment, float fill) {
+  constexpr Dims kOver = R::kOver | Over;
+  Fragment<L, kOver> result;
+#pragma unroll
+  for (int slot = 0; slot < result.kSlots; ++slot) {
+    const bool inside = R::contains(L::template point<kOver>(chunk.first, slot));
+    result.value[slot] = inside ? fragment.template at<kOver>(slot) : fill;
+  }
+  return result;
+}
+
+}  // namespace fc

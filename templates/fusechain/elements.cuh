@@ -1,0 +1,53 @@
+// Storage types. Kernels compute in float; these convert runs of elements to and from the words that memory moves.
+#pragma once
+
+#include "fusechain/primitives/memory.cuh"
+
+namespace fc {
+
+struct Half {
+  u16 bits;
+};
+struct BFloat16 {
+  u16 bits;
+};
+struct Bool {
+  u8 byte;
+};
+
+template <class A, class B>
+inline constexpr bool kSame = false;
+template <class A>
+inline constexpr bool kSame<A, A> = true;
+
+template <class T, int Count>
+using Packed = Words<Count * sizeof(T)>;
+
+template <class T, int Bytes>
+FC_DEVICE float element(const Words<Bytes>& words, int i) {
+  if constexpr (kSame<T, float>) return from_bits(words.word[i]);
+  if constexpr (kSame<T, BFloat16>) return from_bits(i % 2 ? words.word[i / 2] & 0xFFFF0000 : words.word[i / 2] << 16);
+  if constexpr (kSame<T, Half>) return unpack_f16(static_cast<u16>(words.word[i / 2] >> i % 2 * 16));
+  if constexpr (kSame<T, Bool>) return (words.word[i / 4] >> i % 4 * 8 & 0xFF) != 0;
+}
+
+template <class T, int Count>
+FC_DEVICE Packed<T, Count> pack(const float (&values)[Count]) {
+  Packed<T, Count> words{};
+#pragma unroll
+  for (int i = 0; i < Count; i += sizeof(T) == 2 ? 2 : 1) {
+    const float next = values[(i + 1) % Count];
+    if constexpr (kSame<T, float>) words.word[i] = to_bits(values[i]);
+    if constexpr (kSame<T, BFloat16>) words.word[i / 2] = pack_bf16(values[i], next);
+    if constexpr (kSame<T, Half>) words.word[i / 2] = pack_f16(values[i], next);
+    if constexpr (kSame<T, Bool>) words.word[i / 4] |= u32{values[i] != 0} << i % 4 * 8;
+  }
+  return words;
+}
+
+template <class T>
+FC_DEVICE float round_to(float value) {
+  return element<T>(pack<T, 1>({value}), 0);
+}
+
+}  // namespace fc

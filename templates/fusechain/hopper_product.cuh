@@ -1,0 +1,245 @@
+// The sm_90a main loop. One thread feeds a ring of stages with TMA while two warpgroups multiply with wgmma, 64 rows
+// each, and then run the stages. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
+#pragma once
+
+#include "fusechain/primitives/tma.cuh"
+#include "fusechain/primitives/wgmma.cuh"
+#include "fusechain/product_tile.cuh"
+
+namespace fc {
+
+// The defaults of a generated operand. Its tensor map has the dimensions K, row and batch, the first two swapped
+// unless it is K-major, and a box of 128 bytes of K by `kBoxRows` rows.
+struct MappedFactor {
+  static constexpr bool kKMajor = true;
+};
+
+template <class L, class P, class A, class B>
+class HopperProduct {
+  static constexpr int kLineBytes = 128;
+  static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
+  static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
+  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
+  // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
+  static constexpr int kPlanes = P::kSplit ? 2 : 1;
+  static constexpr int kConsumerWarps = L::kThreads / 32;
+
+  struct Stage {
+    char a[P::kRows * kLineBytes];
+    char b[kPlanes][P::kColumns * kLineBytes];
+  };
+  // The staged tile overlaps the ring from this stage on.
+  static constexpr int kClearStages = P::kStagingOffset / sizeof(Stage);
+
+  struct Barriers {
+    Barrier full[P::kStages];
+    Barrier empty[P::kStages];
+    Barrier staging_free;
+  };
+
+  // A place in the ring, and the parity of the lap.
+  struct Cursor {
+    int stage = 0;
+    u32 lap = 0;
+    FC_DEVICE void advance() {
+      if (++stage == P::kStages) stage = 0, lap ^= 1;
+    }
+  };
+
+  using Accumulators = float[P::kColumns / 2];
+
+ public:
+  template <class Stages>
+  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Stages& stages) {
+    if (thread_index() == 0) {
+      for (Barrier& full : barriers().full) full.init(1);
+      for (Barrier& empty : barriers().empty) empty.init(kConsumerWarps * kCluster);
+      barriers().staging_free.init(kConsumerWarps * kCluster);
+      publish_barriers();
+    }
+    if constexpr (kCluster == 1) sync_threads<L::kThreads + 128>();
+    sync_cluster();
+    if (thread_index() >= L::kThreads) {
+      shrink_registers<40>();
+      if (thread_index() == L::kThreads) produce(a, b);
+      sync_warp();
+      sync_cluster();
+    } else {
+      grow_registers<232>();
+      consume(stages);
+      sync_cluster();  // a block must outlive its peer's arrivals
+    }
+  }
+
+ private:
+  static FC_DEVICE Stage& stage(const Cursor& at) { return reinterpret_cast<Stage*>(shared_memory())[at.stage]; }
+  static FC_DEVICE Barriers& barriers() { return *reinterpret_cast<Barriers*>(shared_memory() + P::kBarrierOffset); }
+
+  static FC_DEVICE void sync_cluster() {
+    if constexpr (kCluster > 1) cluster_arrive(), cluster_wait();
+  }
+
+  // Every block of the cluster writes into this one's ring, so each warp tells them all.
+  static FC_DEVICE void release(Barrier& barrier) {
+    const int lane = thread_index() & 31;
+    if (lane >= kCluster) return;
+    if constexpr (kCluster == 1) {
+      barrier.arrive();
+    } else {
+      barrier.arrive_at(lane);
+    }
+  }
+
+  static FC_DEVICE void produce(const TensorMap& a, const TensorMap& b) {
+    Cursor at;
+    u32 tiles = 0;
+    for_each_tile<L, P>([&](const typename L::Point& block, bool /*is_real*/) {
+      const auto corner = L::origin_of(block);
+      bool staging_is_free = kClearStages >= P::kStages;
+#pragma unroll 1
+      for (int step = 0; step < kSteps; ++step, at.advance()) {
+        // Waiting once in every tile, needed or not, keeps the barrier from running a phase ahead.
+        if (!staging_is_free && (at.stage >= kClearStages || step == kSteps - 1)) {
+          barriers().staging_free.wait(~tiles & 1);
+          staging_is_free = true;
+        }
+        Barrier& full = barriers().full[at.stage];
+        barriers().empty[at.stage].wait(at.lap ^ 1);
+        full.arrive_expecting(sizeof(Stage));
+        const int k = step * kStepDepth;
+        const int batch = P::batch(corner);
+        load<A, P::kRows, P::kClusterColumns>(stage(at).a, a, full, k, P::row(corner), batch);
+#pragma unroll
+        for (int plane = 0; plane < kPlanes; ++plane) {
+          const int z = batch * kPlanes + plane;
+          load<B, P::kColumns, P::kClusterRows>(stage(at).b[plane], b, full, k, P::column(corner), z);
+        }
+      }
+      ++tiles;
+    });
+  }
+
+  // The `Sharers` blocks that need these rows take turns at the boxes, and each sends its own to all.
+  template <class F, int Rows, int Sharers>
+  static FC_DEVICE void load(char* to, const TensorMap& map, Barrier& full, int k, int first_row, int z) {
+#pragma unroll
+    for (int first = 0; first < Rows; first += Sharers * F::kBoxRows) {
+      const int row = first + digit<1, Sharers>(block_index()) * F::kBoxRows;
+      const int x = F::kKMajor ? k : first_row + row;
+      const int y = F::kKMajor ? first_row + row : k;
+      if constexpr (Sharers == 1) {
+        load_box(to + row * kLineBytes, map, full, x, y, z);
+      } else {
+        multicast_box(to + row * kLineBytes, map, full, x, y, z, (1 << Sharers) - 1);
+      }
+    }
+  }
+
+  template <class Stages>
+  static FC_DEVICE void consume(Stages& stages) {
+    Cursor at;
+    for_each_tile<L, P>([&](const typename L::Point& block, bool is_real) {
+      Accumulators d = {};
+      if constexpr (P::kSplit) {
+        multiply_split(d, at);
+      } else {
+        multiply(d, at);
+      }
+      sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
+      stage_accumulators(d);
+      if (is_real) run_stages<L, P>(block, stages);
+      if constexpr (kClearStages < P::kStages) {
+        fence_async_proxy();
+        sync_warp();
+        release(barriers().staging_free);
+      }
+    });
+  }
+
+  static FC_DEVICE int warpgroup_row() { return digit<128>(thread_index()) * 64; }
+  static FC_DEVICE int lane_row() { return digit<32>(thread_index()) * 16 + digit<4, 8>(thread_index()); }
+
+  // An instruction covers 32 bytes of K: part of each line of a K-major operand, or 16 whole lines of another.
+  template <class F>
+  static FC_DEVICE u64 describe(const char* tile, int instruction) {
+    constexpr int kAdvance = F::kKMajor ? 32 : 16 * kLineBytes;
+    return matrix_descriptor(tile, F::kKMajor ? 16 : 64 * kLineBytes) + instruction * (kAdvance / 16);
+  }
+
+  static FC_DEVICE void multiply(Accumulators& d, Cursor& at) {
+#pragma unroll 1
+    for (int step = 0; step < kSteps; ++step, at.advance()) {
+      barriers().full[at.stage].wait(at.lap);
+      pin(d);
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(
+            d, describe<A>(stage(at).a + warpgroup_row() * kLineBytes, i), describe<B>(stage(at).b[0], i), true);
+      }
+      finish_step(d, at);
+    }
+  }
+
+  static FC_DEVICE void finish_step(Accumulators& d, const Cursor& at) {
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(d);
+    release(barriers().empty[at.stage]);
+  }
+
+  // Tensor cores truncate their sums. Starting afresh every 64 products, and adding that to the total with rounding,
+  // keeps the error below that of a plain float32 loop.
+  static FC_DEVICE void multiply_split(Accumulators& total, Cursor& at) {
+    Accumulators d = {};
+#pragma unroll 1
+    for (int step = 0; step < kSteps; step += 2) {
+      split_step(d, at, false);
+      if (kSteps % 2 == 0 || step + 1 < kSteps) split_step(d, at, true);
+#pragma unroll
+      for (int i = 0; i < P::kColumns / 2; ++i) total[i] += d[i];
+    }
+  }
+
+  // A is split here, in registers, so that the larger operand is never copied.
+  static FC_DEVICE void split_step(Accumulators& d, Cursor& at, bool accumulate) {
+    barriers().full[at.stage].wait(at.lap);
+    SplitFactor a[16];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const int swizzled = (i / 2 ^ digit<4, 8>(thread_index())) * 16 + digit<1, 4>(thread_index()) * 4;
+      const char* value = stage(at).a + (lane_row() + i % 2 * 8) * kLineBytes + swizzled;
+      const SplitFactor factor = split_factor<false>(from_bits(load_words<4>(value).word[0]));
+      a[i] = {opaque(factor.high), opaque(factor.cross)};
+    }
+    pin(d);
+    wgmma_fence();
+    split_products<Operands::bf16, &SplitFactor::cross>(d, a, stage(at).b[1], accumulate);  // the small terms first
+    wgmma_fence();
+    split_products<Operands::tf32, &SplitFactor::high>(d, a, stage(at).b[0], true);
+    finish_step(d, at);
+    at.advance();
+  }
+
+  template <Operands Type, u32 SplitFactor::*Part, int I = 0>
+  static FC_DEVICE void split_products(Accumulators& d, const SplitFactor (&a)[16], const char* b, bool accumulate) {
+    warpgroup_mma<Type, P::kColumns>(d, a[4 * I].*Part, a[4 * I + 1].*Part, a[4 * I + 2].*Part, a[4 * I + 3].*Part,
+                                     describe<B>(b, I), accumulate);
+    if constexpr (I < 3) split_products<Type, Part, I + 1>(d, a, b, true);
+  }
+
+  static FC_DEVICE void stage_accumulators(const Accumulators& d) {
+#pragma unroll
+    for (int pair = 0; pair < P::kColumns / 4; ++pair) {
+      const int column = pair / 2 * 8 + digit<1, 4>(thread_index()) * 2;
+      Staging<L, P>::put(lane_row() + pair % 2 * 8, column, d[2 * pair], d[2 * pair + 1]);
+    }
+  }
+};
+
+template <class L, class P, class A, class B, class Stages>
+FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Stages stages) {
+  HopperProduct<L, P, A, B>::run(a, b, stages);
+}
+
+}  // namespace fc

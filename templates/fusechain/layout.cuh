@@ -1,0 +1,180 @@
+// How a kernel's dimensions are spread over registers, threads, loop steps and blocks.
+#pragma once
+
+#include "fusechain/primitives/base.cuh"
+
+namespace fc {
+
+// One dimension's coordinate is a mixed-radix number with these digits, fastest first. Their product may exceed the
+// extent; what lies beyond it is masked.
+struct Tiling {
+  i64 extent = 1;
+  int vector = 1;   // neighbours in one thread
+  int threads = 1;  // a power of two; dimension 0 takes the lowest bits of the thread index
+  int repeats = 1;  // further vectors in the same thread, loaded together
+  int steps = 1;    // iterations of a stage's loop; above 1 in at most one dimension
+  int slices = 1;   // runs of all the stages over one product tile
+  i64 blocks = 1;
+  bool skewed = false;  // vectors start where memory is aligned, which may be before coordinate 0
+
+  constexpr int slots() const { return vector * repeats; }
+  constexpr int step_extent() const { return vector * threads * repeats; }
+  constexpr i64 slice_extent() const { return i64{step_extent()} * steps; }
+  constexpr i64 block_extent() const { return slice_extent() * slices; }
+  constexpr bool is_exact() const { return !skewed && block_extent() * blocks == extent; }
+  constexpr bool has_whole_vectors() const { return !skewed && extent % vector == 0; }
+};
+
+// A set of dimensions: bit d stands for dimension d.
+using Dims = u32;
+
+constexpr bool contains(Dims dims, int dim) { return (dims >> dim & 1) != 0; }
+constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+
+// The digit of `coordinate` that counts multiples of `Unit`, up to `Extent` (0 for no limit). Unsigned division by a
+// constant is the cheaper one, and a negative coordinate is always masked.
+template <i64 Unit, i64 Extent = 0, class Index>
+FC_DEVICE Index digit(Index coordinate) {
+  if constexpr (sizeof(Index) == 4) {
+    const u32 quotient = static_cast<u32>(coordinate) / u32{Unit};
+    return Extent ? quotient % u32{Extent ? Extent : 1} : quotient;
+  } else {
+    const u64 quotient = static_cast<u64>(coordinate) / u64{Unit};
+    return Extent ? quotient % u64{Extent ? Extent : 1} : quotient;
+  }
+}
+
+// Whether 0 <= position < Extent.
+template <i64 Extent, class Index>
+FC_DEVICE bool is_below(Index position) {
+  return position >= 0 && position < Extent;
+}
+
+// A thread holds the values that vary over some dimensions in numbered slots, dimension 0 fastest. `Shape` is the
+// generated description: its `Index` type and its `kTilings`.
+template <class S, int... D>
+struct LayoutOver {
+  using Shape = S;
+  using Index = typename S::Index;
+  static constexpr int kRank = sizeof...(D);
+  static constexpr Dims kAll = (1U << kRank) - 1;
+
+  template <int Dim>
+  static constexpr Tiling kTiling = S::kTilings[Dim];
+  static constexpr int kThreads = (kTiling<D>.threads * ...);
+  static constexpr int kSteps = (kTiling<D>.steps * ...);
+  static constexpr int kSlices = (kTiling<D>.slices * ...);
+
+  template <Dims Over>
+  static constexpr int kSlots = ((contains(Over, D) ? kTiling<D>.slots() : 1) * ...);
+  template <Dims Over>
+  static constexpr i64 kBlocks = ((contains(Over, D) ? kTiling<D>.blocks : 1) * ...);
+  template <Dims Over, int Dim>
+  static constexpr int kSlotStride = kSlots<Over&((1U << Dim) - 1)>;
+  template <int Dim>
+  static constexpr int kThreadStride = ((D < Dim ? kTiling<D>.threads : 1) * ...);
+  // The bits of the thread index that step through `Over`.
+  template <Dims Over>
+  static constexpr u32 kThreadBits = ((contains(Over, D) ? (kTiling<D>.threads - 1) * kThreadStride<D> : 0) | ...);
+
+  struct Point {
+    Index coordinate[kRank];
+    FC_DEVICE Index operator[](int dim) const { return coordinate[dim]; }
+  };
+
+  // The slot of a value over `To` that goes with `slot` of a value over `From`.
+  template <Dims From, Dims To>
+  static FC_DEVICE int project(int slot) {
+    return ((contains(To, D) ? slot_digit<From, D>(slot) * kSlotStride<To, D> : 0) + ...);
+  }
+
+  template <Dims Over>
+  static FC_DEVICE Point point(const Point& first, int slot) {
+    return {(first[D] + distance<D>(slot_digit<Over, D>(slot)))...};
+  }
+
+  // Whether `slot` lies within the extents of the `Checked` dimensions.
+  template <Dims Over, Dims Checked = Over>
+  static FC_DEVICE bool is_inside(const Point& first, int slot) {
+    return ((!contains(Checked, D) || is_inside_along<D>(first[D], slot_digit<Over, D>(slot))) && ...);
+  }
+
+  // Whether this thread is the one that stores a value which others along `Across` hold too.
+  template <Dims Across>
+  static FC_DEVICE bool leads(const Point& first) {
+    return ((!contains(Across, D) || first[D] <= 0) && ...);
+  }
+
+  static FC_DEVICE Point origin_of(const Point& block) { return {static_cast<Index>(block[D] * kBlockExtent<D>)...}; }
+  static FC_DEVICE Point first_of(const Point& origin, int thread, int slice) {
+    return {(origin[D] + digit<kThreadStride<D>, kTiling<D>.threads>(thread) * kTiling<D>.vector +
+             digit<kSliceStride<D>, kTiling<D>.slices>(slice) * kSliceExtent<D>)...};
+  }
+  static FC_DEVICE Point at_step(const Point& first, int step) {
+    return {(first[D] + (kTiling<D>.steps > 1 ? Index{step} * kStepExtent<D> : 0))...};
+  }
+
+  // Blocks along `Over` are numbered dimension 0 fastest. These two convert between numbers and block coordinates.
+  template <Dims Over>
+  static FC_DEVICE Index number_of(const Point& block) {
+    return ((contains(Over, D) ? block[D] * Index{kBlocks<Over&((1U << D) - 1)>} : 0) + ...);
+  }
+  template <Dims Over>
+  static FC_DEVICE Point with_number(const Point& block, Index number) {
+    return {(contains(Over, D) ? block_digit<Over, D>(number) : block[D])...};
+  }
+
+ private:
+  template <int Dim>
+  static constexpr int kSliceStride = ((D < Dim ? kTiling<D>.slices : 1) * ...);
+  template <int Dim>
+  static constexpr Index kStepExtent = kTiling<Dim>.step_extent();
+  template <int Dim>
+  static constexpr Index kSliceExtent = kTiling<Dim>.slice_extent();
+  template <int Dim>
+  static constexpr Index kBlockExtent = kTiling<Dim>.block_extent();
+
+  template <Dims Over, int Dim>
+  static FC_DEVICE int slot_digit(int slot) {
+    return slot / kSlotStride<Over, Dim> % kSlots<Over & 1U << Dim>;
+  }
+
+  template <Dims Over, int Dim>
+  static FC_DEVICE Index block_digit(Index number) {
+    constexpr i64 kUnit = kBlocks<Over&((1U << Dim) - 1)>;
+    constexpr i64 kCount = kTiling<Dim>.blocks;
+    if constexpr (kCount == 1) return 0;
+    return digit < kUnit, kUnit * kCount == kBlocks<Over> ? 0 : kCount > (number);
+  }
+
+  template <int Dim>
+  static FC_DEVICE int distance(int position) {
+    constexpr Tiling kOf = kTiling<Dim>;
+    return position / kOf.vector * (kOf.vector * kOf.threads) + position % kOf.vector;
+  }
+
+  template <int Dim>
+  static FC_DEVICE bool is_inside_along(Index first, int position) {
+    constexpr Tiling kOf = kTiling<Dim>;
+    if constexpr (kOf.is_exact()) return true;
+    if constexpr (kOf.has_whole_vectors()) position -= position % kOf.vector;  // one predicate for the whole vector
+    const Index coordinate = first + distance<Dim>(position);
+    return coordinate < Index{kOf.extent} && (!kOf.skewed || coordinate >= 0);
+  }
+};
+
+namespace detail {
+
+template <class S, int Left, int... D>
+struct Enumerate : Enumerate<S, Left - 1, Left - 1, D...> {};
+template <class S, int... D>
+struct Enumerate<S, 0, D...> {
+  using Type = LayoutOver<S, D...>;
+};
+
+}  // namespace detail
+
+template <class S>
+using Layout = typename detail::Enumerate<S, sizeof(S::kTilings) / sizeof(Tiling)>::Type;
+
+}  // namespace fc

@@ -1,0 +1,115 @@
+// What the main loops share: the order of tiles, and the hand-over of a finished tile to the stages.
+//
+// Accumulators go through shared memory, so the stages never see a tensor core's fragment layout. They use whichever
+// layout suits the output and the statistics, in rolled loops, with the accumulators' registers free for loads.
+#pragma once
+
+#include "fusechain/primitives/mma.cuh"
+#include "fusechain/statistic.cuh"
+
+namespace fc {
+
+// The defaults of a generated product. It adds, for its dimensions, which are rows (of A) and which columns (of B),
+// the tile's size, `row`, `column` and `batch` of a point, and where and with what pitch the tile is staged.
+struct ProductDefaults {
+  // A cluster's blocks take adjacent tiles, and share the operand that these have in common.
+  static constexpr int kClusterRows = 1;
+  static constexpr int kClusterColumns = 1;
+  // Whether a staged line is a column of the tile, because the output's fastest dimension is a row dimension.
+  static constexpr bool kTransposed = false;
+};
+
+// Calls `body(block, is_real)` for each of this block's tiles. Tiles go down a band of `P::kBand` rows of clusters,
+// then across, so that those in flight share operands in L2. A cluster at the edge may have a block with no real tile.
+template <class L, class P, class Body>
+FC_DEVICE void for_each_tile(Body body) {
+  constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
+  constexpr int kRowTiles = L::template kBlocks<P::kRowDims>;
+  constexpr int kColumnTiles = L::template kBlocks<P::kColumnDims>;
+  constexpr int kDown = ceil_div(kRowTiles, P::kClusterRows);
+  constexpr int kAcross = ceil_div(kColumnTiles, P::kClusterColumns);
+  constexpr Dims kBatchDims = L::kAll & ~P::kRowDims & ~P::kColumnDims;
+  constexpr int kCount = L::template kBlocks<kBatchDims> * kDown * kAcross;
+
+  const int rank = digit<1, kCluster>(block_index());
+#pragma unroll 1
+  for (int number = digit<kCluster>(block_index()); number < kCount; number += P::kBlocks / kCluster) {
+    const int in_batch = digit<1, kDown * kAcross>(number);
+    const int top = digit<P::kBand * kAcross>(in_batch) * P::kBand;
+    const u32 in_band = in_batch - top * kAcross;
+    const u32 height = kDown % P::kBand == 0 || top + P::kBand <= kDown ? P::kBand : kDown % P::kBand;
+    const int row = (top + in_band % height) * P::kClusterRows + rank % P::kClusterRows;
+    const int column = in_band / height * P::kClusterColumns + rank / P::kClusterRows;
+
+    auto block = L::template with_number<kBatchDims>({}, digit<kDown * kAcross>(number));
+    block = L::template with_number<P::kRowDims>(block, row);
+    block = L::template with_number<P::kColumnDims>(block, column);
+    body(block, kCluster == 1 || (row < kRowTiles && column < kColumnTiles));
+  }
+}
+
+// The finished tile, in shared memory.
+template <class L, class P>
+class Staging {
+ public:
+  // Two neighbouring accumulators of a fragment: (row, column) and (row, column + 1).
+  static FC_DEVICE void put(int row, int column, float first, float second) {
+    if constexpr (P::kTransposed) {
+      *place(column, row) = first;
+      *place(column + 1, row) = second;
+    } else {
+      store_words<8>(place(row, column), {to_bits(first), to_bits(second)});
+    }
+  }
+
+  // `first` counts from the tile's corner.
+  static FC_DEVICE Fragment<L, L::kAll> get(const typename L::Point& first) {
+    Fragment<L, L::kAll> fragment;
+#pragma unroll
+    for (int slot = 0; slot < fragment.kSlots; slot += kWidth) {
+      const auto point = L::template point<L::kAll>(first, slot);
+      const int row = P::row(point);
+      const int column = P::column(point);
+      const auto words = load_words<4 * kWidth>(P::kTransposed ? place(column, row) : place(row, column));
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) fragment.value[slot + i] = from_bits(words.word[i]);
+    }
+    return fragment;
+  }
+
+ private:
+  static constexpr int kVector = L::template kTiling<0>.vector;
+  static constexpr int kWidth = P::kStagedRun;
+
+  // With 32 bytes per thread, lanes four apart would meet in a bank; every other 128 bytes swap their halves instead.
+  static FC_DEVICE float* place(int line, int position) {
+    if constexpr (kVector == 8) position ^= position >> 3 & 4;
+    return reinterpret_cast<float*>(shared_memory() + P::kStagingOffset) + line * P::kPitch + position;
+  }
+};
+
+template <class L, class P>
+struct ProductTile : Tile<L> {
+  using Tile<L>::Tile;
+
+  template <Tier T>
+  FC_DEVICE auto product(const Chunk<L, T>& chunk) const {
+    return Staging<L, P>::get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
+  }
+
+  int slice = 0;
+};
+
+// Runs the stages over a tile that every thread has staged its accumulators for.
+template <class L, class P, class Stages>
+FC_DEVICE void run_stages(const typename L::Point& block, Stages& stages) {
+  sync_stages<L>();
+#pragma unroll 1
+  for (int slice = 0; slice < L::kSlices; ++slice) {
+    ProductTile<L, P> tile(block, slice);
+    tile.slice = slice;
+    stages(tile);
+  }
+}
+
+}  // namespace fc

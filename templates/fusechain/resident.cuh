@@ -1,0 +1,74 @@
+// An input that several stages read. It is fetched once, all at once, and waits on the chip in its storage type.
+#pragma once
+
+#include "fusechain/access.cuh"
+
+namespace fc {
+
+// The shared tier starts at `SharedOffset`. Each thread reads back only what it wrote, so no barrier is needed.
+template <class L, class A, int SharedOffset = 0>
+class Resident {
+  using R = Runs<L, A>;
+  using Run = Words<R::kBytes>;
+  static constexpr int kRegisterSteps = Tile<L>::kRegisterSteps;
+
+ public:
+  FC_DEVICE Resident(const Tile<L>& tile, const typename A::Element* data) : data_(data) {
+#pragma unroll
+    for (int step = 0; step < kRegisterSteps; ++step) held_[step] = R::fetch(L::at_step(tile.first, step), data);
+    if constexpr (L::Shape::kSharedSteps > 0) {
+#pragma unroll 2
+      for (int step = kRegisterSteps; step < Tile<L>::kHeldSteps; ++step) copy(L::at_step(tile.first, step), step);
+      commit_copies();
+    }
+  }
+
+  FC_DEVICE auto at(const Chunk<L, Tier::registers>& chunk) const {
+    R runs = held_[chunk.step];
+    if constexpr (L::kSteps > 1) {  // else floats derived in one stage would stay live, beside the words, to the next
+#pragma unroll
+      for (Run& run : runs.run) {
+#pragma unroll
+        for (u32& word : run.word) word = opaque(word);
+      }
+    }
+    return runs.unpack();
+  }
+
+  FC_DEVICE auto at(const Chunk<L, Tier::shared>& chunk) const {
+    wait_copies<0>();
+    R runs;
+#pragma unroll
+    for (int r = 0; r < R::kCount; ++r) runs.run[r] = load_words<R::kBytes>(place(chunk.step, r));
+    return runs.unpack();
+  }
+
+  FC_DEVICE auto at(const Chunk<L, Tier::global>& chunk) const {
+    return R::template fetch<Reuse::likely>(chunk.first, data_).unpack();
+  }
+
+ private:
+  static FC_DEVICE char* place(int step, int run) {
+    const int index = ((step - kRegisterSteps) * R::kCount + run) * L::kThreads + thread_index();
+    return shared_memory() + SharedOffset + index * R::kBytes;
+  }
+
+  FC_DEVICE void copy(const typename L::Point& first, int step) const {
+#pragma unroll
+    for (int r = 0; r < R::kCount; ++r) {
+      if constexpr (R::kBytes >= 4) {
+        if (!R::passes_end(first, r)) {
+          const bool valid = R::has_any(first, r);
+          copy_async<R::kBytes>(place(step, r), valid ? data_ + R::offset(first, r) : data_, valid);
+          continue;
+        }
+      }
+      store_words<R::kBytes>(place(step, r), R::fetch_run(first, data_, r));
+    }
+  }
+
+  const typename A::Element* data_;
+  R held_[kRegisterSteps > 0 ? kRegisterSteps : 1];
+};
+
+}  // namespace fc

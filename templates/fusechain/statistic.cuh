@@ -1,0 +1,92 @@
+// A reduction over some of a kernel's dimensions: states per thread, then merged, then read or left as partials.
+#pragma once
+
+#include "fusechain/access.cuh"
+#include "fusechain/merge.cuh"
+
+namespace fc {
+
+// The defaults of a generated group. There is one result per point of `Kept`, over the group's region of `Reduced`.
+template <Dims Kept, Dims Reduced>
+struct Group : Region<Kept | Reduced> {
+  static constexpr Dims kKept = Kept;
+  static constexpr Dims kReduced = Reduced;
+  static constexpr Scope kScope = Scope::block;
+  static constexpr int kScratch = 0;
+};
+
+template <class L, class Combiner, class G>
+class Statistic {
+  static constexpr int kSlots = L::template kSlots<G::kKept>;
+  static constexpr int kBatch = L::template kSlots<G::kReduced>;
+
+ public:
+  template <Tier T, Dims Over>
+  FC_DEVICE void add(const Chunk<L, T>& chunk, const Fragment<L, Over>& fragment) {
+#pragma unroll
+    for (int kept = 0; kept < kSlots; ++kept) {
+      float values[kBatch];
+      bool valid[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        values[i] = fragment.template at<G::kOver>(slot(kept, i));
+        valid[i] = is_member(chunk.first, slot(kept, i));
+      }
+      states_[kept].add(values, valid);
+    }
+  }
+
+  // Takes in the states that an earlier launch left, given field by field.
+  template <Tier T, Dims... Over>
+  FC_DEVICE void add_partials(const Chunk<L, T>& chunk, const Fragment<L, Over>&... fields) {
+#pragma unroll
+    for (int kept = 0; kept < kSlots; ++kept) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (!is_member(chunk.first, slot(kept, i))) continue;
+        states_[kept].merge({{fields.template at<G::kOver>(slot(kept, i))...}});
+      }
+    }
+  }
+
+  FC_DEVICE void merge(Tile<L>& tile, Mail* mailboxes = nullptr) {
+    Merger<L, Combiner, G, kSlots>::merge(tile, states_, mailboxes);
+  }
+
+  template <float (Combiner::*Result)() const>
+  FC_DEVICE Fragment<L, G::kKept> get() const {
+    Fragment<L, G::kKept> result;
+#pragma unroll
+    for (int kept = 0; kept < kSlots; ++kept) result.value[kept] = (states_[kept].*Result)();
+    return result;
+  }
+
+  // Leaves this block's states for the next launch. `A` places block 0's first field, and gives the two strides.
+  template <class A>
+  FC_DEVICE void store_partials(const Tile<L>& tile, float* data) const {
+    if ((thread_index() & L::template kThreadBits<G::kReduced>) != 0) return;
+    if (!L::template leads<L::kAll & ~G::kOver>(tile.first)) return;
+    data += L::template number_of<G::kReduced>(tile.block) * A::kPartStride;
+#pragma unroll
+    for (int kept = 0; kept < kSlots; ++kept) {
+      if (!Runs<L, A>::has(tile.first, kept, 0)) continue;
+#pragma unroll
+      for (int f = 0; f < kFields<Combiner>; ++f) {
+        data[Runs<L, A>::offset(tile.first, kept) + f * A::kFieldStride] = states_[kept].state[f];
+      }
+    }
+  }
+
+ private:
+  static FC_DEVICE int slot(int kept, int reduced) {
+    return L::template project<G::kKept, G::kOver>(kept) + L::template project<G::kReduced, G::kOver>(reduced);
+  }
+  static FC_DEVICE bool is_member(const typename L::Point& first, int slot) {
+    return L::template is_inside<G::kOver, G::kReduced>(first, slot) &&
+           G::contains(L::template point<G::kOver>(first, slot));
+  }
+
+  Combiner states_[kSlots];
+};
+
+}  // namespace fc
