@@ -24,7 +24,7 @@ tidy_together() {
     grep -v ' generated\.$' <<<"$report"
     return 1
   fi
-  echo "Checking $(dirname "$1") in parts, which is slower: $(grep -m1 clang-diagnostic-error <<<"$report")"
+  echo "Checking $(dirname "$1") in parts, which is slower: $(grep -m1 ': error.*diagnostic-error' <<<"$report")"
   local status=0 half=$(($# / 2))
   tidy_together "${@:1:half}" || status=1
   tidy_together "${@:half+1}" || status=1
