@@ -66,7 +66,7 @@ class Evaluator {
   [[nodiscard]] std::vector<double> at(std::string_view result, std::span<const std::int64_t> indices) const;
   /// The whole result if about `work` element reads suffice. Otherwise its first and last elements and seeded random
   /// ones, each with as much of the rows and columns through it as is cheap. One element is computed at any cost.
-  [[nodiscard]] Sample sample(std::string_view result, double work = 1e9) const;
+  [[nodiscard]] Sample sample(std::string_view result, double work = 4e8) const;
 
  private:
   struct State;

@@ -105,8 +105,7 @@ Value record(std::string_view name, const std::vector<Given>& positional, const 
     if (!given.is_unset()) named_arguments.emplace_back(parameter, resolve(given));
   }
   if (!state) throw InputError(fmt::format("{}: at least one operand must be a value of a chain", name));
-  const chain::ValueId id =
-      state->description.call(chain::find_operator(name), std::move(arguments), std::move(named_arguments));
+  const chain::ValueId id = state->description.call(chain::find_operator(name), std::move(arguments), named_arguments);
   return detail::ChainAccess::value(state, id);
 }
 

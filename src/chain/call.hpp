@@ -65,7 +65,7 @@ class Call {
   [[nodiscard]] Lowered* lowered(const Argument& argument) const;
   [[nodiscard]] DType promoted_dtype() const;
   [[nodiscard]] DType result_dtype() const;
-  [[nodiscard]] ir::NodeId retype(ir::NodeId node, DType dtype) const;
+  [[nodiscard]] ir::NodeId retype(ir::NodeId id, DType dtype) const;
 
   ir::Graph& graph_;
   const Step& step_;

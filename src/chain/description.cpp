@@ -74,7 +74,8 @@ void gather_trailing_integers(const Operator& op, std::vector<Argument>& positio
   positional[1] = std::move(list);
 }
 
-std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> positional, NamedArguments named) {
+std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> positional,
+                                      const NamedArguments& named) {
   const auto error = [&](const std::string& message) { return InputError(fmt::format("{}: {}", op.name, message)); };
   std::vector<std::string_view> names;
   for (const Parameter& parameter : op.parameters) names.push_back(parameter.name);
@@ -86,13 +87,13 @@ std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> 
   }
   std::vector<std::optional<Argument>> given(names.size());
   std::move(positional.begin(), positional.end(), given.begin());
-  for (auto& [name, argument] : named) {
+  for (const auto& [name, argument] : named) {
     const auto index = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());
     if (index == names.size()) {
       throw error(fmt::format("has no argument '{}'{}", name, suggest_or_list(name, {names.begin() + 1, names.end()})));
     }
     if (given[index]) throw error(fmt::format("'{}' is given twice", name));
-    given[index] = std::move(argument);
+    given[index] = argument;
   }
 
   std::vector<Argument> arguments;
@@ -131,8 +132,8 @@ ValueId Description::input(std::string_view name, bool is_scalar) {
   return value;
 }
 
-ValueId Description::call(const Operator& op, std::vector<Argument> positional, NamedArguments named) {
-  return append({&op, match_arguments(op, std::move(positional), std::move(named))});
+ValueId Description::call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named) {
+  return append({&op, match_arguments(op, std::move(positional), named)});
 }
 
 void Description::output(std::string_view name, ValueId value) {

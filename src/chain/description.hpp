@@ -50,7 +50,7 @@ class Description {
   /// Declares an input, or finds the one of that name.
   ValueId input(std::string_view name, bool is_scalar);
   /// Matches the arguments to the operator's parameters as Python would, and checks their kinds.
-  ValueId call(const Operator& op, std::vector<Argument> positional, NamedArguments named = {});
+  ValueId call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named = {});
   void output(std::string_view name, ValueId value);
 
   [[nodiscard]] const std::vector<ChainInput>& inputs() const { return inputs_; }

@@ -43,7 +43,8 @@ Expr Expr::unsqueeze(int dim) const {
 
 Expr Expr::squeeze(const std::vector<int>& dims) const {
   Shape result = shape();
-  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) result.erase(result.begin() + *dim);
+  int dropped = 0;
+  for (const int dim : dims) result.erase(result.begin() + dim - dropped++);
   return reshape(std::move(result));
 }
 

@@ -38,7 +38,7 @@ class Expr {
   [[nodiscard]] Expr permute(std::vector<std::int64_t> order) const;
   [[nodiscard]] Expr transpose(int a, int b) const;
   /// Adds leading dimensions and expands. Throws InputError if the shape does not allow it.
-  [[nodiscard]] Expr broadcast_to(const Shape& shape) const;
+  [[nodiscard]] Expr broadcast_to(const Shape& target) const;
   [[nodiscard]] Expr narrow(int dim, std::int64_t start, std::int64_t length) const;
   [[nodiscard]] Expr window(const ir::Window& window, std::int64_t positions, std::int64_t taps) const;
   [[nodiscard]] Expr reduce(Statistic statistic, std::vector<int> dims) const;

@@ -124,7 +124,7 @@ class Parser {
         if (!accept(comma) && !at(close_paren)) unexpected("',' or ')'");
       }
     }
-    return located(callee.offset, [&] { return description_.call(*op, std::move(positional), std::move(named)); });
+    return located(callee.offset, [&] { return description_.call(*op, std::move(positional), named); });
   }
 
   Argument look_up(const Token& token) {

@@ -10,6 +10,7 @@ namespace {
 // Rough costs, in reads of an element of a long line.
 constexpr double kMapWork = 10;
 constexpr double kLineWork = 100;
+constexpr double kScatterWork = 50;  // to sort, and later find, an element that has no neighbour
 
 /// Whether a node that is neither a View nor a Window has to be computed.
 bool is_computed(const Node& node) { return !node.operands.empty(); }
@@ -87,7 +88,9 @@ Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request
   Demand demand{std::vector<Positions>(graph.nodes().size())};
   const auto need = [&](NodeId id, const Line& line) {
     for (const Piece& piece : tracer.trace(id, line)) {
-      if (piece.node == tracer.origin(id)) demand.positions[static_cast<std::size_t>(piece.node)].add(piece.line);
+      if (piece.node != tracer.origin(id)) continue;
+      demand.positions[static_cast<std::size_t>(piece.node)].add(piece.line);
+      if (piece.line.step > 1) demand.work += kScatterWork * static_cast<double>(piece.line.count);
     }
   };
   for (const Request& request : requests) {
@@ -115,6 +118,7 @@ Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request
         }
         for (std::int64_t position = run.begin; position < run.end; ++position) {
           for (std::int64_t i = 0; i < group.lines(); ++i) need(operand, group.line(position, i));
+          if (demand.work > limit) return demand;
         }
       }
     }

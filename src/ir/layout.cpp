@@ -65,12 +65,13 @@ TensorSpec natural_spec(const Graph& graph, NodeId id) {
 
 bool may_overlap_itself(const TensorSpec& spec) {
   if (spec.elements() == 0) return false;
-  const std::vector<std::size_t> order = dims_by_stride(spec);
+  std::vector<std::size_t> fastest_first = dims_by_stride(spec);
+  std::reverse(fastest_first.begin(), fastest_first.end());
   std::int64_t last = 0;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (spec.shape()[*dim] == 1) continue;
-    if (spec.strides()[*dim] <= last) return true;
-    last += (spec.shape()[*dim] - 1) * spec.strides()[*dim];
+  for (const std::size_t dim : fastest_first) {
+    if (spec.shape()[dim] == 1) continue;
+    if (spec.strides()[dim] <= last) return true;
+    last += (spec.shape()[dim] - 1) * spec.strides()[dim];
   }
   return false;
 }

@@ -15,11 +15,11 @@ Operator activation(std::string_view name, std::vector<Parameter> options, Expr 
   return {name, std::move(options), Result::float_input, [=](Call& c) { return formula(c.input(), c); }};
 }
 
-Expr clamp(const Expr& x, const Expr& low, const Expr& high) { return minimum(maximum(x, low), high); }
+Expr limit(const Expr& x, const Expr& low, const Expr& high) { return minimum(maximum(x, low), high); }
 
 Expr elu(const Expr& x, const Expr& alpha) { return select(x > 0, x, map(Function::expm1, {x}) * alpha); }
 
-Expr hardsigmoid(const Expr& x) { return clamp(x + 3, 0, 6) * (1.0 / 6); }
+Expr hardsigmoid(const Expr& x) { return limit(x + 3, 0, 6) * (1.0 / 6); }
 
 Expr gelu(const Expr& x, const Call& c) {
   if (c.word("approximate") == "none") return x * map(Function::normal_cdf, {x});
@@ -46,7 +46,7 @@ Expr hardtanh(const Expr& x, const Call& c) {
   if (low && high && *low > *high) {
     throw InputError(fmt::format("'min_val' must not exceed 'max_val', got {} and {}", *low, *high));
   }
-  return clamp(x, c["min_val"], c["max_val"]);
+  return limit(x, c["min_val"], c["max_val"]);
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ std::vector<Operator> activation_operators() {
   using E = const Expr&;
   return {
       activation("relu", [](E x) { return maximum(x, 0); }),
-      activation("relu6", [](E x) { return clamp(x, 0, 6); }),
+      activation("relu6", [](E x) { return limit(x, 0, 6); }),
       activation("selu", [](E x) { return elu(x, 1.6732632423543772) * 1.0507009873554805; }),
       activation("silu", [](E x) { return x * sigmoid(x); }),
       activation("mish", mish),
