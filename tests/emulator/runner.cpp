@@ -23,6 +23,7 @@ class Image {
   Image(const plan::Plan& plan, const Bindings& bindings) : bytes(plan.workspace_bytes, char(kGarbageByte)) {
     for (const Binding& binding : bindings.inputs) inputs.push_back(append(binding));
     for (const Binding& binding : bindings.outputs) outputs.push_back(append(binding));
+    if (bindings.in_place) outputs.at(bindings.in_place->first) = inputs.at(bindings.in_place->second);
     for (const plan::Buffer& buffer : plan.buffers) {
       if (buffer.kind == plan::Buffer::Kind::workspace) {
         require(buffer.offset % plan::kWorkspaceAlignment == 0, "workspace buffers are aligned");

@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <fusechain/target.hpp>
@@ -40,6 +42,8 @@ struct Binding {
 struct Bindings {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
+  /// An output and an input that are both bound to the input's memory.
+  std::optional<std::pair<int, int>> in_place{};
 
   friend bool operator==(const Bindings&, const Bindings&) = default;
 };

@@ -2,13 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "plan/planner.hpp"
-
 namespace fusechain::test {
 
-plan::Plan plan_for(const Case& test, const ir::Graph& graph, const Target& target) {
-  return plan::make_plan(
-      graph, {.target = target, .matmul = test.matmul, .aligned = !test.misaligned, .schedule = test.schedule});
+plan::Options plan_options(const Case& test, const Target& target) {
+  return {.target = target, .matmul = test.matmul, .aligned = !test.misaligned, .schedule = test.schedule};
 }
 
 Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Verdict()>& run) {

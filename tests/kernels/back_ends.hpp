@@ -8,6 +8,7 @@
 
 #include "kernels/case.hpp"
 #include "kernels/trial.hpp"
+#include "plan/planner.hpp"
 
 namespace fusechain::test {
 
@@ -15,8 +16,8 @@ std::vector<Verdict> run_on_emulator(const std::vector<Case>& cases);
 /// Goes through the public Runtime. After a device error, which ruins the context, the remaining cases fail unrun.
 std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases);
 
-/// What the planner makes of a case.
-plan::Plan plan_for(const Case& test, const ir::Graph& graph, const Target& target);
+/// What a case asks of the planner.
+plan::Options plan_options(const Case& test, const Target& target);
 /// Calls `run`, which may throw and may fill in the plan, and prints the failure if there is one.
 Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Verdict()>& run);
 

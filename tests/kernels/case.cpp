@@ -62,6 +62,8 @@ void parse_word(const std::string& word, Case& test) {
     test.target = value;
   } else if (name == "--misaligned") {
     test.misaligned = true;
+  } else if (name == "--in-place") {
+    test.in_place = true;
   } else if (name == "--repeat") {
     test.repeat = true;
   } else if (name == "--seed") {
@@ -113,6 +115,7 @@ std::string to_string(const Case& test) {
   if (test.matmul != Case{}.matmul) line += fmt::format(" --matmul={}", to_string(test.matmul));
   if (test.target != Case{}.target) line += " --target=" + test.target;
   if (test.misaligned) line += " --misaligned";
+  if (test.in_place) line += " --in-place";
   if (test.repeat) line += " --repeat";
   return line + fmt::format(" --seed={}", test.seed);
 }

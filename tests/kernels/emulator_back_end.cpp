@@ -34,7 +34,7 @@ emu::Program make_program(const Case& test) {
   const ir::Graph graph = test.lower();
   emu::Program program;
   program.target = target_for(test, graph);
-  program.plan = plan_for(test, graph, program.target);
+  program.plan = plan::make_plan(graph, plan_options(test, program.target));
   for (const plan::Step& step : program.plan.steps) {
     if (const auto* launch = std::get_if<plan::Launch>(&step)) {
       program.units.emplace_back(codegen::emit(*launch), launch->arguments);
@@ -46,7 +46,7 @@ emu::Program make_program(const Case& test) {
 Verdict run(const Case& test, const emu::Program& program) {
   const Trial trial(test);
   const auto replay = [&](std::uint64_t seed) {
-    emu::Bindings bindings = trial.before();
+    emu::Bindings bindings = trial.before(program.plan);
     emu::run(program, bindings, seed);
     return bindings;
   };

@@ -9,6 +9,7 @@
 #include <fusechain/error.hpp>
 #include <fusechain/runtime.hpp>
 
+#include "api/variants.hpp"
 #include "emulator/job.hpp"
 #include "emulator/process.hpp"
 #include "kernels/back_ends.hpp"
@@ -59,6 +60,8 @@ emu::Bindings launch(const Program& program, emu::Bindings bindings) {
     const bool is_scalar = program.slots()[slot].kind == Slot::Kind::scalar;
     arguments.push_back(is_scalar ? Argument(by_slot[slot]->scalar) : Argument(pointer));
   }
+  const auto output_slot = [&] { return bindings.inputs.size() + bindings.in_place->first; };
+  if (bindings.in_place) arguments[output_slot()] = arguments[bindings.in_place->second];
   const Guarded workspace({std::string(program.workspace_bytes(), char(emu::kGarbageByte))});
   program.launch_by_slot(arguments, {}, {workspace.pointer(), program.workspace_bytes()});
   Stream().synchronize();
@@ -67,6 +70,7 @@ emu::Bindings launch(const Program& program, emu::Bindings bindings) {
   for (std::size_t slot = 0; slot < by_slot.size(); ++slot) {
     by_slot[slot]->bytes = buffers[slot].download(program.slots()[slot].name);
   }
+  if (bindings.in_place) by_slot[output_slot()]->bytes = by_slot[bindings.in_place->second]->bytes;
   return bindings;
 }
 
@@ -121,11 +125,14 @@ std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases) {
     plan::Plan plan;
     verdicts[i] = attempt(test, plan, [&] {
       const Trial trial(test);
-      plan = plan_for(test, trial.graph(), target);
+      // The plan that the runtime will choose, with the aliases that all of its fallbacks allow.
+      const api::Variants variants(trial.graph(), plan_options(test, target));
+      plan = variants.get(!test.misaligned, true);
+      plan.in_place = variants.in_place();
       const Program program = compile(test, target);
-      const emu::Bindings after = gpu.run(test, program, trial.before());
+      const emu::Bindings after = gpu.run(test, program, trial.before(plan));
       Verdict verdict = trial.judge(plan, after);
-      if (gpu.run(test, program, trial.before()) != after) verdict.failure += "a second launch gave other bits\n";
+      if (gpu.run(test, program, trial.before(plan)) != after) verdict.failure += "a second launch gave other bits\n";
       return verdict;
     });
   });

@@ -20,7 +20,7 @@ void store(const HostTensor& tensor, const TensorSpec& spec, std::string& bytes)
 emu::Bindings perfect(const Trial& trial) {
   const Evaluation reference = trial.reference();
   const ir::Graph& graph = trial.graph();
-  emu::Bindings after = trial.before();
+  emu::Bindings after = trial.before({});
   for (std::size_t slot = 0; slot < graph.outputs.size(); ++slot) {
     store(reference.outputs.at(graph.outputs[slot].name), graph.outputs[slot].spec, after.outputs[slot].bytes);
   }

@@ -48,6 +48,7 @@ class Generator {
     if (values_.size() < 2)
       return random_case(random_.next(), on_gpu_ ? Size::gpu : Size::emulator);  // x0 is too large
     choose_outputs();
+    case_.in_place = random_.one_in(4);
     return case_;
   }
 

@@ -142,6 +142,12 @@ Trial::Trial(const Case& test) : case_(test), graph_(test.lower()) {
   }
 }
 
+emu::Bindings Trial::before(const plan::Plan& plan) const {
+  emu::Bindings bindings = before_;
+  if (case_.in_place && !plan.in_place.empty()) bindings.in_place = emu::Random(case_.seed).pick(plan.in_place);
+  return bindings;
+}
+
 Evaluation Trial::reference() const {
   std::map<std::string, HostTensor> inputs;
   for (std::size_t slot = 0; slot < graph_.inputs.size(); ++slot) {
@@ -172,6 +178,7 @@ Verdict Trial::judge(const plan::Plan& plan, const emu::Bindings& after) const {
   }
   for (std::size_t slot = 0; slot < graph_.inputs.size(); ++slot) {
     const std::string& name = graph_.inputs[slot].name;
+    if (after.in_place && after.in_place->second == static_cast<int>(slot)) continue;
     if (!expected.updated.contains(name) && after.inputs[slot] != before_.inputs[slot]) {
       verdict.failure += fmt::format("the input {} was written\n", name);
     }

@@ -27,8 +27,8 @@ class Trial {
   explicit Trial(const Case& test);
 
   [[nodiscard]] const ir::Graph& graph() const { return graph_; }
-  /// The inputs, with garbage in their gaps, and outputs that are all garbage.
-  [[nodiscard]] const emu::Bindings& before() const { return before_; }
+  /// The memory for `plan`: the inputs, with garbage in their gaps, and outputs that are all garbage.
+  [[nodiscard]] emu::Bindings before(const plan::Plan& plan) const;
   /// The float64 results.
   [[nodiscard]] Evaluation reference() const;
   /// Compares the memory that `plan` left with the reference, and checks that it changed nothing but its results.
