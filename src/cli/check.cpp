@@ -48,6 +48,7 @@ Comparison compare(const Array& result, const Sample& expected, double tolerance
     }
   }
   comparison.relative_l2 = squared_errors == 0 ? 0 : std::sqrt(squared_errors / squares);
+  if (std::isinf(comparison.error)) comparison.relative_l2 = comparison.error;
   return comparison;
 }
 

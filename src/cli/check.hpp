@@ -17,7 +17,7 @@ struct Comparison {
   /// The largest |got - expected| / (|expected| + root mean square of expected). Infinite where only one of the two
   /// is finite.
   double error = 0;
-  double relative_l2 = 0;  ///< over the finite elements
+  double relative_l2 = 0;  ///< leaving out the NaNs and infinities that match
   double tolerance = 0;
   std::int64_t worst_index = 0;
   double worst_got = 0;

@@ -29,8 +29,7 @@ Program plan_program(const Arguments& arguments, const Problem& problem) {
 Program plan_for_launch(const Arguments& arguments, const Problem& problem) {
   Program program = plan_program(arguments, problem);
   if (!gpu_available()) {
-    throw DeviceError(fmt::format("there is no GPU to launch on ({}). `run --reference` evaluates on the CPU",
-                                  environment().driver_problem));
+    throw DeviceError(fmt::format("{}\n`run --reference` evaluates on the CPU instead.", environment().driver_problem));
   }
   return program;
 }

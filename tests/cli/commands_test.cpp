@@ -89,7 +89,7 @@ TEST_CASE("explain and emit show a plan without compiling it") {
   REQUIRE(plan["launches"].size() == 1);
   CHECK(plan["launches"][0]["family"] == "reduce");
   CHECK_THAT(shell.text(std::string("explain") + kNorm), ContainsSubstring("instance_norm"));
-  CHECK_THAT(shell.text(std::string("emit") + kNorm), ContainsSubstring("extern \"C\""));
+  CHECK_THAT(shell.text(std::string("emit") + kNorm), ContainsSubstring("FC_KERNEL"));
   CHECK(shell.json("cache stats")["entries"] == 0);
 }
 

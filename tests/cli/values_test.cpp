@@ -81,6 +81,7 @@ TEST_CASE("a check wants special values exactly, and allows for the dtype's rang
   CHECK(compare_values(f16, {kInfinity, 0}, {1e6, 1e-9}).passed());
   CHECK_FALSE(compare_values(f16, {kInfinity, 2}, {1e6, 1}).passed());
   CHECK_FALSE(compare_values(f32, {kNan}, {1}).passed());
+  CHECK(compare_values(f32, {kNan}, {1}).relative_l2 == kInfinity);
   CHECK_FALSE(compare_values(f32, {1}, {kNan}).passed());
   CHECK_FALSE(compare_values(f32, {kInfinity}, {-kInfinity}).passed());
   CHECK_FALSE(compare_values(f32, {1e-20}, {0}).passed());
