@@ -70,8 +70,8 @@ class Runtime {
   [[nodiscard]] CacheStats cache_stats() const;
   /// Empties both caches, deleting only fusechain's own files. Live programs keep working.
   void clear_cache() const;
-  /// Frees, in the context of `stream`, the scratch memory that streams keep and the code of dead programs. May wait for
-  /// the GPU. Live programs and graphs keep working.
+  /// Frees, in the context of `stream`, the scratch memory that streams keep and the code of dead programs. May wait
+  /// for the GPU. Live programs and graphs keep working.
   void release_device_memory(Stream stream = {}) const;
 
  private:

@@ -38,7 +38,8 @@ void release_in(cu::Context context, Release release) noexcept {
 }
 
 void require_room(std::string_view operation, std::size_t bytes, std::size_t available) {
-  if (bytes > available) throw InputError(fmt::format("{}: expected at most {} bytes, got {}", operation, available, bytes));
+  if (bytes > available)
+    throw InputError(fmt::format("{}: expected at most {} bytes, got {}", operation, available, bytes));
 }
 
 }  // namespace
@@ -102,7 +103,9 @@ class DeviceTimer::Event {
   }
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
-  ~Event() { release_in(context_, [&](const runtime::Driver& api) { api.event_destroy(handle_); }); }
+  ~Event() {
+    release_in(context_, [&](const runtime::Driver& api) { api.event_destroy(handle_); });
+  }
 
   void record(Stream stream) {
     on_stream(stream, "record an event", driver().event_record, handle_);

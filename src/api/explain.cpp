@@ -47,18 +47,21 @@ std::string geometry(const LaunchInfo& launch) {
 
 std::string work(const LaunchInfo& launch) {
   std::string text = byte_size(static_cast<double>(launch.bytes_moved)) + " moved";
-  if (launch.flops > 0) text += ", " + scaled(static_cast<double>(launch.flops), 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"});
+  if (launch.flops > 0)
+    text += ", " + scaled(static_cast<double>(launch.flops), 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"});
   return text;
 }
 
 }  // namespace
 
 std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes) {
-  std::string text = fmt::format("{} for {}, {} workspace\n", counted(std::ssize(launches), "launch", "launches"), to_string(target),
-                                 workspace_bytes == 0 ? "no" : byte_size(static_cast<double>(workspace_bytes)) + " of");
+  std::string text =
+      fmt::format("{} for {}, {} workspace\n", counted(std::ssize(launches), "launch", "launches"), to_string(target),
+                  workspace_bytes == 0 ? "no" : byte_size(static_cast<double>(workspace_bytes)) + " of");
   int number = 0;
   for (const LaunchInfo& launch : launches) {
-    text += fmt::format("\n{}. {}: {}\n", ++number, launch.family, launch.operators.empty() ? "copy" : joined(launch.operators));
+    text += fmt::format("\n{}. {}: {}\n", ++number, launch.family,
+                        launch.operators.empty() ? "copy" : joined(launch.operators));
     if (!launch.schedule.empty()) text += line("schedule", launch.schedule);
     for (const std::string& residency : launch.residency) text += line("statistic", where_data_stays(residency));
     text += line("grid", geometry(launch));

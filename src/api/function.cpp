@@ -10,7 +10,8 @@ namespace {
 
 using runtime::InlineArray;
 
-std::shared_ptr<api::Specialization> program_for(api::ProgramTable& programs, std::span<const ViewBinding*> by_slot, Stream stream) {
+std::shared_ptr<api::Specialization> program_for(api::ProgramTable& programs, std::span<const ViewBinding*> by_slot,
+                                                 Stream stream) {
   InlineArray<const TensorSpec*> specs(by_slot.size());
   for (std::size_t slot = 0; slot < by_slot.size(); ++slot) {
     const ViewBinding* binding = by_slot[slot];

@@ -61,7 +61,8 @@ void MemoryRules::check(std::span<const Argument> arguments, const Workspace& wo
       if (!other.written || other.index < tensor.index) check_apart(tensor, other, arguments);
     }
   }
-  if (workspace_bytes_ > 0 && (workspace.data.address() != 0 || workspace.bytes != 0)) check_workspace(workspace, arguments);
+  if (workspace_bytes_ > 0 && (workspace.data.address() != 0 || workspace.bytes != 0))
+    check_workspace(workspace, arguments);
 }
 
 bool MemoryRules::all_aligned(std::span<const Argument> arguments, std::size_t alignment) const {
@@ -77,10 +78,12 @@ void MemoryRules::check_pointer(const Tensor& tensor, const DevicePointer& point
     throw InputError(fmt::format("{}: expected a pointer to {}, got null", describe(tensor.slot), to_string(spec)));
   }
   if ((pointer.address() & (element_bytes - 1)) != 0) {
-    throw InputError(fmt::format("{}: expected an address that is a multiple of {} for {}, got {:#x}", describe(tensor.slot), element_bytes, to_string(spec.dtype()), pointer.address()));
+    throw InputError(fmt::format("{}: expected an address that is a multiple of {} for {}, got {:#x}",
+                                 describe(tensor.slot), element_bytes, to_string(spec.dtype()), pointer.address()));
   }
   if (pointer.capacity() < tensor.bytes) {
-    throw InputError(fmt::format("{}: expected {} bytes for {}, got a buffer with {}", describe(tensor.slot), tensor.bytes, to_string(spec), pointer.capacity()));
+    throw InputError(fmt::format("{}: expected {} bytes for {}, got a buffer with {}", describe(tensor.slot),
+                                 tensor.bytes, to_string(spec), pointer.capacity()));
   }
 }
 
@@ -98,7 +101,8 @@ void MemoryRules::check_apart(const Tensor& written, const Tensor& other, std::s
 void MemoryRules::check_workspace(const Workspace& workspace, std::span<const Argument> arguments) const {
   const Address start = workspace.data.address();
   if (start == 0 || start % plan::kWorkspaceAlignment != 0) {
-    throw InputError(fmt::format("workspace: expected an address that is a nonzero multiple of {}, got {:#x}", plan::kWorkspaceAlignment, start));
+    throw InputError(fmt::format("workspace: expected an address that is a nonzero multiple of {}, got {:#x}",
+                                 plan::kWorkspaceAlignment, start));
   }
   if (const std::size_t bytes = std::min(workspace.bytes, workspace.data.capacity()); bytes < workspace_bytes_) {
     throw InputError(fmt::format("workspace: expected {} bytes, got {}", workspace_bytes_, bytes));

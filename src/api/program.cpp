@@ -11,7 +11,8 @@ namespace {
 
 std::vector<std::string> compiled_texts(api::Specialization& program, std::string jit::CompiledKernel::*field) {
   std::vector<std::string> texts;
-  for (const auto& kernel : program.kernels(api::sources_of(program.variants().best()))) texts.push_back(*kernel.*field);
+  for (const auto& kernel : program.kernels(api::sources_of(program.variants().best())))
+    texts.push_back(*kernel.*field);
   return texts;
 }
 
@@ -62,19 +63,23 @@ const Target& Program::target() const { return specialization_->target(); }
 
 std::vector<LaunchInfo> Program::launches() const {
   std::vector<LaunchInfo> launches;
-  for (const plan::Launch* launch : api::launches_of(specialization_->variants().best())) launches.push_back(launch->info);
+  for (const plan::Launch* launch : api::launches_of(specialization_->variants().best()))
+    launches.push_back(launch->info);
   return launches;
 }
 
 std::vector<std::string> Program::sources() const {
   std::vector<std::string> texts;
-  for (codegen::Source& source : api::sources_of(specialization_->variants().best())) texts.push_back(std::move(source.text));
+  for (codegen::Source& source : api::sources_of(specialization_->variants().best()))
+    texts.push_back(std::move(source.text));
   return texts;
 }
 
 std::vector<std::string> Program::ptx() const { return compiled_texts(*specialization_, &jit::CompiledKernel::ptx); }
 
-std::vector<std::string> Program::compile_logs() const { return compiled_texts(*specialization_, &jit::CompiledKernel::log); }
+std::vector<std::string> Program::compile_logs() const {
+  return compiled_texts(*specialization_, &jit::CompiledKernel::log);
+}
 
 std::string Program::explain() const { return api::explain(launches(), target(), workspace_bytes()); }
 

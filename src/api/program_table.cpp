@@ -49,7 +49,8 @@ std::shared_ptr<Specialization> ProgramTable::add(Specs specs, const Target& tar
 
   // The table may have it after all: from another thread, or from a call that spelt out the default outputs.
   std::vector<const TensorSpec*> complete(specs.begin(), specs.end());
-  for (std::size_t slot = signature_.input_count(); slot < complete.size(); ++slot) complete[slot] = &program->slots()[slot].spec;
+  for (std::size_t slot = signature_.input_count(); slot < complete.size(); ++slot)
+    complete[slot] = &program->slots()[slot].spec;
   const std::lock_guard lock(mutex_);
   Entry* entry = find(complete, target);
   if (entry == nullptr) {

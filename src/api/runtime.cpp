@@ -28,7 +28,9 @@ Program Runtime::plan(const Chain& chain, List<NamedSpec> specs) const {
   return Program(std::make_shared<api::Specialization>(services_, std::move(signature), graph, target()));
 }
 
-Function Runtime::jit(const Chain& chain) const { return Function(std::make_shared<api::ProgramTable>(services_, chain)); }
+Function Runtime::jit(const Chain& chain) const {
+  return Function(std::make_shared<api::ProgramTable>(services_, chain));
+}
 
 Target Runtime::target() const { return services_->target({}); }
 

@@ -13,7 +13,9 @@ namespace {
 RuntimeOptions with_defaults(RuntimeOptions options) {
   if (options.cache_dir.empty()) options.cache_dir = jit::default_cache_folder();
   if (!options.on_warning) {
-    options.on_warning = [](std::string_view text) { std::fputs(fmt::format("fusechain: warning: {}\n", text).c_str(), stderr); };
+    options.on_warning = [](std::string_view text) {
+      std::fputs(fmt::format("fusechain: warning: {}\n", text).c_str(), stderr);
+    };
   }
   return options;
 }

@@ -32,8 +32,9 @@ std::optional<std::string> ShapeWatch::record(std::string_view chain_text, const
   if (history.shapes.size() < kShapesBeforeWarning || history.traits.empty()) return std::nullopt;
 
   // A tie goes to the first in alphabetical order: an extent rather than the strides that follow from it.
-  const auto& [trait, values] = *std::max_element(history.traits.begin(), history.traits.end(),
-                                                  [](const auto& a, const auto& b) { return a.second.size() < b.second.size(); });
+  const auto& [trait, values] =
+      *std::max_element(history.traits.begin(), history.traits.end(),
+                        [](const auto& a, const auto& b) { return a.second.size() < b.second.size(); });
   std::string warning = fmt::format(
       "one chain has been specialised for {} shapes, each with kernels of its own: {} has taken {} values from {} to "
       "{}. Padding it to a few sizes would save the compiles.",

@@ -17,7 +17,8 @@ std::vector<Slot> shaped_slots(const Signature& signature, const ir::Graph& grap
   auto slot = slots.begin();
   for (const ir::GraphInput& input : graph.inputs) (slot++)->spec = input.spec;
   for (const ir::GraphOutput& output : graph.outputs) (slot++)->spec = output.spec;
-  for (const ir::Update& update : graph.updates) slots[static_cast<std::size_t>(update.slot)].kind = Slot::Kind::updated;
+  for (const ir::Update& update : graph.updates)
+    slots[static_cast<std::size_t>(update.slot)].kind = Slot::Kind::updated;
   return slots;
 }
 
@@ -35,7 +36,8 @@ ir::Graph lower_slots(const Chain& chain, const Signature& signature, std::span<
   chain::Specs inputs;
   chain::Specs outputs;
   for (std::size_t slot = 0; slot < signature.size(); ++slot) {
-    if (specs[slot] != nullptr) (slot < signature.input_count() ? inputs : outputs)[signature.slots()[slot].name] = *specs[slot];
+    if (specs[slot] != nullptr)
+      (slot < signature.input_count() ? inputs : outputs)[signature.slots()[slot].name] = *specs[slot];
   }
   return lower(chain, inputs, outputs);
 }
@@ -43,15 +45,18 @@ ir::Graph lower_slots(const Chain& chain, const Signature& signature, std::span<
 void arrange_specs(const Signature& signature, std::span<const NamedSpec> specs, std::span<const TensorSpec*> by_slot) {
   runtime::InlineArray<const NamedSpec*> named(signature.size());
   signature.arrange(specs, named.span());
-  for (std::size_t slot = 0; slot < signature.size(); ++slot) by_slot[slot] = named[slot] != nullptr ? &named[slot]->spec : nullptr;
+  for (std::size_t slot = 0; slot < signature.size(); ++slot)
+    by_slot[slot] = named[slot] != nullptr ? &named[slot]->spec : nullptr;
 }
 
-Specialization::Specialization(std::shared_ptr<Services> services, Signature signature, const ir::Graph& graph, const Target& target)
+Specialization::Specialization(std::shared_ptr<Services> services, Signature signature, const ir::Graph& graph,
+                               const Target& target)
     : services_(std::move(services)),
       signature_(std::move(signature)),
       slots_(shaped_slots(signature_, graph)),
       target_(target),
-      variants_(graph, {.target = target, .matmul = services_->options().matmul, .schedule = services_->options().schedule}),
+      variants_(graph,
+                {.target = target, .matmul = services_->options().matmul, .schedule = services_->options().schedule}),
       rules_(slots_, aliases(signature_, variants_), variants_.workspace_bytes()) {}
 
 CompileCounts Specialization::compile_counts() const {
@@ -94,7 +99,8 @@ void Specialization::launch(std::span<const Argument> arguments, Stream stream, 
   const runtime::Queue queue(runtime::driver(), stream.handle());
   const runtime::LoadedPlan& plan = loaded(queue, rules_.all_aligned(arguments, plan::kVectorBytes));
   runtime::ScratchPool::Lease scratch{workspace.data.address()};
-  if (scratch.address == 0 && plan.workspace_bytes() > 0) scratch = services_->scratch().acquire(queue, plan.workspace_bytes());
+  if (scratch.address == 0 && plan.workspace_bytes() > 0)
+    scratch = services_->scratch().acquire(queue, plan.workspace_bytes());
   const std::size_t inputs = signature_.input_count();
   plan.replay(queue, {arguments.first(inputs), arguments.subspan(inputs), scratch.address});
 }

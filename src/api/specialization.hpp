@@ -59,7 +59,7 @@ class Specialization {
   Variants variants_;
   MemoryRules rules_;
 
-  mutable std::mutex kernels_mutex_;  ///< held while compiling
+  mutable std::mutex kernels_mutex_;                                           ///< held while compiling
   std::map<std::string, std::shared_ptr<const jit::CompiledKernel>> kernels_;  ///< by source
   CompileCounts counts_;
   std::atomic<bool> best_compiled_ = false;

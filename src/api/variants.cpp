@@ -7,8 +7,9 @@ namespace {
 
 bool needs_residency(const plan::Plan& plan) {
   const std::vector<const plan::Launch*> launches = launches_of(plan);
-  return std::any_of(launches.begin(), launches.end(),
-                     [](const plan::Launch* launch) { return launch->info.cooperative || launch->info.cluster_size > 1; });
+  return std::any_of(launches.begin(), launches.end(), [](const plan::Launch* launch) {
+    return launch->info.cooperative || launch->info.cluster_size > 1;
+  });
 }
 
 }  // namespace
@@ -24,7 +25,9 @@ Variants::Variants(const ir::Graph& graph, plan::Options options) {
   }
 }
 
-const plan::Plan& Variants::get(bool aligned, bool co_resident) const { return plans_[positions_[aligned][co_resident]]; }
+const plan::Plan& Variants::get(bool aligned, bool co_resident) const {
+  return plans_[positions_[aligned][co_resident]];
+}
 
 std::size_t Variants::workspace_bytes() const {
   std::size_t bytes = 0;
@@ -35,7 +38,8 @@ std::size_t Variants::workspace_bytes() const {
 std::vector<std::pair<int, int>> Variants::in_place() const {
   std::vector<std::pair<int, int>> pairs = best().in_place;
   for (const plan::Plan& plan : plans_) {
-    std::erase_if(pairs, [&](const auto& pair) { return std::count(plan.in_place.begin(), plan.in_place.end(), pair) == 0; });
+    std::erase_if(pairs,
+                  [&](const auto& pair) { return std::count(plan.in_place.begin(), plan.in_place.end(), pair) == 0; });
   }
   return pairs;
 }

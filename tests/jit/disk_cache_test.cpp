@@ -31,7 +31,7 @@ CompiledKernel kernel(char filling = 'x') {
   return {"entry", "NVRTC 13.0", "source", "", "ptx\n", std::string("\0\n\377", 3) + std::string(200, filling)};
 }
 
-struct Fixture {
+struct DiskFixture {
   DiskCache open(std::uint64_t limit = kRoomy) { return open_at(folder, limit); }
   DiskCache open_at(const fs::path& path, std::uint64_t limit = kRoomy) {
     return {path, limit, [this](std::string_view text) { warnings.emplace_back(text); }};
@@ -78,7 +78,7 @@ TEST_CASE("an entry is refused after any truncation, extension or flipped bit, a
   CHECK(accepted == 0);
 }
 
-TEST_CASE_METHOD(Fixture, "folders are made on the first write, for the user alone") {
+TEST_CASE_METHOD(DiskFixture, "folders are made on the first write, for the user alone") {
   DiskCache cache = open();
   CHECK_FALSE(cache.find(key(1)));
   CHECK_FALSE(fs::exists(folder));
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Fixture, "folders are made on the first write, for the user alo
   CHECK(cache.usage().bytes == fs::file_size(file(1)));
 }
 
-TEST_CASE_METHOD(Fixture, "eviction takes the least recently used entries") {
+TEST_CASE_METHOD(DiskFixture, "eviction takes the least recently used entries") {
   const std::uint64_t size = encode_entry(key(0), kernel()).size();
   DiskCache cache = open(size * 7 / 2);
   for (const int number : {1, 2, 3}) cache.store(key(number), kernel());
@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Fixture, "eviction takes the least recently used entries") {
   CHECK(files() == std::set{file(1), file(3), file(4)});
 }
 
-TEST_CASE_METHOD(Fixture, "the folder never outgrows its limit") {
+TEST_CASE_METHOD(DiskFixture, "the folder never outgrows its limit") {
   const std::uint64_t limit = GENERATE(100U, 1000U, 20000U);
   DiskCache cache = open(limit);
   for (int number = 0; number < 120; ++number) {
@@ -107,7 +107,7 @@ TEST_CASE_METHOD(Fixture, "the folder never outgrows its limit") {
   }
 }
 
-TEST_CASE_METHOD(Fixture, "eviction and clearing delete only fusechain's own files") {
+TEST_CASE_METHOD(DiskFixture, "eviction and clearing delete only fusechain's own files") {
   fs::create_directories(file(0));
   std::set<fs::path> foreign = {file(0)};
   for (const std::string& name : {std::string("README.md"), std::string("notes.fusechain"), key(1), key(1) + ".cubin",
@@ -121,7 +121,7 @@ TEST_CASE_METHOD(Fixture, "eviction and clearing delete only fusechain's own fil
   CHECK(files() == foreign);
 }
 
-TEST_CASE_METHOD(Fixture, "readers see whole entries or none while other processes write, evict and clear") {
+TEST_CASE_METHOD(DiskFixture, "readers see whole entries or none while other processes write, evict and clear") {
   std::vector<pid_t> children;
   for (int process = 0; process < 4; ++process) {
     children.push_back(start_child([&] {
@@ -139,7 +139,7 @@ TEST_CASE_METHOD(Fixture, "readers see whole entries or none while other process
   for (const pid_t child : children) CHECK(succeeds(child));
 }
 
-TEST_CASE_METHOD(Fixture, "a folder deleted mid-run is made again") {
+TEST_CASE_METHOD(DiskFixture, "a folder deleted mid-run is made again") {
   DiskCache cache = open();
   cache.store(key(1), kernel());
   fs::remove_all(folder.parent_path());
@@ -150,7 +150,7 @@ TEST_CASE_METHOD(Fixture, "a folder deleted mid-run is made again") {
   CHECK(warnings.empty());
 }
 
-TEST_CASE_METHOD(Fixture, "a pipe in an entry's place is a miss, not a wait") {
+TEST_CASE_METHOD(DiskFixture, "a pipe in an entry's place is a miss, not a wait") {
   fs::create_directories(folder);
   REQUIRE(mkfifo(file(1).c_str(), S_IRWXU) == 0);
   DiskCache cache = open();
@@ -159,7 +159,7 @@ TEST_CASE_METHOD(Fixture, "a pipe in an entry's place is a miss, not a wait") {
   CHECK(cache.find(key(1)));
 }
 
-TEST_CASE_METHOD(Fixture, "a process killed mid-write blocks nobody, and its remains are swept up later") {
+TEST_CASE_METHOD(DiskFixture, "a process killed mid-write blocks nobody, and its remains are swept up later") {
   CHECK_FALSE(succeeds(start_child([&] {
     limit_file_size(/*fatal=*/true);
     open().store(key(1), kernel());
@@ -177,7 +177,7 @@ TEST_CASE_METHOD(Fixture, "a process killed mid-write blocks nobody, and its rem
   CHECK(files() == std::set{file(1), file(2)});
 }
 
-TEST_CASE_METHOD(Fixture, "a full disk is one warning and leaves nothing behind") {
+TEST_CASE_METHOD(DiskFixture, "a full disk is one warning and leaves nothing behind") {
   CHECK(succeeds(start_child([&] {
     limit_file_size(/*fatal=*/false);
     DiskCache cache = open();
@@ -187,7 +187,7 @@ TEST_CASE_METHOD(Fixture, "a full disk is one warning and leaves nothing behind"
   CHECK(files().empty());
 }
 
-TEST_CASE_METHOD(Fixture, "a read-only folder still hits, and warns once when written to") {
+TEST_CASE_METHOD(DiskFixture, "a read-only folder still hits, and warns once when written to") {
   open().store(key(1), kernel());
   const fs::perms read_only =
       fs::perms::all & ~(fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write);
@@ -202,7 +202,7 @@ TEST_CASE_METHOD(Fixture, "a read-only folder still hits, and warns once when wr
   for (const fs::path& path : folders) fs::permissions(path, fs::perms::owner_all);
 }
 
-TEST_CASE_METHOD(Fixture, "a path that is a file, or no path at all, is one warning") {
+TEST_CASE_METHOD(DiskFixture, "a path that is a file, or no path at all, is one warning") {
   const fs::path plain_file = root.path() / "file";
   std::ofstream(plain_file) << "mine";
   for (const fs::path& path : {plain_file, plain_file / "below", fs::path()}) {
@@ -217,7 +217,7 @@ TEST_CASE_METHOD(Fixture, "a path that is a file, or no path at all, is one warn
   CHECK(fs::file_size(plain_file) == 4);
 }
 
-TEST_CASE_METHOD(Fixture, "a limit of zero turns the disk cache off quietly") {
+TEST_CASE_METHOD(DiskFixture, "a limit of zero turns the disk cache off quietly") {
   open(0).store(key(1), kernel());
   CHECK_FALSE(fs::exists(folder));
   CHECK(warnings.empty());

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -21,6 +22,7 @@ inline codegen::Source store_kernel(int value) {
 /// Runs `body` in a new process, which succeeds if it returns true.
 template <class Body>
 pid_t start_child(Body body) {
+  std::fflush(nullptr);
   const pid_t child = fork();
   if (child != 0) return child;
   try {

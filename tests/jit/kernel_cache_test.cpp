@@ -21,7 +21,7 @@ using test::store_kernel;
 
 constexpr int kArch = 90;
 
-struct Fixture {
+struct CacheFixture {
   [[nodiscard]] std::vector<fs::path> files() const {
     return {fs::directory_iterator(folder), fs::directory_iterator()};
   }
@@ -32,7 +32,7 @@ struct Fixture {
 
 }  // namespace
 
-TEST_CASE_METHOD(Fixture, "a kernel is compiled once, then found in memory, then on disk") {
+TEST_CASE_METHOD(CacheFixture, "a kernel is compiled once, then found in memory, then on disk") {
   KernelCache cache({.folder = folder});
   const KernelCache::Result cold = cache.get(store_kernel(1), kArch);
   CHECK(cold.compiled);
@@ -72,7 +72,7 @@ TEST_CASE("the key covers source, target, NVRTC and templates, and no folder") {
         KernelCache({.folder = "/b"}).key(store_kernel(1), 90, {13, 0}));
 }
 
-TEST_CASE_METHOD(Fixture, "a damaged entry is compiled again and replaced") {
+TEST_CASE_METHOD(CacheFixture, "a damaged entry is compiled again and replaced") {
   const std::string cubin = KernelCache({.folder = folder}).get(store_kernel(1), kArch).kernel->cubin;
   const fs::path file = files().at(0);
   const std::uintmax_t size = fs::file_size(file);
@@ -86,7 +86,7 @@ TEST_CASE_METHOD(Fixture, "a damaged entry is compiled again and replaced") {
   CHECK_FALSE(KernelCache({.folder = folder}).get(store_kernel(1), kArch).compiled);
 }
 
-TEST_CASE_METHOD(Fixture, "eight threads on one cold key compile it once") {
+TEST_CASE_METHOD(CacheFixture, "eight threads on one cold key compile it once") {
   const bool one_cache = GENERATE(true, false);
   KernelCache shared({.folder = folder});
   std::vector<std::future<bool>> threads;
@@ -102,7 +102,7 @@ TEST_CASE_METHOD(Fixture, "eight threads on one cold key compile it once") {
   CHECK(files().size() == 1);
 }
 
-TEST_CASE_METHOD(Fixture, "eight processes on one cold key all succeed and leave one entry") {
+TEST_CASE_METHOD(CacheFixture, "eight processes on one cold key all succeed and leave one entry") {
   std::vector<pid_t> children;
   for (int i = 0; i < 8; ++i) {
     children.push_back(test::start_child(

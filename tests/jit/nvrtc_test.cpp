@@ -19,9 +19,9 @@ template <class... Parameters>
 auto returning_int(nvrtcResult (*)(Parameters...)) -> int (*)(Parameters...);
 
 static_assert(sizeof(nvrtcResult) == sizeof(int) && NVRTC_SUCCESS == 0);
-#define CHECK_SIGNATURE(member, symbol, parameters) \
+#define CHECK_NVRTC_SIGNATURE(member, symbol, parameters) \
   static_assert(std::is_same_v<decltype(returning_int(symbol)), decltype(fusechain::jit::Nvrtc::member)>);
-FUSECHAIN_NVRTC_FUNCTIONS(CHECK_SIGNATURE)
+FUSECHAIN_NVRTC_FUNCTIONS(CHECK_NVRTC_SIGNATURE)
 #endif
 
 namespace fusechain::jit {

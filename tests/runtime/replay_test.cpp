@@ -37,7 +37,7 @@ plan::Plan plan_of(std::vector<plan::Step> steps) {
           {}};
 }
 
-struct Fixture {
+struct ReplayFixture {
   std::shared_ptr<LoadedPlan> load(const plan::Plan& plan, cu::Stream stream = nullptr) const {
     const auto kernel =
         std::make_shared<const jit::CompiledKernel>(jit::CompiledKernel{"kernel", "NVRTC 13.0", "", "", "", "\177ELF"});
@@ -62,7 +62,7 @@ T parameter(void** parameters, std::size_t index) {
 
 }  // namespace
 
-TEST_CASE_METHOD(Fixture, "a replay enqueues each step with its geometry and arguments") {
+TEST_CASE_METHOD(ReplayFixture, "a replay enqueues each step with its geometry and arguments") {
   LaunchInfo resident = geometry(32, 16, true);
   resident.shared_bytes = 200000;
   const std::vector<plan::Argument> arguments = {plan::PointerArgument{1}, plan::ScalarArgument{0},
@@ -95,7 +95,7 @@ TEST_CASE_METHOD(Fixture, "a replay enqueues each step with its geometry and arg
   CHECK_FALSE(gpu.work[2].cooperative);
 }
 
-TEST_CASE_METHOD(Fixture, "a tensor map is encoded again only when its pointer changes") {
+TEST_CASE_METHOD(ReplayFixture, "a tensor map is encoded again only when its pointer changes") {
   // More than fit on the stack.
   constexpr int kMaps = 40;
   std::vector<plan::Argument> arguments(kMaps - 1, plan::TensorMapArgument{0, 32, false, {64, 8}, {128}, {16, 8}});
@@ -117,7 +117,7 @@ TEST_CASE_METHOD(Fixture, "a tensor map is encoded again only when its pointer c
   CHECK(replay(0x2000) == kMaps - 1);
 }
 
-TEST_CASE_METHOD(Fixture, "a plan fits only if the blocks that wait for each other can be resident") {
+TEST_CASE_METHOD(ReplayFixture, "a plan fits only if the blocks that wait for each other can be resident") {
   CHECK(load(geometry(100000))->fits());
   CHECK(load(geometry(132, 1, true))->fits());
   CHECK_FALSE(load(geometry(133, 1, true))->fits());
@@ -128,7 +128,7 @@ TEST_CASE_METHOD(Fixture, "a plan fits only if the blocks that wait for each oth
   CHECK_FALSE(load(geometry(16, 16))->fits());
 }
 
-TEST_CASE_METHOD(Fixture, "a cubin that the driver refuses is an error that names both versions") {
+TEST_CASE_METHOD(ReplayFixture, "a cubin that the driver refuses is an error that names both versions") {
   gpu.refuse_modules = true;
   CHECK_THROWS_WITH(load(geometry(1)),
                     ContainsSubstring("compiled by NVRTC 13.0") && ContainsSubstring("driver for CUDA 13.0"));
@@ -142,7 +142,7 @@ TEST_CASE("code runs on later minor revisions of its architecture only") {
   CHECK_THROWS_WITH(require_compatible(gpu(100), 90), ContainsSubstring("sm_90") && ContainsSubstring("sm_100"));
 }
 
-TEST_CASE_METHOD(Fixture, "dead code is unloaded by the next load in its context, never by a destructor") {
+TEST_CASE_METHOD(ReplayFixture, "dead code is unloaded by the next load in its context, never by a destructor") {
   const cu::Context other = gpu.create_context();
   load(geometry(1)).reset();
   CHECK(gpu.modules_live == 1);
@@ -156,7 +156,7 @@ TEST_CASE_METHOD(Fixture, "dead code is unloaded by the next load in its context
   CHECK(gpu.refusals.empty());
 }
 
-TEST_CASE_METHOD(Fixture, "each stream has scratch of its own, which grows in place of the old") {
+TEST_CASE_METHOD(ReplayFixture, "each stream has scratch of its own, which grows in place of the old") {
   const cu::Stream stream = gpu.create_stream();
   const cu::Address first = scratch(stream);
   CHECK(scratch(stream, 200) == first);
@@ -170,7 +170,7 @@ TEST_CASE_METHOD(Fixture, "each stream has scratch of its own, which grows in pl
   CHECK(gpu.allocations.size() == 3);
 }
 
-TEST_CASE_METHOD(Fixture, "short-lived streams do not pile up scratch") {
+TEST_CASE_METHOD(ReplayFixture, "short-lived streams do not pile up scratch") {
   const cu::Stream regular = gpu.create_stream();
   const cu::Address address = scratch(regular);
   for (int i = 0; i < 200; ++i) {
@@ -180,7 +180,7 @@ TEST_CASE_METHOD(Fixture, "short-lived streams do not pile up scratch") {
   CHECK(gpu.allocations.size() == ScratchPool::kStreamsPerContext);
 }
 
-TEST_CASE_METHOD(Fixture, "two threads on one stream take turns with its scratch") {
+TEST_CASE_METHOD(ReplayFixture, "two threads on one stream take turns with its scratch") {
   std::future<void> second;
   {
     const ScratchPool::Lease lease = pool.acquire(queue(), 100);
@@ -190,7 +190,7 @@ TEST_CASE_METHOD(Fixture, "two threads on one stream take turns with its scratch
   CHECK_NOTHROW(second.get());
 }
 
-TEST_CASE_METHOD(Fixture, "a graph owns its code and scratch, and getting them does not spoil the capture") {
+TEST_CASE_METHOD(ReplayFixture, "a graph owns its code and scratch, and getting them does not spoil the capture") {
   const cu::Stream stream = gpu.create_stream();
   std::set<cu::Address> blocks = {scratch(stream)};
   std::vector<cu::Graph> graphs;
@@ -223,7 +223,7 @@ TEST_CASE_METHOD(Fixture, "a graph owns its code and scratch, and getting them d
   CHECK(gpu.refusals.empty());
 }
 
-TEST_CASE_METHOD(Fixture, "loading and freeing on one stream does not spoil a capture on another") {
+TEST_CASE_METHOD(ReplayFixture, "loading and freeing on one stream does not spoil a capture on another") {
   const cu::Stream captured = gpu.create_stream();
   gpu.begin_capture(captured);
   for (std::size_t size = 1; size < 3; ++size) {
