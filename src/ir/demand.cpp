@@ -84,6 +84,11 @@ Line Group::line(std::int64_t position, std::int64_t index) const {
   return {offset(kept_, position) + offset(across_, index), along_.stride, along_.extent};
 }
 
+Line Group::neighbours(std::int64_t position, std::int64_t most) const {
+  const Axis axis = kept_.empty() ? Axis{1, 0} : kept_[0];
+  return {line(position, 0).start, axis.stride, std::min(most, axis.extent - position % axis.extent)};
+}
+
 Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request>& requests, double limit) {
   Demand demand{std::vector<Positions>(graph.nodes().size())};
   const auto need = [&](NodeId id, const Line& line) {

@@ -42,6 +42,8 @@ class Group {
   [[nodiscard]] std::int64_t lines() const { return lines_; }
   /// The `index`th line of the group of the result's element `position`.
   [[nodiscard]] Line line(std::int64_t position, std::int64_t index) const;
+  /// The first element of the groups of up to `most` neighbours in the result, from `position` on.
+  [[nodiscard]] Line neighbours(std::int64_t position, std::int64_t most) const;
 
  private:
   struct Axis {

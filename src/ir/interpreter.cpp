@@ -13,6 +13,7 @@ namespace {
 
 /// How many elements are read at a time, so that no operand is ever copied whole.
 constexpr std::int64_t kChunk = 2048;
+constexpr std::int64_t kShortLine = 64;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 template <class Visit>
@@ -112,10 +113,31 @@ class Interpreter {
     std::vector<double> values;
     values.reserve(static_cast<std::size_t>(wanted.size()));
     for (const Positions::Run& run : wanted.runs()) {
-      for (std::int64_t position = run.begin; position < run.end; ++position)
-        values.push_back(combine(node, group, position));
+      for (std::int64_t position = run.begin; position < run.end;) {
+        const Line row = group.neighbours(position, std::min(kChunk, run.end - position));
+        if (node.as<Contract>() != nullptr && group.size() / group.lines() < std::min(row.count, kShortLine)) {
+          values.resize(values.size() + static_cast<std::size_t>(row.count));
+          contract_row(node, group, row, values.data() + values.size() - row.count);
+        } else {
+          for (std::int64_t i = 0; i < row.count; ++i) values.push_back(combine(node, group, position + i));
+        }
+        position += row.count;
+      }
     }
     return values;
+  }
+
+  /// Sums in the order of `combine`, but for a row of results at once: a convolution's own lines are short.
+  void contract_row(const Node& node, const Group& group, const Line& row, double* out) {
+    const double* a = buffers_[0].data();
+    const double* b = buffers_[1].data();
+    for (std::int64_t index = 0; index < group.lines(); ++index) {
+      const Line terms = group.line(0, index);
+      for (std::int64_t term = 0; term < terms.count; ++term) {
+        read_operands(node, {row.start + terms.start + term * terms.step, row.step, row.count});
+        for (std::int64_t i = 0; i < row.count; ++i) out[i] += a[i] * b[i];
+      }
+    }
   }
 
   /// The element `position` of a Reduce or Contract.
