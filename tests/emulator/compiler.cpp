@@ -36,7 +36,10 @@ std::vector<std::string> compile_command() {
                                       // AddressSanitizer catches what these would, and they are slow to compile.
                                       "-fno-sanitize=null,pointer-overflow"};
 #ifndef __clang__
-  command.insert(command.end(), {"--param=asan-instrumentation-with-call-threshold=0", "-Wno-psabi", "-fmax-errors=3"});
+  // Calls compile faster than inline checks, and the bounds check already covers arrays on the stack.
+  command.insert(command.end(), {"--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0"});
+  // With both the shift and the bounds check, g++ 12 miscompiles `words[i / 4] |= values[i] << n`.
+  command.insert(command.end(), {"-fno-sanitize=shift", "-Wno-psabi", "-fmax-errors=3"});
 #endif
   for (const fs::path& folder : include_folders()) command.push_back("-I" + folder.string());
   return command;

@@ -18,7 +18,7 @@
 namespace fusechain::test {
 namespace {
 
-constexpr std::uint64_t kEmulatorCases = 150;
+constexpr std::uint64_t kEmulatorCases = 200;
 constexpr std::uint64_t kGpuCases = 400;
 
 std::uint64_t setting(const char* name, std::uint64_t otherwise) {
