@@ -16,6 +16,7 @@ struct LaunchInfo {
   std::vector<std::string> residency;
   std::vector<std::string> cuts;          ///< why the operators that follow are not part of it
   std::vector<std::string> alternatives;  ///< every candidate, in the cost model's order
+  double estimated_microseconds = 0;  ///< the cost model's figure, good for ranking and no more
   std::int64_t blocks = 1;
   int threads = 1;
   int cluster_size = 1;

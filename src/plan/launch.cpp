@@ -82,6 +82,7 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   const Schedule& schedule = scheduled.schedule;
   info.family = kernel.product ? "contract" : kernel.reductions.empty() ? "pointwise" : "reduce";
   info.schedule = schedule.name;
+  info.estimated_microseconds = schedule.microseconds;
   info.blocks = schedule.blocks;
   info.threads = schedule.threads;
   info.cluster_size = schedule.cluster_size;

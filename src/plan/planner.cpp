@@ -19,12 +19,14 @@ namespace {
 
 constexpr int kMailBytes = 16;
 
-bool has_words(const std::string& name, const std::string& words) {
-  std::istringstream wanted(words);
-  for (std::string word; wanted >> word;) {
-    if ((" " + name + " ").find(" " + word + " ") == std::string::npos) return false;
+/// 0 for the very name that is wanted, 1 for a name that has all its words, and 2 for any other.
+int distance(const std::string& name, const std::string& wanted) {
+  if (wanted.empty() || name == wanted) return 0;
+  std::istringstream words(wanted);
+  for (std::string word; words >> word;) {
+    if (fmt::format(" {} ", name).find(fmt::format(" {} ", word)) == std::string::npos) return 2;
   }
-  return true;
+  return 1;
 }
 
 /// The first reduction that the schedule wants split although the kernel finishes it.
@@ -109,10 +111,9 @@ class Planner {
   [[nodiscard]] std::vector<Schedule> rank(const Kernel& kernel) const {
     std::vector<Schedule> all =
         kernel.product ? product_candidates(kernel, options_) : stream_candidates(kernel, options_);
-    std::vector<std::tuple<bool, double, std::size_t>> order;
+    std::vector<std::tuple<int, double, std::size_t>> order;
     for (std::size_t i = 0; i < all.size(); ++i) {
-      order.emplace_back(!options_.schedule.empty() && !has_words(all[i].name, options_.schedule), all[i].microseconds,
-                         i);
+      order.emplace_back(distance(all[i].name, options_.schedule), all[i].microseconds, i);
     }
     std::sort(order.begin(), order.end());
     std::vector<Schedule> ranked;
