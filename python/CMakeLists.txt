@@ -1,0 +1,26 @@
+# Assembles the package in this folder of the build, so that PYTHONPATH=<build>/python imports it.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/fusechain)
+file(GLOB package_files CONFIGURE_DEPENDS fusechain/*.py fusechain/*.pyi fusechain/py.typed)
+foreach(file IN LISTS package_files)
+  cmake_path(GET file FILENAME name)
+  configure_file(${file} ${package}/${name} COPYONLY)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(fusechain_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_compile_definitions(fusechain_python PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSION}")
+target_include_directories(fusechain_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fusechain_python PRIVATE fusechain fmt::fmt)
+# Keeps the library's symbols, and those of a static fmt, apart from PyTorch's copy of fmt.
+target_link_options(fusechain_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(fusechain_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+fusechain_enable_warnings(fusechain_python)
+
+if(SKBUILD)
+  install(TARGETS fusechain_python LIBRARY DESTINATION fusechain COMPONENT python)
+endif()

@@ -1,0 +1,229 @@
+import os
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> object: ...
+
+_Argument: TypeAlias = _SupportsDLPack | float
+_Spec: TypeAlias = TensorSpec | str | _SupportsDLPack
+_Results: TypeAlias = dict[str, tuple[TensorSpec, NDArray[np.float64]]]
+
+version: str
+
+@final
+class TensorSpec:
+    """A tensor without its data. Strides count elements; the default is contiguous."""
+
+    def __init__(self, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> None: ...
+    @staticmethod
+    def parse(text: str) -> TensorSpec:
+        """Reads `DTYPE[:AxBxC[:channels_last]]`."""
+    @property
+    def dtype(self) -> str:
+        """One of `f32`, `f16`, `bf16` and `bool`."""
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def nbytes(self) -> int:
+        """The size of the memory from the first element to the last, gaps included."""
+
+@final
+class LaunchInfo:
+    """One kernel launch of a program."""
+
+    @property
+    def family(self) -> str:
+        """One of `pointwise`, `reduce` and `contract`."""
+    @property
+    def schedule(self) -> str:
+        """The chosen candidate, in words that the `schedule` option accepts."""
+    @property
+    def operators(self) -> list[str]:
+        """The chain's operators that it computes, wholly or in part."""
+    @property
+    def residency(self) -> list[str]:
+        """For each statistic, where its group waits."""
+    @property
+    def cuts(self) -> list[str]:
+        """Why the operators that follow are not part of it."""
+    @property
+    def alternatives(self) -> list[str]:
+        """Every candidate, in the cost model's order."""
+    @property
+    def blocks(self) -> int: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def cluster_size(self) -> int: ...
+    @property
+    def shared_bytes(self) -> int: ...
+    @property
+    def cooperative(self) -> bool: ...
+    @property
+    def bytes_moved(self) -> int: ...
+    @property
+    def flops(self) -> int: ...
+
+@final
+class Program:
+    """A chain planned for one set of shapes."""
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]: ...
+    @property
+    def updated(self) -> dict[str, TensorSpec]:
+        """The inputs that a launch changes in place."""
+    @property
+    def arch(self) -> str: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    @property
+    def compiled(self) -> int:
+        """How many of its kernels were compiled for it."""
+    @property
+    def cache_hits(self) -> int:
+        """How many of its kernels were found in the cache."""
+    def launches(self) -> list[LaunchInfo]: ...
+    def explain(self) -> str:
+        """What each launch fuses, where its data stays, and why the chain was cut."""
+    def sources(self) -> list[str]:
+        """The CUDA source of each launch."""
+    def ptx(self) -> list[str]: ...
+    def compile_logs(self) -> list[str]:
+        """The compiler's report on each launch: registers, spills and stack frame."""
+    def compile_fallbacks(self) -> None:
+        """Compiles the kernels for misaligned pointers, and for a GPU that cannot hold a whole grid."""
+
+@final
+class Function:
+    """A chain that specialises itself for each new set of shapes. Any thread may call it."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the arguments, in the order in which they bind by position."""
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+    def __call__(
+        self,
+        /,
+        *args: _Argument,
+        out: _Argument | tuple[_SupportsDLPack | None, ...] | None = None,
+        **kwargs: _Argument,
+    ) -> Any:
+        """Launches the chain on CUDA tensors and numbers. Returns its output, or a tuple of them."""
+    def plan(
+        self, /, *args: _Spec | float, out: _Spec | tuple[_Spec | None, ...] | None = None, **kwargs: _Spec | float
+    ) -> Program:
+        """Plans for specs, or for tensors on any device. Compiles nothing and needs no GPU."""
+    def specialize(
+        self, /, *args: _Spec | float, out: _Spec | tuple[_Spec | None, ...] | None = None, **kwargs: _Spec | float
+    ) -> Program:
+        """Like `plan`, but compiles the program and keeps it for later calls."""
+
+@final
+class CacheCounters:
+    """What a runtime's cache has done, counted in kernels."""
+
+    @property
+    def memory_hits(self) -> int: ...
+    @property
+    def disk_hits(self) -> int: ...
+    @property
+    def misses(self) -> int: ...
+    @property
+    def compiled(self) -> int: ...
+    @property
+    def compile_seconds(self) -> float: ...
+
+@final
+class Runtime:
+    """Owns the kernel caches.
+
+    matmul: how products of float32 operands are computed: `split`, `tf32` or `fma`.
+    schedule: words that each kernel's schedule should contain, overriding the cost model.
+    arch: the GPU to plan for, such as `sm_80`. The default is that of the tensors, or else an H100.
+    cache_dir: the default is $FUSECHAIN_CACHE_DIR, else `fusechain` in the user's cache folder.
+    never_compile: makes a kernel that is not in the cache a `CompileError`.
+    """
+
+    def __init__(
+        self,
+        *,
+        matmul: str = "split",
+        schedule: str = "",
+        arch: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        never_compile: bool = False,
+    ) -> None: ...
+    def jit(self, text: str) -> Function: ...
+    def counters(self) -> CacheCounters: ...
+    def clear_cache(self) -> None: ...
+
+@final
+class Tensor:
+    """Device memory that exports DLPack: the result of a call with no PyTorch or CuPy tensor."""
+
+    def __init__(self, spec: TensorSpec, device: int = 0) -> None: ...
+    @property
+    def spec(self) -> TensorSpec: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Evaluator:
+    """Computes chosen elements of results in float64, reading CPU arrays in place.
+
+    An index is a position in row-major order of the result's shape.
+    """
+
+    def __init__(self, text: str, /, *args: _Argument, **kwargs: _Argument) -> None: ...
+    @property
+    def results(self) -> list[str]:
+        """The names of the outputs, then those of the updated inputs."""
+    def spec(self, result: str) -> TensorSpec: ...
+    def at(self, result: str, indices: Sequence[int] | NDArray[np.int64]) -> NDArray[np.float64]: ...
+    def sample(self, result: str, work: float = 1e9) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The indices and values of the rows and columns that about `work` element reads can compute."""
+
+@final
+class Environment:
+    """What fusechain finds here. An unusable library has an empty version, and a problem."""
+
+    @property
+    def nvrtc_version(self) -> str: ...
+    @property
+    def nvrtc_path(self) -> str: ...
+    @property
+    def nvrtc_problem(self) -> str: ...
+    @property
+    def driver_version(self) -> str: ...
+    @property
+    def driver_problem(self) -> str: ...
+    @property
+    def devices(self) -> list[str]: ...
+
+def environment() -> Environment:
+    """Looks for NVRTC, the driver and GPUs. This initialises CUDA."""
+
+def gpu_available() -> bool:
+    """Whether functions can be called. This initialises CUDA."""
+
+def add_nvrtc_search_path(folder: str | os.PathLike[str]) -> None:
+    """Adds a folder in which to look for NVRTC. It has no effect once NVRTC is loaded."""
+
+def evaluate(text: str, /, *args: _Argument, **kwargs: _Argument) -> tuple[_Results, _Results]: ...

@@ -1,0 +1,92 @@
+#include "call.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace fusechain::python {
+
+Call::Call(const Parameters& parameters, const std::vector<nb::handle>& objects)
+    : parameters_(parameters), objects_(objects), operands_(objects.size()) {
+  for (std::size_t slot = 0; slot < objects.size(); ++slot) {
+    Operand& operand = operands_[slot];
+    if (!objects[slot].is_valid()) continue;
+    if (slot < parameters.inputs().size() && is_number(objects[slot])) {
+      operand.number = static_cast<double>(nb::float_(objects[slot]));
+      continue;
+    }
+    operand.framework = &framework_of_argument(objects[slot], parameters.name(slot));
+    operand.framework->require_no_gradient(objects[slot], parameters.name(slot));
+    if (leader_ == &Framework::generic()) leader_ = operand.framework;
+    if (!is_guest(operand)) borrow(slot, dlpack::kUnordered);
+  }
+
+  stream_ = leader_->current_stream(device_);
+  must_wait_ = leader_ == &Framework::generic();
+  const auto handle = reinterpret_cast<std::intptr_t>(stream_.handle());
+  for (std::size_t slot = 0; slot < objects.size(); ++slot) {
+    if (!is_guest(operands_[slot])) continue;
+    borrow(slot, handle != 0 ? handle : dlpack::kLegacyStream);
+    must_wait_ = true;
+  }
+}
+
+bool Call::is_guest(const Operand& operand) const {
+  return operand.framework != nullptr && (operand.framework != leader_ || leader_ == &Framework::generic());
+}
+
+void Call::borrow(std::size_t slot, std::intptr_t stream) {
+  const std::string& name = parameters_.name(slot);
+  Operand& operand = operands_[slot];
+  operand.tensor = operand.framework->borrow(objects_[slot], name, stream);
+
+  const dlpack::Device& device = operand.tensor.device;
+  if (device.type != dlpack::kCuda && device.type != dlpack::kCudaManaged) {
+    refuse(name, "expected a tensor on a CUDA GPU, got one on " + to_string(device));
+  }
+  if (first_on_device_ == nullptr) {
+    first_on_device_ = &name;
+    device_ = device.id;
+  } else if (device.id != device_) {
+    refuse(name, fmt::format("expected a tensor on GPU {} like '{}', got one on {}", device_, *first_on_device_,
+                             to_string(device)));
+  }
+}
+
+std::vector<ViewBinding> Call::bindings() const {
+  std::vector<ViewBinding> bindings;
+  bindings.reserve(operands_.size());
+  for (std::size_t slot = 0; slot < operands_.size(); ++slot) {
+    const Operand& operand = operands_[slot];
+    if (operand.framework != nullptr) {
+      bindings.emplace_back(parameters_.name(slot), TensorView{operand.tensor.data, operand.tensor.spec});
+    } else if (slot < parameters_.inputs().size()) {
+      bindings.emplace_back(parameters_.name(slot), operand.number);
+    }
+  }
+  return bindings;
+}
+
+void Call::set_output(std::size_t slot, nb::handle tensor) {
+  operands_[slot].tensor = leader_->borrow(tensor, parameters_.name(slot));
+}
+
+void Call::launch(const Program& program, Workspace workspace) const {
+  std::vector<Argument> arguments;
+  arguments.reserve(operands_.size());
+  for (std::size_t slot = 0; slot < operands_.size(); ++slot) {
+    const Operand& operand = operands_[slot];
+    const Slot::Kind kind = program.slots()[slot].kind;
+    arguments.push_back(kind == Slot::Kind::scalar ? Argument(operand.number) : Argument(operand.tensor.data));
+    if (kind == Slot::Kind::input || operand.framework == nullptr) continue;
+    if (operand.tensor.read_only) refuse(parameters_.name(slot), "the chain writes it, but it is read-only");
+    operand.framework->mark_written(objects_[slot]);
+  }
+
+  const nb::gil_scoped_release unlocked;
+  program.launch_by_slot(arguments, stream_, workspace);
+  // DLPack has no way to tell a guest's library that its memory is still in use, or not yet written.
+  if (must_wait_) stream_.synchronize();
+}
+
+}  // namespace fusechain::python

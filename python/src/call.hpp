@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include <fusechain/binding.hpp>
+#include <fusechain/program.hpp>
+
+#include "framework.hpp"
+#include "parameters.hpp"
+
+namespace fusechain::python {
+
+/// The arguments of one launch, and the library, GPU and stream that they imply.
+///
+/// The first tensor of a known library leads: the launch goes on that library's current stream, and results come from
+/// its allocator. Tensors of any other library are guests, which DLPack orders before that stream.
+class Call {
+ public:
+  /// `objects` is from Parameters::bind, and must outlive the call.
+  Call(const Parameters& parameters, const std::vector<nb::handle>& objects);
+
+  [[nodiscard]] const Framework& leader() const { return *leader_; }
+  [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] Stream stream() const { return stream_; }
+  /// The inputs, then the outputs that were given.
+  [[nodiscard]] std::vector<ViewBinding> bindings() const;
+
+  /// Supplies an output that was not given.
+  void set_output(std::size_t slot, nb::handle tensor);
+  /// Enqueues `program`, all of whose slots must be filled by now.
+  void launch(const Program& program, Workspace workspace) const;
+
+ private:
+  struct Operand {
+    const Framework* framework = nullptr;  ///< null for a number, and for an output that was not given
+    Borrowed tensor;
+    double number = 0;
+  };
+
+  [[nodiscard]] bool is_guest(const Operand& operand) const;
+  void borrow(std::size_t slot, std::intptr_t stream);
+
+  const Parameters& parameters_;
+  const std::vector<nb::handle>& objects_;
+  std::vector<Operand> operands_;
+  const Framework* leader_ = &Framework::generic();
+  const std::string* first_on_device_ = nullptr;
+  int device_ = 0;
+  Stream stream_;
+  bool must_wait_ = false;
+};
+
+}  // namespace fusechain::python

@@ -1,0 +1,140 @@
+// The float64 reference, on arrays in host memory.
+#include <memory>
+#include <utility>
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <fusechain/evaluate.hpp>
+
+#include "bindings.hpp"
+#include "framework.hpp"
+#include "ir/half.hpp"
+#include "parameters.hpp"
+
+namespace fusechain::python {
+namespace {
+
+template <class T>
+nb::object to_numpy(std::vector<T> values) {
+  auto* owned = new std::vector<T>(std::move(values));
+  const nb::capsule owner(owned, [](void* pointer) noexcept { delete static_cast<std::vector<T>*>(pointer); });
+  return nb::cast(nb::ndarray<nb::numpy, T>(owned->data(), {owned->size()}, owner));
+}
+
+/// Appends the elements from dimension `dim` inwards in row-major order.
+void gather(const Borrowed& array, std::size_t dim, std::int64_t offset, std::vector<double>& values) {
+  const TensorSpec& spec = array.spec;
+  const std::int64_t extent = spec.rank() > 0 ? spec.shape()[dim] : 1;
+  const std::int64_t stride = spec.rank() > 0 ? spec.strides()[dim] : 0;
+  if (dim + 1 < spec.rank()) {
+    for (std::int64_t i = 0; i < extent; ++i) gather(array, dim + 1, offset + i * stride, values);
+    return;
+  }
+  const std::size_t start = values.size();
+  values.resize(start + static_cast<std::size_t>(extent));
+  ir::load_elements(spec.dtype(), array.data, offset, stride, extent, values.data() + start);
+}
+
+/// A chain with its arguments, which it keeps alive.
+struct HostCall {
+  HostCall(std::string text, const nb::args& args, const nb::kwargs& kwargs) {
+    const Parameters parameters(std::move(text));
+    const std::vector<nb::handle> bound = parameters.bind(args, kwargs, false);
+    chain = Chain::parse(parameters.text(), parameters.scalars(bound));
+    for (std::size_t slot = 0; slot < bound.size(); ++slot) add(parameters.name(slot), bound[slot]);
+  }
+
+  void add(const std::string& name, nb::handle object) {
+    if (is_number(object)) {
+      scalars[name] = static_cast<double>(nb::float_(object));
+      return;
+    }
+    objects.append(object);
+    const Borrowed& array = arrays[name] = framework_of_argument(object, name).borrow(object, name);
+    if (array.device.type != dlpack::kCpu && array.device.type != dlpack::kCudaHost) {
+      refuse(name, "expected an array on the CPU, got one on " + to_string(array.device));
+    }
+  }
+
+  Chain chain;
+  std::map<std::string, Borrowed> arrays;
+  std::map<std::string, double> scalars;
+  nb::list objects;
+};
+
+nb::object to_python(HostTensor tensor) {
+  const nb::object values = to_numpy(std::move(tensor.values)).attr("reshape")(to_tuple(tensor.spec.shape()));
+  return nb::make_tuple(TensorSpec(tensor.spec), values);
+}
+
+/// The outputs and the updated inputs, each a dict of (spec, values) in the chain's order.
+nb::tuple evaluate_whole(std::string text, const nb::args& args, const nb::kwargs& kwargs) {
+  const HostCall call(std::move(text), args, kwargs);
+  Evaluation evaluation = [&] {
+    const nb::gil_scoped_release unlocked;
+    std::map<std::string, HostTensor> inputs;
+    for (const auto& [name, array] : call.arrays) {
+      HostTensor& input = inputs[name] = {array.spec, {}};
+      if (array.spec.elements() > 0) gather(array, 0, 0, input.values);
+    }
+    return evaluate(call.chain, inputs, call.scalars);
+  }();
+
+  const nb::dict outputs;
+  const nb::dict updated;
+  for (const std::string& name : call.chain.outputs())
+    outputs[nb::cast(name)] = to_python(std::move(evaluation.outputs.at(name)));
+  for (auto& [name, tensor] : evaluation.updated) updated[nb::cast(name)] = to_python(std::move(tensor));
+  return nb::make_tuple(outputs, updated);
+}
+
+class HostEvaluator {
+ public:
+  HostEvaluator(std::string text, const nb::args& args, const nb::kwargs& kwargs)
+      : call_(std::move(text), args, kwargs), evaluator_(call_.chain, views_of(call_), call_.scalars) {}
+
+  [[nodiscard]] std::vector<std::string> results() const { return evaluator_.results(); }
+  [[nodiscard]] TensorSpec spec(std::string_view result) const { return evaluator_.spec(result); }
+
+  [[nodiscard]] nb::object at(std::string_view result, const std::vector<std::int64_t>& indices) const {
+    return to_numpy([&] {
+      const nb::gil_scoped_release unlocked;
+      return evaluator_.at(result, indices);
+    }());
+  }
+
+  [[nodiscard]] nb::tuple sample(std::string_view result, double work) const {
+    Sample sample = [&] {
+      const nb::gil_scoped_release unlocked;
+      return evaluator_.sample(result, work);
+    }();
+    return nb::make_tuple(to_numpy(std::move(sample.indices)), to_numpy(std::move(sample.values)));
+  }
+
+ private:
+  static std::map<std::string, HostView> views_of(const HostCall& call) {
+    std::map<std::string, HostView> views;
+    for (const auto& [name, array] : call.arrays) views[name] = {array.spec, array.data};
+    return views;
+  }
+
+  HostCall call_;
+  Evaluator evaluator_;
+};
+
+}  // namespace
+
+void bind_evaluate(nb::module_& module) {
+  module.def("evaluate", evaluate_whole);
+  nb::class_<HostEvaluator>(module, "Evaluator")
+      .def(nb::init<std::string, const nb::args&, const nb::kwargs&>())
+      .def_prop_ro("results", &HostEvaluator::results)
+      .def("spec", &HostEvaluator::spec, nb::arg("result"))
+      .def("at", &HostEvaluator::at, nb::arg("result"), nb::arg("indices"))
+      .def("sample", &HostEvaluator::sample, nb::arg("result"), nb::arg("work") = 1e9);
+}
+
+}  // namespace fusechain::python

@@ -1,0 +1,135 @@
+#include "function.hpp"
+
+#include <utility>
+
+#include <nanobind/stl/string.h>
+
+#include <fusechain/error.hpp>
+
+#include "bindings.hpp"
+#include "call.hpp"
+#include "device_scope.hpp"
+#include "errors.hpp"
+
+namespace fusechain::python {
+namespace {
+
+/// Planning and compiling let other Python threads run.
+template <class Make>
+Program without_gil(const Make& make) {
+  Program program = [&] {
+    const nb::gil_scoped_release unlocked;
+    return make();
+  }();
+  issue_warnings();
+  return program;
+}
+
+TensorSpec spec_of(nb::handle object, const std::string& name) {
+  if (nb::isinstance<TensorSpec>(object)) return nb::cast<TensorSpec>(object);
+  if (!nb::isinstance<nb::str>(object)) return framework_of_argument(object, name).borrow(object, name).spec;
+  try {
+    return TensorSpec::parse(nb::cast<std::string>(object));
+  } catch (const InputError& error) {
+    refuse(name, error.what());
+  }
+}
+
+nb::tuple input_names(const JitFunction& function) {
+  nb::list names;
+  for (const ChainInput& input : function.parameters().inputs()) names.append(input.name);
+  return nb::tuple(names);
+}
+
+nb::tuple output_names(const JitFunction& function) {
+  nb::list names;
+  for (const std::string& name : function.parameters().outputs()) names.append(name);
+  return nb::tuple(names);
+}
+
+}  // namespace
+
+JitFunction::JitFunction(Runtime runtime, std::string text)
+    : runtime_(std::move(runtime)), parameters_(std::move(text)), output_allocators_(parameters_.outputs().size()) {}
+
+nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
+  const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
+  const Function& function = function_with(parameters_.scalars(objects));
+  Call call(parameters_, objects);
+  const DeviceScope scope(call.device());
+  const Program program = without_gil([&] { return function.specialize(call.bindings()); });
+
+  nb::list results;
+  for (std::size_t i = 0, slot = parameters_.inputs().size(); slot < objects.size(); ++i, ++slot) {
+    nb::object result = nb::borrow(objects[slot]);
+    if (!result.is_valid()) {
+      result = allocate(output_allocators_[i], call.leader(), call.device(), program.slots()[slot].spec);
+      call.set_output(slot, result);
+    }
+    results.append(result);
+  }
+
+  // The allocator orders any reuse of the workspace after this launch, since both are on the current stream.
+  nb::object scratch;
+  Workspace workspace;
+  if (const std::size_t bytes = program.workspace_bytes(); bytes > 0) {
+    scratch =
+        allocate(workspace_allocator_, call.leader(), call.device(), {boolean, {static_cast<std::int64_t>(bytes)}});
+    workspace = {call.leader().borrow(scratch, "workspace").data, bytes};
+  }
+  call.launch(program, workspace);
+  issue_warnings();
+  if (results.size() == 1) return results[0];
+  return nb::tuple(results);
+}
+
+Program JitFunction::plan(const nb::args& args, const nb::kwargs& kwargs) const {
+  const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
+  const Chain chain = Chain::parse(parameters_.text(), parameters_.scalars(objects));
+  const std::vector<NamedSpec> specs = specs_of(objects);
+  return without_gil([&] { return runtime_.plan(chain, specs); });
+}
+
+Program JitFunction::specialize(const nb::args& args, const nb::kwargs& kwargs) {
+  const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
+  const Function& function = function_with(parameters_.scalars(objects));
+  const std::vector<NamedSpec> specs = specs_of(objects);
+  return without_gil([&] { return function.specialize(specs); });
+}
+
+const Function& JitFunction::function_with(const std::vector<std::string>& scalars) {
+  if (const auto found = functions_.find(scalars); found != functions_.end()) return found->second;
+  return functions_.emplace(scalars, runtime_.jit(Chain::parse(parameters_.text(), scalars))).first->second;
+}
+
+std::vector<NamedSpec> JitFunction::specs_of(const std::vector<nb::handle>& objects) const {
+  std::vector<NamedSpec> specs;
+  for (std::size_t slot = 0; slot < objects.size(); ++slot) {
+    if (!objects[slot].is_valid() || (slot < parameters_.inputs().size() && is_number(objects[slot]))) continue;
+    specs.push_back({parameters_.name(slot), spec_of(objects[slot], parameters_.name(slot))});
+  }
+  return specs;
+}
+
+nb::object JitFunction::allocate(Allocator& last, const Framework& framework, int device, const TensorSpec& spec) {
+  // Any call into Python may let another thread change `last`, so this one keeps its own reference.
+  const bool unchanged = last.framework == &framework && last.device == device && last.spec == spec;
+  const nb::object make = unchanged ? last.make : framework.allocator(spec, device);
+  if (!unchanged) last = {&framework, device, spec, make};
+  return make();
+}
+
+void bind_function(nb::module_& module) {
+  nb::class_<JitFunction>(module, "Function", nb::is_weak_referenceable())
+      .def("__call__", &JitFunction::call)
+      .def("plan", &JitFunction::plan)
+      .def("specialize", &JitFunction::specialize)
+      .def_prop_ro("text", [](const JitFunction& function) { return function.parameters().text(); })
+      .def_prop_ro("inputs", input_names)
+      .def_prop_ro("outputs", output_names)
+      .def("__repr__", [](const JitFunction& function) {
+        return nb::str("<fusechain.Function {!r}>").format(function.parameters().text());
+      });
+}
+
+}  // namespace fusechain::python

@@ -1,0 +1,93 @@
+#include <optional>
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <fusechain/program.hpp>
+
+#include "bindings.hpp"
+#include "framework.hpp"
+
+namespace fusechain::python {
+namespace {
+
+using Extents = std::vector<std::int64_t>;
+
+void construct_spec(TensorSpec* spec, std::string_view dtype, const Extents& shape,
+                    const std::optional<Extents>& strides) {
+  new (spec)
+      TensorSpec(strides ? TensorSpec(parse_dtype(dtype), shape, *strides) : TensorSpec(parse_dtype(dtype), shape));
+}
+
+nb::tuple fields(const TensorSpec& spec) {
+  return nb::make_tuple(to_string(spec.dtype()), to_tuple(spec.shape()), to_tuple(spec.strides()));
+}
+
+void bind_spec(nb::module_& module) {
+  nb::class_<TensorSpec>(module, "TensorSpec")
+      .def("__init__", construct_spec, nb::arg("dtype"), nb::arg("shape"), nb::arg("strides") = nb::none())
+      .def_static("parse", &TensorSpec::parse, nb::arg("text"))
+      .def_prop_ro("dtype", [](const TensorSpec& spec) { return to_string(spec.dtype()); })
+      .def_prop_ro("shape", [](const TensorSpec& spec) { return to_tuple(spec.shape()); })
+      .def_prop_ro("strides", [](const TensorSpec& spec) { return to_tuple(spec.strides()); })
+      .def_prop_ro("nbytes", &TensorSpec::bytes)
+      .def(
+          "__eq__", [](const TensorSpec& a, const TensorSpec& b) { return a == b; }, nb::is_operator())
+      .def("__hash__", [](const TensorSpec& spec) { return nb::hash(fields(spec)); })
+      .def("__reduce__", [](const TensorSpec& spec) { return nb::make_tuple(nb::type<TensorSpec>(), fields(spec)); })
+      .def("__str__", [](const TensorSpec& spec) { return to_string(spec); })
+      .def("__repr__", [](const TensorSpec& spec) { return nb::str("TensorSpec{!r}").format(fields(spec)); });
+}
+
+void bind_launch_info(nb::module_& module) {
+  nb::class_<LaunchInfo>(module, "LaunchInfo")
+      .def_ro("family", &LaunchInfo::family)
+      .def_ro("schedule", &LaunchInfo::schedule)
+      .def_ro("operators", &LaunchInfo::operators)
+      .def_ro("residency", &LaunchInfo::residency)
+      .def_ro("cuts", &LaunchInfo::cuts)
+      .def_ro("alternatives", &LaunchInfo::alternatives)
+      .def_ro("blocks", &LaunchInfo::blocks)
+      .def_ro("threads", &LaunchInfo::threads)
+      .def_ro("cluster_size", &LaunchInfo::cluster_size)
+      .def_ro("shared_bytes", &LaunchInfo::shared_bytes)
+      .def_ro("cooperative", &LaunchInfo::cooperative)
+      .def_ro("bytes_moved", &LaunchInfo::bytes_moved)
+      .def_ro("flops", &LaunchInfo::flops)
+      .def("__repr__",
+           [](const LaunchInfo& info) { return "<fusechain.LaunchInfo " + info.family + ": " + info.schedule + ">"; });
+}
+
+nb::dict specs_of_kind(const Program& program, Slot::Kind kind) {
+  nb::dict specs;
+  for (const Slot& slot : program.slots()) {
+    if (slot.kind == kind) specs[nb::cast(slot.name)] = nb::cast(slot.spec, nb::rv_policy::copy);
+  }
+  return specs;
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  bind_spec(module);
+  bind_launch_info(module);
+
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  nb::class_<Program>(module, "Program")
+      .def_prop_ro("outputs", [](const Program& program) { return specs_of_kind(program, Slot::Kind::output); })
+      .def_prop_ro("updated", [](const Program& program) { return specs_of_kind(program, Slot::Kind::updated); })
+      .def_prop_ro("arch", [](const Program& program) { return to_string(program.target()); })
+      .def_prop_ro("workspace_bytes", &Program::workspace_bytes)
+      .def_prop_ro("compiled", [](const Program& program) { return program.compile_counts().compiled; })
+      .def_prop_ro("cache_hits", [](const Program& program) { return program.compile_counts().cache_hits; })
+      .def("launches", &Program::launches)
+      .def("explain", &Program::explain)
+      .def("sources", &Program::sources)
+      .def("ptx", &Program::ptx, without_gil)
+      .def("compile_logs", &Program::compile_logs, without_gil)
+      .def("compile_fallbacks", &Program::compile_fallbacks, without_gil);
+}
+
+}  // namespace fusechain::python
