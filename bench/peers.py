@@ -1,0 +1,80 @@
+"""What fusechain is measured against."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from bench import tensors
+from bench.to_torch import TorchChain, to_torch
+from bench.workloads import Case
+
+_PRODUCTS = (F.linear, F.conv1d, F.conv2d, F.conv3d, F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
+
+
+def configure(case: Case) -> None:
+    """Sets PyTorch's global switches for a case. They are part of the key of inductor's cache."""
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = case.mode == "tf32"
+
+
+def eager(case: Case) -> TorchChain:
+    return to_torch(case.workload.chain, list(case.workload.inputs))
+
+
+def compiled(case: Case, **options: Any) -> TorchChain:
+    chain: TorchChain = torch.compile(eager(case), fullgraph=True, dynamic=False, **options)
+    return chain
+
+
+class _Compiled(Exception):
+    """Raised instead of running a graph."""
+
+
+def fill_inductor_cache(case: Case) -> None:
+    """Compiles without running. The first run tunes launch sizes, which must wait until the GPU is not shared."""
+
+    def refuse_to_run(*_: Any) -> None:
+        raise _Compiled
+
+    def backend(graph: Any, example_inputs: Any) -> Callable[..., None]:
+        torch._dynamo.lookup_backend("inductor")(graph, example_inputs)
+        return refuse_to_run
+
+    configure(case)
+    with contextlib.suppress(_Compiled):
+        compiled(case, backend=backend)(*map(tensors.empty, case.specs().values()))
+    torch.compiler.reset()
+    torch.cuda.empty_cache()
+
+
+def copy(bytes_moved: int) -> Callable[[], object]:
+    """A device copy that reads half of `bytes_moved` and writes the other half."""
+    source = torch.rand(max(bytes_moved // 8, 1), device=tensors.DEVICE)
+    destination = torch.empty_like(source)
+    return lambda: destination.copy_(source)
+
+
+class _ProductRecorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Any, Any, dict[str, Any]]] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function in _PRODUCTS:
+            without_bias = {name: value for name, value in kwargs.items() if name != "bias"}
+            self.calls.append((function, (*args[:2], None, *args[3:]), without_bias))
+        elif function is torch.matmul:
+            self.calls.append((function, args, kwargs))
+        return function(*args, **kwargs)
+
+
+def bare_products(run_eager: Callable[[], object]) -> Callable[[], object]:
+    """Only the cuBLAS or cuDNN calls of an eager run, on the same operands and without their biases."""
+    with _ProductRecorder() as recorder:
+        run_eager()
+    return lambda: [function(*args, **kwargs) for function, args, kwargs in recorder.calls]

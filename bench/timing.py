@@ -1,0 +1,59 @@
+"""Device time and host time of calls."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+
+from bench import tensors
+
+Contenders = Mapping[str, Callable[[], object]]
+
+_WARM_UP_ROUNDS = 3
+_FLUSH_BYTES = 512 << 20
+_CALLS_PER_BATCH = 100  # few enough launches that the driver's queue never fills and blocks the host
+
+
+def _turns(contenders: Contenders, rounds: int) -> Iterator[str]:
+    """Every name once a round, from a moving start, so that a drifting clock treats all alike."""
+    names = list(contenders)
+    for start in range(_WARM_UP_ROUNDS + rounds):
+        yield from (names[(start + i) % len(names)] for i in range(len(names)))
+
+
+def _medians(samples: Mapping[str, list[float]]) -> dict[str, float]:
+    return {name: statistics.median(values[_WARM_UP_ROUNDS:]) for name, values in samples.items()}
+
+
+def device_milliseconds(contenders: Contenders, rounds: int) -> dict[str, float]:
+    """The median time between events around each call.
+
+    A large write comes before each call. It empties L2, and it keeps the GPU busy while the host enqueues the call.
+    """
+    flush = torch.empty(_FLUSH_BYTES // 4, device=tensors.DEVICE)
+    marks = [
+        (name, torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True))
+        for name in _turns(contenders, rounds)
+    ]
+    for name, start, stop in marks:
+        flush.zero_()
+        start.record()
+        contenders[name]()
+        stop.record()
+    torch.cuda.synchronize()
+    return _medians({name: [a.elapsed_time(b) for owner, a, b in marks if owner == name] for name in contenders})
+
+
+def host_microseconds(contenders: Contenders, rounds: int) -> dict[str, float]:
+    """The median time that the host spends in each call, without waiting for the GPU."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for name in _turns(contenders, rounds):
+        call = contenders[name]
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(_CALLS_PER_BATCH):
+            call()
+        samples[name].append((time.perf_counter() - start) / _CALLS_PER_BATCH * 1e6)
+    torch.cuda.synchronize()
+    return _medians(samples)
