@@ -172,6 +172,7 @@ class Interpreter {
         const auto count = static_cast<double>(group.size());
         double first = 0;  // summing differences from it makes the mean of a constant group exact
         read(node.operands[0], {group.line(position, 0).start, 1, 1}, &first);
+        if (std::isinf(first)) first = 0;
         const double mean = first + sum([&](std::int64_t i) { return a[i] - first; }) / count;
         if (reduce->statistic == Statistic::mean) return mean;
         return sum([&](std::int64_t i) { return (a[i] - mean) * (a[i] - mean); }) / count;
