@@ -61,8 +61,8 @@ def compile_ahead(cases: Sequence[Case], settings: Settings, jobs: int) -> None:
     """A failure here only costs time: measuring compiles whatever is missing, and reports it properly."""
     start = time.monotonic()
     for done, failure in enumerate(precompile(cases, "compile" in settings.peers, jobs), 1):
-        if failure is not None and not isinstance(failure, fusechain.Error):
-            print(f"Could not compile ahead: {failure!r:.300}", flush=True)
+        if failure is not None:
+            print(f"Could not compile ahead: {failure:.300}", flush=True)
         if done % 20 == 0 or done == len(cases):
             print(f"Compiled {done} of {len(cases)} cases in {time.monotonic() - start:.0f} s", flush=True)
 

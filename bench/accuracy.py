@@ -26,7 +26,7 @@ class Reference:
         self._indices: Tensors = {}
         try:
             self._values = _whole(case, inputs, updated)
-        except torch.OutOfMemoryError:
+        except RuntimeError:  # out of memory, or too large for a float64 kernel
             self._values = {}
         if not self._values:
             self._sample(case, inputs)

@@ -8,24 +8,31 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing.connection import Connection
 from typing import Any
 
+import fusechain
 from bench.workloads import Case
 
 _SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
 
 
-def precompile(cases: Sequence[Case], with_inductor: bool, jobs: int) -> Iterator[BaseException | None]:
+def precompile(cases: Sequence[Case], with_inductor: bool, jobs: int) -> Iterator[str | None]:
     """Fills the disk caches of fusechain and of inductor. Yields each case's failure, or None, as it finishes."""
     with ProcessPoolExecutor(min(jobs, len(cases)), _SPAWN) as pool:
         for future in as_completed([pool.submit(_precompile, case, with_inductor) for case in cases]):
-            yield future.exception()
+            yield repr(future.exception()) if future.exception() else future.result()
 
 
-def _precompile(case: Case, with_inductor: bool) -> None:
-    case.function().specialize(**case.specs())
-    if with_inductor:
-        from bench import peers  # PyTorch takes seconds to import
+def _precompile(case: Case, with_inductor: bool) -> str | None:
+    try:
+        case.function().specialize(**case.specs())
+        if with_inductor:
+            from bench import peers  # PyTorch takes seconds to import
 
-        peers.fill_inductor_cache(case)
+            peers.fill_inductor_cache(case)
+    except fusechain.Error:
+        pass  # the case's result will say so
+    except Exception as error:
+        return f"{case.workload.name} {case.mode}: {error!r}"  # as text: not all of PyTorch's errors can be pickled
+    return None
 
 
 class MeasurerError(Exception):

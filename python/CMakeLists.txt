@@ -1,7 +1,7 @@
 # Assembles the package in this folder of the build, so that PYTHONPATH=<build>/python imports it.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
-                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusechain)
@@ -20,6 +20,14 @@ target_link_libraries(fusechain_python PRIVATE fusechain fmt::fmt)
 target_link_options(fusechain_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(fusechain_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 fusechain_enable_warnings(fusechain_python)
+if(FUSECHAIN_PRECOMPILE_HEADERS)
+  # Most of the time goes to parsing nanobind, so parse it once.
+  set_target_properties(fusechain_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
+if(FUSECHAIN_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
 
 if(SKBUILD)
   install(TARGETS fusechain_python LIBRARY DESTINATION fusechain COMPONENT python)

@@ -3,6 +3,7 @@
 #
 #   BUILD_DIR  where to build (default: build)
 #   JOBS       how many jobs to run at once (default: one per core)
+#   PYTHON     the interpreter, with PyTorch, for the Python package's tests (default: found or installed)
 
 BUILD_DIR=${BUILD_DIR:-build}
 JOBS=${JOBS:-$(nproc)}
@@ -70,6 +71,36 @@ install_nvrtc() {
     python3 -m pip install --quiet --no-deps --upgrade --target .deps "$wheel"
   fi
   cmake_options+=("-DFUSECHAIN_NVRTC_DIR=$folder")
+}
+
+has_module() { "$1" -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('$2'))" 2>/dev/null; }
+
+can_test_with() {
+  has_module "$1" torch && [[ -f $("$1" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
+}
+
+# Sets PYTHON to an interpreter that has PyTorch. Where there is none, takes the CPU build from conda-forge, since
+# PyPI's needs gigabytes of CUDA libraries. Fails if that is impossible too.
+find_python() {
+  local candidate conda prefix=$PWD/.deps/python
+  [[ -z ${PYTHON:-} ]] || return 0
+  for candidate in python3 python "$prefix/bin/python"; do
+    if can_test_with "$candidate"; then PYTHON=$(command -v "$candidate") && return; fi
+  done
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+  heading "No PyTorch found: installing its CPU build from conda-forge into .deps/"
+  "$conda" create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge \
+    python=3.12 pip numpy 'pytorch-cpu>=2.10' >/dev/null && PYTHON=$prefix/bin/python
+}
+
+# Installs from PyPI those of the named packages that $PYTHON lacks, without touching its environment.
+install_python_packages() {
+  local package missing=() folder=$PWD/.deps/site-packages
+  [[ :${PYTHONPATH:-}: == *:$folder:* ]] || export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+  for package; do has_module "$PYTHON" "${package%%[<=>]*}" || missing+=("$package"); done
+  ((${#missing[@]} > 0)) || return 0
+  heading "Installing from PyPI into .deps/: ${missing[*]}"
+  PIP_ROOT_USER_ACTION=ignore "$PYTHON" -m pip install --quiet --upgrade --target "$folder" "${missing[@]}"
 }
 
 # Git is for CMake, to fetch a library whose package is too old.

@@ -5,6 +5,12 @@ cd "$(dirname "$0")/.."
 source scripts/setup.sh
 
 set_up
+if find_python; then
+  install_python_packages nanobind numpy pytest
+  cmake_options+=(-DFUSECHAIN_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON")
+else
+  heading "Leaving out the Python package: its tests need a Python with PyTorch (set PYTHON), or micromamba to get one"
+fi
 configure -DFUSECHAIN_BUILD_TESTS=ON "$@"
 cmake --build "$BUILD_DIR" --parallel "$JOBS"
 

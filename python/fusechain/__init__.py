@@ -6,6 +6,7 @@ out = fused(x, w, b, y)
 
 import functools
 import os
+from collections.abc import Callable
 
 from fusechain import _core, _nvrtc
 from fusechain._core import (
@@ -53,7 +54,7 @@ __version__ = _core.version
 for _folder in _nvrtc.wheel_folders():
     add_nvrtc_search_path(_folder)
 
-_shared_runtime = functools.lru_cache(maxsize=16)(Runtime)
+_shared_runtime: Callable[..., Runtime] = functools.lru_cache(maxsize=16)(Runtime)
 
 
 def jit(

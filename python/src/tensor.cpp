@@ -38,7 +38,7 @@ nb::object make_capsule(const std::shared_ptr<const Storage>& storage) {
     delete self;
   };
   const TensorSpec& spec = storage->spec;
-  managed->tensor = {.data = reinterpret_cast<void*>(storage->buffer.address()),  // NOLINT(performance-no-int-to-ptr)
+  managed->tensor = {.data = reinterpret_cast<void*>(storage->buffer.address()),
                      .device = {dlpack::kCuda, storage->device},
                      .rank = static_cast<std::int32_t>(spec.rank()),
                      .type = dlpack::kTypes[static_cast<int>(spec.dtype())],

@@ -177,12 +177,12 @@ def test_takes_and_returns_cupy_arrays(cupy: Any) -> None:
 
 
 def test_follows_cupys_current_stream(cupy: Any) -> None:
-    source = 'extern "C" __global__ void wait(long long n) { for (auto t = clock64(); clock64() - t < n;) {} }'
-    wait, fused = cupy.RawKernel(source, "wait"), fusechain.jit(MEAN_SQUARE)
+    source = 'extern "C" __global__ void spin(long long n) { for (auto t = clock64(); clock64() - t < n;) {} }'
+    spin, fused = cupy.RawKernel(source, "spin"), fusechain.jit(MEAN_SQUARE)
     with cupy.cuda.Stream(non_blocking=True) as stream:
         late = cupy.zeros(MANY, "float32")
         for value in (2, 3):  # the first round loads the kernels, which waits for the GPU
-            wait((1,), (1,), (cupy.int64(DELAY_CYCLES),))
+            spin((1,), (1,), (cupy.int64(DELAY_CYCLES),))
             late.fill(value)
             result = fused(late)
             was_asynchronous = not stream.done
