@@ -10,7 +10,7 @@
 
 #include <fusechain/error.hpp>
 
-#include "cli/element.hpp"
+#include "ir/half.hpp"
 
 namespace fusechain::cli {
 namespace {
@@ -54,13 +54,11 @@ Array::Array(const TensorSpec& spec, std::span<const std::byte> pattern)
   fill({data(), spec.bytes()}, pattern);
 }
 
-double Array::get(std::int64_t index) const { return decode(spec_.dtype(), data() + byte_offset(index)); }
+double Array::get(std::int64_t index) const { return ir::load_element(spec_.dtype(), data(), offset(index)); }
 
-void Array::set(std::int64_t index, double value) { encode(spec_.dtype(), value, data() + byte_offset(index)); }
+void Array::set(std::int64_t index, double value) { ir::store_element(spec_.dtype(), data(), offset(index), value); }
 
-std::int64_t Array::byte_offset(std::int64_t index) const {
-  return (contiguous_ ? index : element_offset(spec_, index)) * size_of(spec_.dtype());
-}
+std::int64_t Array::offset(std::int64_t index) const { return contiguous_ ? index : element_offset(spec_, index); }
 
 std::int64_t element_offset(const TensorSpec& spec, std::int64_t index) {
   std::int64_t offset = 0;

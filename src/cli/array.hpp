@@ -32,7 +32,7 @@ class Array {
     void operator()(std::byte* bytes) const { std::free(bytes); }
   };
 
-  [[nodiscard]] std::int64_t byte_offset(std::int64_t index) const;
+  [[nodiscard]] std::int64_t offset(std::int64_t index) const;
 
   TensorSpec spec_;
   bool contiguous_;

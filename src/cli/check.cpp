@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "cli/element.hpp"
+#include "ir/half.hpp"
 
 namespace fusechain::cli {
 namespace {
@@ -17,7 +17,7 @@ double scaled_error(DType dtype, double got, double expected, double typical) {
     const double excess = std::abs(got - expected) - least_spacing(dtype);
     return excess <= 0 ? 0 : excess / (std::abs(expected) + typical);
   }
-  const bool agree = got == round_to(dtype, expected) || (std::isnan(got) && std::isnan(expected));
+  const bool agree = got == ir::round_to(dtype, expected) || (std::isnan(got) && std::isnan(expected));
   return agree ? 0 : std::numeric_limits<double>::infinity();
 }
 
@@ -28,7 +28,7 @@ Comparison compare(const Array& result, const Sample& expected, double tolerance
   double squares = 0;
   double finite = 0;
   for (const double value : expected.values) {
-    if (!std::isfinite(round_to(dtype, value))) continue;
+    if (!std::isfinite(ir::round_to(dtype, value))) continue;
     squares += value * value;
     ++finite;
   }

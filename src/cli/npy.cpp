@@ -9,7 +9,7 @@
 
 #include <fusechain/error.hpp>
 
-#include "cli/element.hpp"
+#include "ir/half.hpp"
 
 namespace fusechain::cli {
 namespace {
@@ -28,7 +28,7 @@ double decode_little_endian(int element_size, const char* bytes) {
     return static_cast<double>(value);
   };
   if (element_size > 4) return element_size == sizeof(double) ? as(0.0) : as(0.0L);
-  return decode(nearest_dtype(element_size), reinterpret_cast<const std::byte*>(bytes));
+  return ir::load_element(nearest_dtype(element_size), bytes, 0);
 }
 
 /// The spec whose element offsets turn a position in Fortran order of `shape` into one in row-major order.
@@ -121,9 +121,7 @@ void write_npy(const std::string& path, const Array& array) {
   for (std::int64_t first = 0; first < spec.elements(); first += kChunkElements) {
     const std::int64_t count = std::min(kChunkElements, spec.elements() - first);
     std::string chunk(count * size, '\0');
-    for (std::int64_t i = 0; i < count; ++i) {
-      encode(dtype, array.get(first + i), reinterpret_cast<std::byte*>(&chunk[i * size]));
-    }
+    for (std::int64_t i = 0; i < count; ++i) ir::store_element(dtype, chunk.data(), i, array.get(first + i));
     file.write(chunk);
   }
   file.commit();

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "cli/element.hpp"
+#include "ir/half.hpp"
 
 namespace fusechain::cli {
 namespace {
@@ -33,7 +33,7 @@ Array random_input(std::string_view name, const TensorSpec& spec, std::uint64_t 
   std::vector<std::byte> pattern(std::min(spec.elements(), kPeriod) * size);
   for (std::size_t at = 0; at < pattern.size(); at += size) {
     const double unit = static_cast<double>(engine() >> 11) * 0x1p-53;  // the standard's distributions vary by library
-    encode(spec.dtype(), scale(name, spec, unit), &pattern[at]);
+    ir::store_element(spec.dtype(), &pattern[at], 0, scale(name, spec, unit));
   }
   return Array(spec, pattern);
 }

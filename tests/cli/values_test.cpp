@@ -1,4 +1,4 @@
-// Rounding, random inputs and the comparison behind --check.
+// Random inputs and the comparison behind --check.
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "cli/check.hpp"
-#include "cli/element.hpp"
 #include "cli/random_input.hpp"
 #include "files.hpp"
 #include "support/catch.hpp"
@@ -22,21 +21,6 @@ cli::Comparison compare_values(DType dtype, const std::vector<double>& got, cons
   Sample sample{std::vector<std::int64_t>(got.size()), expected};
   std::iota(sample.indices.begin(), sample.indices.end(), 0);
   return cli::compare(array_of({dtype, {std::ssize(got)}}, got), sample, 1e-4);
-}
-
-TEST_CASE("elements round to nearest, once, with ties to even") {
-  CHECK(cli::round_to(f16, 2049) == 2048);
-  CHECK(cli::round_to(f16, 2051) == 2052);
-  CHECK(cli::round_to(f16, 2049 + 1e-9) == 2050);
-  CHECK(cli::round_to(f16, 65519) == 65504);
-  CHECK(cli::round_to(f16, -65520) == -kInfinity);
-  CHECK(cli::round_to(f16, 0x1.8p-25) == 0x1p-24);
-  CHECK(cli::round_to(f16, 0x1p-25) == 0);
-  CHECK(cli::round_to(bf16, 257) == 256);
-  CHECK(cli::round_to(bf16, 1e300) == kInfinity);
-  CHECK(cli::round_to(bf16, 0x1p-133) == 0x1p-133);
-  CHECK(std::isnan(cli::round_to(bf16, kNan)));
-  CHECK(cli::round_to(boolean, -0.25) == 1);
 }
 
 TEST_CASE("random inputs follow their name and seed, and keep to their ranges") {

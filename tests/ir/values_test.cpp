@@ -41,6 +41,21 @@ TEST_CASE("every 16-bit value survives widening, and halfway cases round to even
   CHECK(ir::round_to(boolean, -0.25) == 1);
 }
 
+TEST_CASE("elements round to nearest, once, with ties to even") {
+  CHECK(ir::round_to(f16, 2049) == 2048);
+  CHECK(ir::round_to(f16, 2051) == 2052);
+  CHECK(ir::round_to(f16, 2049 + 1e-9) == 2050);
+  CHECK(ir::round_to(f16, 65519) == 65504);
+  CHECK(ir::round_to(f16, -65520) == -HUGE_VAL);
+  CHECK(ir::round_to(f16, 0x1.8p-25) == 0x1p-24);
+  CHECK(ir::round_to(f16, 0x1p-25) == 0);
+  CHECK(ir::round_to(bf16, 257) == 256);
+  CHECK(ir::round_to(bf16, 1e300) == HUGE_VAL);
+  CHECK(ir::round_to(bf16, 0x1p-133) == 0x1p-133);
+  CHECK(std::isnan(ir::round_to(bf16, NAN)));
+  CHECK(ir::round_to(boolean, -0.25) == 1);
+}
+
 TEST_CASE("specs know their strides and sizes") {
   const TensorSpec image(f16, {2, 3, 4, 5}, channels_last);
   CHECK(image.strides() == Dims{60, 1, 15, 3});
