@@ -1,6 +1,7 @@
 #include "chain/expr.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -145,7 +146,7 @@ Expr operator*(const Expr& a, const Expr& b) {
 Expr operator/(const Expr& a, const Expr& b) { return is_plain_one(b) ? a : map(Function::div, {a, b}); }
 
 Expr pow(const Expr& x, const Expr& exponent) {
-  const std::optional<double> power = exponent.rank() == 0 ? exponent.constant() : std::nullopt;
+  const double power = exponent.rank() == 0 ? exponent.constant().value_or(NAN) : NAN;  // NaN equals no case below
   if (power == 1.0) return x;
   if (power == 2.0) return x * x;
   if (power == 3.0) return x * x * x;
