@@ -1,0 +1,120 @@
+// Compiles every kind of kernel with NVRTC, and reads what ptxas says of it.
+#include <array>
+#include <set>
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "jit/kernel_cache.hpp"
+#include "plan/planned.hpp"
+#include "support/catch.hpp"
+
+namespace fusechain::test {
+namespace {
+
+struct Specimen {
+  const char* line;  ///< {0} is a dtype
+  const char* schedule = "";
+};
+
+// Each meets every dtype, on one architecture or another.
+constexpr std::array kStreams = {
+    Specimen{"x -> silu -> mul(y) -> masked_fill(m, 0) | x={0}:8192x14336 y={0}:14336 m=bool:8192x1"},
+    Specimen{"x -> transpose(0, 1) -> add(y) -> gelu | x={0}:70000x70000 y={0}:70000x70000"},
+    Specimen{"x -> sin -> mul(x -> cos) | x={0}:1000003"},
+    Specimen{"x -> softmax(1) | x={0}:64x19x256x512", "thread"},
+    Specimen{"x -> layer_norm([1024], g, b) | x={0}:131072x1024 g={0}:1024 b={0}:1024", "warp"},
+    Specimen{"x -> log_softmax(1) | x={0}:8192x50257", "block"},
+    Specimen{"x -> instance_norm | x={0}:112x64x512x512", "cluster"},
+    Specimen{"x -> group_norm(8) | x={0}:32x64x128x128", "grid"},
+    Specimen{"x -> batch_norm(m, v, training=true) | x={0}:128x256x56x56:channels_last m=f32:256 v=f32:256", "split"},
+};
+
+// Each precision meets several of these, on each main loop that has it.
+constexpr std::array kProducts = {
+    "x -> linear(w, b) -> instance_norm -> add(y) -> mul(y) | x={0}:1024x8192 w={0}:8192x8192 b={0}:8192 "
+    "y={0}:1024x8192",
+    "x -> linear(w) -> batch_norm(training=true) -> silu | x={0}:1024x8192 w={0}:8192x8192",
+    "x -> linear(w) -> group_norm(512) -> amin(1) | x={0}:1024x8192 w={0}:8192x8192",
+    "x -> matmul(w) -> gelu | x={0}:3x4099x1003 w={0}:3x1003x3001",
+};
+
+struct Precision {
+  const char* dtype;
+  MatmulMode mode = MatmulMode::split;
+};
+
+constexpr std::array kPrecisions = {Precision{"f32"}, Precision{"f16"}, Precision{"bf16"},
+                                    Precision{"f32", MatmulMode::tf32}, Precision{"f32", MatmulMode::fma}};
+constexpr std::array kArchitectures = {"sm_80", "sm_90", "sm_100"};
+
+/// The kernels of one architecture.
+struct Batch {
+  std::vector<codegen::Source> sources;
+  std::vector<std::string> origins;
+  std::set<std::string> reached;
+
+  void add(const char* pattern, const char* dtype, const plan::Options& options) {
+    const std::string line = fmt::format(fmt::runtime(pattern), dtype);
+    const plan::Plan planned = plan_of(line, options);
+    for (const plan::Launch* launch : api::launches_of(planned)) {
+      const LaunchInfo& info = launch->info;
+      sources.push_back(codegen::emit(*launch));
+      origins.push_back(fmt::format("{}, {}: {}", line, to_string(options.matmul), info.schedule));
+      reached.insert({info.family, info.schedule.substr(0, info.schedule.find(' '))});
+    }
+  }
+};
+
+Batch batch_for(std::size_t turn) {
+  const std::string arch = kArchitectures.at(turn);
+  Batch batch;
+  for (std::size_t i = 0; i < kStreams.size(); ++i) {
+    batch.add(kStreams[i].line, kPrecisions[(i + turn) % 3].dtype, on(arch, MatmulMode::split, kStreams[i].schedule));
+  }
+  for (std::size_t p = 0; p < kPrecisions.size(); ++p) {
+    const plan::Options options = on(arch, kPrecisions[p].mode);
+    batch.add(kProducts[(p + turn) % kProducts.size()], kPrecisions[p].dtype, options);
+    if (arch == "sm_90") batch.add(kProducts[(p + 2) % kProducts.size()], kPrecisions[p].dtype, options);
+  }
+  if (arch == "sm_90") batch.add(kProducts[0], "bf16", on(arch));
+  return batch;
+}
+
+/// The lines of a log that tell of local memory, or of wgmma instructions that had to wait for each other.
+std::string complaints(const std::string& log, bool may_use_stack) {
+  std::string found = log.find("bytes spill stores") == std::string::npos ? "ptxas did not report on spills" : "";
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+    const bool spills = has("spill") && !has(" 0 bytes spill stores, 0 bytes spill loads");
+    const bool uses_stack = has("stack frame") && !has(" 0 bytes stack frame");
+    const bool serialised = has("C7508") || has("C7510") || has("C7511") || has("C7517") || has("C7519");
+    if (spills || serialised || (uses_stack && !may_use_stack)) found += line + '\n';
+  }
+  return found;
+}
+
+TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a serialised wgmma", "[nvrtc]") {
+  const std::size_t turn = GENERATE(0, 1, 2);
+  const Target target = Target::named(kArchitectures.at(turn));
+  CAPTURE(target.arch);
+  const Batch batch = batch_for(turn);
+  for (const char* kind : {"pointwise", "reduce", "contract", "thread", "warp", "block", "grid", "split", "portable"}) {
+    CAPTURE(kind);
+    CHECK(batch.reached.contains(kind));
+  }
+  CHECK(batch.reached.contains("cluster") == (target.max_cluster_size > 1));
+  CHECK(batch.reached.contains("hopper") == (target.arch == 90));
+
+  const auto results = jit::KernelCache({.disk_bytes = 0}).get_all(batch.sources, target.arch);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    INFO(batch.origins[i]);
+    // The slow path of sin and cos keeps a table on the stack.
+    const bool may_use_stack = batch.sources[i].text.find("sinf(") != std::string::npos;
+    CHECK(complaints(results[i].kernel->log, may_use_stack) == "");
+  }
+}
+
+}  // namespace
+}  // namespace fusechain::test
