@@ -1,5 +1,5 @@
 # Benchmarks of the library itself. They look inside it, so they see its private headers.
-foreach(name IN ITEMS candidates compile_time)
+foreach(name IN ITEMS candidates compile_time overhead planning)
   add_executable(bench_${name} ${name}.cpp)
   target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(bench_${name} PRIVATE fusechain::fusechain fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)

@@ -3,12 +3,11 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <future>
 #include <optional>
 #include <random>
-#include <utility>
+#include <string>
 
 #include <fusechain/fusechain.hpp>
 
@@ -273,40 +272,59 @@ TEST_CASE("100,000 launches from 8 threads under eviction are right, and memory 
   CHECK(mallinfo2().uordblks < host_before + kNoise);
 }
 
-#ifdef NDEBUG
-TEST_CASE("a warm launch adds under 1 us to the driver's own, and a warm call under 2 us", "[gpu]") {
-  const TensorSpec spec(f32, {32, 256});
-  const DeviceBuffer x(spec.bytes());
-  const DeviceBuffer out(spec.bytes());
-  const Function function = Runtime().jit(Chain::parse("x -> instance_norm -> add(y) -> mul(y)"));
-  const Program program = function.specialize({{"x", spec}, {"y", spec}});
-  const OwnStream stream;
-  const runtime::ContextScope current(runtime::driver(), stream.handle());
+TEST_CASE("launches take their turn on a stream of the CUDA runtime API", "[gpu]") {
+  const CudaRuntime cuda;
+  if (!cuda.found()) {
+    WARN("There is no libcudart here, so nothing was checked.");
+    return;
+  }
+  constexpr int kCopyByAddress = 4;  // cudaMemcpyDefault
+  constexpr unsigned kNonBlocking = 1;
+  std::vector<float> values(kLarge, 3);
+  values[0] = 4;
+  const std::size_t bytes = values.size() * sizeof(float);
+  const Program program = Runtime().specialize(Chain::parse("x -> sub(x -> amax)"), {{"x", {f32, {kLarge}}}});
+  void* x = nullptr;
+  void* out = nullptr;
+  CUstream_st* stream = nullptr;
+  cuda.call("cudaMalloc", &x, bytes);
+  cuda.call("cudaMalloc", &out, bytes);
+  cuda.call("cudaStreamCreateWithFlags", &stream, kNonBlocking);
 
-  // With the launch itself taken out, what remains is the library's cost, its other calls to the driver included.
-  auto& launch_kernel = const_cast<runtime::Driver&>(runtime::driver()).launch_kernel;
-  const auto nanoseconds = [&](auto call) {
-    call();
-    const auto real = std::exchange(launch_kernel, [](auto...) { return runtime::cu::kSuccess; });
-    constexpr int kCalls = 10000;
-    std::chrono::duration<double, std::nano> best = std::chrono::hours(1);
-    for (int batch = 0; batch < 10; ++batch) {
-      const auto start = std::chrono::steady_clock::now();
-      for (int i = 0; i < kCalls; ++i) call();
-      best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
-    }
-    launch_kernel = real;
-    return best.count() / kCalls;
-  };
-  const double launch = nanoseconds([&] { program.launch({{"x", x}, {"y", x}, {"out", out}}, stream); });
-  const double call = nanoseconds([&] {
-    function({{"x", {x, spec}}, {"y", {x, spec}}, {"out", {out, spec}}}, stream);
-  });
-  WARN("Program::launch adds " << launch << " ns, a Function call " << call << " ns");
-  CHECK(launch < 1000);
-  CHECK(call < 2000);
-  stream.synchronize();
+  cuda.call("cudaMemcpyAsync", x, static_cast<const void*>(values.data()), bytes, kCopyByAddress, stream);
+  program.launch({{"x", x}, {"out", out}}, stream);
+  cuda.call("cudaMemsetAsync", x, 0xff, bytes, stream);
+  cuda.call("cudaMemcpyAsync", static_cast<void*>(values.data()), static_cast<const void*>(out), bytes, kCopyByAddress,
+            stream);
+  cuda.call("cudaStreamSynchronize", stream);
+  CHECK(values[0] == 0);
+  CHECK(std::count(values.begin(), values.end(), -1.0F) == kLarge - 1);
+
+  cuda.call("cudaGetLastError");
+  cuda.call("cudaStreamDestroy", stream);
+  cuda.call("cudaFree", x);
+  cuda.call("cudaFree", out);
 }
-#endif
+
+TEST_CASE("blocks that wait for each other get through beside a stream that keeps the GPU busy", "[gpu]") {
+  const std::string residency = GENERATE("cluster", "grid");
+  const std::int64_t size = residency == "grid" ? kLarge : kLarge / 16;
+  const Function function = Runtime({.schedule = residency}).jit(centre());
+  REQUIRE(function.specialize({{"x", {f32, {size}}}}).launches().at(0).residency.at(0) == residency);
+  const OwnStream stream;
+  Centring data(size, 2, stream);
+  data.launch(function);
+  REQUIRE(data.correct());
+
+  const Program filler = Runtime().specialize(Chain::parse("x -> sin"), {{"x", {f32, {16 * kLarge}}}});
+  const OwnStream busy_stream;
+  const DeviceBuffer busy(filler.spec("x").bytes());
+  for (int i = 0; i < 200; ++i) {
+    filler.launch({{"x", busy}, {"out", busy}}, busy_stream);
+    data.launch(function);
+  }
+  CHECK(data.correct());
+  busy_stream.synchronize();
+}
 
 }  // namespace fusechain::test

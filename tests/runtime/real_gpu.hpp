@@ -21,6 +21,30 @@ void call_driver(const std::string& symbol, Arguments... arguments) {
   runtime::driver().check(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...), "call " + symbol);
 }
 
+/// The CUDA runtime API, where it is installed. It stays loaded, since it registers handlers for exit.
+class CudaRuntime {
+ public:
+  CudaRuntime() {
+    for (const char* name : {"libcudart.so.13", "libcudart.so.12", "/usr/local/cuda/lib64/libcudart.so"}) {
+      if (library_ == nullptr) library_ = dlopen(name, RTLD_NOW);
+    }
+  }
+
+  [[nodiscard]] bool found() const { return library_ != nullptr; }
+
+  /// As `call_driver`.
+  template <class... Arguments>
+  void call(const std::string& symbol, Arguments... arguments) const {
+    void* function = dlsym(library_, symbol.c_str());
+    if (function == nullptr) throw std::runtime_error("the CUDA runtime has no " + symbol);
+    const int error = reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+    if (error != 0) throw std::runtime_error(symbol + " failed with error " + std::to_string(error));
+  }
+
+ private:
+  void* library_ = nullptr;
+};
+
 /// A stream that does not wait for the default one, in the current context or else the default.
 class OwnStream : public Stream {
  public:
