@@ -2,7 +2,7 @@ add_subdirectory(support)
 
 # Every other folder is one executable, unless it has a CMakeLists.txt of its own.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-list(REMOVE_ITEM folders support CMakeLists.txt)
+list(REMOVE_ITEM folders fuzz support CMakeLists.txt)
 foreach(folder IN LISTS folders)
   file(GLOB own_build CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
