@@ -112,7 +112,9 @@ TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a ser
     INFO(batch.origins[i]);
     // The slow path of sin and cos keeps a table on the stack.
     const bool may_use_stack = batch.sources[i].text.find("sinf(") != std::string::npos;
-    CHECK(complaints(results[i].kernel->log, may_use_stack) == "");
+    const std::string found = complaints(results[i].kernel->log, may_use_stack);
+    INFO(found);
+    CHECK(found.empty());
   }
 }
 

@@ -58,7 +58,8 @@ TEST_CASE("a literal has exactly the bits of its constant") {
     for (const std::uint32_t fraction : {0U, 1U, 0x7fffffU}) check(head << 23 | fraction);
   }
   for (std::uint32_t i = 0; i < 20000; ++i) check(i * 2654435761U);
-  CHECK(wrong == std::vector<std::uint32_t>{});
+  CAPTURE(wrong);
+  CHECK(wrong.empty());
 }
 
 TEST_CASE("the locale changes neither how a chain is read nor its source") {
