@@ -55,21 +55,27 @@ TEST_CASE_METHOD(ProgramFixture, "a program describes itself, and planning alone
 }
 
 TEST_CASE("explain gives each launch's operators, residency, geometry, work and cuts") {
-  const std::vector<LaunchInfo> launches = {
-      {"contract",
-       "wgmma",
-       {"linear", "layer_norm"},
-       {"split"},
-       {"the row outgrows a tile"},
-       {},
-       132,
-       384,
-       2,
-       200 << 10,
-       true,
-       3 << 19,
-       137'438'953'472},
-      {"reduce", "rows", {"layer_norm"}, {"warp"}, {}, {}, 1, 32, 1, 0, false, 1000, 0}};
+  const std::vector<LaunchInfo> launches = {{.family = "contract",
+                                             .schedule = "wgmma",
+                                             .operators = {"linear", "layer_norm"},
+                                             .residency = {"split"},
+                                             .cuts = {"the row outgrows a tile"},
+                                             .alternatives = {},
+                                             .blocks = 132,
+                                             .threads = 384,
+                                             .cluster_size = 2,
+                                             .shared_bytes = 200 << 10,
+                                             .cooperative = true,
+                                             .bytes_moved = 3 << 19,
+                                             .flops = 137'438'953'472},
+                                            {.family = "reduce",
+                                             .schedule = "rows",
+                                             .operators = {"layer_norm"},
+                                             .residency = {"warp"},
+                                             .cuts = {},
+                                             .alternatives = {},
+                                             .threads = 32,
+                                             .bytes_moved = 1000}};
   CHECK(api::explain(launches, {}, 4096) == R"(2 launches for sm_90, 4 KiB of workspace
 
 1. contract: linear, layer_norm
