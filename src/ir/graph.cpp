@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/extents.hpp"
+#include "ir/layout.hpp"
 
 namespace fusechain::ir {
 namespace {
@@ -90,7 +91,10 @@ NodeId Graph::intern(Node node) {
     node.operands.clear();
   }
   const auto [entry, is_new] = interned_.try_emplace(Key(node).bytes, static_cast<NodeId>(nodes_.size()));
-  if (is_new) nodes_.push_back(std::move(node));
+  if (is_new) {
+    nodes_.push_back(std::move(node));
+    lineages_.push_back(trace_lineage(*this, entry->second));
+  }
   return entry->second;
 }
 

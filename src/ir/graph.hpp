@@ -109,6 +109,12 @@ struct Update {
   NodeId node;
 };
 
+/// What a depth-first search from a node meets, if it stops at permutes. It decides the node's natural layout.
+struct Lineage {
+  std::optional<NodeId> first;  ///< the first permute, or input with dimensions
+  std::vector<NodeId> inputs;   ///< for each shape, the first input that does not overlap itself
+};
+
 /// Builds nodes and simplifies as it goes, so a builder may return an existing node or another primitive:
 ///  - equal nodes are shared, views that change nothing vanish, and a reshape of a reshape is one;
 ///  - a node without elements is a Constant, and so is a Reduce, Contract or Window of an operand without elements;
@@ -138,11 +144,13 @@ class Graph {
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }
+  [[nodiscard]] const Lineage& lineage(NodeId id) const { return lineages_[static_cast<std::size_t>(id)]; }
 
  private:
   NodeId intern(Node node);
 
   std::vector<Node> nodes_;
+  std::vector<Lineage> lineages_;
   std::map<std::string, NodeId> interned_;
   std::string origin_;
 };

@@ -32,31 +32,48 @@ std::vector<std::int64_t> dense_strides_like(const TensorSpec& spec) {
   return strides;
 }
 
+const TensorSpec& spec_of_input(const Graph& graph, NodeId id) {
+  return graph.inputs[static_cast<std::size_t>(std::get<Input>(graph[id].primitive).slot)].spec;
+}
+
+std::optional<NodeId> input_shaped(const Graph& graph, const Lineage& lineage, const Shape& shape) {
+  for (const NodeId input : lineage.inputs) {
+    if (graph[input].shape == shape) return input;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+Lineage trace_lineage(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (const auto* view = node.as<View>(); view != nullptr && view->kind == View::Kind::permute) return {id, {}};
+  if (node.as<Input>() != nullptr && !node.shape.empty()) {
+    return {id, may_overlap_itself(spec_of_input(graph, id)) ? std::vector<NodeId>{} : std::vector{id}};
+  }
+  if (node.operands.empty()) return {};
+  Lineage lineage = graph.lineage(node.operands[0]);
+  for (std::size_t i = 1; i < node.operands.size(); ++i) {
+    const Lineage& other = graph.lineage(node.operands[i]);
+    if (!lineage.first) lineage.first = other.first;
+    if (other.inputs == lineage.inputs) continue;
+    for (const NodeId input : other.inputs) {
+      if (!input_shaped(graph, lineage, graph[input].shape)) lineage.inputs.push_back(input);
+    }
+  }
+  return lineage;
+}
 
 std::vector<std::int64_t> natural_strides(const Graph& graph, NodeId id) {
   const Shape& shape = graph[id].shape;
-  std::optional<bool> leads_channels_last;  // settled by the first tensor or permute that the search meets
-  std::vector<bool> seen(static_cast<std::size_t>(id) + 1);
-  for (std::vector<NodeId> pending{id}; !pending.empty();) {
-    const auto index = static_cast<std::size_t>(pending.back());
-    pending.pop_back();
-    if (seen[index]) continue;
-    seen[index] = true;
-
-    const Node& node = graph.nodes()[index];
-    if (const auto* view = node.as<View>(); view != nullptr && view->kind == View::Kind::permute) {
-      leads_channels_last = leads_channels_last.value_or(false);
-    } else if (const auto* input = node.as<Input>(); input != nullptr && !node.shape.empty()) {
-      const TensorSpec& spec = graph.inputs[static_cast<std::size_t>(input->slot)].spec;
-      if (node.shape == shape && !may_overlap_itself(spec)) return dense_strides_like(spec);
-      leads_channels_last =
-          leads_channels_last.value_or(spec.rank() == shape.size() && spec.is(channels_last) && !spec.is(contiguous));
-    } else {
-      pending.insert(pending.end(), node.operands.rbegin(), node.operands.rend());
-    }
+  const Lineage& lineage = graph.lineage(id);
+  if (const auto twin = input_shaped(graph, lineage, shape)) return dense_strides_like(spec_of_input(graph, *twin));
+  if (lineage.first && graph[*lineage.first].as<Input>() != nullptr) {
+    const TensorSpec& spec = spec_of_input(graph, *lineage.first);
+    if (spec.rank() == shape.size() && spec.is(channels_last) && !spec.is(contiguous))
+      return channels_last_strides(shape);
   }
-  return leads_channels_last.value_or(false) ? channels_last_strides(shape) : row_major_strides(shape);
+  return row_major_strides(shape);
 }
 
 TensorSpec natural_spec(const Graph& graph, NodeId id) {

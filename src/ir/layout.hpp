@@ -16,6 +16,8 @@ namespace fusechain::ir {
 std::vector<std::int64_t> natural_strides(const Graph& graph, NodeId id);
 /// The node's dtype and shape with its natural strides.
 TensorSpec natural_spec(const Graph& graph, NodeId id);
+/// The lineage of `id`, given those of all earlier nodes.
+Lineage trace_lineage(const Graph& graph, NodeId id);
 /// Whether two elements may share an address. Dimensions that interleave count as overlapping.
 bool may_overlap_itself(const TensorSpec& spec);
 
