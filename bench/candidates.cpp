@@ -30,6 +30,7 @@ namespace {
 constexpr std::size_t kPoolBytes = std::size_t{10} << 30;
 constexpr std::size_t kFlushBytes = std::size_t{512} << 20;
 constexpr int kRepeats = 5;
+constexpr double kHopeless = 1.3;  // times the default plan's estimate
 
 struct Trial {
   std::string label;
@@ -48,6 +49,12 @@ fc::LaunchInfo main_launch(const fc::Program& program) {
                            [&](const auto& a, const auto& b) { return weight(a) < weight(b); });
 }
 
+double estimate(const fc::Program& program) {
+  double microseconds = 0;
+  for (const fc::LaunchInfo& launch : program.launches()) microseconds += launch.estimated_microseconds;
+  return microseconds;
+}
+
 void add_trials(const nlohmann::json& workload, const std::string& mode, int count, std::vector<Trial>& trials) {
   const fc::Chain chain = fc::Chain::parse(workload["chain"].get<std::string>());
   std::vector<fc::NamedSpec> specs;
@@ -60,13 +67,18 @@ void add_trials(const nlohmann::json& workload, const std::string& mode, int cou
     return fc::Runtime({.matmul = matmul, .schedule = schedule, .disk_cache_bytes = 0}).plan(chain, specs);
   };
   const std::string label = fmt::format("{}\t{}", workload["name"].get<std::string>(), mode);
+  const std::size_t first = trials.size();
   trials.push_back({label, 0, plan(""), ""});
   std::set<std::string> seen = {main_launch(trials.back().program).schedule};
   for (const std::string kind :
        {"pointwise", "thread", "warp", "block", "cluster", "grid", "split", "hopper", "portable"}) {
-    int left = count;
-    for (const std::string& name : main_launch(plan(kind)).alternatives) {
-      if (left == 0 || !name.starts_with(kind) || !seen.insert(name).second) continue;
+    const fc::Program best = plan(kind);
+    if (estimate(best) > kHopeless * estimate(trials[first].program)) continue;
+    const std::vector<std::string> names = main_launch(best).alternatives;
+    // Neighbours in the ranking are much alike, so the steps grow.
+    for (std::size_t place = 0, left = count; place < names.size() && left > 0; place += 1 + place / 2) {
+      const std::string& name = names[place];
+      if (!name.starts_with(kind) || !seen.insert(name).second) continue;
       trials.push_back({label, static_cast<int>(seen.size()) - 1, plan(name), ""});
       --left;
     }
@@ -161,9 +173,8 @@ void report(const std::vector<Trial>& trials) {
       fmt::print("{}\t{}\tfailed: {}\n", trial.label, trial.rank, trial.failure);
       continue;
     }
-    double estimate = 0;
-    for (const fc::LaunchInfo& launch : trial.program.launches()) estimate += launch.estimated_microseconds;
-    fmt::print("{}\t{}\t{:.1f}\t{:.1f}\t{}\t{}\t{}\t{}\n", trial.label, trial.rank, estimate,
+
+    fmt::print("{}\t{}\t{:.1f}\t{:.1f}\t{}\t{}\t{}\t{}\n", trial.label, trial.rank, estimate(trial.program),
                stopwatch ? stopwatch->microseconds(trial.program) : 0.0, trial.program.launches().size(),
                reported(trial.program, " registers"), reported(trial.program, " bytes stack frame"),
                main_launch(trial.program).schedule);

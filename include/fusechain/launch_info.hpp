@@ -16,14 +16,16 @@ struct LaunchInfo {
   std::vector<std::string> residency;
   std::vector<std::string> cuts;          ///< why the operators that follow are not part of it
   std::vector<std::string> alternatives;  ///< every candidate, in the cost model's order
-  double estimated_microseconds = 0;  ///< the cost model's figure, good for ranking and no more
+
   std::int64_t blocks = 1;
   int threads = 1;
   int cluster_size = 1;
   int shared_bytes = 0;
-  bool cooperative = false;
-  std::int64_t bytes_moved = 0;  ///< counting each tensor once
-  std::int64_t flops = 0;        ///< of its product, if it has one
+  bool cooperative = false;           ///< all its blocks are resident at once
+  std::int64_t bytes_moved = 0;       ///< counting each tensor once
+  std::int64_t flops = 0;             ///< of its product, if it has one
+  bool overlaps_previous = false;     ///< it may start, and set itself up, while the launch before it ends
+  double estimated_microseconds = 0;  ///< the cost model's figure, good for ranking and no more
 };
 
 }  // namespace fusechain

@@ -12,8 +12,6 @@ namespace {
 
 using plan::Side;
 
-// A tensor this large would only push more useful lines out of L2.
-constexpr std::int64_t kStreamingBytes = std::int64_t{32} << 20;
 // Leaves room for the masked coordinates past the end.
 constexpr std::int64_t kLargestNarrowIndex = std::numeric_limits<int>::max() - (1 << 20);
 
@@ -116,6 +114,7 @@ class DeclarationWriter {
     if (schedule_.across && !schedule_.product)
       constant("Scope", "kScope", schedule_.teams > 0 ? "Scope::grid" : "Scope::cluster");
     constant_if_set("int", "kTeams", schedule_.teams);
+    constant_if_set("bool", "kBackwards", schedule_.backwards);
     if (schedule_.skew) {
       const std::vector<Coordinate> rows(point_.begin() + 1, point_.end());
       out_.line("static FC_DEVICE auto row_start(const auto& p) {{ return {}; }}",
@@ -133,6 +132,7 @@ class DeclarationWriter {
     constant("Operands", "kOperands", fmt::format("Operands::{}", dtype == f32 ? "tf32" : to_string(dtype)));
     if (product.hopper) {
       constant("bool", "kSplit", mode == MatmulMode::split);
+      if (schedule_.blocks_per_sm > 1) constant("int", "kBlocksPerSm", schedule_.blocks_per_sm);
     } else {
       constant("Arithmetic", "kArithmetic",
                fmt::format("Arithmetic::{}", mode == MatmulMode::tf32 ? "tensor" : to_string(mode)));
@@ -174,6 +174,7 @@ class DeclarationWriter {
     out_.open(fmt::format("struct {} : {}", name, base));
     if (!factor.k_major) constant("bool", "kKMajor", false);
     constant_if_set("int", "kBoxRows", factor.box_rows);
+    if (product.hopper) constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
     if (!product.hopper) {
       constant("L::Index", "kExtent", extent_of(factor.rows));
       if (factor.run > 1) constant("int", "kRun", factor.run);
@@ -213,11 +214,14 @@ class DeclarationWriter {
         constant("i64", "kRaggedEnd", access.array.elements);
       }
     }
-    const std::int64_t bytes = kernel_.bytes(access);
-    const bool no_overlap =
-        bytes == plan::point_count(kernel_.axes, kernel_.value_axes()) * size_of(access.array.dtype);
-    if (touched_once && no_overlap && bytes > kStreamingBytes && run.bytes(access) >= 8)
+    // Evicting early costs a plain stream up to 10%, so it is only for kernels that keep other data waiting in L2.
+    const bool whole =
+        kernel_.bytes(access) == plan::point_count(kernel_.axes, kernel_.value_axes()) * size_of(access.array.dtype);
+    if (touched_once && whole && schedule_.teams > 0) {
       constant("Reuse", "kReuse", "Reuse::none");
+    } else if (is_load && whole && run.along > 0) {
+      constant("Reuse", "kReuse", "Reuse::nearby");
+    }
     end_struct();
   }
 
@@ -226,7 +230,10 @@ class DeclarationWriter {
     out_.open(fmt::format("struct {} : Group<{}, {}>", group_struct(r), dims_text(reduction.kept),
                           dims_text(reduction.reduced)));
     if (schedule_.scopes[r] == plan::Scope::cluster) constant("Scope", "kScope", "Scope::cluster");
-    if (schedule_.scopes[r] == plan::Scope::grid) constant("Scope", "kScope", "Scope::grid");
+    if (schedule_.scopes[r] == plan::Scope::grid) {
+      constant("Scope", "kScope", "Scope::grid");
+      constant_if_set("bool", "kRelay", plan::merge_shape(schedule_, reduction).relays);
+    }
     constant_if_set("int", "kScratch", schedule_.scratch_offsets[r]);
     write_bounds(reduction.bounds);
     end_struct();

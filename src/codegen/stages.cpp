@@ -155,6 +155,7 @@ class StageWriter {
       has_loop |= kernel_.values[store.value].stage == stage && is_looped(store.access.varies());
     }
     if (has_loop) write_loop(stage);
+
     write_sinks(stage, false);
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       if (kernel_.reductions[r].stage == stage) write_merge(r);

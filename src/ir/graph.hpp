@@ -141,13 +141,15 @@ class Graph {
   NodeId reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype);
   NodeId contract(NodeId a, NodeId b, Contract contract, DType dtype);
 
+  /// Adds a node as it is, unless an equal one exists: for copying from another graph.
+  NodeId intern(Node node);
+
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }
   [[nodiscard]] const Lineage& lineage(NodeId id) const { return lineages_[static_cast<std::size_t>(id)]; }
 
  private:
-  NodeId intern(Node node);
 
   std::vector<Node> nodes_;
   std::vector<Lineage> lineages_;

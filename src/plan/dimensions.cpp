@@ -150,6 +150,7 @@ MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction) {
     stride *= dim.tiling.threads;
   }
   shape.groups = shape.slots * stride / (shape.lanes * shape.warps);
+  shape.relays = shape.groups >= 8 && shape.groups * shape.blocks > std::int64_t{16} * stride;
   return shape;
 }
 

@@ -62,6 +62,7 @@ struct MergeShape {
   int warps;            ///< warps that share a group
   int groups;           ///< groups per block
   std::int64_t blocks;  ///< blocks that share a group
+  bool relays = false;  ///< whether a grid-wide merge has too many states for every block to read them all
 };
 
 MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction);

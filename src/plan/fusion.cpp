@@ -46,7 +46,7 @@ class Growth {
       for (const ir::NodeId node : pending->nodes) join(node, result);
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
       join(root, builder_.contract(root, index, default_mode));
-      fusion_.contract = root;
+
     } else {
       join(root, builder_.reduce(root, index, limits_.split.contains(root)));
     }
@@ -57,7 +57,7 @@ class Growth {
     while (!waiting_.empty()) {
       const ir::NodeId node = *waiting_.begin();
       waiting_.erase(waiting_.begin());
-      if (members_.contains(node) || ledger_.is_finished(node)) continue;
+      if (members_.contains(node) || ledger_.is_finished(node) || waits_for(node)) continue;
       try {
         admit(node);
         adopt_visited();
@@ -74,6 +74,7 @@ class Growth {
   Fusion finish(std::optional<ir::NodeId> wanted = std::nullopt) {
     for (const auto& [node, index] : members_) {
       if (has_value(node)) write_sinks(node, index);
+      if (is_exclusive(node)) fusion_.finished.push_back(node);
     }
     for (const auto& [node, index] : members_) {
       if (node == wanted) {
@@ -99,7 +100,8 @@ class Growth {
   void adopt_visited() {
     for (; adopted_ < builder_.visited().size(); ++adopted_) {
       const auto& [node, index] = builder_.visited()[adopted_];
-      const bool spans_kernel = varies(index) == builder_.kernel().value_axes();
+      const Kernel& kernel = builder_.kernel();
+      const bool spans_kernel = kernel.values[builder_.value(node, index)].varies == kernel.value_axes();
       if (spans_kernel && covers(index, graph_[node].shape, domain_.axes())) join(node, index);
     }
   }
@@ -114,7 +116,8 @@ class Growth {
     const Index operand_index = members_.at(definition.operands[0]);
     if (definition.as<ir::Reduce>() != nullptr) {
       if (ledger_.pending_merge(node) != nullptr) return;
-      if (builder_.kernel().reductions.size() >= kMaxReductions) throw Refusal{"the kernel has enough statistics", {}};
+      if (builder_.kernel().reductions.size() >= kMaxReductions && !has_sibling(node))
+        throw Refusal{"the kernel has enough statistics", {}};
       return join(node, builder_.reduce(node, operand_index, limits_.split.contains(node)));
     }
     // A window may split an axis raggedly, which only a pool that joins is worth.
@@ -138,6 +141,20 @@ class Growth {
       }
     }
     throw Refusal(refusal.value());
+  }
+
+  /// An anchor of a later launch that the node depends on. Pulling the node would find one too, but only after a long
+  /// walk, and an input may have a user in every kernel of a long chain.
+  [[nodiscard]] std::optional<ir::NodeId> waits_for(ir::NodeId node) const {
+    const std::optional<ir::NodeId> anchor = ledger_.last_anchor(node);
+    return anchor && !ledger_.is_finished(*anchor) && !members_.contains(*anchor) ? anchor : std::nullopt;
+  }
+
+  /// Whether a member reduces the same operand, as a mean does beside a variance.
+  [[nodiscard]] bool has_sibling(ir::NodeId reduce) const {
+    const std::vector<ir::NodeId>& users = ledger_.users(graph_[reduce].operands[0]);
+    return std::any_of(users.begin(), users.end(),
+                       [&](ir::NodeId user) { return is_anchor(graph_[user]) && members_.contains(user); });
   }
 
   [[nodiscard]] bool leads_to_reduce(ir::NodeId node) const {
@@ -216,6 +233,8 @@ class Growth {
       } else if (!members_.contains(user)) {
         const auto refusal = refusals_.find(user);
         std::string reason = "it does not read this kernel's values one to one";
+        if (const auto anchor = waits_for(user))
+          reason = fmt::format("it waits for {} in a later launch", graph_[*anchor].origin);
         if (graph_[user].as<ir::Contract>() != nullptr) reason = "a product reads its operands from memory";
         if (!has_value(member)) reason = "the next launch finishes the statistics of " + graph_[member].origin;
         if (refusal != refusals_.end()) reason = refusal->second;
@@ -248,8 +267,6 @@ Fusion with_axes_split(const ir::Shape& shape, const std::function<Fusion(const 
 }
 
 }  // namespace
-
-bool is_anchor(const ir::Node& node) { return node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr; }
 
 Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulMode default_mode) {
   return with_axes_split(domain_shape(ledger, root), [&](const Domain& domain) {

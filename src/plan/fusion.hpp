@@ -26,8 +26,8 @@ struct Handover {
 /// A kernel, complete but for the workspace buffers of its handovers and partials.
 struct Fusion {
   Kernel kernel;
-  std::optional<ir::NodeId> contract;
-  std::vector<int> sinks;  ///< positions in `Ledger::sinks()` of those that it writes
+  std::vector<ir::NodeId> finished;  ///< the nodes that no other kernel can compute
+  std::vector<int> sinks;            ///< positions in `Ledger::sinks()` of those that it writes
   std::vector<Handover> handovers;
   /// For each reduction, the Reduce nodes that it serves, and their index.
   std::vector<std::vector<ir::NodeId>> reduction_nodes;
@@ -41,8 +41,5 @@ Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulM
 
 /// The kernel that hands over `node`, all of whose Reduces and Contracts are finished, and grows no further.
 Fusion fuse_alone(const Ledger& ledger, ir::NodeId node);
-
-/// Whether the node is a Reduce or a Contract, either of which exactly one kernel computes.
-bool is_anchor(const ir::Node& node);
 
 }  // namespace fusechain::plan

@@ -13,6 +13,7 @@ namespace {
 // These bound the stack, and the work where views make a node appear under ever more indices.
 constexpr int kMaxDepth = 1024;
 constexpr std::size_t kMaxValues = 4096;
+constexpr const char* kTooLong = "the kernel is long enough";
 
 Literal literal(double value) { return {std::bit_cast<std::uint32_t>(static_cast<float>(value))}; }
 
@@ -64,9 +65,11 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index) {
 }
 
 ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
-  if (depth_ > kMaxDepth || kernel_.values.size() > kMaxValues) throw Refusal{"the kernel is long enough", node};
+  const std::size_t before = kernel_.values.size();
+  if (depth_ > kMaxDepth) throw Refusal{kTooLong, node};
   std::vector<ValueId> operands;
   for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index));
+  if (depth_ > 1 && kernel_.values.size() - before > kMaxValues) throw Refusal{kTooLong, node};
   const ir::Function function = graph_[node].as<ir::Map>()->function;
   const DType dtype = function == ir::Function::round ? graph_[node].dtype : f32;
   if (function == ir::Function::identity || (function == ir::Function::round && dtype == f32)) return operands[0];

@@ -1,5 +1,6 @@
 #include "plan/ledger.hpp"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -54,6 +55,7 @@ Ledger::Ledger(const ir::Graph& graph, bool aligned)
     : graph_(graph),
       live_(graph.nodes().size()),
       finished_(graph.nodes().size()),
+      last_anchors_(graph.nodes().size()),
       users_(graph.nodes().size()),
       placed_(graph.nodes().size()) {
   std::vector<Placement> inputs;
@@ -89,6 +91,12 @@ Placement Ledger::bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool
 }
 
 void Ledger::trace_uses() {
+  for (ir::NodeId node = 0; node < std::ssize(last_anchors_); ++node) {
+    for (const ir::NodeId operand : graph_[node].operands) {
+      last_anchors_[node] =
+          std::max(last_anchors_[node], is_anchor(graph_[operand]) ? operand : last_anchors_[operand]);
+    }
+  }
   for (int position = 0; position < std::ssize(sinks_); ++position) {
     Sink& sink = sinks_[position];
     sink.written = ir::element_count(graph_[sink.node].shape) == 0;
@@ -151,6 +159,8 @@ Array Ledger::allocate(DType dtype, std::int64_t elements) {
   buffers_.push_back({.bytes = static_cast<std::size_t>(elements) * size_of(dtype), .dtype = dtype});
   return {static_cast<BufferId>(buffers_.size()) - 1, dtype, elements, true};
 }
+
+bool is_anchor(const ir::Node& node) { return node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr; }
 
 std::vector<std::int64_t> dense_strides(const ir::Shape& shape) {
   std::vector<std::int64_t> strides(shape.size());

@@ -52,7 +52,11 @@ class Ledger {
   [[nodiscard]] std::optional<Placement> find(ir::NodeId node) const;
   void place(ir::NodeId node, Placement placement) { placed_[node] = std::move(placement); }
 
-  /// Whether a launch has computed this Reduce or Contract, and stored whatever later ones need of it.
+  /// The last Reduce or Contract that the node depends on, itself aside.
+  [[nodiscard]] std::optional<ir::NodeId> last_anchor(ir::NodeId node) const { return last_anchors_[node]; }
+
+  /// Whether a launch has computed this Reduce or Contract, or what follows from one, and stored all that later
+  /// launches need of it.
   [[nodiscard]] bool is_finished(ir::NodeId node) const { return finished_[node]; }
   void finish(ir::NodeId node) { finished_[node] = true; }
 
@@ -78,10 +82,14 @@ class Ledger {
   std::multimap<ir::NodeId, int> sinks_of_;
   std::vector<bool> live_;
   std::vector<bool> finished_;
+  std::vector<std::optional<ir::NodeId>> last_anchors_;
   std::vector<std::vector<ir::NodeId>> users_;
   std::vector<std::optional<Placement>> placed_;
   std::map<ir::NodeId, PendingMerge> pending_merges_;
 };
+
+/// Whether the node is a Reduce or a Contract, either of which exactly one kernel computes.
+bool is_anchor(const ir::Node& node);
 
 /// Row-major strides.
 std::vector<std::int64_t> dense_strides(const ir::Shape& shape);

@@ -12,7 +12,9 @@
 #include "plan/fusion.hpp"
 #include "plan/launch.hpp"
 #include "plan/memory_plan.hpp"
+#include "plan/rewrites.hpp"
 #include "plan/schedulers.hpp"
+#include "plan/stage_model.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -35,6 +37,15 @@ std::optional<std::size_t> proposed_split(const Kernel& kernel, const Schedule& 
     if (schedule.scopes[r] == Scope::split && !kernel.reductions[r].is_split) return r;
   }
   return std::nullopt;
+}
+
+double estimate(const Plan& plan) {
+  double microseconds = 0;
+  for (const Step& step : plan.steps) {
+    const auto* launch = std::get_if<Launch>(&step);
+    microseconds += launch != nullptr ? launch->info.estimated_microseconds + kLaunchMicroseconds : 0;
+  }
+  return microseconds;
 }
 
 /// Cuts the graph into kernels. Each Reduce or Contract that no kernel has taken yet starts one, in order; then
@@ -68,8 +79,9 @@ class Planner {
       std::vector<Schedule> ranked = rank(fusion.kernel);
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
       if (ranked.empty() && (reductions.empty() || fusion.reduction_nodes.back().front() == root)) {
-        throw UnsupportedError(fmt::format("{}: no kernel fits {} with {} bytes of shared memory", graph_[root].origin,
-                                           to_string(options_.target), options_.target.shared_bytes_per_block));
+        throw UnsupportedError(fmt::format("{}: no kernel fits the grid of {} and its {} bytes of shared memory",
+                                           graph_[root].origin, to_string(options_.target),
+                                           options_.target.shared_bytes_per_block));
       }
       const std::optional<std::size_t> split = ranked.empty() ? std::nullopt : proposed_split(fusion.kernel, ranked[0]);
       if (!ranked.empty() && !split) return commit(std::move(fusion), std::move(ranked));
@@ -78,7 +90,10 @@ class Planner {
       const auto includes_split = [&](const Reduction& later) {
         return (reductions[*split].reduced & ~later.reduced) == 0;
       };
-      if (split && std::all_of(reductions.begin() + static_cast<int>(*split), reductions.end(), includes_split)) {
+      // Partials of one value each would be the values themselves, which an ordinary store writes better.
+      const bool summarises = split && ((*split == 0 && !fusion.kernel.product) ||
+                                        product_over(ranked[0], reductions[*split].reduced, &Tiling::block_extent) > 1);
+      if (summarises && std::all_of(reductions.begin() + static_cast<int>(*split), reductions.end(), includes_split)) {
         limits.split.insert(fusion.reduction_nodes[*split].begin(), fusion.reduction_nodes[*split].end());
       } else {
         for (const ir::NodeId node : fusion.reduction_nodes.back()) {
@@ -136,13 +151,9 @@ class Planner {
       ledger_.place(handover.node, {array, 0, std::move(handover.strides)});
     }
     for (std::size_t r = 0; r < fusion.kernel.reductions.size(); ++r) {
-      if (fusion.kernel.reductions[r].is_split) {
-        place_partials(fusion, r, ranked.front());
-      } else {
-        for (const ir::NodeId node : fusion.reduction_nodes[r]) ledger_.finish(node);
-      }
+      if (fusion.kernel.reductions[r].is_split) place_partials(fusion, r, ranked.front());
     }
-    if (fusion.contract) ledger_.finish(*fusion.contract);
+    for (const ir::NodeId node : fusion.finished) ledger_.finish(node);
     LaunchInfo info;
     info.operators = std::move(fusion.operators);
     info.cuts = std::move(fusion.cuts);
@@ -191,7 +202,25 @@ class Planner {
     ScheduledKernel scheduled{std::move(kernel), std::move(ranked.front()), std::nullopt, {}};
     place_mail(scheduled);
     if (scheduled.schedule.product) repack_factors(scheduled);
+    follow_previous(scheduled, info);
     plan_.steps.emplace_back(make_launch(std::move(scheduled), std::move(info)));
+  }
+
+  /// Overlaps a launch with the one before it, and starts it on the data that this one touched last.
+  void follow_previous(ScheduledKernel& scheduled, LaunchInfo& info) {
+    Schedule& schedule = scheduled.schedule;
+    std::int64_t bytes = 0;
+    for (const Access* access : scheduled.kernel.accesses()) bytes += scheduled.kernel.bytes(*access);
+    if (2 * bytes > options_.target.l2_bytes) {
+      schedule.backwards = l2_holds_end_ && !schedule.product;
+      l2_holds_end_ = !schedule.backwards;
+    }
+    const Launch* previous = plan_.steps.empty() ? nullptr : std::get_if<Launch>(&plan_.steps.back());
+    info.overlaps_previous = previous != nullptr && !scheduled.mail && options_.target.arch >= 90;
+    if (!info.overlaps_previous || !schedule.product) return;
+    for (FactorSchedule* factor : {&schedule.product->a, &schedule.product->b}) {
+      factor->ready_early = ledger_.buffers()[factor->access.array.buffer].kind == Buffer::Kind::input;
+    }
   }
 
   void place_mail(ScheduledKernel& scheduled) {
@@ -200,9 +229,11 @@ class Planner {
     for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
       scheduled.mail_offsets.push_back(mailboxes);
       if (schedule.scopes[r] != Scope::grid) continue;
-      mailboxes += product_over(schedule, ~AxisSet{0}, &Tiling::blocks) *
-                   merge_shape(schedule, scheduled.kernel.reductions[r]).groups;
+      const MergeShape shape = merge_shape(schedule, scheduled.kernel.reductions[r]);
+      mailboxes +=
+          product_over(schedule, ~AxisSet{0}, &Tiling::blocks) / shape.blocks * (shape.blocks + 1) * shape.groups;
     }
+
     if (mailboxes == 0) return;
     scheduled.mail = ledger_.allocate(f32, mailboxes * kMailBytes / size_of(f32)).buffer;
     plan_.steps.emplace_back(Zero{*scheduled.mail});
@@ -226,10 +257,18 @@ class Planner {
   const Options& options_;
   Ledger ledger_;
   Plan plan_;
+  bool l2_holds_end_ = false;
 };
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& graph, const Options& options) { return Planner(graph, options).run(); }
+Plan make_plan(const ir::Graph& graph, const Options& options) {
+  Plan plan = Planner(graph, options).run();
+  if (const std::optional<ir::Graph> rewritten = split_long_products(graph, options.target)) {
+    Plan other = Planner(*rewritten, options).run();
+    if (options.schedule == "split-k" || estimate(other) < estimate(plan)) return other;
+  }
+  return plan;
+}
 
 }  // namespace fusechain::plan

@@ -10,7 +10,8 @@
 namespace fusechain::plan {
 namespace {
 
-constexpr int kChunkElements = 32;
+constexpr int kTileChunkElements = 32;
+constexpr int kHeldBytes = 256;  // per thread
 constexpr int kMaxChunkElements = 64;
 
 /// A dimension, and how much of it one tile holds. A tile holds all of an inner dimension, or else nothing outer.
@@ -34,11 +35,12 @@ void add_side(const Kernel& kernel, const std::vector<int>& axes, Side side, int
   }
 }
 
-/// Fastest first, as the output has them.
-std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& product) {
+/// Fastest first, as the output has them. `rows_first` decides where no large access does.
+std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& product, bool rows_first) {
   std::vector<Share> shares;
+  if (rows_first) add_side(kernel, product.a.rows, Side::row, product.rows, shares);
   add_side(kernel, product.b.rows, Side::column, product.columns, shares);
-  add_side(kernel, product.a.rows, Side::row, product.rows, shares);
+  if (!rows_first) add_side(kernel, product.a.rows, Side::row, product.rows, shares);
   const Access* principal = principal_access(kernel);
   if (principal != nullptr && is_bulk(kernel, *principal)) {
     const auto stride = [&](const Share& share) {
@@ -63,9 +65,17 @@ int widest_vector(const Kernel& kernel, const Share& fastest) {
   return aligned_run(kernel, *principal, fastest.dim, limit);
 }
 
-/// Gives dimension 0 `first` threads and the others the rest, in order. False if they cannot take them all.
-bool spread_threads(const std::vector<Share>& shares, Schedule& schedule, int threads, int first) {
-  for (std::size_t d = 0; d < shares.size(); ++d) {
+/// Gives dimension 0 `first` threads and the others the rest, the reduced ones last, since threads along those have to
+/// merge. False if they cannot take them all.
+bool spread_threads(const Kernel& kernel, const std::vector<Share>& shares, Schedule& schedule, int threads,
+                    int first) {
+  std::vector<std::size_t> order(shares.size());
+  std::iota(order.begin(), order.end(), 0);
+  // Unless a warp still needs the second dimension to reach whole lines.
+  const int fixed = first < 8 && shares.size() > 1 ? 2 : 1;
+  std::stable_partition(order.begin() + fixed, order.end(),
+                        [&](std::size_t d) { return can_step(kernel, shares[d].dim) == kernel.reductions.empty(); });
+  for (const std::size_t d : order) {
     Tiling& tiling = schedule.dims[d].tiling;
     const std::int64_t vectors = shares[d].extent / tiling.vector;
     const std::int64_t most = shares[d].whole ? power_of_two_above(vectors) : vectors & -vectors;
@@ -138,37 +148,64 @@ double total(const StageCost& cost) {
   return cost.issue_microseconds + cost.transfer_microseconds + cost.merge_microseconds;
 }
 
-}  // namespace
+/// Large operands of a looped epilogue are all requested at its start, so that none is waited for twice.
+void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& schedule) {
+  const Dimension* stepped = stepped_dimension(schedule);
+  if (stepped == nullptr) return;
+  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
+    const auto* load = kernel.values[id].as<Load>();
+    if (load == nullptr || !is_bulk(kernel, load->access) || (load->access.varies() & stepped->set()) == 0) continue;
+    if (model.chunk_bytes(schedule) * stepped->tiling.steps > kHeldBytes) return;
+    schedule.resident_offsets[id] = 0;
+    schedule.register_steps = stepped->tiling.steps;
+  }
+}
 
-std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, int threads, bool exchange) {
+/// The cheapest layout so far.
+struct Choice {
+  std::optional<StageCost> cost;
+  Schedule schedule;
+};
+
+void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedule schedule, int threads, bool exchange,
+                 Choice& best) {
   ProductSchedule& product = schedule.product.value();
-  const std::vector<Share> shares = shares_of(kernel, product);
   for (const Share& share : shares) schedule.dims.push_back(share.dim);
   product.transposed = schedule.dims[0].side == Side::row;
   // The padding spreads the accumulators that a warp stages at once over all banks.
   product.pitch = product.transposed ? product.rows + 4 : product.columns + 8;
 
-  std::optional<StageCost> best_cost;
-  Schedule best;
-  for (int vector = widest_vector(kernel, shares[0]); vector >= 1 && !best_cost; vector /= 2) {
+  bool found = false;
+  for (int vector = widest_vector(kernel, shares[0]); vector >= 1 && !found; vector /= 2) {
     schedule.dims[0].tiling.vector = vector;
     product.staged_run = schedule.dims[0].unit == 1 && schedule.dims[0].side != Side::batch ? std::min(vector, 4) : 1;
     const StageModel model(kernel, schedule);
     // Fewer than 8 lanes along a line would meet in the banks of the staged tile.
-    for (int first = threads; first >= 1 && (first >= 8 || !best_cost); first /= 2) {
+    for (int first = threads; first >= 1 && (first >= 8 || !found || shares[0].whole); first /= 2) {
       Schedule trial = schedule;
-      if (!spread_threads(shares, trial, threads, first)) continue;
+      if (!spread_threads(kernel, shares, trial, threads, first)) continue;
       set_scopes(kernel, trial, exchange);
       const int bytes_per_element = std::max(model.chunk_bytes(trial) / chunk_elements(trial), 4);
-      if (!roll_loops(kernel, trial, std::max(kChunkElements * 4 / bytes_per_element, 8))) continue;
+      if (!roll_loops(kernel, trial, std::max(kTileChunkElements * 4 / bytes_per_element, 8))) continue;
+      hold_operands(kernel, model, trial);
+      found = true;
       const StageCost cost = model.cost(trial);
-      if (best_cost && total(*best_cost) <= total(cost)) continue;
-      best_cost = cost;
-      best = std::move(trial);
+      if (!best.cost || total(cost) < total(*best.cost)) best = {cost, std::move(trial)};
     }
   }
-  if (best_cost) schedule = std::move(best);
-  return best_cost;
+}
+
+}  // namespace
+
+std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, int threads, bool exchange) {
+  const Access* principal = principal_access(kernel);
+  Choice best;
+  for (const bool rows_first : {false, true}) {
+    try_layouts(kernel, shares_of(kernel, schedule.product.value(), rows_first), schedule, threads, exchange, best);
+    if (principal != nullptr && is_bulk(kernel, *principal)) break;
+  }
+  if (best.cost) schedule = std::move(best.schedule);
+  return best.cost;
 }
 
 int staging_bytes(const Schedule& schedule) {

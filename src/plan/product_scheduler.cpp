@@ -18,12 +18,15 @@ constexpr int kHopperConsumers = 256;
 constexpr int kHopperThreads = kHopperConsumers + 128;
 constexpr int kHopperLineBytes = 128;
 constexpr int kHopperBarrierBytes = 256;
+/// What the stages may need where two blocks share an SM and each of their threads has 96.
+constexpr int kSharedSmRegisters = 80;
 constexpr int kPortableLineBytes = 64;
 /// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
 constexpr int kBandRows = 16;
+constexpr double kClusterMicroseconds = 1.2;  // of its barriers at either end
 constexpr double kL2BytesPerMicrosecondPerSm = 55e3;
 /// Tensor cores under sustained load run below the clock that the stages see.
-constexpr double kTensorCyclesPerMicrosecond = 1500;
+constexpr double kTensorCyclesPerMicrosecond = 1650;
 
 struct PortableTile {
   int rows;
@@ -70,10 +73,11 @@ class ProductSearch {
     for (const int columns : {256, 192, 128, 64, 32, 16}) {
       const bool mostly_empty = columns > 16 && columns >= 2 * extent(sides_.b.rows);
       if (mostly_empty || (is(MatmulMode::split) && columns > 128)) continue;
-      try_hopper(columns, 1, 1);
+      try_hopper(columns, 1, 1, 1);
+      if (columns <= 128 && !is(MatmulMode::split)) try_hopper(columns, 1, 1, 2);
       if (!options_.co_resident || target_.max_cluster_size < 2) continue;
-      try_hopper(columns, 2, 1);
-      try_hopper(columns, 1, 2);
+      try_hopper(columns, 2, 1, 1);
+      try_hopper(columns, 1, 2, 1);
     }
   }
 
@@ -133,8 +137,7 @@ class ProductSearch {
       schedule.threads = tile.threads;
       schedule.shared_bytes =
           place_scratch(kernel_, schedule, std::max(chosen.stages * stage_bytes, staging_bytes(schedule)));
-      const int by_shared = (target_.shared_bytes_per_block + 1024) / (schedule.shared_bytes + 1024);
-      schedule.blocks_per_sm = std::min(by_shared, 256 / tile.threads);
+      schedule.blocks_per_sm = std::min(blocks_that_fit(target_, schedule.shared_bytes), 256 / tile.threads);
       if (place_tiles(schedule, false))
         finish(schedule, stages, portable_step_microseconds(chosen), kPortableLineBytes);
     });
@@ -143,7 +146,7 @@ class ProductSearch {
   /// Per SM, whatever number of blocks shares it.
   [[nodiscard]] double portable_step_microseconds(const ProductSchedule& product) const {
     const double area = product.rows * product.columns;
-    const double tensor_cycles = area / 40 * (is(MatmulMode::split) ? 4 : 1);
+    const double tensor_cycles = area / 34 * (is(MatmulMode::split) ? 5 : 1);
     const double arithmetic = is(MatmulMode::fma) ? area * 16 / 100 : tensor_cycles;
     const double line = kPortableLineBytes / static_cast<double>(element_bytes_);
     const double copies = product.rows * line / product.a.run + product.columns * line / product.b.run;
@@ -181,7 +184,7 @@ class ProductSearch {
            std::max({depth_, extent(factor.rows), extent(sides_.batch)}) < std::numeric_limits<int>::max() / 4;
   }
 
-  void try_hopper(int columns, int cluster_rows, int cluster_columns) {
+  void try_hopper(int columns, int cluster_rows, int cluster_columns, int blocks_per_sm) {
     ProductSchedule product = sides_;
     product.hopper = true;
     product.rows = kHopperRows;
@@ -200,14 +203,17 @@ class ProductSearch {
         return;
       ProductSchedule& chosen = schedule.product.value();
       const int stage_bytes = (kHopperRows + columns * (is(MatmulMode::split) ? 2 : 1)) * kHopperLineBytes;
-      const int free_bytes = target_.shared_bytes_per_block - place_scratch(kernel_, schedule, 0) - kHopperBarrierBytes;
+      if (blocks_per_sm > 1 && stages.registers > kSharedSmRegisters) return;
+      schedule.blocks_per_sm = blocks_per_sm;
+      const int free_bytes =
+          shared_bytes_each(target_, blocks_per_sm) - place_scratch(kernel_, schedule, 0) - kHopperBarrierBytes;
       chosen.stages = std::min(free_bytes / stage_bytes, 8);
       // As far up as it goes, to leave the most stages to the next tile.
       chosen.staging_offset = std::min((free_bytes - staging_bytes(schedule)) / 16 * 16, chosen.stages * stage_bytes);
       if (chosen.stages < 2 || staging_bytes(schedule) > free_bytes) return;
       chosen.barrier_offset = std::max(chosen.stages * stage_bytes, chosen.staging_offset + staging_bytes(schedule));
       schedule.shared_bytes = place_scratch(kernel_, schedule, chosen.barrier_offset + kHopperBarrierBytes);
-      schedule.threads = kHopperThreads;
+      schedule.threads = blocks_per_sm == 1 ? kHopperThreads : kHopperConsumers + 32;
       schedule.cluster_size = cluster_rows * cluster_columns;
       if (place_tiles(schedule, true)) finish(schedule, stages, hopper_step_microseconds(chosen), kHopperLineBytes);
     });
@@ -219,7 +225,7 @@ class ProductSearch {
     const double rows = product.rows;
     const double columns = product.columns * planes;
     const double tensor = 4 * columns * (is(MatmulMode::split) ? 1.06 : 1);
-    const double shared = 2 * rows + 3 * columns;
+    const double shared = 1.6 * rows + 3 * columns;
     const double fetched = (rows / product.cluster_columns + columns / product.cluster_rows) * kHopperLineBytes;
     return std::max(tensor, shared) / kTensorCyclesPerMicrosecond + 0.05 * fetched / kL2BytesPerMicrosecondPerSm +
            std::max(0.0, fetched / kL2BytesPerMicrosecondPerSm - tensor / kTensorCyclesPerMicrosecond) / 2;
@@ -290,6 +296,20 @@ class ProductSearch {
     return launches * kLaunchMicroseconds + bytes / memory_rate(target_);
   }
 
+  /// What device memory supplies: an operand that outgrows L2 comes again for each wave that needs it.
+  [[nodiscard]] double operand_traffic(const Schedule& schedule) const {
+    const ProductSchedule& product = schedule.product.value();
+    const auto rows = static_cast<double>(tile_count(schedule, Side::row));
+    const auto columns = static_cast<double>(tile_count(schedule, Side::column));
+    const auto band = static_cast<double>(product.band * product.cluster_rows);
+    const double wave_columns = std::clamp(target_.sm_count * schedule.blocks_per_sm / band, 1.0, columns);
+    const auto a = static_cast<double>(kernel_.bytes(product.a.access));
+    const auto b =
+        static_cast<double>(kernel_.bytes(product.b.access)) * (product.hopper && is(MatmulMode::split) ? 2 : 1);
+    const double kept = 0.4 * static_cast<double>(target_.l2_bytes * tile_count(schedule, Side::batch));
+    return a * (a * band / rows < kept ? 1 : columns / wave_columns) + b * (b < kept ? 1 : std::ceil(rows / band));
+  }
+
   void finish(Schedule& schedule, const StageCost& stages, double step_microseconds, int line_bytes) {
     const ProductSchedule& product = schedule.product.value();
     const auto clusters = ceil_div(tile_count(schedule, Side::row), product.cluster_rows) *
@@ -303,20 +323,27 @@ class ProductSearch {
         std::max(step_microseconds, kMemoryLatencyMicroseconds / (product.stages * schedule.blocks_per_sm));
     const double staging =
         product.rows * product.columns * 4.0 * (1 + kernel_.stage_count()) / 128 / kCyclesPerMicrosecond;
-    const double waiting = (stages.merge_microseconds + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
-    const double tile =
-        steps * step + staging + waiting + overlapped({stages.issue_microseconds, stages.transfer_microseconds});
+    // An exchange also waits for the slowest of its main loops.
+    const double straggling = schedule.across ? 0.01 * steps * step : 0;
+    const double waiting =
+        (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
+    const double epilogue = staging + waiting + overlapped({stages.issue_microseconds, stages.transfer_microseconds});
+    const bool takes_turns = schedule.blocks_per_sm > 1 && tiles_per_sm > 1;
+    const double tile = takes_turns ? 1.1 * overlapped({steps * step, epilogue}) : steps * step + epilogue;
 
-    auto bytes = static_cast<double>(kernel_.bytes(product.a.access) + kernel_.bytes(product.b.access));
+    double bytes = operand_traffic(schedule);
     for (const Access* access : kernel_.accesses()) bytes += static_cast<double>(kernel_.bytes(*access));
     const double rate = std::min(memory_rate(target_), static_cast<double>(sms) * kL2BytesPerMicrosecondPerSm);
-    schedule.microseconds = overlapped({tiles_per_sm * tile, bytes / rate}) + later_microseconds(schedule);
+    schedule.microseconds = overlapped({tiles_per_sm * tile, bytes / rate}) + later_microseconds(schedule) +
+                            (schedule.cluster_size > 1 ? kClusterMicroseconds : 0);
 
     schedule.name = fmt::format("{} tile={}x{}", product.hopper ? "hopper" : "portable", product.rows, product.columns);
     if (product.hopper) schedule.name += fmt::format(" cluster={}x{}", product.cluster_rows, product.cluster_columns);
+    if (product.hopper && schedule.blocks_per_sm > 1) schedule.name += " paired";
     schedule.name += swapped_ ? " swapped" : " direct";
     if (product.a.repacked || product.b.repacked) schedule.name += " repacked";
-    for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name += " " + residency(kernel_, schedule, r);
+    for (int r = 0; r < std::ssize(schedule.scopes); ++r)
+      schedule.name += fmt::format(" {}", residency(kernel_, schedule, r));
     found_.push_back(std::move(schedule));
   }
 

@@ -47,9 +47,10 @@ struct FactorSchedule {
   Access access;
   std::vector<int> rows;  ///< the axes of its side, fastest first
   bool k_major = true;
-  int run = 1;            ///< portable: elements per copy
-  int box_rows = 0;       ///< Hopper: rows per TMA box
-  bool repacked = false;  ///< Hopper: an earlier launch copies it into a form that TMA and wgmma take
+  int run = 1;               ///< portable: elements per copy
+  int box_rows = 0;          ///< Hopper: rows per TMA box
+  bool ready_early = false;  ///< Hopper: worth fetching into L2 while the launch before still runs
+  bool repacked = false;     ///< Hopper: an earlier launch copies it into a form that TMA and wgmma take
 };
 
 struct ProductSchedule {
@@ -84,6 +85,8 @@ struct Schedule {
   int register_steps = 0;
   int shared_steps = 0;
   int teams = 0;  ///< of a grid-resident stream
+
+  bool backwards = false;  ///< whether a stream starts with its last block
   std::optional<ProductSchedule> product;
 
   std::int64_t blocks = 1;

@@ -34,7 +34,7 @@ double instructions(ir::Function function) {
 double instructions_per_value(const Reduction& reduction) {
   const int fields = field_count(reduction.combiner);
   if (fields == 1) return 1;
-  return reduction.of_partials ? 12 : 5;
+  return reduction.of_partials ? 12 : 6.0;
 }
 
 double merge_instructions(const Reduction& reduction, const MergeShape& shape, Scope scope) {
@@ -47,11 +47,16 @@ double merge_instructions(const Reduction& reduction, const MergeShape& shape, S
 
 double merge_microseconds(const MergeShape& shape, Scope scope, int threads) {
   const double per_thread = static_cast<double>(shape.groups) / threads;
-  const double within_block = shape.warps > 1 ? 0.25 + 0.02 * per_thread * shape.warps : 0;
-  if (scope == Scope::cluster) return within_block + 0.9 + 0.03 * per_thread * static_cast<double>(shape.blocks);
+  const double within_block = shape.warps > 1 ? 0.12 + 0.02 * per_thread * shape.warps : 0;
+  if (scope == Scope::cluster)
+    return within_block + 0.63 + 0.24 * static_cast<double>(shape.blocks) +
+           0.03 * per_thread * static_cast<double>(shape.blocks);
   if (scope != Scope::grid) return within_block;
+  // The more blocks take part, the longer the wait for the slowest.
+  const double straggling = 0.019 * static_cast<double>(shape.blocks);
+  if (shape.relays) return within_block + straggling + 1.1 + 1.7;
   const double polls = static_cast<double>(shape.blocks) * std::max(per_thread, 1.0 / 32);
-  return within_block + 1.5 + 0.6 * std::ceil(polls / 8);
+  return within_block + straggling + 1.1 + 0.6 * std::ceil(polls / 8);
 }
 
 /// How often a thread meets a value over `varies` in one tile.
@@ -71,8 +76,18 @@ double overlapped(std::initializer_list<double> times) {
 StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel_(kernel) {
   const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes) {
     const Run run = run_of(kernel, prototype, access);
+    int divisions = 0;
+    for (const Dimension& dim : prototype.dims)
+      divisions += std::max(static_cast<int>(spans(access.offset, dim.axes, kernel.axes).size()) - 1, 0);
+    divisions += static_cast<int>(access.bounds.size());
+    const std::vector<Span> strides = spans(access.offset, access.offset.axes_by_stride(), kernel.axes);
+    const Dimension& along = prototype.dims[run.along];
+    const std::int64_t piece =
+        std::min(contiguous_extent(kernel, access, along), strides.empty() ? 1 : strides[0].extent);
+    const bool misaligned =
+        piece * size_of(access.array.dtype) % 32 != 0 && piece < point_count(kernel.axes, access.varies());
     transfers_.push_back({&access, load, access.varies(), run, passes, is_bulk(kernel, access), kernel.bytes(access),
-                          contiguous_extent(kernel, access, prototype.dims[run.along])});
+                          contiguous_extent(kernel, access, prototype.dims[run.along]), divisions, misaligned});
   };
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
@@ -80,7 +95,7 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     const int passes = std::popcount(stages[id]);
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
     const auto* apply = value.as<Apply>();
-    arithmetic_[{value.varies, passes}] += apply != nullptr ? instructions(apply->function) : 0.5;
+    arithmetic_[{value.varies, passes}] += apply != nullptr ? instructions(apply->function) : 0.26;
   }
   for (const Store& store : kernel.stores) add_transfer(store.access, std::nullopt, 1);
   for (const Reduction& reduction : kernel.reductions) {
@@ -92,27 +107,36 @@ std::int64_t StageModel::run_count(const Schedule& schedule, const Transfer& tra
   return product_over(schedule, transfer.varies, &Tiling::slots) / transfer.run.length;
 }
 
-// A load takes a cycle or so for each line that a warp touches, and a store for each sector.
+// An access takes its time in L1 for each line that a warp touches, and on the way to L2 for each sector.
 double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& transfer) {
-  const double granule = transfer.load ? 128 : 32;
   const int size = size_of(transfer.access->array.dtype);
-  double granules = 1;
+  double lines = 1;
+  double sectors = std::max(transfer.run.bytes(*transfer.access) / 32.0, 1.0);
   int free_lanes = 32;
   for (const Dimension& dim : schedule.dims) {
     const int lanes = std::min(free_lanes, dim.tiling.threads);
     free_lanes /= lanes;
-    if (lanes == 1) continue;
-    const auto stride = static_cast<double>(transfer.access->offset.stride(dim.axes.empty() ? 0 : dim.axes[0]));
-    granules *= std::clamp(lanes * stride * dim.tiling.vector * size / granule, 1.0, static_cast<double>(lanes));
+    if (lanes == 1 || dim.axes.empty()) continue;
+    const auto busy = static_cast<double>(std::min<std::int64_t>(lanes, ceil_div(dim.extent, dim.tiling.vector)));
+    const double bytes =
+        busy * static_cast<double>(transfer.access->offset.stride(dim.axes[0]) * dim.tiling.vector * size);
+    lines *= std::clamp(bytes / 128, 1.0, busy);
+    sectors *= std::clamp(bytes / 32, 1.0, busy);
   }
-  return 1.4 * granules;
+  // L1 serves what a later load shares with an earlier one, unless shared memory has taken its place.
+  if (transfer.load && (!transfer.bulk || schedule.shared_steps == 0)) return 2.5 * lines;
+  return std::max(2.5 * lines, (transfer.load ? 0.56 : 0.65) * sectors);
 }
 
 StageCost StageModel::cost(const Schedule& schedule) const {
   const int threads = stage_threads(schedule);
   const double warps = threads / 32.0;
   StageCost cost;
-  double issued = 40;
+  double issued = 11.0;
+  // Each step has a loop to run, and a mask to work out for every element if vectors can be partial.
+  const double masks =
+      schedule.skew ? 2.9 * static_cast<double>(product_over(schedule, ~AxisSet{0}, &Tiling::slots)) : 0;
+  issued += (4.1 + masks) * visits(schedule, ~AxisSet{0}, kernel_.stage_count());
   for (const auto& [key, weight] : arithmetic_) {
     issued += weight * static_cast<double>(product_over(schedule, key.first, &Tiling::slots)) *
               visits(schedule, key.first, key.second);
@@ -124,12 +148,14 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   for (const Transfer& transfer : transfers_) {
     const std::int64_t runs = run_count(schedule, transfer);
     const double total = static_cast<double>(runs) * visits(schedule, transfer.varies, transfer.passes);
-    issued += total * (transfer.run.length == 1 ? 5 : 3);
+    issued += total * (5.7 + 6.0 * transfer.divisions);
     cost.transfer_microseconds += warps * total / (transfer.bulk ? transfer.passes : 1) *
                                   transfer_cycles(schedule, transfer) / kCyclesPerMicrosecond;
+    // Each address that is no constant step from the last has registers of its own.
+    cost.registers += transfer.divisions > 0 && transfer.bulk ? static_cast<int>(runs) : 0;
     if (!transfer.load) continue;
     const std::int64_t words = runs * ceil_div(transfer.run.bytes(*transfer.access), 4);
-    const bool held = transfer.bulk && transfer.passes > 1;
+    const bool held = transfer.bulk && (transfer.passes > 1 || schedule.product);
     cost.registers += transfer.bulk ? static_cast<int>(words) * (held ? std::max(schedule.register_steps, 1) : 1) : 0;
     small_loads += transfer.bulk ? 0 : words;
   }
@@ -139,28 +165,48 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     const Reduction& reduction = kernel_.reductions[r];
     const MergeShape shape = merge_shape(schedule, reduction);
     const auto slices = static_cast<double>(product_over(schedule, ~AxisSet{0}, &Tiling::slices));
-    issued += slices * merge_instructions(reduction, shape, schedule.scopes[r]);
+    issued += 0.87 * slices * merge_instructions(reduction, shape, schedule.scopes[r]);
     cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads);
     cost.registers +=
         shape.slots * (field_count(reduction.combiner) + 1) + (schedule.scopes[r] == Scope::grid ? 16 : 0);
   }
-  cost.issue_microseconds = issued * warps / 3 / kCyclesPerMicrosecond;
+  cost.issue_microseconds = issued * warps / 3.5 / kCyclesPerMicrosecond;
   return cost;
 }
 
-double StageModel::memory_bytes(const Schedule& schedule) const {
+double StageModel::memory_bytes(const Schedule& schedule, bool stores_here) const {
   double total = 0;
   for (const Transfer& transfer : transfers_) {
     const Dimension& dim = schedule.dims[transfer.run.along];
-    auto segment = static_cast<double>(std::min(dim.tiling.block_extent(), transfer.contiguous));
+    const int size = size_of(transfer.access->array.dtype);
+    std::int64_t segment = std::min(dim.tiling.block_extent(), transfer.contiguous) * size;
+    const std::int64_t per_warp =
+        std::min(segment, std::int64_t{std::min(dim.tiling.threads, 32)} * dim.tiling.vector * size);
     if (transfer.run.along == 0 && schedule.dims.size() > 1 && dim.tiling.blocks == 1 &&
         transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent) {
-      segment *= static_cast<double>(schedule.dims[1].tiling.block_extent());
+      segment *= schedule.dims[1].tiling.block_extent();
     }
-    segment = std::max(segment * size_of(transfer.access->array.dtype), 16.0);
-    total += static_cast<double>(transfer.bytes) * (transfer.bulk ? 1 + 12 / segment : 1);
+    // Two blocks that share a sector both fetch it, and a store of part of one has to wait for the rest.
+    const double lost = (segment < 128 ? 21.0 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130.0);
+    const double overhead =
+        lost / static_cast<double>(std::max<std::int64_t>(segment, 32)) +
+        std::min(3.2 / static_cast<double>(per_warp), 0.034) +
+        (transfer.misaligned && !transfer.load ? 1.8 / static_cast<double>(std::max<std::int64_t>(per_warp, 32)) : 0);
+    total += static_cast<double>(transfer.bytes) * (transfer.bulk && (transfer.load || stores_here) ? 1 + overhead : 1);
   }
   return total;
+}
+
+std::pair<double, double> StageModel::parameter_bytes(const Schedule& schedule) const {
+  double size = 0;
+  double per_tile = 0;
+  for (const Transfer& transfer : transfers_) {
+    if (transfer.bulk || !transfer.load) continue;
+    size += static_cast<double>(transfer.bytes);
+    per_tile += static_cast<double>(product_over(schedule, transfer.varies, &Tiling::block_extent) *
+                                    size_of(transfer.access->array.dtype));
+  }
+  return {size, per_tile};
 }
 
 int StageModel::chunk_bytes(const Schedule& schedule) const {

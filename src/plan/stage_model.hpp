@@ -19,6 +19,15 @@ inline constexpr double kMemoryLatencyMicroseconds = 0.8;
 /// Bytes per microsecond to and from device memory.
 constexpr double memory_rate(const Target& target) { return 22.9e3 * target.sm_count; }
 
+/// The driver keeps this much shared memory for each block.
+inline constexpr int kReservedSharedBytes = 1024;
+constexpr int shared_bytes_each(const Target& target, int blocks_per_sm) {
+  return (target.shared_bytes_per_block + kReservedSharedBytes) / blocks_per_sm - kReservedSharedBytes;
+}
+constexpr int blocks_that_fit(const Target& target, int shared_bytes) {
+  return (target.shared_bytes_per_block + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes);
+}
+
 /// Near the largest term when one dominates, and above it when they are close and so cannot overlap perfectly.
 double overlapped(std::initializer_list<double> times);
 
@@ -36,8 +45,11 @@ class StageModel {
   StageModel(const Kernel& kernel, const Schedule& prototype);
 
   [[nodiscard]] StageCost cost(const Schedule& schedule) const;
-  /// What device memory moves, with short segments counted at what they cost rather than what they hold.
-  [[nodiscard]] double memory_bytes(const Schedule& schedule) const;
+  /// What device memory moves, with short segments counted at what they cost rather than what they hold. Unless
+  /// `stores_here`, a later launch makes the stores, in a layout of its own.
+  [[nodiscard]] double memory_bytes(const Schedule& schedule, bool stores_here) const;
+  /// The size of what the small loads read, and how much of that all threads together read in one tile.
+  [[nodiscard]] std::pair<double, double> parameter_bytes(const Schedule& schedule) const;
   /// The bytes that one thread's bulk loads fetch in one step.
   [[nodiscard]] int chunk_bytes(const Schedule& schedule) const;
 
@@ -60,6 +72,8 @@ class StageModel {
     bool bulk;
     std::int64_t bytes;
     std::int64_t contiguous;  // coordinates of dimension `run.along`
+    int divisions;            // that one address takes
+    bool misaligned;          // whether its segments start within sectors
   };
 
   [[nodiscard]] static std::int64_t run_count(const Schedule& schedule, const Transfer& transfer);

@@ -15,9 +15,12 @@ namespace {
 // A chunk's loads are all in flight together. Larger ones cost occupancy and compile time, and gain nothing.
 constexpr int kChunkElements = 32;
 constexpr int kChunkBytes = 128;
+constexpr int kHeldBatch = 16;
+constexpr std::int64_t kShortRun = 1024;
 constexpr int kRegistersPerSm = 65536;
 constexpr int kMaxRegisters = 255;
-constexpr int kReservedSharedBytes = 1024;  // the driver's, for each block
+constexpr int kMostHeldRegisters = 160;  // past this, unrolled steps tend to spill
+
 constexpr double kSmBytesPerMicrosecond = 60e3;
 
 /// How many blocks share the stepped dimension, and how they merge.
@@ -54,11 +57,11 @@ void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Sc
 }
 
 /// The dimensions, with their vectors and skew.
-Schedule prototype_of(const Kernel& kernel) {
+Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   Schedule schedule;
   const Access* principal = principal_access(kernel);
   const std::vector<int> order = in_order_of(principal != nullptr ? principal->offset : Affine(), kernel.value_axes());
-  schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, false);
+  schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, adjacent_only);
   if (order.empty() || principal == nullptr) return schedule;
   if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
 
@@ -99,8 +102,11 @@ class StreamSearch {
     const int least = static_cast<int>(std::clamp<std::int64_t>(useful, 32, std::min(most / 2, 128)));
     for (int threads = least; threads <= most && threads <= std::max<std::int64_t>(useful, 32); threads *= 2) {
       for (int first = 1; first <= std::min<std::int64_t>(threads, power_of_two_above(vectors(0))); first *= 2) {
-        Schedule schedule = prototype_;
-        if (spread_threads(schedule, threads, first, useful < 32)) try_threads(schedule);
+        try_spread(threads, first, threads, useful < 32);
+        // A warp along the first two dimensions is enough for whole lines, and leaves more threads to each group.
+        const int rest_of_warp = std::max(32 / first, 1);
+        if (stepped_ > 1 && rest_of_warp < std::min<std::int64_t>(threads / first, vectors(1)))
+          try_spread(threads, first, rest_of_warp, false);
       }
     }
   }
@@ -118,15 +124,20 @@ class StreamSearch {
 
   /// How many times the chunk can grow.
   [[nodiscard]] int room(const Schedule& schedule) const {
-    const int by_bytes = kChunkBytes / std::max(model_.chunk_bytes(schedule), 1);
-    return std::max(1, std::min(kChunkElements / chunk_elements(schedule), by_bytes));
+    // A transposing square is only one vector wide either way, so it needs more to cover whole lines.
+    const int scale = schedule.dims.size() > 1 && schedule.dims[1].tiling.vector > 1 ? 2 : 1;
+    const int by_bytes = scale * kChunkBytes / std::max(model_.chunk_bytes(schedule), 1);
+    return std::max(1, std::min(scale * kChunkElements / chunk_elements(schedule), by_bytes));
   }
 
-  bool spread_threads(Schedule& schedule, int threads, int first, bool may_idle) const {
+  /// Gives dimension 0 `first` threads, dimension 1 at most `second`, and the others the rest in order.
+  void try_spread(int threads, int first, int second, bool may_idle) {
+    Schedule schedule = prototype_;
     int left = threads;
     for (int d = 0; d < std::ssize(schedule.dims); ++d) {
       Tiling& tiling = schedule.dims[d].tiling;
       tiling.threads = d == 0 ? first : static_cast<int>(std::min<std::int64_t>(left, power_of_two_above(vectors(d))));
+      if (d == 1) tiling.threads = std::min(tiling.threads, second);
       left /= tiling.threads;
       tiling.blocks = ceil_div(vectors(d), tiling.threads);
     }
@@ -135,7 +146,7 @@ class StreamSearch {
     // Large blocks are worth their coarser scheduling only for a group that needs them.
     const bool wide_group = stepped_ && schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads;
     const bool scatters = first * schedule.dims[0].tiling.vector < 8 && vectors(0) >= 64;
-    return (left == 1 || may_idle) && (threads <= 256 || wide_group || !stepped_) && !scatters;
+    if ((left == 1 || may_idle) && (threads <= 256 || wide_group || !stepped_) && !scatters) try_threads(schedule);
   }
 
   static void repeat(Tiling& tiling, std::int64_t repeats) {
@@ -158,11 +169,13 @@ class StreamSearch {
     const Dimension& dim = schedule.dims[*stepped_];
     const std::int64_t per_thread = dim.tiling.blocks;
     const bool has_idle_threads = *stepped_ == 0 && dim.tiling.threads < schedule.threads;
+    if (has_idle_threads && kernel_.reductions[0].is_split) return {};
     if (has_idle_threads)
       return per_thread <= 4 * room(schedule) ? std::vector<Sharing>{{Scope::block}} : std::vector<Sharing>{};
 
-    std::vector<Sharing> all{{Scope::block}};
-    if (per_thread == 1) return all;
+    if (per_thread == 1) return {{Scope::block}};
+    std::vector<Sharing> all;
+    if (!kernel_.reductions[0].is_split) all.push_back({Scope::block});
     const std::int64_t groups = product_over(schedule, ~dim.set(), &Tiling::blocks);
     const auto& reductions = kernel_.reductions;
     if (options_.co_resident && !reductions[0].is_split) {
@@ -202,7 +215,12 @@ class StreamSearch {
     Tiling& tiling = schedule.dims[*stepped_].tiling;
     const std::int64_t total = tiling.blocks;
     const std::int64_t per_thread = ceil_div(total, sharing.blocks);
-    const std::int64_t repeats = least_wasteful_repeats(per_thread, room(schedule));
+    // A held input is fetched all at once whatever the chunk, so a smaller one only shortens the code.
+    const int most = per_thread <= room(schedule) * 5 / 4 ? static_cast<int>(per_thread) : room(schedule);
+    const bool held = per_thread > most && sharing.scope != Scope::split && kernel_.stage_count() > 1;
+    const auto batch = static_cast<int>(product_over(schedule, kernel_.reductions[0].reduced, &Tiling::slots));
+    const std::int64_t repeats =
+        least_wasteful_repeats(per_thread, held ? std::clamp(kHeldBatch / batch, 1, most) : most);
     if (ceil_div(per_thread, repeats) > 1 << 24) return;
     tiling.repeats = static_cast<int>(repeats);
     tiling.steps = static_cast<int>(ceil_div(per_thread, repeats));
@@ -243,14 +261,12 @@ class StreamSearch {
     int step_bytes = 0;
     for (const auto& reread : model_.rereads(schedule)) step_bytes += reread.chunk_bytes;
     set_scopes(schedule);
-    const int per_block = (target_.shared_bytes_per_block + kReservedSharedBytes) / sharing_.blocks_per_sm;
-    const int free_bytes = per_block - kReservedSharedBytes - place_scratch(kernel_, schedule, 0);
+    const int free_bytes = shared_bytes_each(target_, sharing_.blocks_per_sm) - place_scratch(kernel_, schedule, 0);
     const int shared_steps = std::max(free_bytes, 0) / (step_bytes * schedule.threads);
     // A tiny target stands for a chip with few registers too.
     const int register_bytes = std::min(384, 3 * target_.shared_bytes_per_block / 2 / schedule.threads);
-    const int most = std::clamp(register_bytes / std::max(model_.chunk_bytes(schedule), 1), 1, std::min(steps, 6));
-    for (int in_registers = 0; in_registers <= most; ++in_registers) {
-      if (in_registers > 2 && in_registers < most - 1) continue;
+    const int most = std::clamp(register_bytes / std::max(model_.chunk_bytes(schedule), 1), 1, std::min(steps, 8));
+    for (const int in_registers : std::set{0, most / 3, most / 2, most * 3 / 4, most}) {
       schedule.register_steps = in_registers;
       schedule.shared_steps = std::min(steps - in_registers, shared_steps);
       finish(schedule);
@@ -285,12 +301,14 @@ class StreamSearch {
     schedule.shared_bytes = place_scratch(kernel_, schedule, offset);
     const StageCost cost = model_.cost(schedule);
     const int registers = static_cast<int>(round_up(std::min(cost.registers, kMaxRegisters), 8));
-    const int occupancy = std::min(
-        {kRegistersPerSm / (registers * schedule.threads), threads_per_sm() / schedule.threads, 16,
-         (target_.shared_bytes_per_block + kReservedSharedBytes) / (schedule.shared_bytes + kReservedSharedBytes)});
-    if (occupancy < sharing_.blocks_per_sm) return;
-    // Squeezing the compiler below 64 registers risks spills for occupancy that it often reaches unasked.
-    schedule.blocks_per_sm = std::clamp(kRegistersPerSm / (64 * schedule.threads), 1, occupancy);
+    const int occupancy =
+        std::min({kRegistersPerSm / (registers * schedule.threads), threads_per_sm() / schedule.threads, 16,
+                  blocks_that_fit(target_, schedule.shared_bytes)});
+    if (occupancy < sharing_.blocks_per_sm || (schedule.register_steps > 1 && cost.registers > kMostHeldRegisters))
+      return;
+    // Squeezing the compiler down to the estimate risks spills for occupancy that it often reaches unasked.
+    schedule.blocks_per_sm =
+        std::clamp(kRegistersPerSm / (std::max(registers * 4 / 3, 64) * schedule.threads), 1, occupancy);
 
     schedule.blocks = product_over(schedule, ~AxisSet{0}, &Tiling::blocks);
     const std::int64_t tiles = schedule.blocks;
@@ -315,7 +333,7 @@ class StreamSearch {
                                 int occupancy) const {
     // Clusters cannot straddle the groups that SMs come in, which leaves some idle.
     const double usable =
-        schedule.cluster_size > 2 ? 1 - 0.14 * std::min(1.0, schedule.cluster_size / 8.0 / occupancy) : 1;
+        schedule.cluster_size > 2 ? 1 - 0.2 * std::min(1.0, schedule.cluster_size / 8.0 / occupancy) : 1;
     const double sms = std::min(target_.sm_count * usable, static_cast<double>(schedule.blocks));
     const double at_once = std::min(sms * occupancy, static_cast<double>(schedule.blocks));
     const double waves = std::ceil(static_cast<double>(tiles) / at_once);
@@ -323,13 +341,13 @@ class StreamSearch {
 
     const int steps = stepped_ ? schedule.dims[*stepped_].tiling.steps : 1;
     const int unheld = steps - schedule.register_steps - schedule.shared_steps;
-    double bytes = model_.memory_bytes(schedule);
+    double bytes = model_.memory_bytes(schedule, sharing_.scope != Scope::split);
     double through_l2 = 0;
     for (const auto& reread : model_.rereads(schedule)) {
       const double again = static_cast<double>(reread.bytes) * unheld / steps;
       const double waiting = sharing_.scope == Scope::split ? again : again * at_once / static_cast<double>(tiles);
-      const double missed = 1 - std::min(1.0, 0.3 * static_cast<double>(target_.l2_bytes) / std::max(waiting, 1.0));
-      bytes += (reread.passes - 1) * again * (0.1 + 0.9 * missed);
+      const double missed = 1 - std::min(1.0, 0.15 * static_cast<double>(target_.l2_bytes) / std::max(waiting, 1.0));
+      bytes += (reread.passes - 1) * again * (0.16 + 0.9 * missed);
       through_l2 += (reread.passes - 1) * again;
     }
 
@@ -340,22 +358,33 @@ class StreamSearch {
       const Reduction& reduction = kernel_.reductions[r];
       const MergeShape shape = merge_shape(schedule, reduction);
       bytes += 16.0 * field_count(reduction.combiner) * static_cast<double>(tiles * shape.groups);
-      later += kLaunchMicroseconds * (kernel_.stage_count() > reduction.stage + 1 && steps > 1 ? 2 : 1.2);
+      later += 5.4 * (kernel_.stage_count() > reduction.stage + 1 && steps > 1 ? 2 : 1.2);
       if (steps == 1 && !reduction.is_split)
         bytes += model_.chunk_bytes(schedule) * static_cast<double>(tiles * schedule.threads) *
                  (kernel_.stage_count() > reduction.stage + 1);
     }
 
+    // A scheduler with few warps cannot hide the latency of their instructions.
+    const double issue = cost.issue_microseconds * (0.8 + 6.0 / (at_once / sms * schedule.threads / 32));
     const int passes = steps > 1 ? kernel_.stage_count() : 1;
-    const double trips = 1 + (unheld > 1 ? unheld * std::min(passes, 2) - 1 : 0);
-    const double moving = (bytes + through_l2) / static_cast<double>(tiles) * (at_once / sms) / kSmBytesPerMicrosecond;
-    const double one_block =
-        0.4 + trips * kMemoryLatencyMicroseconds + cost.merge_microseconds + cost.issue_microseconds + moving;
+    // Parameters that vary along a loop are a trip to L2 in each step, unless they stay in what is left of L1.
+    const auto [parameters, parameters_per_tile] = model_.parameter_bytes(schedule);
+    const double l1_bytes = 1.1 * target_.shared_bytes_per_block - occupancy * schedule.shared_bytes;
+    const double parameter_trips = parameters_per_tile < 16.0 * steps
+                                       ? 0
+                                       : std::min(1.0, 6.5 * parameters / l1_bytes) * 2.5 * schedule.shared_steps;
+    const double trips = 1 + parameter_trips + (unheld > 1 ? unheld * std::min(passes, 2) - 1 : 0);
+    const double moving = (bytes + through_l2) / static_cast<double>(tiles) * (at_once / sms) / 86000.0;
+    const double one_block = 0.1 + trips * 0.3 + cost.merge_microseconds + 0.72 * issue + moving;
     // The blocks of one team stop together, and memory stops with them.
-    const double stalls = schedule.teams > 0 ? waves * (cost.merge_microseconds + 1) / schedule.teams : 0;
+    const double stalls = schedule.teams > 0 ? 1.0 * waves * (cost.merge_microseconds + issue * occupancy * 0.2) /
+                                                   std::pow(schedule.teams, 0.15)
+                                             : 0;
+    // Between near equals, the shorter code compiles faster.
+    later += 2e-3 * schedule.register_steps * bytes / memory_rate(target_);
     return later + stalls +
-           overlapped({bytes / memory_rate(target_), per_sm * cost.issue_microseconds,
-                       per_sm * cost.transfer_microseconds, waves * one_block});
+           overlapped(
+               {bytes / memory_rate(target_), per_sm * issue, per_sm * cost.transfer_microseconds, waves * one_block});
   }
 
   [[nodiscard]] std::string name_of(const Schedule& schedule) const {
@@ -385,13 +414,21 @@ class StreamSearch {
 
 std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options) {
   std::vector<Schedule> found;
-  Schedule prototype = prototype_of(kernel);
+  Schedule prototype = prototype_of(kernel, false);
   StreamSearch(kernel, options, prototype, found).run();
-  // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
-  Tiling& fastest = prototype.dims[0].tiling;
-  if (!kernel.reductions.empty() && !is_reduced(kernel, prototype.dims[0]) && fastest.vector > 2) {
-    fastest.vector /= 2;
+  const Access* principal = principal_access(kernel);
+  if (kernel.reductions.empty() || principal == nullptr) return found;
+
+  Dimension& fastest = prototype.dims[0];
+  if (!is_reduced(kernel, fastest) && fastest.tiling.vector > 2) {
+    // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
+    fastest.tiling.vector /= 2;
     StreamSearch(kernel, options, prototype, found).run();
+  } else if (const std::int64_t run = contiguous_extent(kernel, *principal, fastest);
+             run < std::min(fastest.extent, kShortRun)) {
+    // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too.
+    const Schedule in_pieces = prototype_of(kernel, true);
+    if (in_pieces.dims.size() > prototype.dims.size()) StreamSearch(kernel, options, in_pieces, found).run();
   }
   return found;
 }

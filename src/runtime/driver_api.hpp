@@ -44,6 +44,7 @@ inline constexpr Enum kFunctionMaxDynamicSharedBytes = 8;
 inline constexpr Enum kFunctionAllowNonPortableCluster = 14;
 
 inline constexpr Enum kLaunchCooperative = 2;
+inline constexpr Enum kLaunchProgrammaticSerialization = 6;
 inline constexpr Enum kLaunchClusterDimension = 4;
 
 inline constexpr Enum kCaptureStatusNone = 0;

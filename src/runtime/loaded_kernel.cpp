@@ -41,7 +41,11 @@ LoadedKernel::LoadedKernel(Context& context, const jit::CompiledKernel& kernel, 
                                               {static_cast<unsigned>(info.cluster_size), 1, 1}};
   }
   fits_ = query_fit(info, context.device().target.sm_count);
-  if (info.cooperative) attributes_[config_.attribute_count++] = {cu::kLaunchCooperative, {1}};
+  if (info.cooperative) {
+    attributes_[config_.attribute_count++] = {cu::kLaunchCooperative, {1}};
+  } else if (info.overlaps_previous) {
+    attributes_[config_.attribute_count++] = {cu::kLaunchProgrammaticSerialization, {1}};
+  }
 }
 
 bool LoadedKernel::query_fit(const LaunchInfo& info, int sm_count) const {

@@ -7,15 +7,21 @@
 
 namespace fc {
 
-// A part of the dimensions `Over`: all of it, unless a generated subclass narrows `contains`.
+// A part of the dimensions `Over`: all of it, unless a generated subclass adds `contains(point)`.
 template <Dims Over>
 struct Region {
   static constexpr Dims kOver = Over;
-  template <class Point>
-  static FC_DEVICE bool contains(const Point&) {
-    return true;
-  }
 };
+
+// Whether `slot` of a chunk is in region `R`, and within the extents of the `Checked` dimensions.
+template <class L, class R, Dims Checked = R::kOver>
+FC_DEVICE bool is_in(const typename L::Point& first, int slot) {
+  if constexpr (requires { R::contains(first); }) {
+    if (!R::contains(L::template point<R::kOver>(first, slot))) return false;
+  }
+  if constexpr ((Checked & L::kMasked) != 0) return L::template is_inside<R::kOver, Checked>(first, slot);
+  return true;
+}
 
 // The defaults of a generated access, which adds `offset(point)`. Outside its region, loads give zero.
 template <class T, Dims Over>
@@ -47,10 +53,7 @@ struct Runs {
   static FC_DEVICE auto offset(const Point& first, int run) {
     return A::offset(L::template point<A::kOver>(first, slot(run)));
   }
-  static FC_DEVICE bool has(const Point& first, int run, int i) {
-    return L::template is_inside<A::kOver>(first, slot(run, i)) &&
-           A::contains(L::template point<A::kOver>(first, slot(run)));
-  }
+  static FC_DEVICE bool has(const Point& first, int run, int i) { return is_in<L, A>(first, slot(run, i)); }
   static FC_DEVICE bool has_any(const Point& first, int run) {
     return has(first, run, 0) || (kMayBePartial && has(first, run, A::kRun - 1));
   }
@@ -66,13 +69,17 @@ struct Runs {
   static FC_DEVICE Words<kBytes> fetch_run(const Point& first, const Element* data, int run) {
     Words<kBytes> words{};
     if (!has_any(first, run)) return words;
-    if (!passes_end(first, run)) return load_words<kBytes, R>(data + offset(first, run));
-    constexpr int kSize = sizeof(Element);
+    if constexpr (A::kRaggedEnd != 0) {
+      constexpr int kSize = sizeof(Element);
+      if (passes_end(first, run)) {
 #pragma unroll
-    for (int i = 0; i < A::kRaggedEnd % kWidth; ++i) {
-      words.word[i * kSize / 4] |= load_words<kSize>(data + offset(first, run) + i).word[0] << i * kSize % 4 * 8;
+        for (int i = 0; i < A::kRaggedEnd % kWidth; ++i) {
+          words.word[i * kSize / 4] |= load_words<kSize>(data + offset(first, run) + i).word[0] << i * kSize % 4 * 8;
+        }
+        return words;
+      }
     }
-    return words;
+    return load_words<kBytes, R>(data + offset(first, run));
   }
 
   template <Reuse R = A::kReuse>
@@ -108,7 +115,7 @@ FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
     const auto first = L::at_step(tile.first, step);
 #pragma unroll
     for (int r = 0; r < R::kCount; ++r) {
-      if (R::has_any(first, r)) prefetch_to_l2(data + R::offset(first, r));
+      if (R::has_all(first, r)) prefetch_to_l2(data + R::offset(first, r));
     }
   }
 }
@@ -125,7 +132,8 @@ FC_DEVICE void store(const Chunk<L, T>& chunk, typename A::Element* data, const 
     for (int i = 0; i < A::kRun; ++i) values[i] = fragment.template at<A::kOver>(R::slot(r, i));
     if (R::has_all(chunk.first, r)) {
       store_words<R::kBytes, A::kReuse>(data + R::offset(chunk.first, r), pack<Element>(values));
-    } else if (R::kMayBePartial && R::has_any(chunk.first, r)) {
+    } else if constexpr (R::kMayBePartial) {
+      if (!R::has_any(chunk.first, r)) continue;
 #pragma unroll
       for (int i = 0; i < A::kRun; ++i) {
         if (!R::has(chunk.first, r, i)) continue;

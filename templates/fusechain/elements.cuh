@@ -40,7 +40,7 @@ FC_DEVICE Packed<T, Count> pack(const float (&values)[Count]) {
     if constexpr (kSame<T, float>) words.word[i] = to_bits(values[i]);
     if constexpr (kSame<T, BFloat16>) words.word[i / 2] = pack_bf16(values[i], next);
     if constexpr (kSame<T, Half>) words.word[i / 2] = pack_f16(values[i], next);
-    if constexpr (kSame<T, Bool>) words.word[i / 4] |= u32{values[i] != 0} << i % 4 * 8;
+    if constexpr (kSame<T, Bool>) words.word[i / 4] |= static_cast<u32>(values[i] != 0) << i % 4 * 8;
   }
   return words;
 }

@@ -39,8 +39,7 @@ struct SplitFactor {
 
 template <bool RemainderFirst>
 FC_DEVICE SplitFactor split_factor(float x) {
-  const float largest_bf16 = from_bits(0x7F7F0000);
-  const float clamped = fmaxf(fminf(x, largest_bf16), -largest_bf16);
+  const float clamped = clamp_magnitude(x, from_bits(0x7F7F0000));  // the largest bf16
   const u32 high = (to_bits(clamped) + 0x1000) & ~0x1FFFU;
   const float remainder = x - from_bits(high);
   return {high, RemainderFirst ? pack_bf16(remainder, clamped) : pack_bf16(clamped, remainder)};

@@ -12,6 +12,8 @@ namespace fc {
 // unless it is K-major, and a box of 128 bytes of K by `kBoxRows` rows.
 struct MappedFactor {
   static constexpr bool kKMajor = true;
+  // Whether it is known to be complete while the launch before this one still runs.
+  static constexpr bool kIsReadyEarly = false;
 };
 
 template <class L, class P, class A, class B>
@@ -23,6 +25,8 @@ class HopperProduct {
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
   static constexpr int kConsumerWarps = L::kThreads / 32;
+  // Then the loader is a whole warpgroup, only so that it can hand its registers to the others. Else it is one warp.
+  static constexpr bool kHasSmToItself = P::kBlocksPerSm == 1;
 
   struct Stage {
     char a[P::kRows * kLineBytes];
@@ -41,11 +45,10 @@ class HopperProduct {
   struct Cursor {
     int stage = 0;
     u32 lap = 0;
-    FC_DEVICE void advance() {
-      if (++stage == P::kStages) stage = 0, lap ^= 1;
-    }
+    FC_DEVICE Cursor next() const { return stage + 1 < P::kStages ? Cursor{stage + 1, lap} : Cursor{0, lap ^ 1}; }
   };
 
+  using Tiles = TileOrder<L, P>;
   using Accumulators = float[P::kColumns / 2];
 
  public:
@@ -57,15 +60,17 @@ class HopperProduct {
       barriers().staging_free.init(kConsumerWarps * kCluster);
       publish_barriers();
     }
-    if constexpr (kCluster == 1) sync_threads<L::kThreads + 128>();
+    if constexpr (kCluster == 1) sync_threads<L::kThreads + (kHasSmToItself ? 128 : 32)>();
     sync_cluster();
-    if (thread_index() >= L::kThreads) {
-      shrink_registers<40>();
+    if (thread_index() == L::kThreads) prefetch_first_steps(a, b);
+    follow_previous_launch();
+    if (warp_index() >= kConsumerWarps) {
+      if constexpr (kHasSmToItself) shrink_registers<40>();
       if (thread_index() == L::kThreads) produce(a, b);
       sync_warp();
       sync_cluster();
     } else {
-      grow_registers<232>();
+      if constexpr (kHasSmToItself) grow_registers<232>();
       consume(stages);
       sync_cluster();  // a block must outlive its peer's arrivals
     }
@@ -90,14 +95,31 @@ class HopperProduct {
     }
   }
 
+  // A product of few rows is one pass over its weight, which need not wait for the launch that prepares the rows.
+  static FC_DEVICE void prefetch_first_steps(const TensorMap& a, const TensorMap& b) {
+    const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
+#pragma unroll 1
+    for (int k = 0; k < P::kDepth && k < P::kStages * kStepDepth; k += kStepDepth) {
+      prefetch_rows<A, P::kRows>(a, k, P::row(corner), P::batch(corner));
+      prefetch_rows<B, P::kColumns>(b, k, P::column(corner), P::batch(corner));
+    }
+  }
+
+  template <class F, int Rows>
+  static FC_DEVICE void prefetch_rows(const TensorMap& map, int k, int first_row, int z) {
+    for (int row = first_row; F::kIsReadyEarly && row < first_row + Rows; row += F::kBoxRows) {
+      prefetch_box(map, F::kKMajor ? k : row, F::kKMajor ? row : k, z);
+    }
+  }
+
   static FC_DEVICE void produce(const TensorMap& a, const TensorMap& b) {
     Cursor at;
     u32 tiles = 0;
-    for_each_tile<L, P>([&](const typename L::Point& block, bool /*is_real*/) {
-      const auto corner = L::origin_of(block);
+    Tiles::for_each([&](const TilePlace<L>& tile) {
+      const auto corner = L::origin_of(tile.block);
       bool staging_is_free = kClearStages >= P::kStages;
 #pragma unroll 1
-      for (int step = 0; step < kSteps; ++step, at.advance()) {
+      for (int step = 0; step < kSteps; ++step, at = at.next()) {
         // Waiting once in every tile, needed or not, keeps the barrier from running a phase ahead.
         if (!staging_is_free && (at.stage >= kClearStages || step == kSteps - 1)) {
           barriers().staging_free.wait(~tiles & 1);
@@ -138,7 +160,7 @@ class HopperProduct {
   template <class Stages>
   static FC_DEVICE void consume(Stages& stages) {
     Cursor at;
-    for_each_tile<L, P>([&](const typename L::Point& block, bool is_real) {
+    Tiles::for_each([&](const TilePlace<L>& tile) {
       Accumulators d = {};
       if constexpr (P::kSplit) {
         multiply_split(d, at);
@@ -147,7 +169,7 @@ class HopperProduct {
       }
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
       stage_accumulators(d);
-      if (is_real) run_stages<L, P>(block, stages);
+      if (tile.is_real) run_stages<L, P>(tile.block, stages);
       if constexpr (kClearStages < P::kStages) {
         fence_async_proxy();
         sync_warp();
@@ -168,7 +190,7 @@ class HopperProduct {
 
   static FC_DEVICE void multiply(Accumulators& d, Cursor& at) {
 #pragma unroll 1
-    for (int step = 0; step < kSteps; ++step, at.advance()) {
+    for (int step = 0; step < kSteps; ++step) {
       barriers().full[at.stage].wait(at.lap);
       pin(d);
       wgmma_fence();
@@ -177,48 +199,65 @@ class HopperProduct {
         warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(
             d, describe<A>(stage(at).a + warpgroup_row() * kLineBytes, i), describe<B>(stage(at).b[0], i), true);
       }
+      wgmma_commit();
       finish_step(d, at);
     }
   }
 
-  static FC_DEVICE void finish_step(Accumulators& d, const Cursor& at) {
-    wgmma_commit();
+  static FC_DEVICE void finish_step(Accumulators& d, Cursor& at) {
     wgmma_wait<0>();
     pin(d);
     release(barriers().empty[at.stage]);
+    at = at.next();
   }
 
   // Tensor cores truncate their sums. Starting afresh every 64 products, and adding that to the total with rounding,
-  // keeps the error below that of a plain float32 loop.
+  // keeps the error below that of a plain float32 loop. Each step's A is split while the step before multiplies.
   static FC_DEVICE void multiply_split(Accumulators& total, Cursor& at) {
     Accumulators d = {};
+    SplitFactor even[16];
+    SplitFactor odd[16];
+    split_a(even, at);
 #pragma unroll 1
     for (int step = 0; step < kSteps; step += 2) {
-      split_step(d, at, false);
-      if (kSteps % 2 == 0 || step + 1 < kSteps) split_step(d, at, true);
+      start_split_step(d, even, at, false);
+      if (kSteps % 2 == 0 || step + 1 < kSteps) {
+        split_a(odd, at.next());
+        finish_step(d, at);
+        start_split_step(d, odd, at, true);
+      }
+      if (step + 2 < kSteps) split_a(even, at.next());
+      finish_step(d, at);
 #pragma unroll
       for (int i = 0; i < P::kColumns / 2; ++i) total[i] += d[i];
     }
   }
 
   // A is split here, in registers, so that the larger operand is never copied.
-  static FC_DEVICE void split_step(Accumulators& d, Cursor& at, bool accumulate) {
+  static FC_DEVICE void split_a(SplitFactor (&a)[16], const Cursor& at) {
     barriers().full[at.stage].wait(at.lap);
-    SplitFactor a[16];
+    const int lane = thread_index() & 31;
+    const char* row = stage(at).a + (digit<32>(thread_index()) * 16 + (lane & 15)) * kLineBytes;
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const int swizzled = (i / 2 ^ digit<4, 8>(thread_index())) * 16 + digit<1, 4>(thread_index()) * 4;
-      const char* value = stage(at).a + (lane_row() + i % 2 * 8) * kLineBytes + swizzled;
-      const SplitFactor factor = split_factor<false>(from_bits(load_words<4>(value).word[0]));
-      a[i] = {opaque(factor.high), opaque(factor.cross)};
+    for (int i = 0; i < 4; ++i) {
+      u32 fragment[4];
+      load_matrices<false>(fragment, row + ((2 * i + (lane >> 4)) ^ (lane & 7)) * 16);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const SplitFactor factor = split_factor<false>(from_bits(fragment[j]));
+        a[4 * i + j] = {opaque(factor.high), opaque(factor.cross)};
+      }
     }
+  }
+
+  static FC_DEVICE void start_split_step(Accumulators& d, const SplitFactor (&a)[16], const Cursor& at,
+                                         bool accumulate) {
     pin(d);
     wgmma_fence();
     split_products<Operands::bf16, &SplitFactor::cross>(d, a, stage(at).b[1], accumulate);  // the small terms first
     wgmma_fence();
     split_products<Operands::tf32, &SplitFactor::high>(d, a, stage(at).b[0], true);
-    finish_step(d, at);
-    at.advance();
+    wgmma_commit();
   }
 
   template <Operands Type, u32 SplitFactor::*Part, int I = 0>

@@ -29,6 +29,7 @@ struct Tiling {
 using Dims = u32;
 
 constexpr bool contains(Dims dims, int dim) { return (dims >> dim & 1) != 0; }
+constexpr Dims below(Dims dims, int dim) { return dims & ((1U << dim) - 1); }
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 
 // The digit of `coordinate` that counts multiples of `Unit`, up to `Extent` (0 for no limit). Unsigned division by a
@@ -44,6 +45,11 @@ FC_DEVICE Index digit(Index coordinate) {
   }
 }
 
+// How far a thread's slot `position` along one dimension lies from its first.
+FC_DEVICE int slot_distance(int position, int vector, int threads) {
+  return position / vector * vector * threads + position % vector;
+}
+
 // Whether 0 <= position < Extent.
 template <i64 Extent, class Index>
 FC_DEVICE bool is_below(Index position) {
@@ -52,6 +58,9 @@ FC_DEVICE bool is_below(Index position) {
 
 // A thread holds the values that vary over some dimensions in numbered slots, dimension 0 fastest. `Shape` is the
 // generated description: its `Index` type and its `kTilings`.
+//
+// The compiler optimises each function it instantiates before inlining it, at about a millisecond apiece. So these are
+// folds over the dimensions rather than calls per dimension, and masks vanish by `if constexpr`.
 template <class S, int... D>
 struct LayoutOver {
   using Shape = S;
@@ -64,15 +73,17 @@ struct LayoutOver {
   static constexpr int kThreads = (kTiling<D>.threads * ...);
   static constexpr int kSteps = (kTiling<D>.steps * ...);
   static constexpr int kSlices = (kTiling<D>.slices * ...);
+  // The dimensions whose tiling reaches past their extent.
+  static constexpr Dims kMasked = ((kTiling<D>.is_exact() ? 0 : 1U << D) | ...);
 
   template <Dims Over>
   static constexpr int kSlots = ((contains(Over, D) ? kTiling<D>.slots() : 1) * ...);
   template <Dims Over>
   static constexpr i64 kBlocks = ((contains(Over, D) ? kTiling<D>.blocks : 1) * ...);
   template <Dims Over, int Dim>
-  static constexpr int kSlotStride = kSlots<Over&((1U << Dim) - 1)>;
+  static constexpr int kSlotStride = kSlots<below(Over, Dim)>;
   template <int Dim>
-  static constexpr int kThreadStride = ((D < Dim ? kTiling<D>.threads : 1) * ...);
+  static constexpr u32 kThreadStride = ((D < Dim ? kTiling<D>.threads : 1) * ...);
   // The bits of the thread index that step through `Over`.
   template <Dims Over>
   static constexpr u32 kThreadBits = ((contains(Over, D) ? (kTiling<D>.threads - 1) * kThreadStride<D> : 0) | ...);
@@ -85,82 +96,72 @@ struct LayoutOver {
   // The slot of a value over `To` that goes with `slot` of a value over `From`.
   template <Dims From, Dims To>
   static FC_DEVICE int project(int slot) {
-    return ((contains(To, D) ? slot_digit<From, D>(slot) * kSlotStride<To, D> : 0) + ...);
+    if constexpr (From == To) return slot;
+    return ((slot / kSlotStride<From, D> % kSlots<From & To&(1U << D)> * kSlotStride<To, D>)+...);
   }
 
   template <Dims Over>
   static FC_DEVICE Point point(const Point& first, int slot) {
-    return {(first[D] + distance<D>(slot_digit<Over, D>(slot)))...};
+    return {(first[D] + slot_distance(slot / kSlotStride<Over, D> % kSlots<Over&(1U << D)>, kTiling<D>.vector,
+                                      kTiling<D>.threads))...};
   }
 
-  // Whether `slot` lies within the extents of the `Checked` dimensions.
+  // Whether `slot` lies within the extents of the `Checked` dimensions. A whole vector shares one predicate.
   template <Dims Over, Dims Checked = Over>
   static FC_DEVICE bool is_inside(const Point& first, int slot) {
-    return ((!contains(Checked, D) || is_inside_along<D>(first[D], slot_digit<Over, D>(slot))) && ...);
+    if constexpr ((Checked & kMasked) == 0) {
+      return true;
+    } else {
+      const Point at = point<Over>(first, slot);
+      const Point judged = {(at[D] - slot / kSlotStride<Over, D> % kWholeVector<Over, D>)...};
+      return (
+          ((Checked & kMasked & 1U << D) == 0 || (judged[D] < kExtent<D> && (!kTiling<D>.skewed || judged[D] >= 0))) &&
+          ...);
+    }
   }
 
   // Whether this thread is the one that stores a value which others along `Across` hold too.
   template <Dims Across>
   static FC_DEVICE bool leads(const Point& first) {
-    return ((!contains(Across, D) || first[D] <= 0) && ...);
+    return (((Across & 1U << D) == 0 || first[D] <= 0) && ...);
   }
 
-  static FC_DEVICE Point origin_of(const Point& block) { return {static_cast<Index>(block[D] * kBlockExtent<D>)...}; }
-  static FC_DEVICE Point first_of(const Point& origin, int thread, int slice) {
-    return {(origin[D] + digit<kThreadStride<D>, kTiling<D>.threads>(thread) * kTiling<D>.vector +
-             digit<kSliceStride<D>, kTiling<D>.slices>(slice) * kSliceExtent<D>)...};
+  static FC_DEVICE Point origin_of(const Point& block) { return {(block[D] * kBlockExtent<D>)...}; }
+  static FC_DEVICE Point first_of(const Point& origin, u32 thread, u32 slice) {
+    return {(origin[D] + static_cast<Index>(thread / kThreadStride<D> % kTiling<D>.threads) * kTiling<D>.vector +
+             static_cast<Index>(slice / kSliceStride<D> % kTiling<D>.slices) * kSliceExtent<D>)...};
   }
-  static FC_DEVICE Point at_step(const Point& first, int step) {
-    return {(first[D] + (kTiling<D>.steps > 1 ? Index{step} * kStepExtent<D> : 0))...};
-  }
+  static FC_DEVICE Point at_step(const Point& first, Index step) { return {(first[D] + step * kStepExtent<D>)...}; }
 
   // Blocks along `Over` are numbered dimension 0 fastest. These two convert between numbers and block coordinates.
   template <Dims Over>
   static FC_DEVICE Index number_of(const Point& block) {
-    return ((contains(Over, D) ? block[D] * Index{kBlocks<Over&((1U << D) - 1)>} : 0) + ...);
+    return (((Over & 1U << D) != 0 ? block[D] * static_cast<Index>(kBlockStride<Over, D>) : 0) + ...);
   }
   template <Dims Over>
   static FC_DEVICE Point with_number(const Point& block, Index number) {
-    return {(contains(Over, D) ? block_digit<Over, D>(number) : block[D])...};
+    return {((Over & 1U << D) != 0 ? digit<kBlockStride<Over, D>, kBlockLimit<Over, D>>(number) : block[D])...};
   }
 
  private:
   template <int Dim>
-  static constexpr int kSliceStride = ((D < Dim ? kTiling<D>.slices : 1) * ...);
+  static constexpr Index kExtent = kTiling<Dim>.extent;
   template <int Dim>
-  static constexpr Index kStepExtent = kTiling<Dim>.step_extent();
+  static constexpr Index kStepExtent = kTiling<Dim>.steps > 1 ? kTiling<Dim>.step_extent() : 0;
   template <int Dim>
   static constexpr Index kSliceExtent = kTiling<Dim>.slice_extent();
   template <int Dim>
   static constexpr Index kBlockExtent = kTiling<Dim>.block_extent();
-
-  template <Dims Over, int Dim>
-  static FC_DEVICE int slot_digit(int slot) {
-    return slot / kSlotStride<Over, Dim> % kSlots<Over & 1U << Dim>;
-  }
-
-  template <Dims Over, int Dim>
-  static FC_DEVICE Index block_digit(Index number) {
-    constexpr i64 kUnit = kBlocks<Over&((1U << Dim) - 1)>;
-    constexpr i64 kCount = kTiling<Dim>.blocks;
-    if constexpr (kCount == 1) return 0;
-    return digit < kUnit, kUnit * kCount == kBlocks<Over> ? 0 : kCount > (number);
-  }
-
   template <int Dim>
-  static FC_DEVICE int distance(int position) {
-    constexpr Tiling kOf = kTiling<Dim>;
-    return position / kOf.vector * (kOf.vector * kOf.threads) + position % kOf.vector;
-  }
-
-  template <int Dim>
-  static FC_DEVICE bool is_inside_along(Index first, int position) {
-    constexpr Tiling kOf = kTiling<Dim>;
-    if constexpr (kOf.is_exact()) return true;
-    if constexpr (kOf.has_whole_vectors()) position -= position % kOf.vector;  // one predicate for the whole vector
-    const Index coordinate = first + distance<Dim>(position);
-    return coordinate < Index{kOf.extent} && (!kOf.skewed || coordinate >= 0);
-  }
+  static constexpr u32 kSliceStride = ((D < Dim ? kTiling<D>.slices : 1) * ...);
+  template <Dims Over, int Dim>
+  static constexpr int kWholeVector = contains(Over, Dim) && kTiling<Dim>.has_whole_vectors() ? kTiling<Dim>.vector : 1;
+  template <Dims Over, int Dim>
+  static constexpr i64 kBlockStride = kBlocks<below(Over, Dim)>;
+  // The slowest digit needs no remainder.
+  template <Dims Over, int Dim>
+  static constexpr i64 kBlockLimit =
+      kTiling<Dim>.blocks > 1 && kBlocks<below(Over, Dim + 1)> == kBlocks<Over> ? 0 : kTiling<Dim>.blocks;
 };
 
 namespace detail {

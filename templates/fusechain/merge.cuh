@@ -30,17 +30,19 @@ FC_DEVICE int select_bits(int value) {
   }
 }
 
-// Afterwards, lanes that differ only in `Lanes` all hold the merged state, each with its own rounding.
-template <u32 Lanes, class Combiner>
-FC_DEVICE void merge_lanes(Combiner& own) {
+template <class Combiner>
+FC_DEVICE void merge_with_lane(Combiner& own, int lane_mask) {
+  Combiner other;
 #pragma unroll
-  for (int bit = 1; bit < 32; bit *= 2) {
-    if ((Lanes & bit) == 0) continue;
-    Combiner other;
-#pragma unroll
-    for (int f = 0; f < kFields<Combiner>; ++f) other.state[f] = shuffle_xor(own.state[f], bit);
-    own.merge(other);
-  }
+  for (int f = 0; f < kFields<Combiner>; ++f) other.state[f] = shuffle_xor(own.state[f], lane_mask);
+  own.merge(other);
+}
+
+// Afterwards, each run of `size` lanes all hold their merged state, each with its own rounding.
+template <class Combiner>
+FC_DEVICE void merge_team(Combiner& own, int size) {
+#pragma unroll 1
+  for (int bit = 1; bit < size; bit *= 2) merge_with_lane(own, bit);
 }
 
 // A state on its way to other blocks. Mailboxes start zeroed and a posted word is never zero, so the data is its own
@@ -79,12 +81,12 @@ class Merger {
   static constexpr int kBlocks = G::kScope == Scope::block ? 1 : L::template kBlocks<L::Shape::kAcross>;
   static constexpr int kGroups = Slots << count_bits(kKeptBits);
 
-  static constexpr int team_size() {
+  static constexpr int team_size(int groups) {
     int size = 1;
-    while (size < 32 && (size < kWarps || size < kBlocks) && 2 * size * kGroups <= L::kThreads) size *= 2;
+    while (size < 32 && (size < kWarps || size < kBlocks) && 2 * size * groups <= L::kThreads) size *= 2;
     return size;
   }
-  static constexpr int kTeam = team_size();
+  static constexpr int kTeam = team_size(kGroups);
 
   // The planner reserves this much shared memory at G::kScratch.
   struct Scratch {
@@ -96,7 +98,11 @@ class Merger {
  public:
   static FC_DEVICE void merge(Tile<L>& tile, Combiner (&states)[Slots], Mail* mailboxes) {
 #pragma unroll
-    for (Combiner& state : states) merge_lanes<kReducedBits & 31>(state);
+    for (int bit = 1; bit < 32; bit *= 2) {
+      if ((kReducedBits & bit) == 0) continue;
+#pragma unroll
+      for (Combiner& state : states) merge_with_lane(state, bit);
+    }
     if constexpr (kWarps > 1 || kBlocks > 1) {
       Scratch& scratch = *reinterpret_cast<Scratch*>(shared_memory() + G::kScratch);
       const int thread = thread_index();
@@ -128,25 +134,23 @@ class Merger {
   };
 
   // Whole warps call `body`, since it shuffles. Lanes beyond the last team follow group 0 and write nothing.
-  template <class Body>
+  template <int Team = kTeam, int Groups = kGroups, class Body>
   static FC_DEVICE void for_each_team(Body body) {
-    constexpr int kLanes = ceil_div(kGroups * kTeam, 32) * 32;
 #pragma unroll 1
-    for (int lane = thread_index(); lane < kLanes; lane += L::kThreads) {
-      const bool active = kLanes == kGroups * kTeam || lane < kGroups * kTeam;
-      body(active ? digit<kTeam>(lane) : 0, Member{digit<1, kTeam>(lane), active});
+    for (int first = 32 * warp_index(); first < Groups * Team; first += L::kThreads) {
+      const int lane = first + (thread_index() & 31);
+      const bool active = Groups * Team % 32 == 0 || lane < Groups * Team;
+      body(active ? digit<Team>(lane) : 0, Member{digit<1, Team>(lane), active});
     }
   }
 
+  // `Parts` is a power of two. A larger team merges them several times over, so that every member has the total.
   template <int Parts>
   static FC_DEVICE Combiner gather(const Combiner (&parts)[Parts][kGroups], int group, Member member) {
-    Combiner total;
-    if (Parts >= kTeam || member.rank < Parts) total = parts[member.rank][group];
+    Combiner total = parts[member.rank % Parts][group];
 #pragma unroll
-    for (int first = kTeam; first < Parts; first += kTeam) {
-      if (Parts % kTeam == 0 || first + member.rank < Parts) total.merge(parts[first + member.rank][group]);
-    }
-    merge_lanes<kTeam - 1>(total);
+    for (int first = kTeam; first < Parts; first += kTeam) total.merge(parts[first + member.rank][group]);
+    merge_team(total, Parts < kTeam ? Parts : kTeam);
     return total;
   }
 
@@ -175,29 +179,52 @@ class Merger {
 
   static FC_DEVICE void merge_grid(const Tile<L>& tile, Scratch& scratch, Mail* mailboxes) {
     constexpr Dims kAcross = L::Shape::kAcross;
-    Mail* const mail = mailboxes + i64{L::template number_of<L::kAll & ~kAcross>(tile.block)} * (kBlocks * kGroups);
+    const int own_part = L::template number_of<kAcross>(tile.block);
+    // One row of mailboxes per block, and one for relayed totals.
+    Mail* const mail =
+        mailboxes + i64{L::template number_of<L::kAll & ~kAcross>(tile.block)} * ((kBlocks + 1) * kGroups);
     for_each_team([&](int group, Member member) {
       const Combiner total = gather(scratch.of_warp, group, member);
-      if (!member.active || member.rank != 0) return;
-      post_words(mail + L::template number_of<kAcross>(tile.block) * kGroups + group, Mail::of(total));
+      if (member.active && member.rank == 0) post_words(mail + own_part * kGroups + group, Mail::of(total));
     });
-    for_each_team([&](int group, Member member) { finish(scratch, group, member, collect(mail + group, member)); });
+    if constexpr (G::kRelay) {
+      relay(scratch, mail, own_part);
+    } else {
+      for_each_team([&](int group, Member member) {
+        finish(scratch, group, member, collect<kTeam, kBlocks>(mail + group, member));
+      });
+    }
   }
 
-  // Polls several mailboxes at a time, since each poll is a round trip.
+  // With many groups and many blocks, two short trips through L2 beat every block reading every state.
+  static FC_DEVICE void relay(Scratch& scratch, Mail* mail, int own_part) {
+    constexpr int kShare = ceil_div(kGroups, kBlocks);
+    constexpr int kRelayTeam = team_size(kShare);
+    Mail* const totals = mail + kBlocks * kGroups;
+    for_each_team<kRelayTeam, kShare>([&](int position, Member member) {
+      const int group = own_part * kShare + position;
+      const Combiner total = collect<kRelayTeam, kBlocks>(mail + (group < kGroups ? group : 0), member);
+      if (member.active && member.rank == 0 && group < kGroups) post_words(totals + group, Mail::of(total));
+    });
+    for_each_team<1>(
+        [&](int group, Member member) { finish(scratch, group, member, collect<1, 1>(totals + group, member)); });
+  }
+
+  // Merges one column of mailboxes. It polls several at a time, since each poll is a round trip.
+  template <int Team, int Blocks>
   static FC_DEVICE Combiner collect(const Mail* mail, Member member) {
-    constexpr int kEach = ceil_div(kBlocks, kTeam);
-    constexpr int kBatch = ceil_div(kEach, ceil_div(kEach, 8));
+    constexpr int kEach = ceil_div(Blocks, Team);
+    constexpr int kBatch = ceil_div(kEach, ceil_div(kEach, 9));
     Combiner total;
 #pragma unroll 1
-    for (int first = member.rank; first < kBlocks; first += kBatch * kTeam) {
+    for (int first = member.rank; first < Blocks; first += kBatch * Team) {
       Combiner parts[kBatch];
       for (bool arrived = false; !arrived;) {
         Mail polled[kBatch];
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          const int block = first + i * kTeam;
-          polled[i] = block < kBlocks ? Mail{poll_words(mail + block * kGroups)} : Mail::of(Combiner{});
+          const int block = first + i * Team;
+          polled[i] = block < Blocks ? Mail{poll_words(mail + block * kGroups)} : Mail::of(Combiner{});
         }
         arrived = true;
 #pragma unroll
@@ -206,7 +233,7 @@ class Merger {
 #pragma unroll
       for (const Combiner& part : parts) total.merge(part);
     }
-    merge_lanes<kTeam - 1>(total);
+    merge_team(total, Team);
     return total;
   }
 };

@@ -203,9 +203,10 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
   constexpr int kStepDepth = decltype(Stage::a)::kDepth;
   constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
   Stage* const ring = reinterpret_cast<Stage*>(shared_memory());
+  follow_previous_launch();
 
-  for_each_tile<L, P>([&](const typename L::Point& block, bool /*is_real*/) {
-    const auto corner = L::origin_of(block);
+  TileOrder<L, P>::for_each([&](const TilePlace<L>& tile) {
+    const auto corner = L::origin_of(tile.block);
     WarpAccumulators<L, P> accumulators;
 #pragma unroll 1
     for (int step = 1 - P::kStages; step < kSteps; ++step) {
@@ -224,7 +225,7 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
     }
     sync_stages<L>();
     accumulators.stage();
-    run_stages<L, P>(block, stages);
+    run_stages<L, P>(tile.block, stages);
   });
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fusechain/primitives/mma.cuh"
+#include "fusechain/resident.cuh"
 #include "fusechain/statistic.cuh"
 
 namespace fc {
@@ -15,25 +16,34 @@ struct ProductDefaults {
   // A cluster's blocks take adjacent tiles, and share the operand that these have in common.
   static constexpr int kClusterRows = 1;
   static constexpr int kClusterColumns = 1;
+  // With two blocks on an SM, one multiplies while the other runs its stages.
+  static constexpr int kBlocksPerSm = 1;
   // Whether a staged line is a column of the tile, because the output's fastest dimension is a row dimension.
   static constexpr bool kTransposed = false;
 };
 
-// Calls `body(block, is_real)` for each of this block's tiles. Tiles go down a band of `P::kBand` rows of clusters,
-// then across, so that those in flight share operands in L2. A cluster at the edge may have a block with no real tile.
-template <class L, class P, class Body>
-FC_DEVICE void for_each_tile(Body body) {
-  constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
-  constexpr int kRowTiles = L::template kBlocks<P::kRowDims>;
-  constexpr int kColumnTiles = L::template kBlocks<P::kColumnDims>;
-  constexpr int kDown = ceil_div(kRowTiles, P::kClusterRows);
-  constexpr int kAcross = ceil_div(kColumnTiles, P::kClusterColumns);
-  constexpr Dims kBatchDims = L::kAll & ~P::kRowDims & ~P::kColumnDims;
-  constexpr int kCount = L::template kBlocks<kBatchDims> * kDown * kAcross;
+template <class L>
+struct TilePlace {
+  typename L::Point block;
+  bool is_real;  // a cluster at the edge may have a block with no tile of its own
+};
 
-  const int rank = digit<1, kCluster>(block_index());
-#pragma unroll 1
-  for (int number = digit<kCluster>(block_index()); number < kCount; number += P::kBlocks / kCluster) {
+// Tiles are numbered by cluster. They go down a band of `P::kBand` rows, then across, so that those in flight share
+// operands in L2.
+template <class L, class P>
+struct TileOrder {
+  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
+  static constexpr int kRowTiles = L::template kBlocks<P::kRowDims>;
+  static constexpr int kColumnTiles = L::template kBlocks<P::kColumnDims>;
+  static constexpr int kDown = ceil_div(kRowTiles, P::kClusterRows);
+  static constexpr int kAcross = ceil_div(kColumnTiles, P::kClusterColumns);
+  static constexpr Dims kBatchDims = L::kAll & ~P::kRowDims & ~P::kColumnDims;
+  static constexpr int kCount = L::template kBlocks<kBatchDims> * kDown * kAcross;
+
+  static FC_DEVICE int first() { return digit<kCluster>(block_index()); }
+
+  static FC_DEVICE TilePlace<L> locate(int number) {
+    const int rank = digit<1, kCluster>(block_index());
     const int in_batch = digit<1, kDown * kAcross>(number);
     const int top = digit<P::kBand * kAcross>(in_batch) * P::kBand;
     const u32 in_band = in_batch - top * kAcross;
@@ -44,9 +54,16 @@ FC_DEVICE void for_each_tile(Body body) {
     auto block = L::template with_number<kBatchDims>({}, digit<kDown * kAcross>(number));
     block = L::template with_number<P::kRowDims>(block, row);
     block = L::template with_number<P::kColumnDims>(block, column);
-    body(block, kCluster == 1 || (row < kRowTiles && column < kColumnTiles));
+    return {block, kCluster == 1 || (row < kRowTiles && column < kColumnTiles)};
   }
-}
+
+  // Calls `body` with the place of each of this block's tiles.
+  template <class Body>
+  static FC_DEVICE void for_each(Body body) {
+#pragma unroll 1
+    for (int number = first(); number < kCount; number += P::kBlocks / kCluster) body(locate(number));
+  }
+};
 
 // The finished tile, in shared memory.
 template <class L, class P>

@@ -13,6 +13,8 @@ struct Group : Region<Kept | Reduced> {
   static constexpr Dims kReduced = Reduced;
   static constexpr Scope kScope = Scope::block;
   static constexpr int kScratch = 0;
+  // Whether a grid-wide merge shares the groups out among the blocks, which then pass the totals on.
+  static constexpr bool kRelay = false;
 };
 
 template <class L, class Combiner, class G>
@@ -82,8 +84,7 @@ class Statistic {
     return L::template project<G::kKept, G::kOver>(kept) + L::template project<G::kReduced, G::kOver>(reduced);
   }
   static FC_DEVICE bool is_member(const typename L::Point& first, int slot) {
-    return L::template is_inside<G::kOver, G::kReduced>(first, slot) &&
-           G::contains(L::template point<G::kOver>(first, slot));
+    return is_in<L, G, G::kReduced>(first, slot);
   }
 
   Combiner states_[kSlots];

@@ -12,6 +12,8 @@ struct StreamDefaults : ShapeDefaults {
   static constexpr Scope kScope = Scope::block;
   // With Scope::grid, how many sets of such blocks are resident. Each set takes groups in turn.
   static constexpr int kTeams = 0;
+  // Whether to start with the last blocks, whose data the launch before has left in L2.
+  static constexpr bool kBackwards = false;
   // A skewed shape's offset, in the tensor that sets the alignment, of a row's start.
   template <class Point>
   static FC_DEVICE int row_start(const Point&) {
@@ -25,10 +27,13 @@ FC_DEVICE void stream(Stages stages) {
   using Index = typename L::Index;
   constexpr Dims kOthers = L::kAll & ~Shape::kAcross;
   constexpr i64 kTeamSize = L::template kBlocks<Shape::kAcross>;
+  constexpr Index kTiles = L::template kBlocks<kOthers>;
   const auto within_team = L::template with_number<Shape::kAcross>({}, digit<1, kTeamSize>(block_index()));
 
-  const auto run = [&](Index team) {
-    Tile<L> tile(L::template with_number<kOthers>(within_team, team));
+  follow_previous_launch();
+
+  const auto run = [&](Index turn) {
+    Tile<L> tile(L::template with_number<kOthers>(within_team, Shape::kBackwards ? kTiles - 1 - turn : turn));
     if constexpr (L::template kTiling<0>.skewed) {
       auto row = tile.first;
       row.coordinate[0] = 0;
@@ -40,7 +45,7 @@ FC_DEVICE void stream(Stages stages) {
   const Index team = digit<kTeamSize>(block_index());
   if constexpr (Shape::kScope == Scope::grid) {
 #pragma unroll 1
-    for (Index turn = team; turn < L::template kBlocks<kOthers>; turn += Shape::kTeams) run(turn);
+    for (Index turn = team; turn < kTiles; turn += Shape::kTeams) run(turn);
   } else {
     // A block may write to a peer only once that has started; the first merge waits for this arrival.
     if constexpr (Shape::kScope == Scope::cluster) cluster_arrive_relaxed();

@@ -6,8 +6,8 @@
 namespace fc {
 
 // Where a step's resident inputs wait between stages: the first steps in registers, the next in shared memory, and
-// the rest nowhere but in L2.
-enum class Tier { registers, shared, global };
+// the rest nowhere but in L2, where a later stage revisits them.
+enum class Tier { registers, shared, global, revisited };
 
 // The defaults of a generated shape.
 struct ShapeDefaults {
@@ -32,6 +32,7 @@ struct Tile : Chunk<L, Tier::global> {
   static constexpr int kHeldSteps = kRegisterSteps + L::Shape::kSharedSteps;
 
   typename L::Point block;
+
   bool peers_started = false;
 
   FC_DEVICE explicit Tile(const typename L::Point& block, int slice = 0)
@@ -52,20 +53,20 @@ struct Tile : Chunk<L, Tier::global> {
   // For a later stage: what was read last is the likeliest to be still in L2.
   template <class Body>
   FC_DEVICE void for_each_step_again(Body body) const {
-    walk<Tier::global, kHeldSteps, L::kSteps, true>(body);
+    walk<Tier::revisited, kHeldSteps, L::kSteps>(body);
     walk<Tier::registers, 0, kRegisterSteps>(body);
     walk<Tier::shared, kRegisterSteps, kHeldSteps>(body);
   }
 
  private:
-  template <Tier T, int Begin, int End, bool Backwards = false, class Body>
+  template <Tier T, int Begin, int End, class Body>
   FC_DEVICE void walk(Body& body) const {
     if constexpr (Begin < End && T == Tier::registers) {
 #pragma unroll
       for (int step = Begin; step < End; ++step) body(chunk<T>(step));
     } else if constexpr (Begin < End) {
 #pragma unroll 1
-      for (int step = Begin; step < End; ++step) body(chunk<T>(Backwards ? Begin + End - 1 - step : step));
+      for (int step = Begin; step < End; ++step) body(chunk<T>(T == Tier::revisited ? Begin + End - 1 - step : step));
     }
   }
 };

@@ -67,6 +67,7 @@ TEST_CASE("the driver's constants are those of cuda.h") {
   CHECK(kFunctionMaxDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   CHECK(kFunctionAllowNonPortableCluster == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
   CHECK(kLaunchCooperative == CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
+  CHECK(kLaunchProgrammaticSerialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   CHECK(kLaunchClusterDimension == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
   CHECK(kCaptureStatusNone == CU_STREAM_CAPTURE_STATUS_NONE);
   CHECK(kCaptureStatusActive == CU_STREAM_CAPTURE_STATUS_ACTIVE);

@@ -15,6 +15,16 @@ using i64 = long long;
 
 FC_DEVICE int thread_index() { return threadIdx.x; }
 FC_DEVICE int block_index() { return blockIdx.x; }
+// The whole warp takes part. The shuffle tells the compiler that a branch on the result cannot diverge.
+FC_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+
+// A launch may start while the one before it ends. Every kernel calls this before it touches global memory: it waits
+// for all that the earlier launch wrote, and lets the next one start in turn.
+FC_DEVICE void follow_previous_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 // The block's dynamic shared memory, aligned to 1024 bytes.
 FC_DEVICE char* shared_memory() {
@@ -76,6 +86,16 @@ FC_DEVICE float square_root(float x) {
   return x;
 }
 FC_DEVICE float reciprocal_square_root(float x) { return rsqrtf(x); }
+
+// `x`, or else `limit` with its sign. A NaN becomes one of the limits.
+FC_DEVICE float clamp_magnitude(float x, float limit) {
+#if __CUDA_ARCH__ >= 860
+  asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+#else
+  return fmaxf(fminf(x, limit), -limit);
+#endif
+}
 
 // NaN if either operand is.
 FC_DEVICE float minimum(float a, float b) {

@@ -14,6 +14,7 @@ struct alignas(Bytes < 4 ? 4 : Bytes) Words {
 enum class Reuse {
   likely,  // cached normally
   none,    // touched once: first to be evicted
+  nearby,  // other warps want the rest of the line, so L2 fetches it whole
 };
 
 namespace detail {
@@ -70,10 +71,15 @@ template <int Bytes, Reuse R = Reuse::likely>
 FC_DEVICE Words<Bytes> load_words(const void* address) {
   using T = typename detail::Builtin<Bytes>::Type;
   const T* typed = static_cast<const T*>(address);
-  if constexpr (R == Reuse::none)
-    return detail::to_words<Bytes>(__ldcs(typed));
-  else
-    return detail::to_words<Bytes>(*typed);
+  if constexpr (R == Reuse::nearby && Bytes == 16) {
+    uint4 value;
+    asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(typed));
+    return detail::to_words<Bytes>(value);
+  } else {
+    return detail::to_words<Bytes>(R == Reuse::none ? __ldcs(typed) : *typed);
+  }
 }
 
 template <int Bytes, Reuse R = Reuse::likely>

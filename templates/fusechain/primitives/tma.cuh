@@ -51,6 +51,10 @@ FC_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cl
 // Orders this thread's ordinary shared-memory accesses before later ones by TMA or wgmma.
 FC_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+FC_DEVICE void prefetch_box(const TensorMap& map, int x, int y, int z) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z));
+}
+
 // Copies one box of a rank-3 map to shared memory and counts its bytes on `barrier`. `x` is the fastest coordinate.
 FC_DEVICE void load_box(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
   asm volatile(

@@ -10,7 +10,7 @@ struct alignas(Bytes < 4 ? 4 : Bytes) Words {
   u32 word[(Bytes + 3) / 4];
 };
 
-enum class Reuse { likely, none };
+enum class Reuse { likely, none, nearby };
 
 namespace detail {
 

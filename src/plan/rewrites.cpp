@@ -1,0 +1,102 @@
+#include "plan/rewrites.hpp"
+
+#include <algorithm>
+
+#include "plan/arithmetic.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr std::int64_t kTileSide = 128;
+// A shorter part spends more time on its partial sums than on multiplying.
+constexpr std::int64_t kLeastPartDepth = 256;
+// Parts of this many elements keep every dtype aligned for TMA.
+constexpr std::int64_t kPartAlignment = 8;
+
+/// How one dimension of a product's depth is divided.
+struct DepthSplit {
+  int dim = 0;
+  std::int64_t parts = 1;
+  std::int64_t length = 0;  ///< of a part; the last one may be padded
+};
+
+/// Whether the operand is broadcast along `dim`.
+bool ignores(const ir::Graph& graph, ir::NodeId operand, std::size_t dim) {
+  const auto* view = graph[operand].as<ir::View>();
+  return view != nullptr && view->kind == ir::View::Kind::expand && graph[graph[operand].operands[0]].shape[dim] == 1;
+}
+
+std::int64_t tile_count(const ir::Graph& graph, const ir::Node& product) {
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t batch = 1;
+  for (std::size_t dim = 0; dim < product.shape.size(); ++dim) {
+    (ignores(graph, product.operands[1], dim)   ? rows
+     : ignores(graph, product.operands[0], dim) ? columns
+                                                : batch) *= product.shape[dim];
+  }
+  return ceil_div(rows, kTileSide) * ceil_div(columns, kTileSide) * batch;
+}
+
+std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target) {
+  const auto* contract = node.as<ir::Contract>();
+  if (contract == nullptr || contract->dims.empty()) return std::nullopt;
+  const ir::Shape& shape = graph[node.operands[0]].shape;
+  const int dim = *std::max_element(contract->dims.begin(), contract->dims.end(),
+                                    [&](int a, int b) { return shape[a] < shape[b]; });
+  const std::int64_t most = std::min(target.sm_count / tile_count(graph, node), shape[dim] / kLeastPartDepth);
+  if (most < 2) return std::nullopt;
+  // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
+  for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
+    if (shape[dim] % (parts * kPartAlignment) == 0) return DepthSplit{dim, parts, shape[dim] / parts};
+  }
+  const std::int64_t length = round_up(ceil_div(shape[dim], most), kPartAlignment);
+  return DepthSplit{dim, ceil_div(shape[dim], length), length};
+}
+
+ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& node, const DepthSplit& split) {
+  // With the parts outermost, each tile's sums are stored in whole rows.
+  std::vector<std::int64_t> order = {split.dim};
+  for (int dim = 0; dim <= std::ssize(node.shape); ++dim) {
+    if (dim != split.dim) order.push_back(dim);
+  }
+  const auto divide = [&](ir::NodeId operand) {
+    ir::Shape shape = graph[operand].shape;
+    const bool padded = split.parts * split.length != shape[split.dim];
+    shape[split.dim] = split.length;
+    shape.insert(shape.begin() + split.dim, split.parts);
+    const ir::Window window{.dim = split.dim, .stride = split.length};
+    return graph.permute(
+        padded ? graph.window(operand, window, split.parts, split.length) : graph.reshape(operand, shape), order);
+  };
+  ir::Contract contract = std::get<ir::Contract>(node.primitive);
+  for (int& dim : contract.dims) ++dim;
+  const ir::NodeId a = divide(node.operands[0]);
+  const ir::NodeId parts = graph.contract(a, divide(node.operands[1]), contract, f32);
+  return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, node.dtype), node.shape);
+}
+
+}  // namespace
+
+std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target) {
+  const auto is_split = [&](const ir::Node& node) { return choose_split(graph, node, target).has_value(); };
+  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_split)) return std::nullopt;
+
+  ir::Graph result;
+  result.inputs = graph.inputs;
+  std::vector<ir::NodeId> renumbered;
+  for (const ir::Node& original : graph.nodes()) {
+    ir::Node node = original;
+    for (ir::NodeId& operand : node.operands) operand = renumbered[operand];
+    result.set_origin(node.origin);
+    const std::optional<DepthSplit> split = choose_split(graph, original, target);
+    renumbered.push_back(split ? add_split_product(result, node, *split) : result.intern(std::move(node)));
+  }
+  result.outputs = graph.outputs;
+  result.updates = graph.updates;
+  for (ir::GraphOutput& output : result.outputs) output.node = renumbered[output.node];
+  for (ir::Update& update : result.updates) update.node = renumbered[update.node];
+  return result;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,16 @@
+// Rewrites of the graph whose pieces are then scheduled like any others.
+#pragma once
+
+#include <optional>
+
+#include <fusechain/target.hpp>
+
+#include "ir/graph.hpp"
+
+namespace fusechain::plan {
+
+/// Turns each product that has too few tiles to fill the GPU, and a long K, into a batch of shorter products and a
+/// float32 sum over that batch. None if there is no such product.
+std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target);
+
+}  // namespace fusechain::plan
