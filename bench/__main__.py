@@ -12,7 +12,7 @@ from pathlib import Path
 import fusechain
 from bench import workloads
 from bench.processes import Measurer, MeasurerError, precompile
-from bench.report import Report
+from bench.progress import Progress
 from bench.results import Result, Settings
 from bench.workloads import Case
 
@@ -27,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="workloads, as shell patterns (default: all)")
-    add("--group", nargs="+", default=[], help="headline, memory, linear, conv or transposed")
+    add("--group", nargs="+", default=[], help="groups of workloads, such as headline, memory, linear or conv")
     add("--dtype", nargs="+", default=[], choices=("f32", "bf16"), help="f32 includes the mode tf32")
     add("--mode", nargs="+", default=[], choices=workloads.MODES, help="instead of each workload's usual modes")
     add("--schedule", default="", help="words that each kernel's schedule should contain")
@@ -88,17 +88,17 @@ def run(cases: Sequence[Case], options: argparse.Namespace) -> bool:
         if cases:
             compile_ahead(cases, settings, options.jobs)
         machine = measurer.call("describe_machine") | {"commit": options.commit or current_commit()}
-        report = Report(machine, settings, len(cases), options.json)
+        progress = Progress(machine, settings, len(cases), options.json)
         host_time_failed = False
         try:
-            report.add_host_time(measurer.call("warm_call_microseconds"))
+            progress.add_host_time(measurer.call("warm_call_microseconds"))
         except MeasurerError as error:
             print(f"Host time of a warm call: FAILED, {error}", flush=True)
             host_time_failed = True
         for case in cases:
-            report.add(measure(measurer, case, settings))
-    report.finish()
-    return not host_time_failed and all(result.status in ("ok", "unsupported") for result in report.results)
+            progress.add(measure(measurer, case, settings))
+    progress.finish()
+    return not host_time_failed and all(result.status in ("ok", "unsupported") for result in progress.results)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,67 +1,181 @@
-"""Compares results with float64."""
+"""Measures the error of `x -> linear(w)` in every mode beside cuBLAS's, and checks it against docs/numerics.md."""
 
+import argparse
+import itertools
+import json
 import math
-from collections.abc import Collection
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 import fusechain
-from bench.tensors import Tensors
-from bench.to_torch import to_torch
-from bench.workloads import Case
+from bench import tensors
+from bench.measure import describe_machine
+from bench.to_torch import DTYPES
 
-# Relative L2 errors that rounding can explain, even where eager PyTorch happens to be more exact.
-_ROUNDING = {"f32": 1e-5, "tf32": 2e-3, "bf16": 1e-2}
+ROWS, COLUMNS = 512, 2048
+DEPTHS = (64, 512, 4096, 32768)
+MODES = ("split", "tf32", "fma", "bf16")
+DATA = ("signed", "positive", "wide", "tiny")
+SCHEDULES = {"default": "", "portable": "portable"}
+MAIN_LOOPS = ("hopper", "portable")
+
+_SPECIAL_DEPTH = 512
+_LARGEST = torch.finfo(torch.float32).max
+# Zero, numbers that tf32 holds exactly, and numbers that it rounds up and down.
+_ORDINARY = (0.0, 1.0, -1.0, 0.5, 2.0, 1 - 2**-13, 0.3, -0.7, 3.3)
+_SPECIAL = (math.inf, -math.inf, math.nan, _LARGEST, -_LARGEST, 1e30, -3e30)
 
 
-def is_acceptable(mode: str, error: float, eager_error: float) -> bool:
-    return error <= max(_ROUNDING[mode], 2 * eager_error if math.isfinite(eager_error) else 0)
+@dataclass(frozen=True)
+class Product:
+    """`x -> linear(w)`, compiled for one depth."""
+
+    function: fusechain.Function
+    schedule: str
+
+    @classmethod
+    def compile(cls, mode: str, depth: int, schedule: str) -> "Product":
+        function = fusechain.jit("x -> linear(w)", matmul="split" if mode == "bf16" else mode, schedule=schedule)
+        program = function.specialize(*(f"{_dtype(mode)}:{rows}x{depth}" for rows in (ROWS, COLUMNS)))
+        return cls(function, next(launch.schedule for launch in program.launches() if launch.family == "contract"))
+
+    def __call__(self, x: Any, w: Any) -> Any:
+        # Recycled memory might hold a right answer already.
+        out = x.new_full((ROWS, COLUMNS), -12345.0)
+        self.function(x, w, out=out)
+        return out
 
 
-class Reference:
-    """A case's outputs and updated inputs: whole from PyTorch, or where they do not fit the GPU, sampled on the CPU."""
+Products = dict[tuple[str, int, str], Product]
 
-    def __init__(self, case: Case, inputs: Tensors, updated: Collection[str]) -> None:
-        self._indices: Tensors = {}
-        try:
-            self._values = _whole(case, inputs, updated)
-        except RuntimeError:  # out of memory, or too large for a float64 kernel
-            self._values = {}
-        if not self._values:
-            self._sample(case, inputs)
+
+@dataclass(frozen=True)
+class Row:
+    """Relative L2 errors against float64, None where one is not finite. Both mappings are by name of schedule."""
+
+    mode: str
+    data: str
+    depth: int
+    cublas: float | None
+    errors: dict[str, float | None]
+    schedules: dict[str, str]
 
     @property
-    def is_sampled(self) -> bool:
-        return bool(self._indices)
+    def bound(self) -> float:
+        return max(2 * (self.cublas or 0), 1e-6 if self.mode == "split" else 0)
 
-    def error(self, results: Tensors) -> float:
-        """The largest relative L2 error of any result. NaN counts as infinite."""
-        errors = []
-        for name, expected in self._values.items():
-            actual = results[name].take(self._indices[name]) if self.is_sampled else results[name]
-            if actual.shape != expected.shape:
-                return math.inf
-            error = _norm(actual - expected) / (_norm(expected) or 1)
-            errors.append(math.inf if math.isnan(error) else error)
-        return max(errors)
+    @property
+    def broken(self) -> list[str]:
+        return [name for name, error in self.errors.items() if error is None or error > self.bound]
 
-    def _sample(self, case: Case, inputs: Tensors) -> None:
-        device = next(iter(inputs.values())).device
-        evaluator = fusechain.Evaluator(case.workload.chain, **{name: value.cpu() for name, value in inputs.items()})
-        for name in evaluator.results:
-            self._indices[name], self._values[name] = (torch.tensor(a, device=device) for a in evaluator.sample(name))
+    def __str__(self) -> str:
+        figures = {"cuBLAS": self.cublas, **self.errors, "bound": self.bound}
+        cells = "  ".join(f"{name} {math.nan if value is None else value:.2e}" for name, value in figures.items())
+        return f"{self.mode:5} {self.data:8} K={self.depth:<6} {cells}"
 
 
-def _whole(case: Case, inputs: Tensors, updated: Collection[str]) -> Tensors:
-    wide = {name: value.double() if value.is_floating_point() else value for name, value in inputs.items()}
-    chain = to_torch(case.workload.chain, list(wide), exact=True)
-    was_benchmarking, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        return chain(*wide.values()) | {name: wide[name] for name in updated}
-    finally:
-        torch.backends.cudnn.benchmark = was_benchmarking
+def compile_products() -> Products:
+    keys = [*itertools.product(MODES, DEPTHS, SCHEDULES.values()), ("split", _SPECIAL_DEPTH, "hopper")]
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(keys, pool.map(lambda key: Product.compile(*key), keys), strict=True))
 
 
-def _norm(tensor: Any) -> float:
-    return float(torch.linalg.vector_norm(tensor))
+def operands(data: str, depth: int) -> tuple[Any, Any]:
+    """Seeded. Where a column of x is scaled, that of w is scaled inversely, so that every term counts in the sum."""
+    torch.manual_seed(0)
+    values = (torch.rand if data == "positive" else torch.randn)(ROWS + COLUMNS, depth, device=tensors.DEVICE)
+    scales = torch.ones(depth)
+    if data == "wide":
+        scales = torch.logspace(-30, 30, depth, base=2)[torch.randperm(depth)]
+    elif data == "tiny":
+        values = (1 + torch.rand_like(values)).copysign(values)
+        scales[0::2], scales[1::2] = 1e-33, 1e33
+    scales = scales.to(tensors.DEVICE)
+    return values[:ROWS] * scales, values[ROWS:] / scales
+
+
+def measure_errors(products: Products) -> Iterator[Row]:
+    for mode, data, depth in itertools.product(MODES, DATA, DEPTHS):
+        x, w = (operand.to(DTYPES[_dtype(mode)]) for operand in operands(data, depth))
+        exact = F.linear(x.double(), w.double())
+        chosen = {name: products[mode, depth, schedule] for name, schedule in SCHEDULES.items()}
+        errors = {name: _error(product(x, w), exact) for name, product in chosen.items()}
+        schedules = {name: product.schedule for name, product in chosen.items()}
+        yield Row(mode, data, depth, _error(_cublas(mode, x, w), exact), errors, schedules)
+
+
+def misplaced_special_values(product: Product) -> list[str]:
+    """Every pair of values meets in one term of some sum, so plain float32's result does not depend on the order."""
+    values = torch.tensor(_ORDINARY + _SPECIAL, device=tensors.DEVICE)
+    x, w = operands("signed", _SPECIAL_DEPTH)
+    for operand in (x, w):
+        operand[:, 0] = values.repeat(len(operand))[: len(operand)]
+    actual, expected = product(x, w), _cublas("fma", x, w)
+    wrong = ~torch.isclose(actual, expected, rtol=1e-4, atol=1e-3, equal_nan=True)
+    examples = {(i % len(values), j % len(values)): (i, j) for i, j in wrong.nonzero().tolist()}
+    return [
+        f"a term {x[i, 0]:.8g} * {w[j, 0]:.8g} gives {actual[i, j]:.8g}, not {expected[i, j]:.8g}"
+        for i, j in examples.values()
+    ]
+
+
+def check(products: Products) -> tuple[dict[str, Any], list[str]]:
+    """The results, and a line for each promise that they break."""
+    rows, failures = [], []
+    for row in measure_errors(products):
+        print(row, flush=True)
+        rows.append(asdict(row) | {"bound": row.bound, "broken": row.broken})
+        failures += [f"{row}: {name} ({row.schedules[name]}) is past the bound" for name in row.broken]
+    special = {}
+    for loop in MAIN_LOOPS:
+        product = products["split", _SPECIAL_DEPTH, loop]
+        if not product.schedule.startswith(loop):
+            print(f"Special values, {loop}: skipped, as this GPU has no such loop")
+            continue
+        special[loop] = misplaced_special_values(product)
+        print(f"Special values, {loop}: {len(special[loop])} pairs misplaced")
+        failures += [f"split, {loop}: {line}" for line in special[loop]]
+    return {"shape": [ROWS, COLUMNS], "accuracy": rows, "misplaced": special}, failures
+
+
+def _dtype(mode: str) -> str:
+    return "bf16" if mode == "bf16" else "f32"
+
+
+def _cublas(mode: str, x: Any, w: Any) -> Any:
+    torch.backends.cuda.matmul.allow_tf32 = mode == "tf32"
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    return F.linear(x, w)
+
+
+def _error(actual: Any, exact: Any) -> float | None:
+    error = float(torch.linalg.vector_norm(actual.double() - exact) / torch.linalg.vector_norm(exact))
+    return error if math.isfinite(error) else None
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description=__doc__)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
+    options = parser.parse_args(arguments)
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no folder {options.json.parent}")
+    if problem := fusechain.environment().driver_problem:
+        sys.exit(problem)
+    machine = describe_machine()
+    results, failures = check(compile_products())
+    if options.json:
+        options.json.write_text(json.dumps({"machine": machine} | results, indent=1) + "\n")
+    for failure in failures:
+        print(f"FAILED {failure}")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 import fusechain
-from bench import accuracy, peers, tensors, timing
+from bench import peers, tensors, timing
+from bench.reference import Reference, is_acceptable
 from bench.results import Result, Settings
 from bench.tensors import Tensors
 from bench.workloads import Case, Workload
@@ -107,11 +108,11 @@ def _check(case: Case, fused: fusechain.Function, program: fusechain.Program, in
     def run_eager(arguments: Tensors) -> Tensors:
         return peers.eager(case)(*arguments.values())
 
-    reference = accuracy.Reference(case, inputs, program.updated)
+    reference = Reference(case, inputs, program.updated)
     for name, run in (("fusechain", run_fused), ("eager", run_eager)):
         result.errors[name] = reference.error(_results_of(run, inputs, program.updated))
     result.checked = "sampled" if reference.is_sampled else "whole"
-    if not accuracy.is_acceptable(case.mode, result.errors["fusechain"], result.errors["eager"]):
+    if not is_acceptable(case.mode, result.errors["fusechain"], result.errors["eager"]):
         result.status = "wrong"
 
 

@@ -1,84 +1,185 @@
-"""The table and the JSON file."""
+"""Rewrites the tables of README.md and docs/ from the JSON files of `bench` and `bench.accuracy`."""
 
-import dataclasses
+import argparse
 import json
-import math
-from collections.abc import Mapping
+import re
+import statistics
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.results import CEILINGS, Result, Settings, summarize
+Document = dict[str, Any]
+
+PAGES = ("README.md", "docs/performance.md", "docs/numerics.md")
+_MARKED = re.compile(r"(<!-- begin (\w+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
+_STATUS_WORDS = {"unsupported": "no kernel", "wrong": "wrong result", "failed": "failed"}
 
 
-class Report:
-    """Prints each result as it comes, and rewrites the JSON file, so that an interrupted run loses nothing."""
+@dataclass(frozen=True)
+class Timing:
+    """One case of a run. Times are in milliseconds, and None where they were not measured."""
 
-    def __init__(self, machine: dict[str, Any], settings: Settings, case_count: int, path: Path | None) -> None:
-        self._machine = machine
-        self._settings = settings
-        self._case_count = case_count
-        self._path = path
-        self._columns = settings.peers + CEILINGS
-        self._host_microseconds: dict[str, float] = {}
-        self.results: list[Result] = []
-        _say(", ".join(f"{key} {value}" for key, value in machine.items()))
+    group: str
+    name: str
+    mode: str
+    status: str
+    launches: int
+    machine: str
+    ours: float | None
+    eager: float | None
+    compiled: float | None
+    ceiling: float | None
 
-    def add_host_time(self, microseconds: dict[str, float]) -> None:
-        self._host_microseconds = microseconds
-        times = ", ".join(f"{name} {value:.1f} us" for name, value in microseconds.items())
-        _say(f"Host time of a warm call: {times}; {microseconds['fusechain'] / microseconds['eager']:.2f} of eager's")
-        self._save()
+    @classmethod
+    def read(cls, result: Document, machine: str) -> "Timing":
+        times = result["milliseconds"] if result["status"] == "ok" else {}
+        return cls(
+            **{key: result[key] for key in ("group", "name", "mode", "status", "launches")},
+            machine=machine,
+            ours=times.get("fusechain"),
+            eager=times.get("eager"),
+            compiled=min((times[peer] for peer in ("compile", "autotune") if peer in times), default=None),
+            ceiling=times.get("product", times.get("copy")),
+        )
 
-    def add(self, result: Result) -> None:
-        if not self.results:
-            times = "".join(f"{name:>10}" for name in ("fusechain", *self._settings.peers))
-            _say(f"\nTimes in ms.\n{'':37}{times}{self._ratio_headings()}   error   eager  work MiB  launches")
-        self.results.append(result)
-        line = f"{len(self.results):3}/{self._case_count:<3} {result.name:24} {result.mode:4}"
-        if result.milliseconds:
-            line += _cells(result.milliseconds, ("fusechain", *self._settings.peers), ".3f")
-            line += _cells(result.ratios(), self._columns, ".2f")
-            line += "".join(f"{error:8.1e}" for error in result.errors.values())
-            line += f"{result.workspace_bytes / 2**20:10.1f}"
-        if result.status != "ok":
-            line += f"  {result.status.upper()}"
-        if result.schedules:
-            line += f"  {len(result.schedules)}: {' | '.join(result.schedules)}"
-        _say("\n        ".join([line, *result.notes]))
-        self._save()
+    @property
+    def over_eager(self) -> float | None:
+        return self.eager / self.ours if self.ours and self.eager else None
 
-    def finish(self) -> None:
-        if self.results:
-            _say(f"\n{'Geometric means':20}{'correct':>9}{self._ratio_headings()}")
-        for summary in summarize(self.results):
-            counts = f"{summary.correct}/{summary.cases}"
-            _say(f"{summary.group:15} {summary.mode:4}{counts:>9}{_cells(summary.ratios, self._columns, '.2f')}")
+    @property
+    def over_both(self) -> float | None:
+        return min(self.eager, self.compiled) / self.ours if self.ours and self.eager and self.compiled else None
 
-    def _ratio_headings(self) -> str:
-        headings = [f"x {peer}" for peer in self._settings.peers] + [f"/ {ceiling}" for ceiling in CEILINGS]
-        return "".join(f"{heading:>10}" for heading in headings)
-
-    def _save(self) -> None:
-        if self._path is None:
-            return
-        document = {
-            "machine": self._machine,
-            "settings": dataclasses.asdict(self._settings),
-            "host_microseconds": self._host_microseconds,
-            "results": [_as_json(result) for result in self.results],
-            "groups": [dataclasses.asdict(summary) for summary in summarize(self.results)],
-        }
-        self._path.write_text(json.dumps(document, indent=1) + "\n")
+    @property
+    def speedup(self) -> str:
+        if self.status != "ok":
+            return _STATUS_WORDS[self.status]
+        if self.over_both is None and self.over_eager is not None:
+            return f"{self.over_eager:.2f} (eager only)"
+        return _number(self.over_both, ".2f")
 
 
-def _as_json(result: Result) -> dict[str, Any]:
-    errors = {name: error if math.isfinite(error) else None for name, error in result.errors.items()}
-    return dataclasses.asdict(result) | {"errors": errors, "launches": len(result.schedules), "ratios": result.ratios()}
+def timing_tables(runs: Sequence[Document]) -> dict[str, str]:
+    latest = {}
+    for run in runs:
+        for result in run["results"]:
+            latest[result["group"], result["name"], result["mode"]] = Timing.read(result, _describe(run["machine"]))
+    timings = list(latest.values())
+    tables = {}
+    if timings:
+        groups = dict.fromkeys(timing.group for timing in timings)
+        sections = (f"### {group}\n\n{_cases([t for t in timings if t.group == group])}" for group in groups)
+        tables = {"means": _means(timings), "cases": "\n\n".join(sections)}
+    if headline := [timing for timing in timings if timing.group == "headline"]:
+        tables["headline"] = _cases(headline, brief=True)
+    for run in runs:
+        if times := run["host_microseconds"]:
+            table = _table(["Call", "Host time, µs"], ([name, f"{time:.1f}"] for name, time in times.items()), 1)
+            tables["host"] = f"{table}\n\n{_describe(run['machine'])}."
+    return tables
 
 
-def _cells(values: Mapping[str, float], names: tuple[str, ...], style: str) -> str:
-    return "".join(f"{values[name]:10{style}}" if name in values else f"{'-':>10}" for name in names)
+def accuracy_tables(run: Document) -> dict[str, str]:
+    schedules = list(run["accuracy"][0]["errors"])
+    headings = ["Mode", "Data", "K", "cuBLAS", *(name.capitalize() for name in schedules)]
+    rows = (
+        [row["mode"], row["data"], str(row["depth"]), _number(row["cublas"], ".1e")]
+        + [_number(row["errors"][name], ".1e") + " (past the bound)" * (name in row["broken"]) for name in schedules]
+        for row in run["accuracy"]
+    )
+    special = (
+        f"- `{loop}`: {'; '.join(misplaced) or 'every pair comes out as in plain float32'}."
+        for loop, misplaced in run["misplaced"].items()
+    )
+    caption = "M = {}, N = {}. {}.".format(*run["shape"], _describe(run["machine"]))
+    return {"accuracy": f"{_table(headings, rows, 2)}\n\n{caption}", "special": "\n".join(special)}
 
 
-def _say(text: str) -> None:
-    print(text, flush=True)
+def fill(text: str, tables: dict[str, str]) -> str:
+    """Replaces what is between `<!-- begin NAME -->` and `<!-- end NAME -->`, for each table given."""
+    return _MARKED.sub(lambda m: f"{m[1]}\n{tables[m[2]]}\n\n{m[3]}" if m[2] in tables else m[0], text)
+
+
+def _cases(timings: Sequence[Timing], *, brief: bool = False) -> str:
+    headings = ["Workload", "Mode", "fusechain, ms", "Eager, ms", "torch.compile, ms", "Speed-up"]
+    headings += [] if brief else ["Ceiling, ms", "Launches"]
+    rows = (
+        [f"`{t.name}`", t.mode, *(_number(time, ".3f") for time in (t.ours, t.eager, t.compiled)), t.speedup]
+        + ([] if brief else [_number(t.ceiling, ".3f"), str(t.launches or "-")])
+        for t in timings
+    )
+    return f"{_table(headings, rows, 2)}\n\n{_machines(timings)}"
+
+
+def _means(timings: Sequence[Timing]) -> str:
+    def mean(ratios: list[float]) -> str:
+        return f"{statistics.geometric_mean(ratios):.2f} ({len(ratios)})" if ratios else "-"
+
+    rows = []
+    for group, mode in dict.fromkeys((timing.group, timing.mode) for timing in timings):
+        members = [timing for timing in timings if (timing.group, timing.mode) == (group, mode)]
+        correct = sum(timing.status == "ok" for timing in members)
+        over_eager = [timing.over_eager for timing in members if timing.over_eager]
+        over_both = [timing.over_both for timing in members if timing.over_both]
+        worst = _number(min(over_both, default=None), ".2f")
+        rows.append([group, mode, f"{correct} of {len(members)}", mean(over_eager), mean(over_both), worst])
+    headings = ["Group", "Mode", "Correct", "Over eager (cases)", "Over the faster of both (cases)", "Worst"]
+    return f"{_table(headings, rows, 2)}\n\n{_machines(timings)}"
+
+
+def _machines(timings: Sequence[Timing]) -> str:
+    """The first machine, and the cases that ran on any other."""
+    first, *others = dict.fromkeys(timing.machine for timing in timings)
+    exceptions = (
+        f" For {', '.join(f'`{t.name}` in {t.mode}' for t in timings if t.machine == machine)}: {machine}."
+        for machine in others
+    )
+    return f"{first}.{''.join(exceptions)}"
+
+
+def _describe(machine: Document) -> str:
+    return "{card}, driver for CUDA {driver_cuda}, NVRTC {nvrtc}, PyTorch {torch}, cuDNN {cudnn}".format(**machine)
+
+
+def _number(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)
+
+
+def _table(headings: list[str], rows: Iterable[list[str]], text_columns: int) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(headings) - text_columns)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="of either kind; a later result wins")
+    parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout (default: this one)")
+    options = parser.parse_args(arguments)
+    runs: list[Document] = []
+    tables: dict[str, str] = {}
+    for path in options.files:
+        try:
+            document = json.loads(path.read_text())
+            if "accuracy" in document:
+                tables |= accuracy_tables(document)
+            else:
+                runs.append(document)
+                tables |= timing_tables(runs)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            parser.error(f"{path} is not the output of a benchmark: {error!r}")
+    try:
+        pages = {options.root / page: (options.root / page).read_text(encoding="utf-8") for page in PAGES}
+    except OSError as error:
+        parser.error(str(error))
+    if missing := tables.keys() - {match[2] for text in pages.values() for match in _MARKED.finditer(text)}:
+        parser.error(f"no page has the markers of {', '.join(sorted(missing))}")
+    for path, text in pages.items():
+        path.write_text(fill(text, tables), encoding="utf-8")
+    print(f"Rewrote the tables: {', '.join(tables) or 'none'}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -8,10 +8,11 @@ from typing import Any
 import pytest
 import torch
 
-from bench import accuracy, peers, tensors, workloads
+from bench import accuracy, peers, report, tensors, workloads
 from bench.__main__ import main
 from bench.processes import Measurer, MeasurerError
-from bench.report import Report
+from bench.progress import Progress
+from bench.reference import Reference, is_acceptable
 from bench.results import Result, Settings
 from bench.to_torch import to_torch
 
@@ -58,13 +59,13 @@ def test_the_check_finds_a_wrong_result(inputs: tensors.Tensors, fits: bool, mon
         raise torch.OutOfMemoryError
 
     if not fits:
-        monkeypatch.setattr(accuracy, "_whole", run_out_of_memory)
-    reference = accuracy.Reference(CASE, inputs, ["mean", "var"])
+        monkeypatch.setattr("bench.reference._whole", run_out_of_memory)
+    reference = Reference(CASE, inputs, ["mean", "var"])
     results = peers.eager(CASE)(*inputs.values()) | inputs
     assert reference.is_sampled != fits
-    assert accuracy.is_acceptable("f32", reference.error(results), 0)
+    assert is_acceptable("f32", reference.error(results), 0)
     for name, factor in (("out", 1.001), ("var", 1.001), ("out", math.nan)):
-        assert not accuracy.is_acceptable("f32", reference.error(results | {name: results[name] * factor}), 1e-7)
+        assert not is_acceptable("f32", reference.error(results | {name: results[name] * factor}), 1e-7)
 
 
 def test_the_bare_product_has_no_bias(inputs: tensors.Tensors) -> None:
@@ -73,15 +74,69 @@ def test_the_bare_product_has_no_bias(inputs: tensors.Tensors) -> None:
 
 
 def test_reports_means_of_the_correct_cases(tmp_path: Path) -> None:
-    report = Report({"card": "none"}, Settings(("eager",), 1), 4, tmp_path / "results.json")
+    progress = Progress({"card": "none"}, Settings(("eager",), 1), 4, tmp_path / "results.json")
     for eager in (4, 16):
-        report.add(Result("group", "right", "f32", milliseconds={"fusechain": 2, "eager": eager, "copy": 1}))
-    report.add(Result("group", "nan", "f32", "wrong", errors={"fusechain": math.inf}, milliseconds={"fusechain": 1}))
-    report.add(Result("group", "no kernel", "f32", "unsupported"))
+        progress.add(Result("group", "right", "f32", milliseconds={"fusechain": 2, "eager": eager, "copy": 1}))
+    progress.add(Result("group", "nan", "f32", "wrong", errors={"fusechain": math.inf}, milliseconds={"fusechain": 1}))
+    progress.add(Result("group", "no kernel", "f32", "unsupported"))
     document = json.loads((tmp_path / "results.json").read_text())
     (group,) = document["groups"]
     assert (group["cases"], group["correct"], group["ratios"]) == (4, 2, pytest.approx({"eager": 4, "copy": 2}))
     assert document["results"][2]["errors"] == {"fusechain": None}
+
+
+def test_selects_from_the_sweeps() -> None:
+    sweeps = workloads.load(workloads.DEFAULT_FILE.with_name("sweeps.json"))
+    (case,) = workloads.select(sweeps, groups=["linear-sweep"], names=["512x*"], dtypes=["bf16"])
+    assert case.function().plan(**case.specs()).outputs["out"].shape == (512, 512)
+
+
+def test_rewrites_the_tables_from_the_latest_results(tmp_path: Path) -> None:
+    def save(card: str, *results: Result) -> str:
+        machine = dict.fromkeys(("driver_cuda", "nvrtc", "torch", "cudnn"), "1") | {"card": card}
+        progress = Progress(machine, Settings(("eager", "compile"), 1), len(results), tmp_path / card)
+        for result in results:
+            progress.add(result)
+        return str(tmp_path / card)
+
+    def timed(name: str, **peers: float) -> Result:
+        return Result("headline", name, "f32", milliseconds={"fusechain": 2, **peers})
+
+    (tmp_path / "docs").mkdir()
+    for page in report.PAGES:
+        (tmp_path / page).write_text((Path(__file__).parents[2] / page).read_text())
+    first = save("first", timed("win", eager=32, compile=16), timed("loss", eager=9, compile=9), timed("lone", eager=4))
+    second = save("second", timed("loss", eager=1, compile=3), Result("other", "none", "bf16", "unsupported"))
+    assert report.main([first, second, "--root", str(tmp_path)]) == 0
+    readme, performance, _ = ((tmp_path / page).read_text() for page in report.PAGES)
+    assert "| `loss` | f32 | 2.000 | 1.000 | 3.000 | 0.50 |" in readme
+    assert "| `lone` | f32 | 2.000 | 4.000 | - | 2.00 (eager only) |" in readme
+    assert "For `loss` in f32: second," in readme
+    assert "| headline | f32 | 3 of 3 | 2.52 (3) | 2.00 (2) | 0.50 |" in performance
+    assert "| `none` | bf16 | - | - | - | no kernel |" in performance
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_the_accuracy_check_names_what_is_broken(faulty: bool, monkeypatch: pytest.MonkeyPatch) -> None:
+    def linear(x: Any, w: Any, out: Any) -> None:
+        out.copy_(x @ w.T)
+
+    def saturating_linear(x: Any, w: Any, out: Any) -> None:
+        out.copy_((x @ w.T * 1.00001).nan_to_num(math.nan))
+
+    def stand_in(mode: str, depth: int, schedule: str) -> accuracy.Product:
+        function: Any = saturating_linear if faulty and (mode, schedule) == ("split", "portable") else linear
+        return accuracy.Product(function, schedule)
+
+    monkeypatch.setattr(tensors, "DEVICE", "cpu")
+    for name, value in {"ROWS": 16, "COLUMNS": 32, "DEPTHS": (512,), "Product.compile": stand_in}.items():
+        monkeypatch.setattr(f"bench.accuracy.{name}", value)
+    results, failures = accuracy.check(accuracy.compile_products())
+    assert all(line.startswith("split") and "portable" in line for line in failures)
+    assert sum(row["broken"] == ["portable"] for row in results["accuracy"]) == len(accuracy.DATA) * faulty
+    assert ("split, portable: a term inf * 1 gives 3.4028235e+38, not inf" in failures) == faulty
+    machine = dict.fromkeys(("card", "driver_cuda", "nvrtc", "torch", "cudnn"), "1")
+    assert ("past the bound" in report.accuracy_tables(results | {"machine": machine})["accuracy"]) == faulty
 
 
 def test_a_measurer_that_does_not_answer_is_stopped() -> None:
