@@ -148,6 +148,7 @@ class DeclarationWriter {
               product.pitch, product.staged_run);
     constant_if_set("bool", "kTransposed", product.transposed);
     if (product.hopper) constant("int", "kBarrierOffset", product.barrier_offset);
+
     constant("Dims", "kRowDims", dims_where([](const plan::Dimension& dim) { return dim.side == Side::row; }));
     constant("Dims", "kColumnDims", dims_where([](const plan::Dimension& dim) { return dim.side == Side::column; }));
     write_side("row", Side::row);
@@ -174,6 +175,7 @@ class DeclarationWriter {
     out_.open(fmt::format("struct {} : {}", name, base));
     if (!factor.k_major) constant("bool", "kKMajor", false);
     constant_if_set("int", "kBoxRows", factor.box_rows);
+
     if (product.hopper) constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
     if (!product.hopper) {
       constant("L::Index", "kExtent", extent_of(factor.rows));

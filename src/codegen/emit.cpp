@@ -79,8 +79,14 @@ Source emit(const plan::Launch& launch) {
   Parameters parameters;
   out.line("FC_KERNEL({}, {})", schedule.threads, schedule.blocks_per_sm);
   out.open(fmt::format("{}({})", entry, join(declare_parameters(launch, parameters), ", ")));
-  out.open(schedule.product ? fmt::format("{}<L, Product, A, B>(a, b, [&](ProductTile<L, Product>& tile)", source)
-                            : "stream<L>([&](Tile<L>& tile)");
+  if (schedule.product) {
+    out.open("const auto prepare = [&]([[maybe_unused]] const Tile<L>& tile)");
+    write_prefetches(out, launch.kernel->kernel, parameters);
+    out.close(";");
+    out.open(fmt::format("{}<L, Product, A, B>(a, b, prepare, [&](ProductTile<L, Product>& tile)", source));
+  } else {
+    out.open("stream<L>([&](Tile<L>& tile)");
+  }
   write_stages(out, *launch.kernel, parameters);
   out.close(");");
   out.close();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "plan/dimensions.hpp"
 
@@ -137,8 +138,6 @@ class StageWriter {
         out_.line("const Resident<L, {}, {}> held{}(tile, {});", type, resident->second, id, pointer(load->access));
       } else if (!is_looped(id)) {
         write_value(id);
-      } else if (kernel_.product) {
-        out_.line("prefetch<{}>(tile, {});", type, pointer(load->access));
       }
     }
   }
@@ -162,11 +161,18 @@ class StageWriter {
     }
   }
 
+  [[nodiscard]] std::string_view loop_of(int stage) const {
+    std::uint32_t reading = 0;
+    for (const auto& [id, offset] : schedule_.resident_offsets) reading |= stages_[id];
+    if ((reading >> stage & 1) == 0) return "for_each_step";
+    return std::countr_zero(reading) == stage ? "for_each_held_step" : "for_each_held_step_again";
+  }
+
   void write_loop(int stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       if (!is_looped(id) && !inlined_[id] && !is_number(id) && (stages_[id] >> stage & 1) != 0) write_value(id);
     }
-    out_.open(fmt::format("tile.for_each_step{}([&](auto chunk)", stage > 0 ? "_again" : ""));
+    out_.open(fmt::format("tile.{}([&](auto chunk)", loop_of(stage)));
     chunk_ = "chunk";
     const std::vector<bool> outside = written_;
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
@@ -294,6 +300,14 @@ std::string region_struct(ValueId pad) { return fmt::format("Unpadded{}", pad); 
 std::string store_struct(std::size_t store) { return fmt::format("Store{}", store); }
 std::string group_struct(std::size_t reduction) { return fmt::format("Group{}", reduction); }
 std::string partials_struct(std::size_t reduction) { return fmt::format("Partials{}", reduction); }
+
+void write_prefetches(Writer& out, const plan::Kernel& kernel, const Parameters& parameters) {
+  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
+    const auto* load = kernel.values[id].as<plan::Load>();
+    if (load == nullptr || !plan::is_bulk(kernel, load->access)) continue;
+    out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), parameters.pointers.at(load->access.array.buffer));
+  }
+}
 
 void write_stages(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
   StageWriter(out, scheduled, parameters).write();

@@ -11,7 +11,7 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kTileChunkElements = 32;
-constexpr int kHeldBytes = 256;  // per thread
+constexpr int kHeldBytes = 384;  // per thread
 constexpr int kMaxChunkElements = 64;
 
 /// A dimension, and how much of it one tile holds. A tile holds all of an inner dimension, or else nothing outer.
@@ -152,12 +152,15 @@ double total(const StageCost& cost) {
 void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& schedule) {
   const Dimension* stepped = stepped_dimension(schedule);
   if (stepped == nullptr) return;
+  const int steps = std::min(stepped->tiling.steps, kHeldBytes / std::max(model.chunk_bytes(schedule), 1));
+  // Holding part pays only where there is an exchange to wait for.
+  if (steps < stepped->tiling.steps && (steps == 0 || !schedule.across)) return;
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const auto* load = kernel.values[id].as<Load>();
     if (load == nullptr || !is_bulk(kernel, load->access) || (load->access.varies() & stepped->set()) == 0) continue;
-    if (model.chunk_bytes(schedule) * stepped->tiling.steps > kHeldBytes) return;
+
     schedule.resident_offsets[id] = 0;
-    schedule.register_steps = stepped->tiling.steps;
+    schedule.register_steps = steps;
   }
 }
 

@@ -253,6 +253,7 @@ class ProductSearch {
     const std::int64_t resident = target_.sm_count * schedule.blocks_per_sm / schedule.cluster_size;
     if (count > std::numeric_limits<int>::max() / 4) return false;
     product.band = std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
+
     std::int64_t together = 1;
     if (schedule.across) {
       const Dimension& dim = schedule.dims[*schedule.across];

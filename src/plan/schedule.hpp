@@ -47,8 +47,9 @@ struct FactorSchedule {
   Access access;
   std::vector<int> rows;  ///< the axes of its side, fastest first
   bool k_major = true;
-  int run = 1;               ///< portable: elements per copy
-  int box_rows = 0;          ///< Hopper: rows per TMA box
+  int run = 1;       ///< portable: elements per copy
+  int box_rows = 0;  ///< Hopper: rows per TMA box
+
   bool ready_early = false;  ///< Hopper: worth fetching into L2 while the launch before still runs
   bool repacked = false;     ///< Hopper: an earlier launch copies it into a form that TMA and wgmma take
 };

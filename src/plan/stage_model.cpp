@@ -192,7 +192,8 @@ double StageModel::memory_bytes(const Schedule& schedule, bool stores_here) cons
         lost / static_cast<double>(std::max<std::int64_t>(segment, 32)) +
         std::min(3.2 / static_cast<double>(per_warp), 0.034) +
         (transfer.misaligned && !transfer.load ? 1.8 / static_cast<double>(std::max<std::int64_t>(per_warp, 32)) : 0);
-    total += static_cast<double>(transfer.bytes) * (transfer.bulk && (transfer.load || stores_here) ? 1 + overhead : 1);
+    total += static_cast<double>(transfer.bytes) *
+             (transfer.bulk && (transfer.load || stores_here) ? 1 + overhead * (transfer.load ? 0.85 : 1.15) : 1);
   }
   return total;
 }

@@ -106,7 +106,7 @@ FC_DEVICE auto load(const Chunk<L, T>& chunk, const typename A::Element* data) {
   return Runs<L, A>::fetch(chunk.first, data).unpack();
 }
 
-// Starts the whole tile of an access on its way to L2, for a stage that would otherwise wait for it step by step.
+// Starts the whole tile of an access on its way to L2.
 template <class A, class L>
 FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
   using R = Runs<L, A>;

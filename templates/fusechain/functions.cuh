@@ -41,7 +41,9 @@ template <bool RemainderFirst>
 FC_DEVICE SplitFactor split_factor(float x) {
   const float clamped = clamp_magnitude(x, from_bits(0x7F7F0000));  // the largest bf16
   const u32 high = (to_bits(clamped) + 0x1000) & ~0x1FFFU;
-  const float remainder = x - from_bits(high);
+  // The limit stops the remainder of the largest floats from rounding up to an overflow; the tiny multiple of x
+  // changes nothing but brings an infinity or a NaN back.
+  const float remainder = fmaf(x, 0x1p-100f, clamp_magnitude(x - from_bits(high), 0x1.fep119f));
   return {high, RemainderFirst ? pack_bf16(remainder, clamped) : pack_bf16(clamped, remainder)};
 }
 

@@ -21,6 +21,9 @@ class HopperProduct {
   static constexpr int kLineBytes = 128;
   static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
   static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
+  // Late enough that what it prefetches is still in L2 for the stages, and even, as the split loop takes steps in
+  // pairs.
+  static constexpr int kPrepareStep = (kSteps > 32 ? kSteps - 16 : kSteps / 2) / 2 * 2;
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
@@ -52,8 +55,8 @@ class HopperProduct {
   using Accumulators = float[P::kColumns / 2];
 
  public:
-  template <class Stages>
-  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Stages& stages) {
+  template <class Prepare, class Stages>
+  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Prepare& prepare, Stages& stages) {
     if (thread_index() == 0) {
       for (Barrier& full : barriers().full) full.init(1);
       for (Barrier& empty : barriers().empty) empty.init(kConsumerWarps * kCluster);
@@ -64,14 +67,14 @@ class HopperProduct {
     sync_cluster();
     if (thread_index() == L::kThreads) prefetch_first_steps(a, b);
     follow_previous_launch();
-    if (warp_index() >= kConsumerWarps) {
+    if (warp_uniform(digit<32>(thread_index())) >= kConsumerWarps) {
       if constexpr (kHasSmToItself) shrink_registers<40>();
       if (thread_index() == L::kThreads) produce(a, b);
       sync_warp();
       sync_cluster();
     } else {
       if constexpr (kHasSmToItself) grow_registers<232>();
-      consume(stages);
+      consume(prepare, stages);
       sync_cluster();  // a block must outlive its peer's arrivals
     }
   }
@@ -157,15 +160,22 @@ class HopperProduct {
     }
   }
 
-  template <class Stages>
-  static FC_DEVICE void consume(Stages& stages) {
+  template <class Prepare, class Stages>
+  static FC_DEVICE void consume(Prepare& prepare, Stages& stages) {
     Cursor at;
     Tiles::for_each([&](const TilePlace<L>& tile) {
       Accumulators d = {};
-      if constexpr (P::kSplit) {
-        multiply_split(d, at);
-      } else {
-        multiply(d, at);
+#pragma unroll 1
+      for (int begin = 0; begin < kSteps; begin = begin < kPrepareStep ? kPrepareStep : kSteps) {
+        if (begin == kPrepareStep && tile.is_real) prepare_stages<L>(tile.block, prepare);
+        // Otherwise the descriptors are worked out per lane, and moved to uniform registers between instructions.
+        at.stage = warp_uniform(at.stage);
+        const int steps = warp_uniform(begin < kPrepareStep ? kPrepareStep : kSteps - kPrepareStep);
+        if constexpr (P::kSplit) {
+          multiply_split(d, at, steps);
+        } else {
+          multiply(d, at, steps);
+        }
       }
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
       stage_accumulators(d);
@@ -178,7 +188,6 @@ class HopperProduct {
     });
   }
 
-  static FC_DEVICE int warpgroup_row() { return digit<128>(thread_index()) * 64; }
   static FC_DEVICE int lane_row() { return digit<32>(thread_index()) * 16 + digit<4, 8>(thread_index()); }
 
   // An instruction covers 32 bytes of K: part of each line of a K-major operand, or 16 whole lines of another.
@@ -188,16 +197,17 @@ class HopperProduct {
     return matrix_descriptor(tile, F::kKMajor ? 16 : 64 * kLineBytes) + instruction * (kAdvance / 16);
   }
 
-  static FC_DEVICE void multiply(Accumulators& d, Cursor& at) {
+  static FC_DEVICE void multiply(Accumulators& d, Cursor& at, int steps) {
+    const int own_rows = warp_uniform(digit<128>(thread_index())) * 64 * kLineBytes;
 #pragma unroll 1
-    for (int step = 0; step < kSteps; ++step) {
+    for (int step = 0; step < steps; ++step) {
       barriers().full[at.stage].wait(at.lap);
       pin(d);
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(
-            d, describe<A>(stage(at).a + warpgroup_row() * kLineBytes, i), describe<B>(stage(at).b[0], i), true);
+        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(d, describe<A>(stage(at).a + own_rows, i),
+                                                                           describe<B>(stage(at).b[0], i), true);
       }
       wgmma_commit();
       finish_step(d, at);
@@ -213,21 +223,22 @@ class HopperProduct {
 
   // Tensor cores truncate their sums. Starting afresh every 64 products, and adding that to the total with rounding,
   // keeps the error below that of a plain float32 loop. Each step's A is split while the step before multiplies.
-  static FC_DEVICE void multiply_split(Accumulators& total, Cursor& at) {
+  static FC_DEVICE void multiply_split(Accumulators& total, Cursor& at, int steps) {
     Accumulators d = {};
     SplitFactor even[16];
-    SplitFactor odd[16];
+    SplitFactor odd[16] = {};
     split_a(even, at);
 #pragma unroll 1
-    for (int step = 0; step < kSteps; step += 2) {
+    for (int left = steps; left > 0; left -= 2) {
       start_split_step(d, even, at, false);
-      if (kSteps % 2 == 0 || step + 1 < kSteps) {
-        split_a(odd, at.next());
-        finish_step(d, at);
-        start_split_step(d, odd, at, true);
-      }
-      if (step + 2 < kSteps) split_a(even, at.next());
+      // The branch also keeps the compiler from moving this work behind the wait.
+      if (left > 1) split_a(odd, at.next());
       finish_step(d, at);
+      if (kSteps % 2 == 0 || left > 1) {
+        start_split_step(d, odd, at, true);
+        if (left > 2) split_a(even, at.next());
+        finish_step(d, at);
+      }
 #pragma unroll
       for (int i = 0; i < P::kColumns / 2; ++i) total[i] += d[i];
     }
@@ -254,9 +265,10 @@ class HopperProduct {
                                          bool accumulate) {
     pin(d);
     wgmma_fence();
-    split_products<Operands::bf16, &SplitFactor::cross>(d, a, stage(at).b[1], accumulate);  // the small terms first
+    // The large terms go first, so that a sum which overflows does so with their sign.
+    split_products<Operands::tf32, &SplitFactor::high>(d, a, stage(at).b[0], accumulate);
     wgmma_fence();
-    split_products<Operands::tf32, &SplitFactor::high>(d, a, stage(at).b[0], true);
+    split_products<Operands::bf16, &SplitFactor::cross>(d, a, stage(at).b[1], true);
     wgmma_commit();
   }
 
@@ -276,9 +288,9 @@ class HopperProduct {
   }
 };
 
-template <class L, class P, class A, class B, class Stages>
-FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Stages stages) {
-  HopperProduct<L, P, A, B>::run(a, b, stages);
+template <class L, class P, class A, class B, class Prepare, class Stages>
+FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Prepare prepare, Stages stages) {
+  HopperProduct<L, P, A, B>::run(a, b, prepare, stages);
 }
 
 }  // namespace fc

@@ -137,7 +137,7 @@ class Merger {
   template <int Team = kTeam, int Groups = kGroups, class Body>
   static FC_DEVICE void for_each_team(Body body) {
 #pragma unroll 1
-    for (int first = 32 * warp_index(); first < Groups * Team; first += L::kThreads) {
+    for (int first = warp_uniform(thread_index() & ~31); first < Groups * Team; first += L::kThreads) {
       const int lane = first + (thread_index() & 31);
       const bool active = Groups * Team % 32 == 0 || lane < Groups * Team;
       body(active ? digit<Team>(lane) : 0, Member{digit<1, Team>(lane), active});

@@ -194,8 +194,9 @@ class WarpAccumulators {
 };
 
 // The staged tile takes the ring's place, so a tile's loads start only after the stages of the one before.
-template <class L, class P, class A, class B, class Stages>
-FC_DEVICE void portable_product(const typename A::Element* a, const typename B::Element* b, Stages stages) {
+template <class L, class P, class A, class B, class Prepare, class Stages>
+FC_DEVICE void portable_product(const typename A::Element* a, const typename B::Element* b, Prepare prepare,
+                                Stages stages) {
   struct Stage {
     FactorTile<L, P, A, P::kRows> a;
     FactorTile<L, P, B, P::kColumns> b;
@@ -223,6 +224,7 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
       const Stage& stage = ring[digit<1, P::kStages>(step)];
       accumulators.multiply(stage.a, stage.b);
     }
+    prepare_stages<L>(tile.block, prepare);
     sync_stages<L>();
     accumulators.stage();
     run_stages<L, P>(tile.block, stages);

@@ -117,6 +117,13 @@ struct ProductTile : Tile<L> {
   int slice = 0;
 };
 
+// Shortly before a tile's product is finished, lets the stages send for their operands.
+template <class L, class Prepare>
+FC_DEVICE void prepare_stages(const typename L::Point& block, Prepare& prepare) {
+#pragma unroll 1
+  for (int slice = 0; slice < L::kSlices; ++slice) prepare(Tile<L>(block, slice));
+}
+
 // Runs the stages over a tile that every thread has staged its accumulators for.
 template <class L, class P, class Stages>
 FC_DEVICE void run_stages(const typename L::Point& block, Stages& stages) {

@@ -43,8 +43,14 @@ struct Tile : Chunk<L, Tier::global> {
     return {L::at_step(this->first, step), step};
   }
 
+  // For a stage that reads no resident input: one rolled loop.
   template <class Body>
   FC_DEVICE void for_each_step(Body body) const {
+    walk<Tier::global, 0, L::kSteps>(body);
+  }
+
+  template <class Body>
+  FC_DEVICE void for_each_held_step(Body body) const {
     walk<Tier::registers, 0, kRegisterSteps>(body);
     walk<Tier::shared, kRegisterSteps, kHeldSteps>(body);
     walk<Tier::global, kHeldSteps, L::kSteps>(body);
@@ -52,7 +58,7 @@ struct Tile : Chunk<L, Tier::global> {
 
   // For a later stage: what was read last is the likeliest to be still in L2.
   template <class Body>
-  FC_DEVICE void for_each_step_again(Body body) const {
+  FC_DEVICE void for_each_held_step_again(Body body) const {
     walk<Tier::revisited, kHeldSteps, L::kSteps>(body);
     walk<Tier::registers, 0, kRegisterSteps>(body);
     walk<Tier::shared, kRegisterSteps, kHeldSteps>(body);

@@ -15,8 +15,8 @@ using i64 = long long;
 
 FC_DEVICE int thread_index() { return threadIdx.x; }
 FC_DEVICE int block_index() { return blockIdx.x; }
-// The whole warp takes part. The shuffle tells the compiler that a branch on the result cannot diverge.
-FC_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+// Tells the compiler that the whole warp, which takes part, has the same value.
+FC_DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
 // A launch may start while the one before it ends. Every kernel calls this before it touches global memory: it waits
 // for all that the earlier launch wrote, and lets the next one start in turn.

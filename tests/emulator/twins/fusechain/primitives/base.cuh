@@ -61,7 +61,7 @@ inline float reciprocal_square_root(float x) { return 1 / sqrtf(x); }
 inline float minimum(float a, float b) { return a != a || a < b ? a : b; }
 inline float maximum(float a, float b) { return a != a || a > b ? a : b; }
 
-inline int warp_index() { return thread_index() / 32; }
+inline int warp_uniform(int value) { return value; }
 inline void follow_previous_launch() {}
 inline float clamp_magnitude(float x, float limit) { return __builtin_fmaxf(__builtin_fminf(x, limit), -limit); }
 
