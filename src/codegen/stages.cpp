@@ -154,6 +154,7 @@ class StageWriter {
       has_loop |= kernel_.values[store.value].stage == stage && is_looped(store.access.varies());
     }
     if (has_loop) write_loop(stage);
+    if (stage == 0 && schedule_.prefetched_steps > 0) prefetch_next();
 
     write_sinks(stage, false);
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
@@ -166,6 +167,13 @@ class StageWriter {
     for (const auto& [id, offset] : schedule_.resident_offsets) reading |= stages_[id];
     if ((reading >> stage & 1) == 0) return "for_each_step";
     return std::countr_zero(reading) == stage ? "for_each_held_step" : "for_each_held_step_again";
+  }
+
+  void prefetch_next() {
+    for (const auto& [id, offset] : schedule_.resident_offsets) {
+      out_.line("prefetch_next<{}, {}>(tile, {});", load_struct(kernel_, id), schedule_.prefetched_steps,
+                pointer(kernel_.values[id].as<plan::Load>()->access));
+    }
   }
 
   void write_loop(int stage) {

@@ -49,16 +49,17 @@ std::string position_text(const plan::Affine& function, const std::vector<Coordi
                           const plan::Axes& axes) {
   std::vector<std::pair<std::string, std::int64_t>> terms;
   auto largest = static_cast<double>(std::abs(function.offset()));
-  for (auto coordinate = coordinates.rbegin(); coordinate != coordinates.rend(); ++coordinate) {
-    const std::vector<plan::Span> spans = plan::spans(function, coordinate->axes, axes);
+  for (std::size_t slowest = coordinates.size(); slowest-- > 0;) {
+    const Coordinate& coordinate = coordinates[slowest];
+    const std::vector<plan::Span> spans = plan::spans(function, coordinate.axes, axes);
     for (auto span = spans.rbegin(); span != spans.rend(); ++span) {
       if (span->stride == 0) continue;
       const bool outermost = span == spans.rbegin();
-      std::string digit = coordinate->name;
+      std::string digit = coordinate.name;
       if (!outermost) digit = fmt::format("digit<{}, {}>({})", span->unit, span->extent, digit);
       if (outermost && span->unit > 1) digit = fmt::format("digit<{}>({})", span->unit, digit);
       terms.emplace_back(digit, span->stride);
-      const std::int64_t count = outermost ? coordinate->reach / span->unit + 1 : span->extent;
+      const std::int64_t count = outermost ? coordinate.reach / span->unit + 1 : span->extent;
       largest += static_cast<double>(count) * std::abs(static_cast<double>(span->stride));
     }
   }

@@ -36,7 +36,7 @@ class Affine {
   Affine& operator+=(const Affine& other);
   friend Affine operator+(Affine a, const Affine& b) { return a += b; }
   friend Affine operator*(Affine a, std::int64_t factor);
-  friend std::strong_ordering operator<=>(const Affine&, const Affine&) = default;
+  friend std::strong_ordering operator<=>(const Affine&, const Affine&) = default;  // NOLINT(*-use-nullptr)
 
  private:
   void trim();
@@ -50,7 +50,7 @@ struct Bound {
   Affine position;
   std::int64_t extent = 0;
 
-  friend std::strong_ordering operator<=>(const Bound&, const Bound&) = default;
+  friend std::strong_ordering operator<=>(const Bound&, const Bound&) = default;  // NOLINT(*-use-nullptr)
 };
 
 using Bounds = std::vector<Bound>;

@@ -14,6 +14,8 @@
 
 namespace fusechain::plan {
 
+// NOLINTBEGIN(modernize-use-nullptr): clang-tidy 14 takes the 0 in a defaulted <=> for a pointer
+
 /// A buffer as an array of elements.
 struct Array {
   BufferId buffer = 0;
@@ -83,6 +85,8 @@ struct Result {
 struct Accumulator {
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
+
+// NOLINTEND(modernize-use-nullptr)
 
 using Operation = std::variant<Load, Literal, Scalar, Apply, SplitWord, Pad, Result, Accumulator>;
 

@@ -263,12 +263,15 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, const Options& options) {
-  Plan plan = Planner(graph, options).run();
-  if (const std::optional<ir::Graph> rewritten = split_long_products(graph, options.target)) {
+  Plan best = Planner(graph, options).run();
+  for (const int tile_columns : {128, 256}) {
+    const std::optional<ir::Graph> rewritten = split_long_products(graph, options.target, tile_columns);
+    if (!rewritten) continue;
     Plan other = Planner(*rewritten, options).run();
-    if (options.schedule == "split-k" || estimate(other) < estimate(plan)) return other;
+    // Shorter sums round less, which decides a close call.
+    if (options.schedule == "split-k" || estimate(other) < 1.03 * estimate(best)) best = std::move(other);
   }
-  return plan;
+  return best;
 }
 
 }  // namespace fusechain::plan

@@ -7,7 +7,7 @@
 namespace fusechain::plan {
 namespace {
 
-constexpr std::int64_t kTileSide = 128;
+constexpr std::int64_t kTileRows = 128;
 // A shorter part spends more time on its partial sums than on multiplying.
 constexpr std::int64_t kLeastPartDepth = 256;
 // Parts of this many elements keep every dtype aligned for TMA.
@@ -26,7 +26,7 @@ bool ignores(const ir::Graph& graph, ir::NodeId operand, std::size_t dim) {
   return view != nullptr && view->kind == ir::View::Kind::expand && graph[graph[operand].operands[0]].shape[dim] == 1;
 }
 
-std::int64_t tile_count(const ir::Graph& graph, const ir::Node& product) {
+std::int64_t tile_count(const ir::Graph& graph, const ir::Node& product, int tile_columns) {
   std::int64_t rows = 1;
   std::int64_t columns = 1;
   std::int64_t batch = 1;
@@ -35,16 +35,18 @@ std::int64_t tile_count(const ir::Graph& graph, const ir::Node& product) {
      : ignores(graph, product.operands[0], dim) ? columns
                                                 : batch) *= product.shape[dim];
   }
-  return ceil_div(rows, kTileSide) * ceil_div(columns, kTileSide) * batch;
+  return ceil_div(std::min(rows, columns), kTileRows) * ceil_div(std::max(rows, columns), tile_columns) * batch;
 }
 
-std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target) {
+std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target,
+                                       int tile_columns) {
   const auto* contract = node.as<ir::Contract>();
   if (contract == nullptr || contract->dims.empty()) return std::nullopt;
   const ir::Shape& shape = graph[node.operands[0]].shape;
   const int dim = *std::max_element(contract->dims.begin(), contract->dims.end(),
                                     [&](int a, int b) { return shape[a] < shape[b]; });
-  const std::int64_t most = std::min(target.sm_count / tile_count(graph, node), shape[dim] / kLeastPartDepth);
+  const std::int64_t most =
+      std::min(target.sm_count / tile_count(graph, node, tile_columns), shape[dim] / kLeastPartDepth);
   if (most < 2) return std::nullopt;
   // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
   for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
@@ -78,8 +80,10 @@ ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& node, const Depth
 
 }  // namespace
 
-std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target) {
-  const auto is_split = [&](const ir::Node& node) { return choose_split(graph, node, target).has_value(); };
+std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns) {
+  const auto is_split = [&](const ir::Node& node) {
+    return choose_split(graph, node, target, tile_columns).has_value();
+  };
   if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_split)) return std::nullopt;
 
   ir::Graph result;
@@ -89,7 +93,7 @@ std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Targe
     ir::Node node = original;
     for (ir::NodeId& operand : node.operands) operand = renumbered[operand];
     result.set_origin(node.origin);
-    const std::optional<DepthSplit> split = choose_split(graph, original, target);
+    const std::optional<DepthSplit> split = choose_split(graph, original, target, tile_columns);
     renumbered.push_back(split ? add_split_product(result, node, *split) : result.intern(std::move(node)));
   }
   result.outputs = graph.outputs;

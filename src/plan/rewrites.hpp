@@ -9,8 +9,8 @@
 
 namespace fusechain::plan {
 
-/// Turns each product that has too few tiles to fill the GPU, and a long K, into a batch of shorter products and a
-/// float32 sum over that batch. None if there is no such product.
-std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target);
+/// Turns each product that has too few tiles of 128 by `tile_columns` to fill the GPU, and a long K, into a batch of
+/// shorter products and a float32 sum over that batch. None if there is no such product.
+std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns);
 
 }  // namespace fusechain::plan

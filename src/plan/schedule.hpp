@@ -85,7 +85,8 @@ struct Schedule {
   std::optional<int> across;  ///< the dimension along which clusters or the grid merge states
   int register_steps = 0;
   int shared_steps = 0;
-  int teams = 0;  ///< of a grid-resident stream
+  int teams = 0;             ///< of a grid-resident stream
+  int prefetched_steps = 0;  ///< of its next tile, while a grid-resident block waits
 
   bool backwards = false;  ///< whether a stream starts with its last block
   std::optional<ProductSchedule> product;

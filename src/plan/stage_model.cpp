@@ -174,26 +174,31 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   return cost;
 }
 
+double StageModel::memory_overhead(const Schedule& schedule, const Transfer& transfer) {
+  const Dimension& dim = schedule.dims[transfer.run.along];
+  const int size = size_of(transfer.access->array.dtype);
+  auto per_block = static_cast<double>(std::min(dim.tiling.block_extent(), transfer.contiguous) * size);
+  const int free_lanes = transfer.run.along == 0 ? 32 : std::max(32 / schedule.dims[0].tiling.threads, 1);
+  const double per_warp =
+      std::min<double>(per_block, std::min(dim.tiling.threads, free_lanes) * dim.tiling.vector * size);
+  const bool rows_adjoin = transfer.run.along == 0 && schedule.dims.size() > 1 && dim.tiling.blocks == 1 &&
+                           transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent;
+  if (rows_adjoin) per_block *= static_cast<double>(schedule.dims[1].tiling.block_extent());
+
+  // Bytes lost at the ends of each segment. Two blocks that share a sector both fetch it, and a store of part of one
+  // has to wait for the rest.
+  const double lost = (per_block < 128 ? 21 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130);
+  const double scattered = std::min(3.2 / per_warp, 0.034);
+  if (transfer.load) return 0.85 * (lost / std::max(per_block, 32.0) + scattered);
+  return 1.15 *
+         (lost / std::max(per_block, 32.0) + scattered + (transfer.misaligned ? 1.8 / std::max(per_warp, 32.0) : 0));
+}
+
 double StageModel::memory_bytes(const Schedule& schedule, bool stores_here) const {
   double total = 0;
   for (const Transfer& transfer : transfers_) {
-    const Dimension& dim = schedule.dims[transfer.run.along];
-    const int size = size_of(transfer.access->array.dtype);
-    std::int64_t segment = std::min(dim.tiling.block_extent(), transfer.contiguous) * size;
-    const std::int64_t per_warp =
-        std::min(segment, std::int64_t{std::min(dim.tiling.threads, 32)} * dim.tiling.vector * size);
-    if (transfer.run.along == 0 && schedule.dims.size() > 1 && dim.tiling.blocks == 1 &&
-        transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent) {
-      segment *= schedule.dims[1].tiling.block_extent();
-    }
-    // Two blocks that share a sector both fetch it, and a store of part of one has to wait for the rest.
-    const double lost = (segment < 128 ? 21.0 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130.0);
-    const double overhead =
-        lost / static_cast<double>(std::max<std::int64_t>(segment, 32)) +
-        std::min(3.2 / static_cast<double>(per_warp), 0.034) +
-        (transfer.misaligned && !transfer.load ? 1.8 / static_cast<double>(std::max<std::int64_t>(per_warp, 32)) : 0);
-    total += static_cast<double>(transfer.bytes) *
-             (transfer.bulk && (transfer.load || stores_here) ? 1 + overhead * (transfer.load ? 0.85 : 1.15) : 1);
+    const bool counts = transfer.bulk && (transfer.load || stores_here);
+    total += static_cast<double>(transfer.bytes) * (1 + (counts ? memory_overhead(schedule, transfer) : 0));
   }
   return total;
 }

@@ -1,4 +1,5 @@
-// What the stages of a kernel cost under a tiling. The constants describe an H100; other cards scale by SM count.
+// What the stages of a kernel cost under a tiling. The constants are fitted to timings on an H100 from
+// bench/candidates; other cards scale by SM count.
 #pragma once
 
 #include <map>
@@ -78,6 +79,8 @@ class StageModel {
 
   [[nodiscard]] static std::int64_t run_count(const Schedule& schedule, const Transfer& transfer);
   [[nodiscard]] static double transfer_cycles(const Schedule& schedule, const Transfer& transfer);
+
+  [[nodiscard]] static double memory_overhead(const Schedule& schedule, const Transfer& transfer);
 
   const Kernel& kernel_;
   std::vector<Transfer> transfers_;

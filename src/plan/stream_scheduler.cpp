@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cmath>
+
 #include <limits>
 #include <set>
 
@@ -7,7 +7,7 @@
 
 #include "plan/arithmetic.hpp"
 #include "plan/schedulers.hpp"
-#include "plan/stage_model.hpp"
+#include "plan/stream_model.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -20,8 +20,6 @@ constexpr std::int64_t kShortRun = 1024;
 constexpr int kRegistersPerSm = 65536;
 constexpr int kMaxRegisters = 255;
 constexpr int kMostHeldRegisters = 160;  // past this, unrolled steps tend to spill
-
-constexpr double kSmBytesPerMicrosecond = 60e3;
 
 /// How many blocks share the stepped dimension, and how they merge.
 struct Sharing {
@@ -319,73 +317,20 @@ class StreamSearch {
       schedule.teams = static_cast<int>(std::min(tiles / size, target_.sm_count * sharing_.blocks_per_sm / size));
       schedule.blocks = schedule.teams * size;
       schedule.blocks_per_sm = sharing_.blocks_per_sm;
+      // Only then is memory idle during the merge and L2 free. Otherwise a prefetch measures 1 to 5% slower.
+      const int steps = schedule.dims[*stepped_].tiling.steps;
+      const bool all_held = schedule.register_steps + schedule.shared_steps == steps;
+      if (schedule.teams == 1 && schedule.blocks_per_sm == 1 && all_held && tiles > size)
+        schedule.prefetched_steps = std::min(schedule.register_steps, steps / 4);
     }
     if (schedule.blocks < 1 || schedule.blocks > std::numeric_limits<int>::max()) return;
-    schedule.microseconds =
-        estimate(schedule, cost, tiles, sharing_.scope == Scope::grid ? sharing_.blocks_per_sm : occupancy);
+    schedule.microseconds = stream_microseconds(kernel_, model_, schedule, cost, target_,
+                                                sharing_.scope == Scope::grid ? sharing_.blocks_per_sm : occupancy);
     schedule.name = name_of(schedule);
     found_.push_back(std::move(schedule));
   }
 
   [[nodiscard]] int threads_per_sm() const { return target_.arch % 10 == 0 && target_.arch <= 100 ? 2048 : 1536; }
-
-  [[nodiscard]] double estimate(const Schedule& schedule, const StageCost& cost, std::int64_t tiles,
-                                int occupancy) const {
-    // Clusters cannot straddle the groups that SMs come in, which leaves some idle.
-    const double usable =
-        schedule.cluster_size > 2 ? 1 - 0.2 * std::min(1.0, schedule.cluster_size / 8.0 / occupancy) : 1;
-    const double sms = std::min(target_.sm_count * usable, static_cast<double>(schedule.blocks));
-    const double at_once = std::min(sms * occupancy, static_cast<double>(schedule.blocks));
-    const double waves = std::ceil(static_cast<double>(tiles) / at_once);
-    const double per_sm = std::ceil(static_cast<double>(tiles) / sms);
-
-    const int steps = stepped_ ? schedule.dims[*stepped_].tiling.steps : 1;
-    const int unheld = steps - schedule.register_steps - schedule.shared_steps;
-    double bytes = model_.memory_bytes(schedule, sharing_.scope != Scope::split);
-    double through_l2 = 0;
-    for (const auto& reread : model_.rereads(schedule)) {
-      const double again = static_cast<double>(reread.bytes) * unheld / steps;
-      const double waiting = sharing_.scope == Scope::split ? again : again * at_once / static_cast<double>(tiles);
-      const double missed = 1 - std::min(1.0, 0.15 * static_cast<double>(target_.l2_bytes) / std::max(waiting, 1.0));
-      bytes += (reread.passes - 1) * again * (0.16 + 0.9 * missed);
-      through_l2 += (reread.passes - 1) * again;
-    }
-
-    double later = 0;
-    for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
-      if (schedule.scopes[r] == Scope::grid) later += kLaunchMicroseconds;  // zeroing the mailboxes
-      if (schedule.scopes[r] != Scope::split) continue;
-      const Reduction& reduction = kernel_.reductions[r];
-      const MergeShape shape = merge_shape(schedule, reduction);
-      bytes += 16.0 * field_count(reduction.combiner) * static_cast<double>(tiles * shape.groups);
-      later += 5.4 * (kernel_.stage_count() > reduction.stage + 1 && steps > 1 ? 2 : 1.2);
-      if (steps == 1 && !reduction.is_split)
-        bytes += model_.chunk_bytes(schedule) * static_cast<double>(tiles * schedule.threads) *
-                 (kernel_.stage_count() > reduction.stage + 1);
-    }
-
-    // A scheduler with few warps cannot hide the latency of their instructions.
-    const double issue = cost.issue_microseconds * (0.8 + 6.0 / (at_once / sms * schedule.threads / 32));
-    const int passes = steps > 1 ? kernel_.stage_count() : 1;
-    // Parameters that vary along a loop are a trip to L2 in each step, unless they stay in what is left of L1.
-    const auto [parameters, parameters_per_tile] = model_.parameter_bytes(schedule);
-    const double l1_bytes = 1.1 * target_.shared_bytes_per_block - occupancy * schedule.shared_bytes;
-    const double parameter_trips = parameters_per_tile < 16.0 * steps
-                                       ? 0
-                                       : std::min(1.0, 6.5 * parameters / l1_bytes) * 2.5 * schedule.shared_steps;
-    const double trips = 1 + parameter_trips + (unheld > 1 ? unheld * std::min(passes, 2) - 1 : 0);
-    const double moving = (bytes + through_l2) / static_cast<double>(tiles) * (at_once / sms) / 86000.0;
-    const double one_block = 0.1 + trips * 0.3 + cost.merge_microseconds + 0.72 * issue + moving;
-    // The blocks of one team stop together, and memory stops with them.
-    const double stalls = schedule.teams > 0 ? 1.0 * waves * (cost.merge_microseconds + issue * occupancy * 0.2) /
-                                                   std::pow(schedule.teams, 0.15)
-                                             : 0;
-    // Between near equals, the shorter code compiles faster.
-    later += 2e-3 * schedule.register_steps * bytes / memory_rate(target_);
-    return later + stalls +
-           overlapped(
-               {bytes / memory_rate(target_), per_sm * issue, per_sm * cost.transfer_microseconds, waves * one_block});
-  }
 
   [[nodiscard]] std::string name_of(const Schedule& schedule) const {
     std::string name = kernel_.reductions.empty() ? "pointwise" : residency(kernel_, schedule, 0);

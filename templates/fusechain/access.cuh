@@ -106,12 +106,12 @@ FC_DEVICE auto load(const Chunk<L, T>& chunk, const typename A::Element* data) {
   return Runs<L, A>::fetch(chunk.first, data).unpack();
 }
 
-// Starts the whole tile of an access on its way to L2.
-template <class A, class L>
+// Starts the first `Steps` steps of an access on their way to L2.
+template <class A, class L, int Steps = L::kSteps>
 FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
   using R = Runs<L, A>;
 #pragma unroll 1
-  for (int step = 0; step < L::kSteps; ++step) {
+  for (int step = 0; step < Steps; ++step) {
     const auto first = L::at_step(tile.first, step);
 #pragma unroll
     for (int r = 0; r < R::kCount; ++r) {

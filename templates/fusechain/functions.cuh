@@ -30,21 +30,27 @@ FC_DEVICE float normal_cdf(float x) {
 
 // A float32 factor as tensor cores take it: `high` is a tf32 number, and `cross` holds bf16 roundings of the value and
 // of what `high` leaves out. A product is high * high plus the two cross terms, which one bf16 instruction sums
-// when the factors pack them in opposite orders. Clamping leaves an infinity or a NaN in the remainder alone, where it
-// meets the whole of the other factor and never a part that may be zero or of the other sign.
+// when the factors pack them in opposite orders.
 struct SplitFactor {
   u32 high;
   u32 cross;
 };
 
+// For an `x` that bf16 holds without overflowing. The remainder gets `excess` on top.
+template <bool RemainderFirst>
+FC_DEVICE SplitFactor split_moderate_factor(float x, float excess = -0.0f) {
+  const u32 high = (to_bits(x) + 0x1000) & ~0x1FFFU;
+  const float remainder = x - from_bits(high) + excess;
+  return {high, RemainderFirst ? pack_bf16(remainder, x) : pack_bf16(x, remainder)};
+}
+
+// Clamping leaves an infinity or a NaN in the remainder alone, where it meets the whole of the other factor and never
+// a part that may be zero or of the other sign. The excess shrinks a little, so that it cannot round up to an overflow.
 template <bool RemainderFirst>
 FC_DEVICE SplitFactor split_factor(float x) {
-  const float clamped = clamp_magnitude(x, from_bits(0x7F7F0000));  // the largest bf16
-  const u32 high = (to_bits(clamped) + 0x1000) & ~0x1FFFU;
-  // The limit stops the remainder of the largest floats from rounding up to an overflow; the tiny multiple of x
-  // changes nothing but brings an infinity or a NaN back.
-  const float remainder = fmaf(x, 0x1p-100f, clamp_magnitude(x - from_bits(high), 0x1.fep119f));
-  return {high, RemainderFirst ? pack_bf16(remainder, clamped) : pack_bf16(clamped, remainder)};
+  constexpr float kLargestBf16 = 0x1.fep127f;
+  const float clamped = fmaxf(fminf(x, kLargestBf16), -kLargestBf16);
+  return split_moderate_factor<RemainderFirst>(clamped, (x - clamped) * 0x1.fep-1f);
 }
 
 // The two words of a right-hand factor, as floats that are only ever stored.

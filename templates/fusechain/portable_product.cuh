@@ -136,7 +136,7 @@ class WarpAccumulators {
       const float x = from_bits(parts.high[i]);
       if constexpr (P::kArithmetic == Arithmetic::split) {
         parts.high[i] = to_bits(x + 0.0f) & ~0x1FFFU;  // truncating cannot overflow; the sum keeps a NaN a NaN
-        parts.low[i] = round_to_tf32(x - from_bits(parts.high[i]));
+        parts.low[i] = to_bits(x - from_bits(parts.high[i]));
       } else {
         parts.high[i] = round_to_tf32(x);
       }

@@ -87,4 +87,10 @@ class Resident {
   R held_[kRegisterSteps > 0 ? kRegisterSteps : 1];
 };
 
+// Keeps memory busy while a grid-resident block waits for the others, by starting on its next tile.
+template <class A, int Steps, class L>
+FC_DEVICE void prefetch_next(const Tile<L>& tile, const typename A::Element* data) {
+  if (tile.has_next) prefetch<A, L, Steps>(Tile<L>(tile.next_block), data);
+}
+
 }  // namespace fc

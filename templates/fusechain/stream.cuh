@@ -33,7 +33,13 @@ FC_DEVICE void stream(Stages stages) {
   follow_previous_launch();
 
   const auto run = [&](Index turn) {
-    Tile<L> tile(L::template with_number<kOthers>(within_team, Shape::kBackwards ? kTiles - 1 - turn : turn));
+    const Index number = Shape::kBackwards ? kTiles - 1 - turn : turn;
+    Tile<L> tile(L::template with_number<kOthers>(within_team, number));
+    if constexpr (Shape::kScope == Scope::grid) {
+      tile.has_next = turn + Shape::kTeams < kTiles;
+      tile.next_block =
+          L::template with_number<kOthers>(within_team, number + (Shape::kBackwards ? -Shape::kTeams : Shape::kTeams));
+    }
     if constexpr (L::template kTiling<0>.skewed) {
       auto row = tile.first;
       row.coordinate[0] = 0;

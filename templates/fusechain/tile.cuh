@@ -33,6 +33,9 @@ struct Tile : Chunk<L, Tier::global> {
 
   typename L::Point block;
 
+  // In a grid-resident stream, what this block takes next.
+  typename L::Point next_block{};
+  bool has_next = false;
   bool peers_started = false;
 
   FC_DEVICE explicit Tile(const typename L::Point& block, int slice = 0)

@@ -38,7 +38,8 @@ FC_DEVICE void sync_threads() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
 }
 FC_DEVICE void sync_warp() { __syncwarp(); }
-// The whole warp takes part.
+// The whole warp takes part in these two.
+FC_DEVICE bool any_lane(bool condition) { return __any_sync(~0U, condition); }
 FC_DEVICE float shuffle_xor(float value, int lane_mask) { return __shfl_xor_sync(~0U, value, lane_mask); }
 
 // Hides a value's origin, so that the compiler recomputes what derives from it instead of keeping that in registers.
@@ -86,16 +87,6 @@ FC_DEVICE float square_root(float x) {
   return x;
 }
 FC_DEVICE float reciprocal_square_root(float x) { return rsqrtf(x); }
-
-// `x`, or else `limit` with its sign. A NaN becomes one of the limits.
-FC_DEVICE float clamp_magnitude(float x, float limit) {
-#if __CUDA_ARCH__ >= 860
-  asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
-  return x;
-#else
-  return fmaxf(fminf(x, limit), -limit);
-#endif
-}
 
 // NaN if either operand is.
 FC_DEVICE float minimum(float a, float b) {

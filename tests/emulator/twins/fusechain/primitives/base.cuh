@@ -63,6 +63,10 @@ inline float maximum(float a, float b) { return a != a || a > b ? a : b; }
 
 inline int warp_uniform(int value) { return value; }
 inline void follow_previous_launch() {}
-inline float clamp_magnitude(float x, float limit) { return __builtin_fmaxf(__builtin_fminf(x, limit), -limit); }
+inline bool any_lane(bool condition) {
+  float count = condition ? 1.0F : 0.0F;
+  for (int bit = 1; bit < 32; bit *= 2) count += shuffle_xor(count, bit);
+  return count > 0;
+}
 
 }  // namespace fc

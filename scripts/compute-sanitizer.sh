@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Runs a small case of every kind of plan under compute-sanitizer's memcheck, racecheck and synccheck. Needs a GPU.
+#
+# Usage: scripts/compute-sanitizer.sh [FUSECHAIN]    (default: build/fusechain)
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+export FUSECHAIN=${1:-$root/build/fusechain} FUSECHAIN_CACHE_DIR=${FUSECHAIN_CACHE_DIR:-$root/cache}
+
+norm='x -> linear(w, b) -> instance_norm -> add(y) -> mul(y)'
+product() { echo "--in x=$1:200x$2 --in w=$1:520x$2 --in b=$1:520 --in y=$1:200x520"; }
+# schedule | chain | flags
+cases=(
+  "pointwise|x -> permute([1, 0]) -> add(y)|--in x=f32:72x136 --in y=f32:136x72"
+  "thread|x -> softmax(dim=1)|--in x=bf16:4x19x520"
+  "warp|x -> layer_norm([257], g)|--in x=bf16:33x257 --in g=bf16:257"
+  "block|x -> log_softmax(dim=1)|--in x=f32:5x20001"
+  "cluster|x -> instance_norm|--in x=f32:3x70001"
+  "cluster|x -> batch_norm(training=true)|--in x=bf16:64x40x7x7"
+  "grid|x -> batch_norm(m, v, training=true)|--in x=f32:8x3x40000 --in m=f32:3 --in v=f32:3"
+  "grid|x -> batch_norm(training=true)|--in x=bf16:40000x64"
+  "split|x -> group_norm(4) -> silu|--in x=f32:2x40x64x64:channels_last"
+  "hopper grid|$norm|$(product bf16 328)"
+  "hopper cluster=2x1 grid|$norm|$(product f32 328)"
+  "hopper cluster=1x2 split|$norm|$(product f32 328) --matmul tf32"
+  "hopper paired|x -> matmul(w) -> gelu|--in x=f16:3x136x200 --in w=f16:3x200x136"
+  "hopper repacked|x -> linear(w) -> group_norm(8) -> amin(dim=1)|--in x=bf16:130x203 --in w=bf16:192x203"
+  "portable grid|$norm|$(product f32 77)"
+  "portable split|$norm|$(product bf16 77)"
+  "portable|$norm|$(product f32 80) --matmul fma"
+  "split-k|x -> linear(w) -> relu|--in x=bf16:8x2048 --in w=bf16:100x2048"
+)
+
+# shellcheck disable=SC2329  # called through xargs
+check() {
+  local schedule chain flags report
+  IFS='|' read -r schedule chain flags <<<"$2"
+  # shellcheck disable=SC2086  # the flags are several words
+  if report=$(compute-sanitizer --tool "$1" --error-exitcode 1 "$FUSECHAIN" run "$chain" $flags --schedule "$schedule" --check 2>&1); then
+    echo "clean   $1: $schedule: $chain"
+  else
+    printf 'FAILED  %s: %s: %s\n%s\n' "$1" "$schedule" "$chain" "$(head -n 12 <<<"$report")"
+    return 1
+  fi
+}
+export -f check
+
+for tool in memcheck racecheck synccheck; do
+  for case in "${cases[@]}"; do printf '%s\0%s\0' "$tool" "$case"; done
+done | xargs -0 -n 2 -P "${JOBS:-$(nproc)}" bash -c 'check "$@"' bash
