@@ -40,7 +40,7 @@ int alignment(const Affine& function, AxisSet ignored, int limit) {
 }  // namespace
 
 bool is_bulk(const Kernel& kernel, const Access& access) {
-  return 4 * point_count(kernel.axes, access.offset.varies()) > point_count(kernel.axes, kernel.value_axes());
+  return 4 * point_count(kernel.axes, access.offset.varies()) >= point_count(kernel.axes, kernel.value_axes());
 }
 
 const Access* principal_access(const Kernel& kernel) {

@@ -1,7 +1,6 @@
 #include "plan/planner.hpp"
 
 #include <algorithm>
-#include <sstream>
 #include <tuple>
 
 #include <fmt/core.h>
@@ -13,6 +12,7 @@
 #include "plan/launch.hpp"
 #include "plan/memory_plan.hpp"
 #include "plan/rewrites.hpp"
+#include "plan/schedule_words.hpp"
 #include "plan/schedulers.hpp"
 #include "plan/stage_model.hpp"
 
@@ -21,22 +21,22 @@ namespace {
 
 constexpr int kMailBytes = 16;
 
-/// 0 for the very name that is wanted, 1 for a name that has all its words, and 2 for any other.
-int distance(const std::string& name, const std::string& wanted) {
-  if (wanted.empty() || name == wanted) return 0;
-  std::istringstream words(wanted);
-  for (std::string word; words >> word;) {
-    if (fmt::format(" {} ", name).find(fmt::format(" {} ", word)) == std::string::npos) return 2;
-  }
-  return 1;
-}
-
 /// The first reduction that the schedule wants split although the kernel finishes it.
 std::optional<std::size_t> proposed_split(const Kernel& kernel, const Schedule& schedule) {
   for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
     if (schedule.scopes[r] == Scope::split && !kernel.reductions[r].is_split) return r;
   }
   return std::nullopt;
+}
+
+/// The `distance` of its nearest launch.
+int plan_distance(const Plan& plan, const std::string& wanted) {
+  int nearest = wanted.empty() ? 0 : 2;
+  for (const Step& step : plan.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step))
+      nearest = std::min(nearest, distance(launch->info.schedule, wanted));
+  }
+  return nearest;
 }
 
 double estimate(const Plan& plan) {
@@ -263,14 +263,21 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, const Options& options) {
+  check_schedule_words(options.schedule);
   Plan best = Planner(graph, options).run();
-  for (const int tile_columns : {128, 256}) {
-    const std::optional<ir::Graph> rewritten = split_long_products(graph, options.target, tile_columns);
-    if (!rewritten) continue;
+  bool forced = false;
+  // A rewrite that sums in shorter runs rounds less, which decides a close call.
+  const auto consider = [&](std::string_view word, const std::optional<ir::Graph>& rewritten) {
+    if (!rewritten) return;
     Plan other = Planner(*rewritten, options).run();
-    // Shorter sums round less, which decides a close call.
-    if (options.schedule == "split-k" || estimate(other) < 1.03 * estimate(best)) best = std::move(other);
-  }
+    const int nearer = plan_distance(best, options.schedule) - plan_distance(other, options.schedule);
+    const bool cheaper = estimate(other) < 1.03 * estimate(best) && !forced;
+    forced |= options.schedule == word;
+    if (options.schedule == word || nearer > 0 || (nearer == 0 && cheaper)) best = std::move(other);
+  };
+  for (const int tile_columns : {128, 256})
+    consider("split-k", split_long_products(graph, options.target, tile_columns));
+  consider("streamed", stream_thin_products(graph));
   return best;
 }
 

@@ -334,7 +334,8 @@ class ProductSearch {
 
     double bytes = operand_traffic(schedule);
     for (const Access* access : kernel_.accesses()) bytes += static_cast<double>(kernel_.bytes(*access));
-    const double rate = std::min(memory_rate(target_), static_cast<double>(sms) * kL2BytesPerMicrosecondPerSm);
+    // Tiles come from memory in short pieces of many rows, which measures slower than a stream.
+    const double rate = std::min(0.86 * memory_rate(target_), static_cast<double>(sms) * kL2BytesPerMicrosecondPerSm);
     schedule.microseconds = overlapped({tiles_per_sm * tile, bytes / rate}) + later_microseconds(schedule) +
                             (schedule.cluster_size > 1 ? kClusterMicroseconds : 0);
 

@@ -12,6 +12,8 @@ constexpr std::int64_t kTileRows = 128;
 constexpr std::int64_t kLeastPartDepth = 256;
 // Parts of this many elements keep every dtype aligned for TMA.
 constexpr std::int64_t kPartAlignment = 8;
+// With more, the arithmetic of a stream outlasts its memory traffic.
+constexpr std::int64_t kMostStreamedRows = 4;
 
 /// How one dimension of a product's depth is divided.
 struct DepthSplit {
@@ -26,16 +28,21 @@ bool ignores(const ir::Graph& graph, ir::NodeId operand, std::size_t dim) {
   return view != nullptr && view->kind == ir::View::Kind::expand && graph[graph[operand].operands[0]].shape[dim] == 1;
 }
 
-std::int64_t tile_count(const ir::Graph& graph, const ir::Node& product, int tile_columns) {
-  std::int64_t rows = 1;
-  std::int64_t columns = 1;
+struct Sides {
+  std::int64_t shorter = 1;
+  std::int64_t longer = 1;
   std::int64_t batch = 1;
+};
+
+Sides sides_of(const ir::Graph& graph, const ir::Node& product) {
+  Sides sides;
   for (std::size_t dim = 0; dim < product.shape.size(); ++dim) {
-    (ignores(graph, product.operands[1], dim)   ? rows
-     : ignores(graph, product.operands[0], dim) ? columns
-                                                : batch) *= product.shape[dim];
+    const bool is_row = ignores(graph, product.operands[1], dim);
+    const bool is_column = ignores(graph, product.operands[0], dim);
+    (is_row ? sides.shorter : is_column ? sides.longer : sides.batch) *= product.shape[dim];
   }
-  return ceil_div(std::min(rows, columns), kTileRows) * ceil_div(std::max(rows, columns), tile_columns) * batch;
+  if (sides.shorter > sides.longer) std::swap(sides.shorter, sides.longer);
+  return sides;
 }
 
 std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target,
@@ -45,8 +52,9 @@ std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& n
   const ir::Shape& shape = graph[node.operands[0]].shape;
   const int dim = *std::max_element(contract->dims.begin(), contract->dims.end(),
                                     [&](int a, int b) { return shape[a] < shape[b]; });
-  const std::int64_t most =
-      std::min(target.sm_count / tile_count(graph, node, tile_columns), shape[dim] / kLeastPartDepth);
+  const Sides sides = sides_of(graph, node);
+  const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
+  const std::int64_t most = std::min(target.sm_count / tiles, shape[dim] / kLeastPartDepth);
   if (most < 2) return std::nullopt;
   // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
   for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
@@ -78,14 +86,10 @@ ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& node, const Depth
   return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, node.dtype), node.shape);
 }
 
-}  // namespace
-
-std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns) {
-  const auto is_split = [&](const ir::Node& node) {
-    return choose_split(graph, node, target, tile_columns).has_value();
-  };
-  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_split)) return std::nullopt;
-
+/// A copy of `graph` in which `replace(copy, node)` stands for each node that `matches`; none if no node does.
+template <class Matches, class Replace>
+std::optional<ir::Graph> rewrite(const ir::Graph& graph, Matches matches, Replace replace) {
+  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), matches)) return std::nullopt;
   ir::Graph result;
   result.inputs = graph.inputs;
   std::vector<ir::NodeId> renumbered;
@@ -93,14 +97,35 @@ std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Targe
     ir::Node node = original;
     for (ir::NodeId& operand : node.operands) operand = renumbered[operand];
     result.set_origin(node.origin);
-    const std::optional<DepthSplit> split = choose_split(graph, original, target, tile_columns);
-    renumbered.push_back(split ? add_split_product(result, node, *split) : result.intern(std::move(node)));
+    renumbered.push_back(matches(original) ? replace(result, node) : result.intern(std::move(node)));
   }
   result.outputs = graph.outputs;
   result.updates = graph.updates;
   for (ir::GraphOutput& output : result.outputs) output.node = renumbered[output.node];
   for (ir::Update& update : result.updates) update.node = renumbered[update.node];
   return result;
+}
+
+}  // namespace
+
+std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns) {
+  return rewrite(
+      graph, [&](const ir::Node& node) { return choose_split(graph, node, target, tile_columns).has_value(); },
+      [&](ir::Graph& copy, const ir::Node& node) {
+        return add_split_product(copy, node, choose_split(copy, node, target, tile_columns).value());
+      });
+}
+
+std::optional<ir::Graph> stream_thin_products(const ir::Graph& graph) {
+  return rewrite(
+      graph,
+      [&](const ir::Node& node) {
+        return node.as<ir::Contract>() != nullptr && sides_of(graph, node).shorter <= kMostStreamedRows;
+      },
+      [](ir::Graph& copy, const ir::Node& node) {
+        const ir::NodeId terms = copy.map(ir::Function::mul, node.operands, f32);
+        return copy.reduce(ir::Statistic::sum, terms, node.as<ir::Contract>()->dims, node.dtype);
+      });
 }
 
 }  // namespace fusechain::plan

@@ -13,4 +13,8 @@ namespace fusechain::plan {
 /// shorter products and a float32 sum over that batch. None if there is no such product.
 std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns);
 
+/// Turns each product with very few rows into a sum of elementwise products. That is a stream over the weight, which
+/// takes any alignment and computes its operands as it goes, so a pointwise prologue fuses. None if there is none.
+std::optional<ir::Graph> stream_thin_products(const ir::Graph& graph);
+
 }  // namespace fusechain::plan

@@ -54,6 +54,19 @@ void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Sc
   }
 }
 
+/// Where the principal access is the same for a few groups, keeps those in one thread, which then loads it once.
+bool share_broadcast(const Kernel& kernel, const Access& principal, std::vector<int> order, bool adjacent_only,
+                     Schedule& schedule) {
+  const AxisSet ignored = kernel.value_axes() & ~principal.varies();
+  std::vector<Dimension> shared = group_axes(kernel, members(ignored), false);
+  std::erase_if(order, [&](int axis) { return has(ignored, axis); });
+  if (shared.size() != 1 || shared[0].extent > 4 || is_reduced(kernel, shared[0]) || order.empty()) return false;
+  schedule.dims = group_axes(kernel, order, adjacent_only);
+  shared[0].tiling.vector = static_cast<int>(power_of_two_above(shared[0].extent));
+  schedule.dims.push_back(shared[0]);
+  return true;
+}
+
 /// The dimensions, with their vectors and skew.
 Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   Schedule schedule;
@@ -62,6 +75,7 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, adjacent_only);
   if (order.empty() || principal == nullptr) return schedule;
   if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
+  const bool shares_loads = share_broadcast(kernel, *principal, order, adjacent_only, schedule);
 
   Dimension& fastest = schedule.dims[0];
   const int limit = static_cast<int>(std::min<std::int64_t>(vector_limit(kernel), power_of_two_below(fastest.extent)));
@@ -69,7 +83,8 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   const bool only_rows_are_reduced = is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
                                      std::none_of(schedule.dims.begin() + 1, schedule.dims.end(),
                                                   [&](const auto& d) { return is_reduced(kernel, d); });
-  if (fastest.tiling.vector < limit && only_rows_are_reduced && fastest.extent >= std::int64_t{16} * limit &&
+  if (fastest.tiling.vector < limit && !shares_loads && only_rows_are_reduced &&
+      fastest.extent >= std::int64_t{16} * limit &&
       follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
     fastest.tiling.vector = limit;
     schedule.skew = principal->offset;

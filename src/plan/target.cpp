@@ -19,10 +19,13 @@ constexpr Target card(int arch, int sm_count, int shared_kib, int max_cluster_si
 constexpr std::array kCards = {
     card(80, 108, 163, 1, 40),     // A100
     card(86, 84, 99, 1, 6),        // A40
+    card(87, 16, 163, 1, 4),       // Orin
     card(89, 142, 99, 1, 96),      // L40S
     Target{},                      // H100
     card(100, 148, 227, 16, 126),  // B200
+    card(103, 148, 227, 16, 126),  // B300
     card(120, 188, 99, 8, 128),    // RTX PRO 6000
+    card(121, 48, 99, 8, 24),      // GB10
 };
 
 }  // namespace

@@ -57,6 +57,9 @@ constexpr std::array kOnGpuOnly = {
     "x -> linear(w) -> instance_norm | x=bf16:2176x72 w=bf16:2304x72@0,0.125",
     "x -> linear(w) -> batch_norm(training=true) | x=f32:2176x72 w=f32:2304x72@0,0.125 --matmul=tf32",
     "x -> linear(w) -> relu | x=f32:2176x72 w=f32:2304x72@0,0.125 --schedule=hopper",
+    "x -> linear(w) -> add(y) | x=bf16:2176x72 w=bf16:2304x72@0,0.125 y=bf16:2176x2304 --schedule=paired",
+    // A row across more than 32 tiles, whose statistics are relayed.
+    "x -> linear(w) -> softmax(1) | x=bf16:128x64 w=bf16:12000x64@0,0.125 --schedule=grid",
 };
 
 constexpr std::array kOthers = {
@@ -77,6 +80,10 @@ constexpr std::array kOthers = {
     "x -> linear(w) | x=f16:33x77 w=f16:51x77 --misaligned",
     "x -> linear(w) | x=f32:64x64@0,1e-30 w=f32:64x64@0,1e25 --schedule=hopper",
     "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
+    "x -> linear(w) -> softmax(1) | x=f32:24x1024 w=f32:40x1024@0,0.03 --schedule=split-k",
+    "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
+    "x -> silu -> linear(w) -> relu | x=f32:3x301 w=f32:50x301@0,0.06 --schedule=streamed",
+    "x -> rms_norm([256]) -> matmul(w) | x=bf16:2x256 w=bf16:256x72@0,0.06 --schedule=streamed",
 };
 
 }  // namespace

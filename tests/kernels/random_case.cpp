@@ -105,7 +105,7 @@ class Generator {
   }
 
   void choose_main_loop() {
-    case_.schedule = random_.pick({"", "", "hopper", "hopper", "portable", "split", "grid"});
+    case_.schedule = random_.pick({"", "", "hopper", "hopper", "portable", "split", "grid", "paired", "streamed"});
     case_.matmul = random_.pick({MatmulMode::split, MatmulMode::tf32, MatmulMode::tf32, MatmulMode::fma});
   }
 

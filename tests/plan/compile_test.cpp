@@ -26,7 +26,7 @@ constexpr std::array kStreams = {
     Specimen{"x -> layer_norm([1024], g, b) | x={0}:131072x1024 g={0}:1024 b={0}:1024", "warp"},
     Specimen{"x -> log_softmax(1) | x={0}:8192x50257", "block"},
     Specimen{"x -> instance_norm | x={0}:112x64x512x512", "cluster"},
-    Specimen{"x -> group_norm(8) | x={0}:32x64x128x128", "grid"},
+    Specimen{"x -> group_norm(8) -> silu | x={0}:32x64x512x512", "grid"},
     Specimen{"x -> batch_norm(m, v, training=true) | x={0}:128x256x56x56:channels_last m=f32:256 v=f32:256", "split"},
 };
 
@@ -77,7 +77,11 @@ Batch batch_for(std::size_t turn) {
     batch.add(kProducts[(p + turn) % kProducts.size()], kPrecisions[p].dtype, options);
     if (arch == "sm_90") batch.add(kProducts[(p + 2) % kProducts.size()], kPrecisions[p].dtype, options);
   }
-  if (arch == "sm_90") batch.add(kProducts[0], "bf16", on(arch));
+  if (arch == "sm_90") {
+    batch.add(kProducts[0], "bf16", on(arch));
+    batch.add(kProducts[3], "f32", on(arch));
+    batch.add(kProducts[3], "bf16", on(arch, MatmulMode::split, "paired"));
+  }
   return batch;
 }
 

@@ -212,8 +212,23 @@ TEST_CASE("a schedule is forced by its words, or by its whole name") {
     CHECK(best.alternatives.front() == best.schedule);
     CHECK(launches(line, on("sm_90", MatmulMode::split, best.alternatives.back())).at(0).schedule ==
           best.alternatives.back());
-    CHECK(launches(line, on("sm_90", MatmulMode::split, "unheard-of")).at(0).schedule == best.schedule);
+    CHECK(launches(line, on("sm_90", MatmulMode::split, "threads=7")).at(0).schedule == best.schedule);
+    CHECK_THROWS_AS(launches(line, on("sm_90", MatmulMode::split, "clutser")), InputError);
   }
+}
+
+TEST_CASE("a product with few tiles and a long K is split among blocks, with its epilogue after the sum") {
+  const std::vector<LaunchInfo> all = launches("x -> linear(w) -> relu | x=bf16:128x32768 w=bf16:256x32768");
+  REQUIRE(all.size() == 2);
+  CHECK(all[0].blocks >= 64);
+  CHECK(all[1].operators == Words{"linear", "relu"});
+}
+
+TEST_CASE("a pointwise prologue fuses into a product of one row") {
+  const std::vector<LaunchInfo> all =
+      launches("x -> mul(g) -> linear(w) -> relu | x=f32:1x4096 g=f32:4096 w=f32:4096x4096");
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].operators == Words{"mul", "linear", "relu"});
 }
 
 }  // namespace
