@@ -22,7 +22,7 @@ function(fusechain_add_test name)
   endforeach()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
 
-  add_test(NAME ${name} COMMAND ${target} ~[gpu]~[.] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_test(NAME ${name} COMMAND ${target} ~[gpu] ~[.] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "No tests ran")
   if(cases)
     add_test(NAME ${name}.gpu COMMAND ${target} [gpu] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

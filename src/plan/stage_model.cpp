@@ -190,8 +190,8 @@ double StageModel::memory_overhead(const Schedule& schedule, const Transfer& tra
   const double lost = (per_block < 128 ? 21 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130);
   const double scattered = std::min(3.2 / per_warp, 0.034);
   if (transfer.load) return 0.85 * (lost / std::max(per_block, 32.0) + scattered);
-  return 1.15 * (lost / std::max(per_block, 32.0) + 1.5 * scattered +
-                 (transfer.misaligned ? 1.8 / std::max(per_warp, 32.0) : 0));
+  const double partial = !transfer.misaligned ? 0 : transfer.run.length == 1 && !rows_adjoin ? 64 : 1.8;
+  return 1.15 * (lost / std::max(per_block, 32.0) + 1.5 * scattered + partial / std::max(per_warp, 32.0));
 }
 
 double StageModel::memory_bytes(const Schedule& schedule, bool stores_here) const {

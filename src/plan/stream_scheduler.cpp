@@ -182,13 +182,12 @@ class StreamSearch {
     const Dimension& dim = schedule.dims[*stepped_];
     const std::int64_t per_thread = dim.tiling.blocks;
     const bool has_idle_threads = *stepped_ == 0 && dim.tiling.threads < schedule.threads;
-    if (has_idle_threads && kernel_.reductions[0].is_split) return {};
+
     if (has_idle_threads)
       return per_thread <= 4 * room(schedule) ? std::vector<Sharing>{{Scope::block}} : std::vector<Sharing>{};
 
-    if (per_thread == 1) return {{Scope::block}};
-    std::vector<Sharing> all;
-    if (!kernel_.reductions[0].is_split) all.push_back({Scope::block});
+    std::vector<Sharing> all{{Scope::block}};
+    if (per_thread == 1) return all;
     const std::int64_t groups = product_over(schedule, ~dim.set(), &Tiling::blocks);
     const auto& reductions = kernel_.reductions;
     if (options_.co_resident && !reductions[0].is_split) {
@@ -341,6 +340,10 @@ class StreamSearch {
     if (schedule.blocks < 1 || schedule.blocks > std::numeric_limits<int>::max()) return;
     schedule.microseconds = stream_microseconds(kernel_, model_, schedule, cost, target_,
                                                 sharing_.scope == Scope::grid ? sharing_.blocks_per_sm : occupancy);
+    // Once the kernel is cut, leaving a single part is a last resort.
+    if (!kernel_.reductions.empty() && kernel_.reductions[0].is_split &&
+        merge_shape(schedule, kernel_.reductions[0]).blocks == 1)
+      schedule.microseconds *= 4;
     schedule.name = name_of(schedule);
     found_.push_back(std::move(schedule));
   }

@@ -76,6 +76,7 @@ constexpr std::array kOthers = {
     "a = x -> sigmoid; b = x -> tanh; c = x -> softplus; d = x -> gelu; return a, b, c, d | x=f32:999@0,40",
     "x -> sum(1) -> add(1) | x=f32:5x0",
     "x -> linear(w, b) | x=f32:5x0 w=f32:7x0 b=f32:7",
+    "x -> log_softmax(1) | x=f32:79x11x107/11x1x0 --schedule=split",
     "x -> linear(w) | x=f32:40x200 w=f32:50x200 --matmul=fma",
     "x -> linear(w) | x=f16:33x77 w=f16:51x77 --misaligned",
     "x -> linear(w) | x=f32:64x64@0,1e-30 w=f32:64x64@0,1e25 --schedule=hopper",

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <fusechain/error.hpp>
+
 #include "plan/planned.hpp"
 #include "support/catch.hpp"
 
