@@ -16,6 +16,7 @@ _PRODUCTS = (F.linear, F.conv1d, F.conv2d, F.conv3d, F.conv_transpose1d, F.conv_
 
 def configure(case: Case) -> None:
     """Sets PyTorch's global switches for a case. They are part of the key of inductor's cache."""
+    torch.compiler.reset()  # every chain runs through one function, and Dynamo compiles a function only eight times
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = case.mode == "tf32"
@@ -47,7 +48,6 @@ def fill_inductor_cache(case: Case) -> None:
     configure(case)
     with contextlib.suppress(_Compiled):
         compiled(case, backend=backend)(*map(tensors.empty, case.specs().values()))
-    torch.compiler.reset()
     torch.cuda.empty_cache()
 
 

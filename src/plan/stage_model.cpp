@@ -95,6 +95,8 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     const int passes = std::popcount(stages[id]);
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
     const auto* apply = value.as<Apply>();
+    if (apply != nullptr && value.varies == kernel.value_axes() && instructions(apply->function) > 1)
+      long_functions_ += instructions(apply->function);
     arithmetic_[{value.varies, passes}] += apply != nullptr ? instructions(apply->function) : 0.26;
   }
   for (const Store& store : kernel.stores) add_transfer(store.access, std::nullopt, 1);
@@ -160,6 +162,8 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     small_loads += transfer.bulk ? 0 : words;
   }
   cost.registers += static_cast<int>(std::min<std::int64_t>(small_loads, chunk + 8));
+  // The compiler interleaves unrolled steps.
+  if (schedule.register_steps > 1) cost.registers += static_cast<int>(std::min(4 * long_functions_, 40.0));
 
   for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
     const Reduction& reduction = kernel_.reductions[r];

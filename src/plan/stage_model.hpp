@@ -84,6 +84,8 @@ class StageModel {
 
   const Kernel& kernel_;
   std::vector<Transfer> transfers_;
+  /// Instructions per element in functions that take several, and so have temporaries.
+  double long_functions_ = 0;
   /// Instructions per element, by what the values vary over and how many stages use them.
   std::map<std::pair<AxisSet, int>, double> arithmetic_;
 };
