@@ -72,16 +72,13 @@ class DeclarationWriter {
   [[nodiscard]] std::string dims_text(plan::AxisSet axes) const {
     return dims_where([&](const plan::Dimension& dim) { return (dim.set() & axes) != 0; });
   }
-  [[nodiscard]] std::int64_t extent_of(const std::vector<int>& axes) const {
-    return plan::point_count(kernel_.axes, plan::set_of(axes));
-  }
 
   [[nodiscard]] bool needs_wide_index() const {
-    std::int64_t largest = plan::product_over(schedule_, ~plan::AxisSet{0}, &plan::Tiling::blocks);
+    std::int64_t largest = plan::product_over(schedule_, plan::kAllAxes, &plan::Tiling::blocks);
     for (const Coordinate& coordinate : point_) largest = std::max(largest, coordinate.reach);
     if (const auto& product = schedule_.product) {
       for (const auto* axes : {&product->a.rows, &product->b.rows, &product->batch, &product->depth}) {
-        largest = std::max(largest, extent_of(*axes));
+        largest = std::max(largest, kernel_.extent_of(*axes));
       }
     }
     return largest > kLargestNarrowIndex;
@@ -138,7 +135,7 @@ class DeclarationWriter {
                fmt::format("Arithmetic::{}", mode == MatmulMode::tf32 ? "tensor" : to_string(mode)));
       constant("int", "kWarpRows", product.warp_rows);
     }
-    constant("L::Index", "kDepth", extent_of(product.depth));
+    constant("L::Index", "kDepth", kernel_.extent_of(product.depth));
     out_.line("static constexpr int kRows = {}, kColumns = {}, kStages = {};", product.rows, product.columns,
               product.stages);
     out_.line("static constexpr int kBlocks = {}, kBand = {};", schedule_.blocks, product.band);
@@ -178,11 +175,11 @@ class DeclarationWriter {
 
     if (product.hopper) constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
     if (!product.hopper) {
-      constant("L::Index", "kExtent", extent_of(factor.rows));
+      constant("L::Index", "kExtent", kernel_.extent_of(factor.rows));
       if (factor.run > 1) constant("int", "kRun", factor.run);
-      const std::vector<Coordinate> coordinates = {{"k", product.depth, extent_of(product.depth)},
-                                                   {"row", factor.rows, extent_of(factor.rows)},
-                                                   {"batch", product.batch, extent_of(product.batch)}};
+      const std::vector<Coordinate> coordinates = {{"k", product.depth, kernel_.extent_of(product.depth)},
+                                                   {"row", factor.rows, kernel_.extent_of(factor.rows)},
+                                                   {"batch", product.batch, kernel_.extent_of(product.batch)}};
       const auto function = [&](std::string_view head, const std::string& body) {
         out_.line("static FC_DEVICE {}(L::Index batch, L::Index row, L::Index k) {{ return {}; }}", head, body);
       };

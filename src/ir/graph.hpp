@@ -150,7 +150,6 @@ class Graph {
   [[nodiscard]] const Lineage& lineage(NodeId id) const { return lineages_[static_cast<std::size_t>(id)]; }
 
  private:
-
   std::vector<Node> nodes_;
   std::vector<Lineage> lineages_;
   std::map<std::string, NodeId> interned_;

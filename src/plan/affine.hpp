@@ -12,6 +12,7 @@ using Axes = std::vector<std::int64_t>;
 /// Bit a stands for axis a.
 using AxisSet = std::uint64_t;
 
+inline constexpr AxisSet kAllAxes = ~AxisSet{0};
 constexpr AxisSet only(int axis) { return AxisSet{1} << axis; }
 constexpr bool has(AxisSet set, int axis) { return (set & only(axis)) != 0; }
 std::vector<int> members(AxisSet set);

@@ -128,6 +128,10 @@ Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access)
   return best;
 }
 
+int chunk_elements(const Schedule& schedule) {
+  return static_cast<int>(product_over(schedule, kAllAxes, &Tiling::slots));
+}
+
 int stage_threads(const Schedule& schedule) {
   int threads = 1;
   for (const Dimension& dim : schedule.dims) threads *= dim.tiling.threads;

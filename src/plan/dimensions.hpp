@@ -52,6 +52,8 @@ std::int64_t product_over(const Schedule& schedule, AxisSet axes, Digit digit) {
   return product;
 }
 
+/// How many elements a thread handles in one step.
+int chunk_elements(const Schedule& schedule);
 /// How many threads run the stages.
 int stage_threads(const Schedule& schedule);
 

@@ -54,7 +54,7 @@ class Growth {
   }
 
   void grow() {
-    while (!waiting_.empty()) {
+    while (!waiting_.empty() && sinks_reached_ < kMaxSinks) {
       const ir::NodeId node = *waiting_.begin();
       waiting_.erase(waiting_.begin());
       if (members_.contains(node) || ledger_.is_finished(node) || waits_for(node)) continue;
@@ -93,7 +93,9 @@ class Growth {
 
  private:
   void join(ir::NodeId node, const Index& index) {
-    if (members_.emplace(node, index).second) waiting_.insert(ledger_.users(node).begin(), ledger_.users(node).end());
+    if (!members_.emplace(node, index).second) return;
+    waiting_.insert(ledger_.users(node).begin(), ledger_.users(node).end());
+    sinks_reached_ += ledger_.open_sinks(node).size();
   }
 
   /// A prologue's nodes are members too, which brings in sibling outputs and statistics.
@@ -252,6 +254,7 @@ class Growth {
   std::set<ir::NodeId> waiting_;
   std::map<ir::NodeId, std::string> refusals_;
   std::size_t adopted_ = 0;
+  std::size_t sinks_reached_ = 0;
   Fusion fusion_;
 };
 

@@ -151,6 +151,8 @@ struct Kernel {
 
   /// The axes that values may vary over.
   [[nodiscard]] AxisSet value_axes() const;
+  /// The product of the extents of these axes.
+  [[nodiscard]] std::int64_t extent_of(const std::vector<int>& list) const { return point_count(axes, set_of(list)); }
   [[nodiscard]] int stage_count() const;
   /// Its loads, then its stores.
   [[nodiscard]] std::vector<const Access*> accesses() const;

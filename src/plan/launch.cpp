@@ -13,12 +13,8 @@ namespace {
 
 constexpr int kLineBytes = 128;
 
-std::int64_t extent_of(const Kernel& kernel, const std::vector<int>& axes) {
-  return point_count(kernel.axes, set_of(axes));
-}
-
 std::int64_t repacked_pitch(const Kernel& kernel, const ProductSchedule& product) {
-  return round_up(extent_of(kernel, product.depth), kLineBytes / size_of(product.a.access.array.dtype));
+  return round_up(kernel.extent_of(product.depth), kLineBytes / size_of(product.a.access.array.dtype));
 }
 
 Affine flattened(const Kernel& kernel, const std::vector<int>& axes, std::int64_t stride) {
@@ -37,13 +33,13 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
   map.round_to_tf32 = size == 4 && kernel.product.value().mode == MatmulMode::tf32;
   const std::vector<int>& line = factor.k_major ? product.depth : factor.rows;
   const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
-  map.extents = {static_cast<std::uint64_t>(extent_of(kernel, line)),
-                 static_cast<std::uint64_t>(extent_of(kernel, lines)),
-                 static_cast<std::uint64_t>(extent_of(kernel, product.batch) * planes)};
+  map.extents = {static_cast<std::uint64_t>(kernel.extent_of(line)),
+                 static_cast<std::uint64_t>(kernel.extent_of(lines)),
+                 static_cast<std::uint64_t>(kernel.extent_of(product.batch) * planes)};
   // A dimension without axes still needs a valid stride, and planes lie as if dense.
   const std::int64_t line_stride = lines.empty() ? repacked_pitch(kernel, product) : access.offset.stride(lines[0]);
   const std::int64_t batch_stride =
-      product.batch.empty() ? line_stride * extent_of(kernel, lines) : access.offset.stride(product.batch[0]) / planes;
+      product.batch.empty() ? line_stride * kernel.extent_of(lines) : access.offset.stride(product.batch[0]) / planes;
   map.byte_strides = {static_cast<std::uint64_t>(line_stride * size), static_cast<std::uint64_t>(batch_stride * size)};
   map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.box_rows), 1};
   return map;
@@ -108,13 +104,13 @@ bool has_split_planes(const Kernel& kernel, const Schedule& schedule) {
 
 std::int64_t repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor,
                                int planes) {
-  return repacked_pitch(kernel, product) * extent_of(kernel, factor.rows) * planes * extent_of(kernel, product.batch);
+  return repacked_pitch(kernel, product) * kernel.extent_of(factor.rows) * planes * kernel.extent_of(product.batch);
 }
 
 Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, int planes,
               const Array& copy) {
   const std::int64_t pitch = repacked_pitch(kernel, product);
-  const std::int64_t plane = pitch * extent_of(kernel, factor.rows);
+  const std::int64_t plane = pitch * kernel.extent_of(factor.rows);
   const Affine offset = flattened(kernel, product.depth, 1) + flattened(kernel, factor.rows, pitch) +
                         flattened(kernel, product.batch, plane * planes);
   Kernel copier;

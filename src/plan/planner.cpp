@@ -230,8 +230,7 @@ class Planner {
       scheduled.mail_offsets.push_back(mailboxes);
       if (schedule.scopes[r] != Scope::grid) continue;
       const MergeShape shape = merge_shape(schedule, scheduled.kernel.reductions[r]);
-      mailboxes +=
-          product_over(schedule, ~AxisSet{0}, &Tiling::blocks) / shape.blocks * (shape.blocks + 1) * shape.groups;
+      mailboxes += product_over(schedule, kAllAxes, &Tiling::blocks) / shape.blocks * (shape.blocks + 1) * shape.groups;
     }
 
     if (mailboxes == 0) return;

@@ -105,12 +105,6 @@ void set_scopes(const Kernel& kernel, Schedule& schedule, bool exchange) {
   }
 }
 
-int chunk_elements(const Schedule& schedule) {
-  int elements = 1;
-  for (const Dimension& dim : schedule.dims) elements *= dim.tiling.slots();
-  return elements;
-}
-
 /// Turns repeats of a dimension into turns of a loop, until the chunk is small enough, and returns the turns.
 int roll_up(Schedule& schedule, Tiling& tiling, int chunk_limit) {
   int turns = 1;

@@ -71,7 +71,7 @@ class ProductSearch {
     for (const PortableTile& tile : kPortableTiles) try_portable(tile);
     if (target_.arch != 90 || target_.max_threads_per_block < kHopperThreads || is(MatmulMode::fma)) return;
     for (const int columns : {256, 192, 128, 64, 32, 16}) {
-      const bool mostly_empty = columns > 16 && columns >= 2 * extent(sides_.b.rows);
+      const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
       if (mostly_empty || (is(MatmulMode::split) && columns > 128)) continue;
       try_hopper(columns, 1, 1, 1);
       if (columns <= 128 && !is(MatmulMode::split)) try_hopper(columns, 1, 1, 2);
@@ -83,14 +83,11 @@ class ProductSearch {
 
  private:
   [[nodiscard]] bool is(MatmulMode mode) const { return element_bytes_ == 4 && product_.mode == mode; }
-  [[nodiscard]] std::int64_t extent(const std::vector<int>& axes) const {
-    return point_count(kernel_.axes, set_of(axes));
-  }
 
   /// Elements per copy along `axes`. A copy is whole or absent, so it must divide them.
   [[nodiscard]] int copy_run(const Access& access, const std::vector<int>& axes) const {
     const int run = aligned_run(kernel_, access, {.axes = axes, .tiling = {}}, kVectorBytes);
-    return static_cast<int>(std::gcd(extent(axes), std::int64_t{run}));
+    return static_cast<int>(std::gcd(kernel_.extent_of(axes), std::int64_t{run}));
   }
 
   void choose_copies(FactorSchedule& factor) const {
@@ -117,7 +114,7 @@ class ProductSearch {
   }
 
   void try_portable(const PortableTile& tile) {
-    const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * extent(sides_.b.rows);
+    const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel_.extent_of(sides_.b.rows);
     if (tile.threads > target_.max_threads_per_block || mostly_empty) return;
     ProductSchedule product = sides_;
     product.rows = tile.rows;
@@ -178,10 +175,11 @@ class ProductSearch {
       return true;
     }
     factor.repacked = true;
-    const std::int64_t elements = extent(factor.rows) * extent(sides_.batch) * depth_;
+    const std::int64_t elements = kernel_.extent_of(factor.rows) * kernel_.extent_of(sides_.batch) * depth_;
     return factor.access.array.aligned && factor.access.bounds.empty() &&
            elements * element_bytes_ == kernel_.bytes(factor.access) &&
-           std::max({depth_, extent(factor.rows), extent(sides_.batch)}) < std::numeric_limits<int>::max() / 4;
+           std::max({depth_, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
+               std::numeric_limits<int>::max() / 4;
   }
 
   void try_hopper(int columns, int cluster_rows, int cluster_columns, int blocks_per_sm) {

@@ -62,7 +62,7 @@ double merge_microseconds(const MergeShape& shape, Scope scope, int threads) {
 /// How often a thread meets a value over `varies` in one tile.
 double visits(const Schedule& schedule, AxisSet varies, int passes) {
   const std::int64_t steps = product_over(schedule, varies, &Tiling::steps);
-  return static_cast<double>((steps > 1 ? steps * passes : 1) * product_over(schedule, ~AxisSet{0}, &Tiling::slices));
+  return static_cast<double>((steps > 1 ? steps * passes : 1) * product_over(schedule, kAllAxes, &Tiling::slices));
 }
 
 }  // namespace
@@ -136,15 +136,14 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   StageCost cost;
   double issued = 11.0;
   // Each step has a loop to run, and a mask to work out for every element if vectors can be partial.
-  const double masks =
-      schedule.skew ? 2.9 * static_cast<double>(product_over(schedule, ~AxisSet{0}, &Tiling::slots)) : 0;
-  issued += (4.1 + masks) * visits(schedule, ~AxisSet{0}, kernel_.stage_count());
+  const double masks = schedule.skew ? 2.9 * static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slots)) : 0;
+  issued += (4.1 + masks) * visits(schedule, kAllAxes, kernel_.stage_count());
   for (const auto& [key, weight] : arithmetic_) {
     issued += weight * static_cast<double>(product_over(schedule, key.first, &Tiling::slots)) *
               visits(schedule, key.first, key.second);
   }
 
-  const auto chunk = static_cast<int>(product_over(schedule, ~AxisSet{0}, &Tiling::slots));
+  const int chunk = chunk_elements(schedule);
   std::int64_t small_loads = 0;
   cost.registers = 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
   for (const Transfer& transfer : transfers_) {
@@ -168,7 +167,7 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
     const Reduction& reduction = kernel_.reductions[r];
     const MergeShape shape = merge_shape(schedule, reduction);
-    const auto slices = static_cast<double>(product_over(schedule, ~AxisSet{0}, &Tiling::slices));
+    const auto slices = static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slices));
     issued += 0.87 * slices * merge_instructions(reduction, shape, schedule.scopes[r]);
     cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads);
     cost.registers +=

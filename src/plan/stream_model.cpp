@@ -24,9 +24,9 @@ class StreamModel {
         target_(target),
         occupancy_(occupancy),
         is_split_(!schedule.scopes.empty() && schedule.scopes[0] == Scope::split),
-        steps_(static_cast<double>(product_over(schedule, ~AxisSet{0}, &Tiling::steps))),
+        steps_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::steps))),
         unheld_steps_(steps_ - schedule.register_steps - schedule.shared_steps),
-        tiles_(static_cast<double>(product_over(schedule, ~AxisSet{0}, &Tiling::blocks))),
+        tiles_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::blocks))),
         sms_(std::min(target.sm_count * usable_share(), static_cast<double>(schedule.blocks))),
         at_once_(std::min(sms_ * occupancy, static_cast<double>(schedule.blocks))) {}
 

@@ -7,6 +7,7 @@
 
 #include "plan/arithmetic.hpp"
 #include "plan/schedulers.hpp"
+#include "plan/stream_dimensions.hpp"
 #include "plan/stream_model.hpp"
 
 namespace fusechain::plan {
@@ -16,7 +17,6 @@ namespace {
 constexpr int kChunkElements = 32;
 constexpr int kChunkBytes = 128;
 constexpr int kHeldBatch = 16;
-constexpr std::int64_t kShortRun = 1024;
 constexpr int kRegistersPerSm = 65536;
 constexpr int kMaxRegisters = 255;
 constexpr int kMostHeldRegisters = 160;  // past this, unrolled steps tend to spill
@@ -27,70 +27,6 @@ struct Sharing {
   std::int64_t blocks = 1;
   int blocks_per_sm = 1;  // for Scope::grid
 };
-
-/// The widest vector that no large access would have to break in two.
-int vector_limit(const Kernel& kernel) {
-  int widest = 2;
-  for (const Access* access : kernel.accesses()) {
-    if (is_bulk(kernel, *access)) widest = std::max(widest, size_of(access->array.dtype));
-  }
-  return kVectorBytes / widest;
-}
-
-/// Where a large access runs along another axis than `order` starts with, gives that axis a dimension of its own. With
-/// a vector along both, each thread transposes a small square in its registers.
-void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Schedule& schedule) {
-  for (const Access* access : kernel.accesses()) {
-    if (!is_bulk(kernel, *access) || access->offset.varies() == 0) continue;
-    const std::vector<int> own_order = access->offset.axes_by_stride();
-    if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]) <= 1) continue;
-    const std::vector<int> ours(order.begin(), std::find(order.begin(), order.end(), own_order[0]));
-    const std::vector<int> theirs = in_order_of(access->offset, kernel.value_axes() & ~set_of(ours));
-    schedule.dims = group_axes(kernel, ours, false);
-    const std::size_t second = schedule.dims.size();
-    for (Dimension& dim : group_axes(kernel, theirs, false)) schedule.dims.push_back(std::move(dim));
-    schedule.dims[second].tiling.vector = aligned_run(kernel, *access, schedule.dims[second], vector_limit(kernel));
-    return;
-  }
-}
-
-/// Where the principal access is the same for a few groups, keeps those in one thread, which then loads it once.
-bool share_broadcast(const Kernel& kernel, const Access& principal, std::vector<int> order, bool adjacent_only,
-                     Schedule& schedule) {
-  const AxisSet ignored = kernel.value_axes() & ~principal.varies();
-  std::vector<Dimension> shared = group_axes(kernel, members(ignored), false);
-  std::erase_if(order, [&](int axis) { return has(ignored, axis); });
-  if (shared.size() != 1 || shared[0].extent > 4 || is_reduced(kernel, shared[0]) || order.empty()) return false;
-  schedule.dims = group_axes(kernel, order, adjacent_only);
-  shared[0].tiling.vector = static_cast<int>(power_of_two_above(shared[0].extent));
-  schedule.dims.push_back(shared[0]);
-  return true;
-}
-
-/// The dimensions, with their vectors and skew.
-Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
-  Schedule schedule;
-  const Access* principal = principal_access(kernel);
-  const std::vector<int> order = in_order_of(principal != nullptr ? principal->offset : Affine(), kernel.value_axes());
-  schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, adjacent_only);
-  if (order.empty() || principal == nullptr) return schedule;
-  if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
-  const bool shares_loads = share_broadcast(kernel, *principal, order, adjacent_only, schedule);
-
-  Dimension& fastest = schedule.dims[0];
-  const int limit = static_cast<int>(std::min<std::int64_t>(vector_limit(kernel), power_of_two_below(fastest.extent)));
-  fastest.tiling.vector = aligned_run(kernel, *principal, fastest, limit);
-  const bool only_rows_are_reduced = is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
-                                     std::none_of(schedule.dims.begin() + 1, schedule.dims.end(),
-                                                  [&](const auto& d) { return is_reduced(kernel, d); });
-  if (fastest.tiling.vector < limit && !shares_loads && only_rows_are_reduced &&
-      fastest.extent >= std::int64_t{16} * limit &&
-      follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
-    fastest.tiling.vector = limit;
-    schedule.skew = principal->offset;
-  }
-  return schedule;
-}
 
 class StreamSearch {
  public:
@@ -129,10 +65,6 @@ class StreamSearch {
   [[nodiscard]] std::int64_t vectors(int d) const {
     const Dimension& dim = prototype_.dims[d];
     return ceil_div(dim.extent + (d == 0 && prototype_.skew ? dim.tiling.vector - 1 : 0), dim.tiling.vector);
-  }
-
-  [[nodiscard]] static int chunk_elements(const Schedule& schedule) {
-    return static_cast<int>(product_over(schedule, ~AxisSet{0}, &Tiling::slots));
   }
 
   /// How many times the chunk can grow.
@@ -322,7 +254,7 @@ class StreamSearch {
     schedule.blocks_per_sm =
         std::clamp(kRegistersPerSm / (std::max(registers * 4 / 3, 64) * schedule.threads), 1, occupancy);
 
-    schedule.blocks = product_over(schedule, ~AxisSet{0}, &Tiling::blocks);
+    schedule.blocks = product_over(schedule, kAllAxes, &Tiling::blocks);
     const std::int64_t tiles = schedule.blocks;
     if (cooperates) schedule.across = stepped_;
     if (sharing_.scope == Scope::cluster) schedule.cluster_size = static_cast<int>(sharing_.blocks);
@@ -377,22 +309,8 @@ class StreamSearch {
 
 std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options) {
   std::vector<Schedule> found;
-  Schedule prototype = prototype_of(kernel, false);
-  StreamSearch(kernel, options, prototype, found).run();
-  const Access* principal = principal_access(kernel);
-  if (kernel.reductions.empty() || principal == nullptr) return found;
-
-  Dimension& fastest = prototype.dims[0];
-  if (!is_reduced(kernel, fastest) && fastest.tiling.vector > 2) {
-    // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
-    fastest.tiling.vector /= 2;
-    StreamSearch(kernel, options, prototype, found).run();
-  } else if (const std::int64_t run = contiguous_extent(kernel, *principal, fastest);
-             run < std::min(fastest.extent, kShortRun)) {
-    // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too.
-    const Schedule in_pieces = prototype_of(kernel, true);
-    if (in_pieces.dims.size() > prototype.dims.size()) StreamSearch(kernel, options, in_pieces, found).run();
-  }
+  for (Schedule& prototype : stream_prototypes(kernel))
+    StreamSearch(kernel, options, std::move(prototype), found).run();
   return found;
 }
 
