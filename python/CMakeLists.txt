@@ -20,10 +20,6 @@ target_link_libraries(fusechain_python PRIVATE fusechain fmt::fmt)
 target_link_options(fusechain_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(fusechain_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 fusechain_enable_warnings(fusechain_python)
-if(FUSECHAIN_PRECOMPILE_HEADERS)
-  # Most of the time goes to parsing nanobind, so parse it once.
-  set_target_properties(fusechain_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
 
 if(FUSECHAIN_BUILD_TESTS)
   add_subdirectory(tests)
