@@ -37,6 +37,7 @@ struct ChainInput {
 /// values follow a chain that is moved.
 class Chain {
  public:
+  /// A chain with no inputs and no outputs.
   Chain() = default;
   Chain(const Chain& other);
   Chain(Chain&&) noexcept = default;
@@ -44,7 +45,8 @@ class Chain {
   Chain& operator=(Chain&&) noexcept = default;
   ~Chain() = default;
 
-  /// Reads chain text. The inputs named in `scalars` are numbers passed at launch.
+  /// Reads chain text. The inputs named in `scalars` are numbers passed at launch. An InputError gives the line and
+  /// column.
   static Chain parse(std::string_view text, const std::vector<std::string>& scalars = {});
 
   /// The tensor input `name`, which the first call declares.

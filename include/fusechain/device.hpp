@@ -18,10 +18,14 @@ class DeviceBuffer;
 /// An address in device memory: a `CUdeviceptr`, a plain pointer or the start of a DeviceBuffer.
 class DevicePointer {
  public:
+  /// The null address.
   DevicePointer() = default;
   DevicePointer(std::nullptr_t) {}
+  /// A `CUdeviceptr`.
   DevicePointer(unsigned long long address) : address_(address) {}
+  /// A pointer from `cudaMalloc` or the like.
   DevicePointer(const void* pointer) : address_(reinterpret_cast<std::uintptr_t>(pointer)) {}
+  /// The start of `buffer`, with its size as the capacity.
   DevicePointer(const DeviceBuffer& buffer);
 
   /// The address as a `CUdeviceptr`.
@@ -44,6 +48,7 @@ class DevicePointer {
 /// A `CUstream` or `cudaStream_t`, which it does not own. The default is CUDA's legacy default stream.
 class Stream {
  public:
+  /// Wraps `handle`, which must outlive its use.
   Stream(CUstream_st* handle = nullptr) : handle_(handle) {}
 
   /// The stream as CUDA knows it.
@@ -58,6 +63,7 @@ class Stream {
 /// Owns device memory, aligned to 256 bytes. Copies and fills start at its first byte.
 class DeviceBuffer {
  public:
+  /// An empty buffer, which needs no GPU.
   DeviceBuffer() = default;
   /// Allocates `bytes` of uninitialised memory.
   explicit DeviceBuffer(std::size_t bytes);
@@ -105,6 +111,7 @@ inline DevicePointer::DevicePointer(const DeviceBuffer& buffer)
 /// Measures the device time between two points of a stream.
 class DeviceTimer {
  public:
+  /// Creates two CUDA events.
   DeviceTimer();
   DeviceTimer(DeviceTimer&& other) noexcept;
   DeviceTimer& operator=(DeviceTimer&& other) noexcept;

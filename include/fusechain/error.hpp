@@ -33,6 +33,7 @@ class DeviceError : public Error {
 /// NVRTC is missing, failed, or was needed where compiling is forbidden.
 class CompileError : public Error {
  public:
+  /// The log and the source are empty where the failure has none.
   explicit CompileError(const std::string& message, std::string log = {}, std::string source = {})
       : Error(message), log_(std::move(log)), source_(std::move(source)) {}
 

@@ -46,7 +46,7 @@ struct HostView {
 /// Some elements of a result.
 struct Sample {
   std::vector<std::int64_t> indices;  ///< ascending positions in row-major order of the shape
-  std::vector<double> values;
+  std::vector<double> values;         ///< one for each index
 };
 
 /// Computes chosen elements of results that are too large to evaluate whole. The cost is that of the elements they

@@ -10,8 +10,10 @@
 #include <fusechain/evaluate.hpp>
 #include <fusechain/function.hpp>
 #include <fusechain/launch_info.hpp>
+#include <fusechain/list.hpp>
 #include <fusechain/matmul_mode.hpp>
 #include <fusechain/operators.hpp>
+#include <fusechain/options.hpp>
 #include <fusechain/program.hpp>
 #include <fusechain/runtime.hpp>
 #include <fusechain/target.hpp>

@@ -17,10 +17,10 @@ struct LaunchInfo {
   std::vector<std::string> cuts;          ///< why the operators that follow are not part of it
   std::vector<std::string> alternatives;  ///< every candidate, in the cost model's order
 
-  std::int64_t blocks = 1;
-  int threads = 1;
-  int cluster_size = 1;
-  int shared_bytes = 0;
+  std::int64_t blocks = 1;            ///< in the grid
+  int threads = 1;                    ///< in a block
+  int cluster_size = 1;               ///< blocks in a cluster
+  int shared_bytes = 0;               ///< dynamic shared memory of a block
   bool cooperative = false;           ///< all its blocks are resident at once
   std::int64_t bytes_moved = 0;       ///< counting each tensor once
   std::int64_t flops = 0;             ///< of its product, if it has one

@@ -22,11 +22,12 @@ class Specialization;
 
 /// Something that a launch binds.
 struct Slot {
+  /// What a launch does with it.
   enum class Kind : std::uint8_t {
-    input,
+    input,    ///< a tensor that is only read
     updated,  ///< an input that is also written, such as a running statistic
-    scalar,
-    output,
+    scalar,   ///< a number
+    output,   ///< a tensor that is only written
   };
   std::string name;
   Kind kind = Kind::input;
@@ -35,8 +36,8 @@ struct Slot {
 
 /// Where kernels came from.
 struct CompileCounts {
-  int compiled = 0;
-  int cache_hits = 0;
+  int compiled = 0;    ///< by NVRTC
+  int cache_hits = 0;  ///< from memory or from disk
 };
 
 /// A chain compiled for one set of shapes. Copies share everything, and any thread may use one at any time.

@@ -33,7 +33,7 @@ struct RuntimeOptions {
   MatmulMode matmul = MatmulMode::split;
   /// Words that each kernel's schedule should contain, overriding the cost model; see LaunchInfo::alternatives.
   std::string schedule{};
-  /// The default is $FUSECHAIN_CACHE_DIR, else `fusechain` in $XDG_CACHE_HOME, else in ~/.cache.
+  /// The folder of the disk cache: by default $FUSECHAIN_CACHE_DIR, else `fusechain` in $XDG_CACHE_HOME or ~/.cache.
   std::string cache_dir{};
   /// The limit of the disk cache. Zero turns it off.
   std::uint64_t disk_cache_bytes = std::uint64_t{1} << 30;
@@ -51,7 +51,9 @@ struct RuntimeOptions {
 /// may outlive it.
 class Runtime {
  public:
+  /// A runtime with the default options.
   Runtime();
+  /// Opens neither NVRTC nor the driver, and creates no folder, until one is needed.
   explicit Runtime(RuntimeOptions options);
 
   /// Plans `chain` for the specs of its inputs, and of any outputs that should not have their default layout; then

@@ -15,6 +15,7 @@ namespace fusechain {
 /// The element type of a tensor. A `boolean` is one byte, zero or not.
 enum class DType : std::uint8_t { f32, f16, bf16, boolean };
 
+/// Short spellings, as in `fc::f32`.
 inline constexpr DType f32 = DType::f32;
 inline constexpr DType f16 = DType::f16;
 inline constexpr DType bf16 = DType::bf16;
@@ -30,13 +31,16 @@ DType parse_dtype(std::string_view name);
 /// The extents or strides of a tensor. Stored inline, so that describing a tensor never allocates.
 class Dims {
  public:
+  /// The most dimensions that a tensor may have.
   static constexpr std::size_t kMaxRank = 8;
 
+  /// No dimensions, or the given values. More than kMaxRank are an InputError.
   Dims() = default;
   Dims(std::span<const std::int64_t> values);
   Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
   Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
 
+  /// Read-only access, as to a vector.
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
   [[nodiscard]] const std::int64_t* begin() const { return values_.data(); }
@@ -54,6 +58,7 @@ class Dims {
 /// The dense layouts that have a short spelling. Channels-last makes dimension 1 the fastest.
 enum class Layout : std::uint8_t { contiguous, channels_last };
 
+/// Short spellings, as in `fc::channels_last`.
 inline constexpr Layout contiguous = Layout::contiguous;
 inline constexpr Layout channels_last = Layout::channels_last;
 
@@ -61,16 +66,23 @@ inline constexpr Layout channels_last = Layout::channels_last;
 /// extents and sizes that overflow.
 class TensorSpec {
  public:
+  /// A single `f32`.
   TensorSpec() = default;
+  /// A dense tensor.
   TensorSpec(DType dtype, const Dims& shape, Layout layout = contiguous);
+  /// A strided tensor. A stride of zero broadcasts an input.
   TensorSpec(DType dtype, const Dims& shape, const Dims& strides);
 
   /// Reads `DTYPE[:AxBxC[:channels_last]]`.
   static TensorSpec parse(std::string_view text);
 
+  /// The element type.
   [[nodiscard]] DType dtype() const { return dtype_; }
+  /// The extent of each dimension.
   [[nodiscard]] const Dims& shape() const { return shape_; }
+  /// The elements from one position of each dimension to the next.
   [[nodiscard]] const Dims& strides() const { return strides_; }
+  /// The number of dimensions.
   [[nodiscard]] std::size_t rank() const { return shape_.size(); }
   /// The product of the extents.
   [[nodiscard]] std::int64_t elements() const;

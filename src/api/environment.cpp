@@ -7,6 +7,8 @@
 
 namespace fusechain {
 
+std::string_view version() { return FUSECHAIN_VERSION; }
+
 Environment environment() {
   Environment found;
   try {
