@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include <fusechain/environment.hpp>
 #include <fusechain/error.hpp>
 
 namespace fusechain::cli {
@@ -47,7 +48,8 @@ CLI::App& add_chain_command(CLI::App& parent, Arguments& arguments, Command comm
   const auto set_matmul = [&runtime](const std::string& mode) { runtime.matmul = parse_matmul_mode(mode); };
 
   app.add_option("chain", arguments.chain, "Chain text, or @FILE to read it from a file")->required();
-  add_assignments(app, "--in", "NAME=SPEC", arguments.specs, "A tensor's spec: DTYPE[:AxBxC[:channels_last]]");
+  add_assignments(app, "--in", "NAME=SPEC", arguments.specs,
+                  "A tensor's spec, such as x=bf16:8x64x32x32:channels_last; repeat it for each input");
   add_assignments(app, "--scalar", "NAME=VALUE", arguments.scalars, "A number passed at launch");
   add_assignments(app, "--load", "NAME=F.npy", arguments.loads, "An input's values, and its spec if none is given");
   app.add_option_function<std::string>("--arch", set_target,
@@ -94,7 +96,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   Arguments arguments;
   CLI::App app("Turns a chain of tensor operators into CUDA kernels made for its shapes.", "fusechain");
-  app.set_version_flag("--version", "fusechain " FUSECHAIN_VERSION);
+  app.set_version_flag("--version", fmt::format("fusechain {}", version()));
   app.require_subcommand(0, 1);
   app.footer(kExample);
   add_commands(app, arguments);
@@ -105,6 +107,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     app.exit(answer);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
+    if (app.get_subcommands().empty()) throw InputError(fmt::format("{}\n\n{}", error.what(), app.help()));
     throw InputError(fmt::format("{}\nRun with --help for the commands and options.", error.what()));
   }
   if (app.get_subcommands().empty()) throw InputError("expected a command\n\n" + app.help());

@@ -52,13 +52,14 @@ Comparison compare(const Array& result, const Sample& expected, double tolerance
   return comparison;
 }
 
-double default_tolerance(const Chain& chain, const Arrays& inputs, bool tf32_products) {
+double default_tolerance(const Chain& chain, const Arrays& inputs, const Arrays& results, bool tf32_products) {
   // A cast or a product's own mode shows in chain text as a quoted string.
   const std::string text = chain.to_string();
   const auto names = [&](std::string_view format) { return text.find('"' + std::string(format) + '"') != text.npos; };
   const auto uses = [&](DType dtype) {
-    const auto has_dtype = [&](const auto& input) { return input.second.spec().dtype() == dtype; };
-    return names(to_string(dtype)) || std::any_of(inputs.begin(), inputs.end(), has_dtype);
+    const auto has_dtype = [&](const auto& named) { return named.second.spec().dtype() == dtype; };
+    return names(to_string(dtype)) || std::any_of(inputs.begin(), inputs.end(), has_dtype) ||
+           std::any_of(results.begin(), results.end(), has_dtype);
   };
   if (uses(bf16)) return 3e-2;
   if (tf32_products || names("tf32")) return 1e-2;

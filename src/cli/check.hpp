@@ -28,7 +28,7 @@ struct Comparison {
 
 Comparison compare(const Array& result, const Sample& expected, double tolerance);
 
-/// The error to accept, which follows the coarsest format among the inputs, casts and products.
-double default_tolerance(const Chain& chain, const Arrays& inputs, bool tf32_products);
+/// The error to accept, which follows the coarsest format among the inputs, results, casts and products.
+double default_tolerance(const Chain& chain, const Arrays& inputs, const Arrays& results, bool tf32_products);
 
 }  // namespace fusechain::cli

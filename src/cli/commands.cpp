@@ -100,7 +100,8 @@ void run(const Arguments& arguments, const Report& report) {
   std::map<std::string, Comparison> comparisons;
   if (arguments.check) {
     const bool tf32_products = program && has_product(*program) && arguments.runtime.matmul == MatmulMode::tf32;
-    const double tolerance = arguments.tolerance.value_or(default_tolerance(problem.chain(), inputs, tf32_products));
+    const double tolerance =
+        arguments.tolerance.value_or(default_tolerance(problem.chain(), inputs, results, tf32_products));
     comparisons = compare_all(problem, inputs, results, tolerance);
   }
   report.results(results, program.has_value(), comparisons);

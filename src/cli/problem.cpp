@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 
 #include <fusechain/error.hpp>
 
@@ -16,14 +17,26 @@ namespace {
 
 constexpr std::size_t kMaxChainFileBytes = std::size_t{4} << 20;
 
-std::string chain_text(const std::string& argument) {
-  if (!argument.starts_with('@')) return argument;
-  InputFile file(argument.substr(1));
+std::string read_chain_file(const std::string& path) {
+  InputFile file(path);
   std::string text = file.read(kMaxChainFileBytes + 1);
   if (text.size() > kMaxChainFileBytes) {
     throw InputError(fmt::format("'{}': expected at most {} bytes of chain text", file.path(), kMaxChainFileBytes));
   }
   return text;
+}
+
+/// `argument` is chain text, or @FILE.
+Chain parse_chain(const std::string& argument, const std::vector<std::string>& scalars) {
+  const bool in_file = argument.starts_with('@');
+  const std::string text = in_file ? read_chain_file(argument.substr(1)) : argument;
+  try {
+    return Chain::parse(text, scalars);
+  } catch (const InputError& error) {
+    if (in_file) throw InputError(fmt::format("{}: {}", argument.substr(1), error.what()));
+    if (std::error_code ignored; !std::filesystem::is_regular_file(argument, ignored)) throw;
+    throw InputError(fmt::format("expected chain text, got the name of a file: write @{} to read it", argument));
+  }
 }
 
 float parse_scalar(const std::string& name, const std::string& text) {
@@ -62,7 +75,7 @@ Problem::Problem(const Arguments& arguments) {
     scalars_[name] = parse_scalar(name, text);
     scalar_names.push_back(name);
   }
-  chain_ = Chain::parse(chain_text(arguments.chain), scalar_names);
+  chain_ = parse_chain(arguments.chain, scalar_names);
   for (const ChainInput& input : chain_.inputs()) {
     if (!input.is_scalar) tensors_.push_back(input.name);
   }
@@ -77,7 +90,8 @@ Problem::Problem(const Arguments& arguments) {
   for (const auto& [name, path] : arguments.loads) add_file(name, path);
   for (const std::string& name : tensors_) {
     if (!specs_.contains(name)) {
-      throw InputError(fmt::format("input '{}' has no spec: give it with --in, --load or --scalar", name));
+      throw InputError(fmt::format(
+          "input '{0}' has no spec: give it one, as in --in {0}=f32:64x256, or use --load or --scalar", name));
     }
   }
 }
@@ -100,9 +114,9 @@ std::vector<NamedSpec> Problem::specs() const {
 TensorSpec Problem::result_spec(const std::string& name, const TensorSpec& computed) const {
   const auto given = specs_.find(name);
   if (given == specs_.end() || std::find(tensors_.begin(), tensors_.end(), name) != tensors_.end()) return computed;
-  if (given->second.dtype() != computed.dtype() || given->second.shape() != computed.shape()) {
-    throw InputError(fmt::format("--in {}: expected the dtype and shape of {}, got {}", name, to_string(computed),
-                                 to_string(given->second)));
+  if (given->second.shape() != computed.shape()) {
+    throw InputError(
+        fmt::format("--in {}: expected the shape of {}, got {}", name, to_string(computed), to_string(given->second)));
   }
   return given->second;
 }

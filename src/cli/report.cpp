@@ -34,7 +34,9 @@ Json json_of(const LaunchInfo& launch) {
           {"shared_bytes", launch.shared_bytes},
           {"cooperative", launch.cooperative},
           {"bytes_moved", launch.bytes_moved},
-          {"flops", launch.flops}};
+          {"flops", launch.flops},
+          {"overlaps_previous", launch.overlaps_previous},
+          {"estimated_microseconds", launch.estimated_microseconds}};
 }
 
 Json json_of(const Comparison& comparison) {
@@ -154,7 +156,7 @@ void Report::machine(const Environment& environment, const Target& target, const
                          {"sm_count", device.target.sm_count},
                          {"memory_bytes", device.memory_bytes}});
     }
-    return print_json({{"version", FUSECHAIN_VERSION},
+    return print_json({{"version", version()},
                        {"nvrtc_version", environment.nvrtc_version},
                        {"nvrtc_path", environment.nvrtc_path},
                        {"nvrtc_problem", environment.nvrtc_problem},
@@ -165,7 +167,7 @@ void Report::machine(const Environment& environment, const Target& target, const
                        {"cache_directory", cache.directory}});
   }
   const auto line = [](std::string_view label, std::string_view value) { fmt::print("{:<11}{}\n", label, value); };
-  line("fusechain", FUSECHAIN_VERSION);
+  line("fusechain", version());
   line("NVRTC", environment.nvrtc_version.empty() ? environment.nvrtc_problem
                                                   : environment.nvrtc_version + ", " + environment.nvrtc_path);
   line("driver",

@@ -81,6 +81,16 @@ TEST_CASE("help, version and info answer") {
   CHECK_THAT(shell.text("info"), ContainsSubstring("libnvrtc"));
 }
 
+TEST_CASE("without NVRTC, planning works, and info and compile say what was tried") {
+  const Shell shell;
+  const std::string missing = "FUSECHAIN_NVRTC=./libnvrtc.so.13";
+  CHECK(shell.run(std::string("explain") + kNorm, missing).status == 0);
+  CHECK_THAT(shell.run("info", missing).out, ContainsSubstring("was not found") && ContainsSubstring("./libnvrtc"));
+  const Outcome outcome = shell.run(std::string("compile") + kNorm, missing);
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, ContainsSubstring("NVRTC 12.0 or newer") && ContainsSubstring("./libnvrtc"));
+}
+
 TEST_CASE("explain and emit show a plan without compiling it") {
   const Shell shell;
   const nlohmann::json plan = shell.json(std::string("explain --arch sm_80") + kNorm);
@@ -88,6 +98,8 @@ TEST_CASE("explain and emit show a plan without compiling it") {
   CHECK(plan["outputs"]["out"]["shape"] == nlohmann::json{32, 256});
   REQUIRE(plan["launches"].size() == 1);
   CHECK(plan["launches"][0]["family"] == "reduce");
+  CHECK(plan["launches"][0]["overlaps_previous"] == false);
+  CHECK(plan["launches"][0]["estimated_microseconds"] > 0);
   CHECK_THAT(shell.text(std::string("explain") + kNorm), ContainsSubstring("instance_norm"));
   CHECK_THAT(shell.text(std::string("emit") + kNorm), ContainsSubstring("FC_KERNEL"));
   CHECK(shell.json("cache stats")["entries"] == 0);
@@ -139,6 +151,14 @@ TEST_CASE("--check fails past its tolerance") {
   CHECK_THAT(strict.out, ContainsSubstring("worst at element"));
 }
 
+TEST_CASE("an output given a coarser dtype is rounded to it, and checked by its tolerance") {
+  const nlohmann::json out =
+      Shell().json("run 'x -> exp' --in x=f32:100 --in out=bf16:100 --reference --check")["results"]["out"];
+  CHECK(out["dtype"] == "bf16");
+  CHECK(out["check"]["error"] > 1e-4);
+  CHECK(out["check"]["passed"] == true);
+}
+
 TEST_CASE("without a GPU, launching is an error that points to --reference") {
   const Outcome outcome = Shell().run(GENERATE(as<std::string>(), "run", "bench") + kNorm, "CUDA_VISIBLE_DEVICES=");
   CHECK(outcome.status == 1);
@@ -158,8 +178,12 @@ TEST_CASE("bad input exits with 2, names its cause and leaves files alone") {
   };
   check_refused("", "expected a command");
   check_refused("explian", "explian");
+  check_refused("help", "explain");
   check_refused("explain", "chain");
   check_refused("explain @missing", "cannot open 'missing'");
+  write_file(shell.path("typo.txt"), "x\n  -> rellu");
+  check_refused("explain @typo.txt", "typo.txt: line 2, column 6");
+  check_refused("explain typo.txt", "write @typo.txt");
   check_refused("explain 'x -> rellu' --in x=f32:2", "relu");
   check_refused("explain 'x -> add(y)' --in x=f32:2", "input 'y' has no spec");
 

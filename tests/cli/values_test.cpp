@@ -76,7 +76,7 @@ TEST_CASE("the tolerance follows the coarsest format in use") {
   const auto tolerance = [](const char* text, DType dtype, bool tf32_products = false) {
     cli::Arrays inputs;
     inputs.emplace("x", TensorSpec(dtype, {1}));
-    return cli::default_tolerance(Chain::parse(text), inputs, tf32_products);
+    return cli::default_tolerance(Chain::parse(text), inputs, {}, tf32_products);
   };
   CHECK(tolerance("x -> relu", f32) == 5e-5);
   CHECK(tolerance("x -> relu", f16) == 4e-3);
