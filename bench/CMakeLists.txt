@@ -2,7 +2,7 @@
 foreach(name IN ITEMS candidates compile_time overhead planning)
   add_executable(bench_${name} ${name}.cpp)
   target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(bench_${name} PRIVATE fusechain::fusechain fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+  target_link_libraries(bench_${name} PRIVATE fusechain fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name})
   fusechain_enable_warnings(bench_${name})
 endforeach()

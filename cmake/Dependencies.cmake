@@ -14,6 +14,7 @@ macro(fusechain_require package target minimum repository tag)
 endmacro()
 
 find_package(Threads REQUIRED)
+set(FMT_INSTALL ${FUSECHAIN_INSTALL} CACHE BOOL "Install a fetched fmt, which an installed fusechain needs")
 fusechain_require(fmt fmt::fmt 9 fmtlib/fmt 11.0.2)
 
 # NVRTC is opened at run time, so building does not need it. One found now is one more place to look then.

@@ -4,6 +4,13 @@ function(fusechain_enable_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${FUSECHAIN_WERROR}>:-Werror>)
 endfunction()
 
+# What the static and the shared library both need, and ask of their users.
+function(fusechain_describe_library target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${target} PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+
 # fusechain_add_test(<name> <source>...)
 #
 # Builds the Catch2 executable test_<name> in the build folder's tests/, and registers it with ctest as <name>. Its

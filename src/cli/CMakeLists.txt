@@ -3,8 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(fusechain_commands STATIC ${sources})
 target_include_directories(fusechain_commands PUBLIC ..)
-target_compile_definitions(fusechain_commands PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(fusechain_commands PUBLIC fusechain::fusechain fmt::fmt
+target_link_libraries(fusechain_commands PUBLIC fusechain fmt::fmt
                       PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 fusechain_enable_warnings(fusechain_commands)
 

@@ -8,5 +8,5 @@ fusechain_enable_warnings(fusechain_test_main)
 
 add_library(fusechain_test_support INTERFACE)
 target_include_directories(fusechain_test_support INTERFACE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fusechain_test_support INTERFACE fusechain_test_main fusechain::fusechain fmt::fmt
+target_link_libraries(fusechain_test_support INTERFACE fusechain_test_main fusechain fmt::fmt
                                                        nlohmann_json::nlohmann_json)
