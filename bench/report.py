@@ -1,4 +1,4 @@
-"""Rewrites the tables of README.md and docs/ from the JSON files of `bench` and `bench.accuracy`."""
+"""Rewrites the tables and the chart of README.md and docs/ from the JSON files of `bench` and `bench.accuracy`."""
 
 import argparse
 import json
@@ -10,9 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench import chart
+
 Document = dict[str, Any]
 
 PAGES = ("README.md", "docs/performance.md", "docs/numerics.md")
+CHART = "docs/headline.svg"
+_CHART_TITLE = "Speed-up over the faster of PyTorch eager and torch.compile"
 _MARKED = re.compile(r"(<!-- begin (\w+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
 _STATUS_WORDS = {"unsupported": "no kernel", "wrong": "wrong result", "failed": "failed"}
 
@@ -61,19 +65,30 @@ class Timing:
         return _number(self.over_both, ".2f")
 
 
-def timing_tables(runs: Sequence[Document]) -> dict[str, str]:
+def latest_timings(runs: Sequence[Document]) -> list[Timing]:
     latest = {}
     for run in runs:
         for result in run["results"]:
             latest[result["group"], result["name"], result["mode"]] = Timing.read(result, _describe(run["machine"]))
-    timings = list(latest.values())
+    return list(latest.values())
+
+
+def headline_chart(runs: Sequence[Document]) -> str | None:
+    """A case with no figure against both peers keeps its row, but gets no bar."""
+    timings = [timing for timing in latest_timings(runs) if timing.group == "headline"]
+    bars = [chart.Bar(timing.name, timing.mode, timing.over_both, timing.speedup) for timing in timings]
+    return chart.draw(_CHART_TITLE, bars, _machines(timings).replace("`", "")) if timings else None
+
+
+def timing_tables(runs: Sequence[Document]) -> dict[str, str]:
+    timings = latest_timings(runs)
     tables = {}
     if timings:
         groups = dict.fromkeys(timing.group for timing in timings)
         sections = (f"### {group}\n\n{_cases([t for t in timings if t.group == group])}" for group in groups)
         tables = {"means": _means(timings), "cases": "\n\n".join(sections)}
     if headline := [timing for timing in timings if timing.group == "headline"]:
-        tables["headline"] = _cases(headline, brief=True)
+        tables["headline"] = f"![{_CHART_TITLE}]({CHART})\n\n{_cases(headline, brief=True)}"
     for run in runs:
         if times := run["host_microseconds"]:
             table = _table(["Call", "Host time, µs"], ([name, f"{time:.1f}"] for name, time in times.items()), 1)
@@ -178,6 +193,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for path, text in pages.items():
         path.write_text(fill(text, tables), encoding="utf-8")
     print(f"Rewrote the tables: {', '.join(tables) or 'none'}")
+    if svg := headline_chart(runs):
+        (options.root / CHART).write_text(svg, encoding="utf-8")
+        print(f"Drew {CHART}")
     return 0
 
 
