@@ -5,7 +5,9 @@ cd "$(dirname "$0")/.."
 source scripts/setup.sh
 
 set_up
-if find_python; then
+if [[ $* == *-DFUSECHAIN_SANITIZE=[a-z]* ]]; then
+  heading "Leaving out the Python package: an interpreter cannot load code that is built for a sanitizer"
+elif find_python; then
   install_python_packages nanobind numpy pytest
   cmake_options+=(-DFUSECHAIN_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON")
 else
