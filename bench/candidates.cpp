@@ -71,7 +71,7 @@ void add_trials(const nlohmann::json& workload, const std::string& mode, int cou
   trials.push_back({label, 0, plan(""), ""});
   std::set<std::string> seen = {main_launch(trials.back().program).schedule};
   for (const std::string kind :
-       {"pointwise", "thread", "warp", "block", "cluster", "grid", "split", "hopper", "portable"}) {
+       {"pointwise", "thread", "warp", "block", "cluster", "grid", "split", "hopper", "patch", "portable"}) {
     const fc::Program best = plan(kind);
     if (estimate(best) > kHopeless * estimate(trials[first].program)) continue;
     const std::vector<std::string> names = main_launch(best).alternatives;

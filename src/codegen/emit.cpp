@@ -29,9 +29,11 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
   const plan::ScheduledKernel& scheduled = *launch.kernel;
   std::vector<std::string> declarations;
   if (const auto& product = scheduled.schedule.product) {
-    const std::string type = product->hopper ? "FC_GRID_CONSTANT TensorMap"
-                                             : fmt::format("const {}*", storage_type(product->a.access.array.dtype));
-    declarations = {type + " a", type + " b"};
+    const auto type = [](const plan::FactorSchedule& factor) {
+      return factor.box_rows > 0 ? "FC_GRID_CONSTANT TensorMap"
+                                 : fmt::format("const {}*", storage_type(factor.access.array.dtype));
+    };
+    declarations = {type(product->a) + " a", type(product->b) + " b"};
   }
   const std::map<plan::BufferId, Use> uses = uses_of(scheduled.kernel);
   int inputs = 0;
@@ -59,9 +61,7 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
 
 Source emit(const plan::Launch& launch) {
   const plan::Schedule& schedule = launch.kernel->schedule;
-  const std::string source = !schedule.product          ? "stream"
-                             : schedule.product->hopper ? "hopper_product"
-                                                        : "portable_product";
+  const std::string source = schedule.product ? fmt::format("{}_product", to_string(schedule.product->loop)) : "stream";
   const std::string entry = "fused_" + launch.info.family;
 
   Writer out;

@@ -16,6 +16,17 @@ void Writer::close(std::string_view tail) {
   append(fmt::format("}}{}", tail));
 }
 
+void Writer::close_struct() {
+  close(";");
+  blank();
+}
+
+void Writer::function_of_point(std::string_view type, std::string_view name, const std::string& body,
+                               std::string_view more) {
+  const bool reads_point = body.find("p[") != std::string::npos;
+  line("static FC_DEVICE {} {}(const L::Point&{}{}) {{ return {}; }}", type, name, reads_point ? " p" : "", more, body);
+}
+
 void Writer::append(std::string_view line) {
   text_.append(2 * static_cast<std::size_t>(depth_), ' ').append(line) += '\n';
 }
@@ -43,6 +54,15 @@ std::string float_literal(plan::Literal literal) {
   // fmt writes the shortest decimal that reads back as the same float.
   const std::string digits = fmt::format("{}", value);
   return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
+}
+
+std::vector<Coordinate> point_coordinates(const plan::Schedule& schedule) {
+  std::vector<Coordinate> point;
+  point.reserve(schedule.dims.size());
+  for (const plan::Dimension& dim : schedule.dims) {
+    point.push_back({fmt::format("p[{}]", point.size()), dim.axes, dim.tiling.block_extent() * dim.tiling.blocks});
+  }
+  return point;
 }
 
 std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,

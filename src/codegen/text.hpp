@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "plan/kernel.hpp"
+#include "plan/schedule.hpp"
 
 namespace fusechain::codegen {
 
@@ -23,6 +23,25 @@ class Writer {
   void open(std::string_view head);
   /// Ends the innermost block with `}` and `tail`.
   void close(std::string_view tail = "");
+  void close_struct();
+
+  template <class T>
+  void constant(std::string_view type, std::string_view name, const T& value) {
+    line("static constexpr {} {} = {};", type, name, value);
+  }
+  /// For members whose default is `usual`.
+  template <class T>
+  void constant_unless(const T& usual, std::string_view type, std::string_view name, const T& value) {
+    if (value != usual) constant(type, name, value);
+  }
+  /// For members whose default is zero or false.
+  template <class T>
+  void constant_if_set(std::string_view type, std::string_view name, const T& value) {
+    constant_unless(T{}, type, name, value);
+  }
+  /// A static member function of a point `p`, and of `more` parameters.
+  void function_of_point(std::string_view type, std::string_view name, const std::string& body,
+                         std::string_view more = "");
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
@@ -47,6 +66,17 @@ struct Coordinate {
   std::vector<int> axes;   ///< fastest first
   std::int64_t reach = 1;  ///< one more than its largest value, masked ones included
 };
+
+/// Those of a point `p` of the schedule's dimensions.
+std::vector<Coordinate> point_coordinates(const plan::Schedule& schedule);
+
+/// The set of the dimensions that satisfy `predicate`.
+template <class Predicate>
+std::string dims_where(const plan::Schedule& schedule, Predicate predicate) {
+  std::string bits;
+  for (const plan::Dimension& dim : schedule.dims) bits.insert(bits.begin(), predicate(dim) ? '1' : '0');
+  return "0b" + bits;
+}
 
 /// `function` in terms of the coordinates, in 64 bits only where 32 might overflow.
 std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,

@@ -60,7 +60,9 @@ class Key {
   void add_primitive(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }
   void add_primitive(const Map& p) { add(p.function); }
   void add_primitive(const Reduce& p) { add(p.statistic, p.dims); }
-  void add_primitive(const Contract& p) { add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split)); }
+  void add_primitive(const Contract& p) {
+    add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split), p.is_repeat);
+  }
 
   template <class... Fields>
   void add(const Fields&... fields) {

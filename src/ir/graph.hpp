@@ -71,6 +71,8 @@ struct Reduce {
 struct Contract {
   std::vector<int> dims;
   std::optional<MatmulMode> mode;
+  /// Tells apart equal products that a plan computes twice, which would otherwise be one node.
+  bool is_repeat = false;
 };
 
 using Primitive = std::variant<Input, Constant, View, Window, Map, Reduce, Contract>;

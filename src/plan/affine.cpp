@@ -56,6 +56,17 @@ std::int64_t Affine::highest(const Axes& axes) const {
   return value;
 }
 
+Affine Affine::with(int axis, const Affine& replacement) const {
+  return without(only(axis)) + replacement * stride(axis);
+}
+
+Affine Affine::without(AxisSet dropped) const {
+  Affine rest = *this;
+  for (const int axis : members(dropped & varies())) rest.strides_[axis] = 0;
+  rest.trim();
+  return rest;
+}
+
 Affine& Affine::operator+=(const Affine& other) {
   offset_ += other.offset_;
   strides_.resize(std::max(strides_.size(), other.strides_.size()));
@@ -84,6 +95,15 @@ AxisSet varies(const Bounds& bounds) {
   AxisSet set = 0;
   for (const Bound& bound : bounds) set |= bound.position.varies();
   return set;
+}
+
+Affine flattened(const std::vector<int>& list, const Axes& axes, std::int64_t stride) {
+  Affine position;
+  for (const int axis : list) {
+    position += Affine::of_axis(axis, stride);
+    stride *= axes[axis];
+  }
+  return position;
 }
 
 std::vector<Span> spans(const Affine& function, const std::vector<int>& list, const Axes& axes) {

@@ -34,6 +34,11 @@ class Affine {
   [[nodiscard]] std::int64_t lowest(const Axes& axes) const;
   [[nodiscard]] std::int64_t highest(const Axes& axes) const;
 
+  /// With `replacement` for the coordinate along `axis`.
+  [[nodiscard]] Affine with(int axis, const Affine& replacement) const;
+  /// With the coordinates along `dropped` at zero.
+  [[nodiscard]] Affine without(AxisSet dropped) const;
+
   Affine& operator+=(const Affine& other);
   friend Affine operator+(Affine a, const Affine& b) { return a += b; }
   friend Affine operator*(Affine a, std::int64_t factor);
@@ -59,6 +64,9 @@ using Bounds = std::vector<Bound>;
 /// Adds `bound` unless it is there already or holds everywhere.
 void require(Bounds& bounds, const Bound& bound, const Axes& axes);
 AxisSet varies(const Bounds& bounds);
+
+/// The position in an array over `list` (fastest first) whose neighbours are `stride` apart.
+Affine flattened(const std::vector<int>& list, const Axes& axes, std::int64_t stride = 1);
 
 /// Consecutive axes of a list over which a function advances as over one axis.
 struct Span {

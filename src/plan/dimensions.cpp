@@ -74,6 +74,13 @@ std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& 
   return dims;
 }
 
+std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int>& axes) {
+  std::vector<Dimension> dims;
+  dims.reserve(axes.size());
+  for (const int axis : axes) dims.push_back({.axes = {axis}, .extent = kernel.axes[axis], .tiling = {}});
+  return dims;
+}
+
 bool is_reduced(const Kernel& kernel, const Dimension& dim) {
   return std::any_of(kernel.reductions.begin(), kernel.reductions.end(),
                      [&](const Reduction& reduction) { return (reduction.reduced & dim.set()) != 0; });

@@ -18,6 +18,8 @@ std::vector<int> in_order_of(const Affine& function, AxisSet axes);
 /// Groups `axes` (fastest first) by their role in the kernel's reductions and stores. With `adjacent_only`, only
 /// neighbours in the list share a dimension.
 std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& axes, bool adjacent_only);
+/// A dimension for each of them.
+std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int>& axes);
 
 /// Whether some reduction sums over the dimension.
 bool is_reduced(const Kernel& kernel, const Dimension& dim);

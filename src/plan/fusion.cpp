@@ -46,7 +46,6 @@ class Growth {
       for (const ir::NodeId node : pending->nodes) join(node, result);
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
       join(root, builder_.contract(root, index, default_mode));
-
     } else {
       join(root, builder_.reduce(root, index, limits_.split.contains(root)));
     }
@@ -184,6 +183,13 @@ class Growth {
            });
   }
 
+  /// Whether the node, or a view of it, has a user outside this kernel.
+  [[nodiscard]] bool has_later_user(ir::NodeId node) const {
+    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
+      return is_view(graph_[user]) ? has_later_user(user) : !members_.contains(user);
+    });
+  }
+
   /// A reshape that has failed once succeeds only on contiguous memory.
   [[nodiscard]] bool is_needed_densely(ir::NodeId node) const { return is_view(graph_[node]) || ledger_.find(node); }
 
@@ -195,7 +201,9 @@ class Growth {
   void store(ir::NodeId node, const Index& index, const Placement& placement) {
     const ValueId value = builder_.value(node, index);
     builder_.kernel().stores.push_back({placement.access(index, graph_[node].shape, domain_.axes()), value});
-    if (placement.array.dtype == graph_[node].dtype) builder_.round_before_partials(value, graph_[node].dtype);
+    if (placement.array.dtype == graph_[node].dtype && has_later_user(node)) {
+      builder_.round_before_partials(value, graph_[node].dtype);
+    }
   }
 
   void write_sinks(ir::NodeId node, const Index& index) {

@@ -67,6 +67,16 @@ std::optional<Index> push_window(const ir::Window& window, std::int64_t taps, In
   return index;
 }
 
+/// Whether a slice takes no more than part of the last step of each dimension's slowest axis, like a ragged split.
+bool only_trims(const ir::View& slice, const ir::Shape& shape, const Index& index, const Axes& axes) {
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    const std::vector<int> order = index[dim].axes_by_stride();
+    const std::int64_t last_step = order.empty() ? 0 : index[dim].stride(order.back()) * (axes[order.back()] - 1);
+    if (slice.parameters[dim] != 0 || shape[dim] <= last_step) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Domain::Domain(const ir::Shape& shape) : axes_of_dim_(shape.size()) {
@@ -131,6 +141,8 @@ std::optional<Index> push_index(const ir::Graph& graph, ir::NodeId node, const I
   } else if (view.kind == ir::View::Kind::permute) {
     index.emplace();
     for (const std::int64_t dim : view.parameters) index->push_back(operand_index[dim]);
+  } else if (view.kind == ir::View::Kind::slice && only_trims(view, shape, operand_index, axes)) {
+    index = operand_index;
   }
   return index && covers(*index, shape, axes) ? index : std::nullopt;
 }

@@ -68,6 +68,12 @@ std::int64_t Kernel::bytes(const Access& access) const {
          size_of(access.array.dtype);
 }
 
+std::int64_t Kernel::accessed_bytes() const {
+  std::int64_t total = 0;
+  for (const Access* access : accesses()) total += bytes(*access);
+  return total;
+}
+
 std::vector<std::uint32_t> Kernel::stages_using() const {
   std::vector<std::uint32_t> stages(values.size());
   for (const Store& store : stores) stages[store.value] |= 1U << values[store.value].stage;

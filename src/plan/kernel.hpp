@@ -129,12 +129,25 @@ struct Store {
   ValueId value = 0;
 };
 
+/// How an access moves through one dimension of the tensor that it reads.
+struct Sweep {
+  Affine position;
+  std::int64_t extent = 1;
+  std::int64_t stride = 0;
+};
+
 /// The sum over the `depth` axes of a * b. No value varies over those axes.
 struct Product {
   Access a;
   Access b;
   AxisSet depth = 0;
   MatmulMode mode = MatmulMode::split;
+  /// `a` by dimension, which tells what positions and taps share one. Its offset alone does not.
+  std::vector<Sweep> sweeps;
+
+  [[nodiscard]] int element_bytes() const { return size_of(a.array.dtype); }
+  /// Only float32 operands have a mode.
+  [[nodiscard]] bool is(MatmulMode wanted) const { return a.array.dtype == f32 && mode == wanted; }
 };
 
 struct Kernel {
@@ -158,6 +171,8 @@ struct Kernel {
   [[nodiscard]] std::vector<const Access*> accesses() const;
   /// The size of the memory that `access` touches.
   [[nodiscard]] std::int64_t bytes(const Access& access) const;
+  /// The same, for all its loads and stores.
+  [[nodiscard]] std::int64_t accessed_bytes() const;
   /// For each value, a bit for every stage whose stores or reductions need it.
   [[nodiscard]] std::vector<std::uint32_t> stages_using() const;
 };

@@ -5,8 +5,6 @@
 
 #include <fmt/core.h>
 
-#include <fusechain/error.hpp>
-
 namespace fusechain::plan {
 namespace {
 
@@ -36,8 +34,6 @@ class Nesting {
 };
 
 }  // namespace
-
-bool is_view(const ir::Node& node) { return node.as<ir::View>() != nullptr || node.as<ir::Window>() != nullptr; }
 
 KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger), graph_(ledger.graph()) {
   kernel_.axes = std::move(axes);
@@ -79,9 +75,6 @@ ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
 ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index) {
   const ir::NodeId operand = graph_[node].operands[0];
   const auto* window = graph_[node].as<ir::Window>();
-  if (window != nullptr && window->spread != 1) {
-    throw UnsupportedError(fmt::format("{}: there is no GPU kernel for a stride above 1 yet", graph_[node].origin));
-  }
   const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
   if (!operand_index) throw Refusal{"its shapes before and after a reshape have no common factors", operand};
   const ValueId seen = value(operand, *operand_index);
@@ -118,13 +111,26 @@ Access KernelBuilder::factor(ir::NodeId node, const Index& index) {
   return std::get<Load>(kernel_.values[id].operation).access;
 }
 
+std::vector<Sweep> KernelBuilder::sweeps(ir::NodeId factor, Index index) const {
+  std::optional<Placement> placement;
+  for (; !(placement = ledger_.find(factor)); factor = graph_[factor].operands[0]) {
+    index = pull_index(graph_, factor, index, kernel_.axes).value();
+  }
+  std::vector<Sweep> all;
+  for (std::size_t dim = 0; dim < index.size(); ++dim) {
+    all.push_back({index[dim], graph_[factor].shape[dim], placement->stride(dim, graph_[factor].shape)});
+  }
+  return all;
+}
+
 Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode) {
   const auto& contract = std::get<ir::Contract>(graph_[node].primitive);
   Index index = operand_index;
   kernel_.product = {.a = factor(graph_[node].operands[0], operand_index),
                      .b = factor(graph_[node].operands[1], operand_index),
                      .depth = drop(index, contract.dims),
-                     .mode = contract.mode.value_or(default_mode)};
+                     .mode = contract.mode.value_or(default_mode),
+                     .sweeps = sweeps(graph_[node].operands[0], operand_index)};
   anchors_[node] = {index, intern(Accumulator{})};
   return index;
 }

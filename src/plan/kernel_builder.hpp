@@ -55,6 +55,7 @@ class KernelBuilder {
   ValueId pad(ValueId operand, const Bound& bound, double fill);
   ValueId anchor_value(ir::NodeId node, const Index& index);
   Access factor(ir::NodeId node, const Index& index);
+  [[nodiscard]] std::vector<Sweep> sweeps(ir::NodeId factor, Index index) const;
   int share(Reduction reduction);
   void publish(ir::NodeId node, int reduction, const Index& index);
   ValueId intern(Operation operation, std::vector<ValueId> operands = {});
@@ -70,8 +71,5 @@ class KernelBuilder {
   std::vector<std::pair<ir::NodeId, Index>> visited_;
   int depth_ = 0;
 };
-
-/// Whether the node is a View or a Window, which compute nothing.
-bool is_view(const ir::Node& node);
 
 }  // namespace fusechain::plan

@@ -4,42 +4,29 @@
 #include <set>
 #include <utility>
 
-#include "plan/arithmetic.hpp"
 #include "plan/dimensions.hpp"
-#include "plan/planner.hpp"
+#include "plan/repack.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-constexpr int kLineBytes = 128;
-
-std::int64_t repacked_pitch(const Kernel& kernel, const ProductSchedule& product) {
-  return round_up(kernel.extent_of(product.depth), kLineBytes / size_of(product.a.access.array.dtype));
-}
-
-Affine flattened(const Kernel& kernel, const std::vector<int>& axes, std::int64_t stride) {
-  Affine position;
-  for (const int axis : axes) position += Affine::of_axis(axis, std::exchange(stride, stride * kernel.axes[axis]));
-  return position;
-}
-
-TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor,
-                             int planes) {
+TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
   const Access& access = factor.access;
   const int size = size_of(access.array.dtype);
   TensorMapArgument map;
   map.buffer = access.array.buffer;
   map.byte_offset = access.offset.offset() * size;
   map.round_to_tf32 = size == 4 && kernel.product.value().mode == MatmulMode::tf32;
-  const std::vector<int>& line = factor.k_major ? product.depth : factor.rows;
   const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
-  map.extents = {static_cast<std::uint64_t>(kernel.extent_of(line)),
-                 static_cast<std::uint64_t>(kernel.extent_of(lines)),
-                 static_cast<std::uint64_t>(kernel.extent_of(product.batch) * planes)};
+  const std::int64_t rows = kernel.extent_of(factor.rows);
+  const std::int64_t line_count = factor.k_major ? rows : product.depth_extent;
+  map.extents = {static_cast<std::uint64_t>(factor.k_major ? product.depth_extent : rows),
+                 static_cast<std::uint64_t>(line_count),
+                 static_cast<std::uint64_t>(kernel.extent_of(product.batch) * factor.planes)};
   // A dimension without axes still needs a valid stride, and planes lie as if dense.
-  const std::int64_t line_stride = lines.empty() ? repacked_pitch(kernel, product) : access.offset.stride(lines[0]);
+  const std::int64_t line_stride = lines.empty() ? repacked_pitch(product) : access.offset.stride(lines[0]);
   const std::int64_t batch_stride =
-      product.batch.empty() ? line_stride * kernel.extent_of(lines) : access.offset.stride(product.batch[0]) / planes;
+      product.batch.empty() ? line_stride * line_count : access.offset.stride(product.batch[0]) / factor.planes;
   map.byte_strides = {static_cast<std::uint64_t>(line_stride * size), static_cast<std::uint64_t>(batch_stride * size)};
   map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.box_rows), 1};
   return map;
@@ -48,13 +35,11 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
 std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   const Kernel& kernel = scheduled.kernel;
   std::vector<Argument> arguments;
-  if (const std::optional<ProductSchedule>& product = scheduled.schedule.product; product && product->hopper) {
-    arguments.emplace_back(tensor_map(kernel, *product, product->a, 1));
-    arguments.emplace_back(
-        tensor_map(kernel, *product, product->b, has_split_planes(kernel, scheduled.schedule) ? 2 : 1));
-  } else if (product) {
-    arguments.emplace_back(PointerArgument{product->a.access.array.buffer});
-    arguments.emplace_back(PointerArgument{product->b.access.array.buffer});
+  if (const std::optional<ProductSchedule>& product = scheduled.schedule.product) {
+    for (const FactorSchedule* factor : {&product->a, &product->b}) {
+      arguments.push_back(factor->box_rows > 0 ? Argument(tensor_map(kernel, *product, *factor))
+                                               : PointerArgument{factor->access.array.buffer});
+    }
   }
   std::set<BufferId> passed;
   const auto pass = [&](BufferId buffer) {
@@ -84,7 +69,7 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   info.cluster_size = schedule.cluster_size;
   info.shared_bytes = schedule.shared_bytes;
   info.cooperative = scheduled.mail.has_value();
-  for (const Access* access : kernel.accesses()) info.bytes_moved += kernel.bytes(*access);
+  info.bytes_moved = kernel.accessed_bytes();
   for (int r = 0; r < std::ssize(kernel.reductions); ++r) {
     info.residency.push_back(residency(kernel, schedule, r));
     if (kernel.reductions[r].is_split) info.bytes_moved += 4 * kernel.reductions[r].partials.first.array.elements;
@@ -95,34 +80,6 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
   return {std::move(info), std::move(arguments), std::make_shared<const ScheduledKernel>(std::move(scheduled))};
-}
-
-bool has_split_planes(const Kernel& kernel, const Schedule& schedule) {
-  return kernel.product && kernel.product->a.array.dtype == f32 && kernel.product->mode == MatmulMode::split &&
-         schedule.product && schedule.product->hopper;
-}
-
-std::int64_t repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor,
-                               int planes) {
-  return repacked_pitch(kernel, product) * kernel.extent_of(factor.rows) * planes * kernel.extent_of(product.batch);
-}
-
-Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, int planes,
-              const Array& copy) {
-  const std::int64_t pitch = repacked_pitch(kernel, product);
-  const std::int64_t plane = pitch * kernel.extent_of(factor.rows);
-  const Affine offset = flattened(kernel, product.depth, 1) + flattened(kernel, factor.rows, pitch) +
-                        flattened(kernel, product.batch, plane * planes);
-  Kernel copier;
-  copier.axes.assign(kernel.axes.size(), 1);
-  for (const int axis : members(offset.varies())) copier.axes[axis] = kernel.axes[axis];
-  const ValueId value = copier.add(Load{factor.access});
-  for (int p = 0; p < planes; ++p) {
-    copier.stores.push_back(
-        {{copy, offset + Affine(p * plane), {}}, planes == 1 ? value : copier.add(SplitWord{p == 1}, {value})});
-  }
-  factor.access = {copy, offset, {}};
-  return copier;
 }
 
 }  // namespace fusechain::plan

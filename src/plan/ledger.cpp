@@ -45,8 +45,8 @@ std::optional<Placement> view_of(Placement placement, const ir::View& view, cons
 Access Placement::access(const Index& index, const ir::Shape& shape, const Axes& axes) const {
   Access access{.array = array, .offset = Affine(offset), .bounds = {}};
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-    access.offset += index[dim] * (shape[dim] > 1 ? strides[dim] : 1);
-    require(access.bounds, {index[dim], shape[dim]}, axes);
+    access.offset += index[dim] * stride(dim, shape);
+    if (stride(dim, shape) != 0) require(access.bounds, {index[dim], shape[dim]}, axes);
   }
   return access;
 }
@@ -161,6 +161,8 @@ Array Ledger::allocate(DType dtype, std::int64_t elements) {
 }
 
 bool is_anchor(const ir::Node& node) { return node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr; }
+
+bool is_view(const ir::Node& node) { return node.as<ir::View>() != nullptr || node.as<ir::Window>() != nullptr; }
 
 std::vector<std::int64_t> dense_strides(const ir::Shape& shape) {
   std::vector<std::int64_t> strides(shape.size());

@@ -17,7 +17,11 @@ struct Placement {
   std::int64_t offset = 0;
   std::vector<std::int64_t> strides;
 
-  /// Bounded wherever `index` may leave `shape`.
+  /// Never zero for an extent of 1, so that a position past it shows in the offset.
+  [[nodiscard]] std::int64_t stride(std::size_t dim, const ir::Shape& shape) const {
+    return shape[dim] > 1 ? strides[dim] : 1;
+  }
+  /// Bounded wherever `index` may leave `shape`, except along a broadcast, where no address is out of reach.
   [[nodiscard]] Access access(const Index& index, const ir::Shape& shape, const Axes& axes) const;
 };
 
@@ -90,6 +94,9 @@ class Ledger {
 
 /// Whether the node is a Reduce or a Contract, either of which exactly one kernel computes.
 bool is_anchor(const ir::Node& node);
+
+/// Whether the node is a View or a Window, which compute nothing.
+bool is_view(const ir::Node& node);
 
 /// Row-major strides.
 std::vector<std::int64_t> dense_strides(const ir::Shape& shape);

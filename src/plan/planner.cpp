@@ -11,6 +11,7 @@
 #include "plan/fusion.hpp"
 #include "plan/launch.hpp"
 #include "plan/memory_plan.hpp"
+#include "plan/repack.hpp"
 #include "plan/rewrites.hpp"
 #include "plan/schedule_words.hpp"
 #include "plan/schedulers.hpp"
@@ -209,9 +210,7 @@ class Planner {
   /// Overlaps a launch with the one before it, and starts it on the data that this one touched last.
   void follow_previous(ScheduledKernel& scheduled, LaunchInfo& info) {
     Schedule& schedule = scheduled.schedule;
-    std::int64_t bytes = 0;
-    for (const Access* access : scheduled.kernel.accesses()) bytes += scheduled.kernel.bytes(*access);
-    if (2 * bytes > options_.target.l2_bytes) {
+    if (2 * scheduled.kernel.accessed_bytes() > options_.target.l2_bytes) {
       schedule.backwards = l2_holds_end_ && !schedule.product;
       l2_holds_end_ = !schedule.backwards;
     }
@@ -242,13 +241,12 @@ class Planner {
     ProductSchedule& product = scheduled.schedule.product.value();
     for (FactorSchedule* factor : {&product.a, &product.b}) {
       if (!factor->repacked) continue;
-      const int planes = factor == &product.b && has_split_planes(scheduled.kernel, scheduled.schedule) ? 2 : 1;
       const Array copy =
-          ledger_.allocate(factor->access.array.dtype, repacked_elements(scheduled.kernel, product, *factor, planes));
-      launch_helper(repack(scheduled.kernel, product, *factor, planes, copy),
-                    planes == 2 ? "split operand" : "repack operand",
-                    planes == 2 ? "tensor cores take this float32 operand from memory in two parts"
-                                : "TMA needs this operand in aligned rows");
+          ledger_.allocate(factor->access.array.dtype, repacked_elements(scheduled.kernel, product, *factor));
+      launch_helper(repack(scheduled.kernel, product, *factor, copy),
+                    factor->planes == 2 ? "split operand" : "repack operand",
+                    factor->planes == 2 ? "tensor cores take this float32 operand from memory in two parts"
+                                        : "TMA needs this operand in aligned rows");
     }
   }
 
@@ -261,8 +259,10 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& graph, const Options& options) {
+Plan make_plan(const ir::Graph& described, const Options& options) {
   check_schedule_words(options.schedule);
+  const std::optional<ir::Graph> by_phase = separate_phases(described);
+  const ir::Graph& graph = by_phase ? *by_phase : described;
   Plan best = Planner(graph, options).run();
   bool forced = false;
   // A rewrite that sums in shorter runs rounds less, which decides a close call.
@@ -277,6 +277,7 @@ Plan make_plan(const ir::Graph& graph, const Options& options) {
   for (const int tile_columns : {128, 256})
     consider("split-k", split_long_products(graph, options.target, tile_columns));
   consider("streamed", stream_thin_products(graph));
+  consider("recomputed", repeat_cheap_convolutions(graph));
   return best;
 }
 

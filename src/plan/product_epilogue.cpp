@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
+#include <utility>
 
 #include "plan/arithmetic.hpp"
 #include "plan/planner.hpp"
@@ -21,8 +23,7 @@ struct Share {
   bool whole;  // then a tiling may overshoot `extent`; otherwise it must equal it
 };
 
-void add_side(const Kernel& kernel, const std::vector<int>& axes, Side side, int tile, std::vector<Share>& shares) {
-  std::vector<Dimension> dims = group_axes(kernel, axes, true);
+void add_side(std::vector<Dimension> dims, Side side, int tile, std::vector<Share>& shares) {
   std::int64_t unit = 1;
   std::int64_t room = tile;
   for (Dimension& dim : dims) {
@@ -35,22 +36,54 @@ void add_side(const Kernel& kernel, const std::vector<int>& axes, Side side, int
   }
 }
 
+/// A box of `extents` along `axes`, whose points are `unit` apart in the tile.
+void add_box(const Kernel& kernel, const std::vector<int>& axes, const Axes& extents, Side side, std::int64_t unit,
+             std::vector<Share>& shares) {
+  for (Dimension& dim : separate_axes(kernel, axes)) {
+    const std::int64_t extent = extents[dim.axes[0]];
+    dim.side = side;
+    dim.unit = std::exchange(unit, unit * extent);
+    shares.push_back({dim, extent, extent == dim.extent});
+  }
+}
+
+void add_rows(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
+  if (product.patch) return add_box(kernel, product.a.rows, product.patch->axes, Side::row, 1, shares);
+  add_side(group_axes(kernel, product.a.rows, true), Side::row, product.rows, shares);
+}
+
+void add_columns(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
+  if (!product.patch) return add_side(group_axes(kernel, product.b.rows, true), Side::column, product.columns, shares);
+  add_side(separate_axes(kernel, product.b.rows), Side::column, product.phase_columns(), shares);
+  add_box(kernel, product.patch->windows.phase_axes, kernel.axes, Side::column, product.phase_columns(), shares);
+}
+
+/// As `function` has them. Those that it ignores go last, but a pool's window stays ahead of its position in a patch.
+void sort_shares(const Affine& function, bool has_patch, std::vector<Share>& shares) {
+  std::map<int, std::int64_t> strides;
+  for (std::size_t s = shares.size(); s-- > 0;) {
+    const Dimension& dim = shares[s].dim;
+    const bool follows =
+        has_patch && dim.side == Side::row && s + 1 < shares.size() && shares[s + 1].dim.side == dim.side;
+    const std::int64_t otherwise =
+        follows ? strides[shares[s + 1].dim.axes[0]] : std::numeric_limits<std::int64_t>::max();
+    strides[dim.axes[0]] = function.stride(dim.axes[0]) != 0 ? function.stride(dim.axes[0]) : otherwise;
+  }
+  std::stable_sort(shares.begin(), shares.end(),
+                   [&](const Share& a, const Share& b) { return strides[a.dim.axes[0]] < strides[b.dim.axes[0]]; });
+}
+
 /// Fastest first, as the output has them. `rows_first` decides where no large access does.
 std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& product, bool rows_first) {
   std::vector<Share> shares;
-  if (rows_first) add_side(kernel, product.a.rows, Side::row, product.rows, shares);
-  add_side(kernel, product.b.rows, Side::column, product.columns, shares);
-  if (!rows_first) add_side(kernel, product.a.rows, Side::row, product.rows, shares);
+  if (rows_first) add_rows(kernel, product, shares);
+  add_columns(kernel, product, shares);
+  if (!rows_first) add_rows(kernel, product, shares);
   const Access* principal = principal_access(kernel);
   if (principal != nullptr && is_bulk(kernel, *principal)) {
-    const auto stride = [&](const Share& share) {
-      const std::int64_t step = principal->offset.stride(share.dim.axes[0]);
-      return step == 0 ? std::numeric_limits<std::int64_t>::max() : step;
-    };
-    std::stable_sort(shares.begin(), shares.end(),
-                     [&](const Share& a, const Share& b) { return stride(a) < stride(b); });
+    sort_shares(principal->offset, product.patch.has_value(), shares);
   }
-  add_side(kernel, product.batch, Side::batch, 1, shares);
+  add_side(group_axes(kernel, product.batch, true), Side::batch, 1, shares);
   // A vector has no rows or no columns. A dimension of one stands in for them, and takes the spare threads.
   if (product.a.rows.empty() || product.b.rows.empty()) {
     shares.push_back({{.axes = {}, .tiling = {}, .side = product.a.rows.empty() ? Side::row : Side::column}, 1, true});
@@ -61,7 +94,9 @@ std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& produc
 int widest_vector(const Kernel& kernel, const Share& fastest) {
   const Access* principal = principal_access(kernel);
   const int limit = static_cast<int>(std::gcd(fastest.extent, std::int64_t{8}));
-  if (principal == nullptr || !is_bulk(kernel, *principal)) return std::min(limit, 4);
+  const bool moves_along_it =
+      principal != nullptr && is_bulk(kernel, *principal) && (principal->offset.varies() & fastest.dim.set()) != 0;
+  if (!moves_along_it) return std::min(limit, 4);
   return aligned_run(kernel, *principal, fastest.dim, limit);
 }
 
@@ -158,6 +193,22 @@ void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& sche
   }
 }
 
+int staging_bytes(const Schedule& schedule) {
+  const ProductSchedule& product = schedule.product.value();
+  // Masked elements are read too, and may lie past the tile.
+  std::int64_t last_row = 0;
+  std::int64_t last_column = 0;
+  for (const Dimension& dim : schedule.dims) {
+    if (dim.side != Side::batch)
+      (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit;
+  }
+  const std::int64_t rows = std::max<std::int64_t>(last_row + 1, product.rows);
+  const std::int64_t columns = round_up(std::max<std::int64_t>(last_column + 1, product.columns), 8);
+  const std::int64_t floats =
+      product.transposed ? (columns - 1) * product.pitch + round_up(rows, 8) : (rows - 1) * product.pitch + columns;
+  return static_cast<int>(round_up(4 * floats, 16));
+}
+
 /// The cheapest layout so far.
 struct Choice {
   std::optional<StageCost> cost;
@@ -168,14 +219,18 @@ void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedul
                  Choice& best) {
   ProductSchedule& product = schedule.product.value();
   for (const Share& share : shares) schedule.dims.push_back(share.dim);
-  product.transposed = schedule.dims[0].side == Side::row;
+  // A staged line runs the way that the lanes do. The phases of a transposed convolution are too few for those.
+  const bool phases_lead = product.patch && shares.size() > 1 && shares[0].whole && shares[0].extent <= 4;
+  const Side lines = schedule.dims[phases_lead ? 1 : 0].side;
+  product.transposed = lines == Side::row;
   // The padding spreads the accumulators that a warp stages at once over all banks.
   product.pitch = product.transposed ? product.rows + 4 : product.columns + 8;
 
   bool found = false;
   for (int vector = widest_vector(kernel, shares[0]); vector >= 1 && !found; vector /= 2) {
     schedule.dims[0].tiling.vector = vector;
-    product.staged_run = schedule.dims[0].unit == 1 && schedule.dims[0].side != Side::batch ? std::min(vector, 4) : 1;
+    const bool along_lines = schedule.dims[0].unit == 1 && schedule.dims[0].side == lines && lines != Side::batch;
+    product.staged_run = along_lines ? std::min(vector, 4) : 1;
     const StageModel model(kernel, schedule);
     // Fewer than 8 lanes along a line would meet in the banks of the staged tile.
     for (int first = threads; first >= 1 && (first >= 8 || !found || shares[0].whole); first /= 2) {
@@ -201,24 +256,10 @@ std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedu
     try_layouts(kernel, shares_of(kernel, schedule.product.value(), rows_first), schedule, threads, exchange, best);
     if (principal != nullptr && is_bulk(kernel, *principal)) break;
   }
-  if (best.cost) schedule = std::move(best.schedule);
+  if (!best.cost) return std::nullopt;
+  schedule = std::move(best.schedule);
+  schedule.product.value().staged_bytes = staging_bytes(schedule);
   return best.cost;
-}
-
-int staging_bytes(const Schedule& schedule) {
-  const ProductSchedule& product = schedule.product.value();
-  // Masked elements are read too, and may lie past the tile.
-  std::int64_t last_row = 0;
-  std::int64_t last_column = 0;
-  for (const Dimension& dim : schedule.dims) {
-    if (dim.side != Side::batch)
-      (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit;
-  }
-  const std::int64_t rows = std::max<std::int64_t>(last_row + 1, product.rows);
-  const std::int64_t columns = round_up(std::max<std::int64_t>(last_column + 1, product.columns), 8);
-  const std::int64_t floats =
-      product.transposed ? (columns - 1) * product.pitch + round_up(rows, 8) : (rows - 1) * product.pitch + columns;
-  return static_cast<int>(round_up(4 * floats, 16));
 }
 
 std::int64_t tile_count(const Schedule& schedule, Side side) {

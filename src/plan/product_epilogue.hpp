@@ -12,9 +12,6 @@ namespace fusechain::plan {
 /// of the stages for one tile, or none if no layout exists.
 std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, int threads, bool exchange);
 
-/// The shared memory that the staged tile needs.
-int staging_bytes(const Schedule& schedule);
-
 /// How many tiles there are along one side.
 std::int64_t tile_count(const Schedule& schedule, Side side);
 

@@ -2,7 +2,9 @@
 // templates/fusechain/layout.cuh is the device's view of the same numbers.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,24 +44,80 @@ struct Dimension {
 /// Which blocks hold one group. `split` leaves their states to the next launch.
 enum class Scope : std::uint8_t { block, cluster, grid, split };
 
+/// TMA and wgmma take operands in lines of this many bytes.
+inline constexpr int kLineBytes = 128;
+/// A patch holds a pixel's channels in cells of this many bytes.
+inline constexpr int kCellBytes = 16;
+
+enum class MainLoop : std::uint8_t { portable, hopper, patch };
+
+constexpr std::string_view to_string(MainLoop loop) {
+  return loop == MainLoop::portable ? "portable" : loop == MainLoop::hopper ? "hopper" : "patch";
+}
+
 /// How a main loop reads one operand.
 struct FactorSchedule {
   Access access;
   std::vector<int> rows;  ///< the axes of its side, fastest first
   bool k_major = true;
   int run = 1;       ///< portable: elements per copy
-  int box_rows = 0;  ///< Hopper: rows per TMA box
+  int box_rows = 0;  ///< rows per TMA box, or zero where TMA does not read it
 
-  bool ready_early = false;  ///< Hopper: worth fetching into L2 while the launch before still runs
-  bool repacked = false;     ///< Hopper: an earlier launch copies it into a form that TMA and wgmma take
+  bool ready_early = false;  ///< worth fetching into L2 while the launch before still runs
+  bool repacked = false;     ///< an earlier launch copies it into a form that TMA and wgmma take
+  int planes = 1;            ///< two where that launch also splits it
+};
+
+/// The outputs of a transposed convolution that have one position within a stride, and so the same taps.
+struct Phase {
+  std::vector<std::int64_t> coordinates;  ///< along `Windows::phase_axes`
+  std::vector<std::int64_t> first_taps;   ///< along `Windows::tap_axes`
+  std::vector<std::int64_t> tap_counts;
+
+  [[nodiscard]] std::int64_t taps() const {
+    return std::accumulate(tap_counts.begin(), tap_counts.end(), std::int64_t{1}, std::multiplies<>());
+  }
+};
+
+/// A product's first operand, seen as windows that slide over pixels of several channels.
+struct Windows {
+  std::vector<Sweep> sweeps;  ///< of the dimensions that pixels differ in, fastest first
+  Access origin;              ///< of pixel 0 and channel 0
+  std::optional<int> channel_axis;
+  std::int64_t channels = 1;
+  std::int64_t channel_stride = 0;
+  std::vector<int> tap_axes;    ///< the rest of K
+  std::vector<int> phase_axes;  ///< the columns that decide which taps have a weight
+  std::vector<Phase> phases;
+};
+
+/// What a tile's windows touch of the input; see templates/fusechain/patch.cuh.
+struct Patch {
+  Windows windows;
+  /// The kernel's axes, those of the rows cut down to one tile, and then one per sweep for the patch itself.
+  Axes axes;
+  std::vector<int> pixel_axes;
+  /// Of a pixel's channel 0, where the kernel's axes are at a tile's corner.
+  Access access;
+  /// The number in the patch of the pixel that a row and a tap meet at.
+  Affine pixel;
+  int pixel_run = 1;
+  int channel_run = 1;
+  int interleave = 1;
+  int cells = 1;   ///< of a pixel
+  int copies = 0;  ///< in the ring
+  int offset = 0;  ///< of the ring, in shared memory
+
+  [[nodiscard]] std::int64_t pixels() const { return point_count(axes, set_of(pixel_axes)); }
 };
 
 struct ProductSchedule {
-  bool hopper = false;
+  MainLoop loop = MainLoop::portable;
   FactorSchedule a;  ///< supplies the rows; may be either operand of the product
   FactorSchedule b;
   std::vector<int> depth;  ///< fastest first
   std::vector<int> batch;
+  std::int64_t depth_extent = 1;  ///< with the padding that a patch loop adds
   int rows = 0;
   int columns = 0;
   int stages = 0;
@@ -71,7 +129,14 @@ struct ProductSchedule {
   int pitch = 0;
   int staged_run = 1;
   int staging_offset = 0;
-  int barrier_offset = 0;  ///< Hopper
+  int staged_bytes = 0;    ///< of one copy
+  int barrier_offset = 0;  ///< sm_90
+  std::optional<Patch> patch;
+  int queued_tiles = 0;        ///< staged copies, where a patch loop runs its stages in warps of their own
+  bool keeps_weights = false;  ///< whether a patch loop fetches B once, for all its tiles
+
+  /// The columns of one phase of a patch loop.
+  [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch.value().windows.phases.size()); }
 };
 
 struct Schedule {

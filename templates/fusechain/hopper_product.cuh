@@ -2,23 +2,14 @@
 // each, and then run the stages. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
 #pragma once
 
-#include "fusechain/primitives/tma.cuh"
 #include "fusechain/primitives/wgmma.cuh"
 #include "fusechain/product_tile.cuh"
+#include "fusechain/ring.cuh"
 
 namespace fc {
 
-// The defaults of a generated operand. Its tensor map has the dimensions K, row and batch, the first two swapped
-// unless it is K-major, and a box of 128 bytes of K by `kBoxRows` rows.
-struct MappedFactor {
-  static constexpr bool kKMajor = true;
-  // Whether it is known to be complete while the launch before this one still runs.
-  static constexpr bool kIsReadyEarly = false;
-};
-
 template <class L, class P, class A, class B>
 class HopperProduct {
-  static constexpr int kLineBytes = 128;
   static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
   static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
   // Late enough that what it prefetches is still in L2 for the stages, and even, as the split loop takes steps in
@@ -35,69 +26,33 @@ class HopperProduct {
     char a[P::kRows * kLineBytes];
     char b[kPlanes][P::kColumns * kLineBytes];
   };
-  // The staged tile overlaps the ring from this stage on.
-  static constexpr int kClearStages = P::kStagingOffset / sizeof(Stage);
 
-  struct Barriers {
-    Barrier full[P::kStages];
-    Barrier empty[P::kStages];
-    Barrier staging_free;
-  };
-
-  // A place in the ring, and the parity of the lap.
-  struct Cursor {
-    int stage = 0;
-    u32 lap = 0;
-    FC_DEVICE Cursor next() const { return stage + 1 < P::kStages ? Cursor{stage + 1, lap} : Cursor{0, lap ^ 1}; }
-  };
-
+  using Ring = StageRing<L, P, Stage>;
+  using Cursor = typename Ring::Cursor;
   using Tiles = TileOrder<L, P>;
   using Accumulators = float[P::kColumns / 2];
 
  public:
   template <class Prepare, class Stages>
   static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Prepare& prepare, Stages& stages) {
-    if (thread_index() == 0) {
-      for (Barrier& full : barriers().full) full.init(1);
-      for (Barrier& empty : barriers().empty) empty.init(kConsumerWarps * kCluster);
-      barriers().staging_free.init(kConsumerWarps * kCluster);
-      publish_barriers();
-    }
+    if (thread_index() == 0) Ring::init();
     if constexpr (kCluster == 1) sync_threads<L::kThreads + (kHasSmToItself ? 128 : 32)>();
-    sync_cluster();
+    Ring::sync_cluster();
     if (thread_index() == L::kThreads) prefetch_first_steps(a, b);
     follow_previous_launch();
     if (warp_uniform(digit<32>(thread_index())) >= kConsumerWarps) {
       if constexpr (kHasSmToItself) shrink_registers<40>();
       if (thread_index() == L::kThreads) produce(a, b);
       sync_warp();
-      sync_cluster();
+      Ring::sync_cluster();
     } else {
       if constexpr (kHasSmToItself) grow_registers<232>();
       consume(prepare, stages);
-      sync_cluster();  // a block must outlive its peer's arrivals
+      Ring::sync_cluster();  // a block must outlive its peer's arrivals
     }
   }
 
  private:
-  static FC_DEVICE Stage& stage(const Cursor& at) { return reinterpret_cast<Stage*>(shared_memory())[at.stage]; }
-  static FC_DEVICE Barriers& barriers() { return *reinterpret_cast<Barriers*>(shared_memory() + P::kBarrierOffset); }
-
-  static FC_DEVICE void sync_cluster() {
-    if constexpr (kCluster > 1) cluster_arrive(), cluster_wait();
-  }
-
-  // Every block of the cluster writes into this one's ring, so each warp tells them all.
-  static FC_DEVICE void release(Barrier& barrier) {
-    const int lane = thread_index() & 31;
-    if (lane >= kCluster) return;
-    if constexpr (kCluster == 1) {
-      barrier.arrive();
-    } else {
-      barrier.arrive_at(lane);
-    }
-  }
-
   // A product of few rows is one pass over its weight, which need not wait for the launch that prepares the rows.
   static FC_DEVICE void prefetch_first_steps(const TensorMap& a, const TensorMap& b) {
     const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
@@ -120,44 +75,17 @@ class HopperProduct {
     u32 tiles = 0;
     Tiles::for_each([&](const TilePlace<L>& tile) {
       const auto corner = L::origin_of(tile.block);
-      bool staging_is_free = kClearStages >= P::kStages;
-#pragma unroll 1
-      for (int step = 0; step < kSteps; ++step, at = at.next()) {
-        // Waiting once in every tile, needed or not, keeps the barrier from running a phase ahead.
-        if (!staging_is_free && (at.stage >= kClearStages || step == kSteps - 1)) {
-          barriers().staging_free.wait(~tiles & 1);
-          staging_is_free = true;
-        }
-        Barrier& full = barriers().full[at.stage];
-        barriers().empty[at.stage].wait(at.lap ^ 1);
-        full.arrive_expecting(sizeof(Stage));
+      Ring::template feed<kSteps>(at, tiles++, [&](Stage& stage, Barrier& full, int step) {
         const int k = step * kStepDepth;
         const int batch = P::batch(corner);
-        load<A, P::kRows, P::kClusterColumns>(stage(at).a, a, full, k, P::row(corner), batch);
+        load_rows<A, P::kRows, P::kClusterColumns>(stage.a, a, full, k, P::row(corner), batch);
 #pragma unroll
         for (int plane = 0; plane < kPlanes; ++plane) {
           const int z = batch * kPlanes + plane;
-          load<B, P::kColumns, P::kClusterRows>(stage(at).b[plane], b, full, k, P::column(corner), z);
+          load_rows<B, P::kColumns, P::kClusterRows>(stage.b[plane], b, full, k, P::column(corner), z);
         }
-      }
-      ++tiles;
+      });
     });
-  }
-
-  // The `Sharers` blocks that need these rows take turns at the boxes, and each sends its own to all.
-  template <class F, int Rows, int Sharers>
-  static FC_DEVICE void load(char* to, const TensorMap& map, Barrier& full, int k, int first_row, int z) {
-#pragma unroll
-    for (int first = 0; first < Rows; first += Sharers * F::kBoxRows) {
-      const int row = first + digit<1, Sharers>(block_index()) * F::kBoxRows;
-      const int x = F::kKMajor ? k : first_row + row;
-      const int y = F::kKMajor ? first_row + row : k;
-      if constexpr (Sharers == 1) {
-        load_box(to + row * kLineBytes, map, full, x, y, z);
-      } else {
-        multicast_box(to + row * kLineBytes, map, full, x, y, z, (1 << Sharers) - 1);
-      }
-    }
   }
 
   template <class Prepare, class Stages>
@@ -169,7 +97,7 @@ class HopperProduct {
       for (int begin = 0; begin < kSteps; begin = begin < kPrepareStep ? kPrepareStep : kSteps) {
         if (begin == kPrepareStep && tile.is_real) prepare_stages<L>(tile.block, prepare);
         // Otherwise the descriptors are worked out per lane, and moved to uniform registers between instructions.
-        at.stage = warp_uniform(at.stage);
+        at.slot = warp_uniform(at.slot);
         const int steps = warp_uniform(begin < kPrepareStep ? kPrepareStep : kSteps - kPrepareStep);
         if constexpr (P::kSplit) {
           multiply_split(d, at, steps);
@@ -178,17 +106,11 @@ class HopperProduct {
         }
       }
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
-      stage_accumulators(d);
-      if (tile.is_real) run_stages<L, P>(tile.block, stages);
-      if constexpr (kClearStages < P::kStages) {
-        fence_async_proxy();
-        sync_warp();
-        release(barriers().staging_free);
-      }
+      Staging<L, P>().put_warp(digit<32>(thread_index()) * 16, 0, thread_index(), d);
+      if (tile.is_real) sync_stages<L>(), run_stages<L, P>(tile.block, stages);
+      Ring::release_staging();
     });
   }
-
-  static FC_DEVICE int lane_row() { return digit<32>(thread_index()) * 16 + digit<4, 8>(thread_index()); }
 
   // An instruction covers 32 bytes of K: part of each line of a K-major operand, or 16 whole lines of another.
   template <class F>
@@ -201,13 +123,13 @@ class HopperProduct {
     const int own_rows = warp_uniform(digit<128>(thread_index())) * 64 * kLineBytes;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      barriers().full[at.stage].wait(at.lap);
+      Ring::wait_until_full(at);
       pin(d);
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(d, describe<A>(stage(at).a + own_rows, i),
-                                                                           describe<B>(stage(at).b[0], i), true);
+        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(
+            d, describe<A>(Ring::stage(at).a + own_rows, i), describe<B>(Ring::stage(at).b[0], i), true);
       }
       wgmma_commit();
       finish_step(d, at);
@@ -217,7 +139,7 @@ class HopperProduct {
   static FC_DEVICE void finish_step(Accumulators& d, Cursor& at) {
     wgmma_wait<0>();
     pin(d);
-    release(barriers().empty[at.stage]);
+    Ring::release(at);
     at = at.next();
   }
 
@@ -246,9 +168,9 @@ class HopperProduct {
 
   // A is split here, in registers, so that the larger operand is never copied.
   static FC_DEVICE void split_a(SplitFactor (&a)[16], const Cursor& at) {
-    barriers().full[at.stage].wait(at.lap);
+    Ring::wait_until_full(at);
     const int lane = thread_index() & 31;
-    const char* row = stage(at).a + (digit<32>(thread_index()) * 16 + (lane & 15)) * kLineBytes;
+    const char* row = Ring::stage(at).a + (digit<32>(thread_index()) * 16 + (lane & 15)) * kLineBytes;
     u32 raw[4][4];
     float squares = 0.0f;
 #pragma unroll
@@ -272,9 +194,9 @@ class HopperProduct {
     pin(d);
     wgmma_fence();
     // The large terms go first, so that a sum which overflows does so with their sign.
-    split_products<Operands::tf32, &SplitFactor::high>(d, a, stage(at).b[0], accumulate);
+    split_products<Operands::tf32, &SplitFactor::high>(d, a, Ring::stage(at).b[0], accumulate);
     wgmma_fence();
-    split_products<Operands::bf16, &SplitFactor::cross>(d, a, stage(at).b[1], true);
+    split_products<Operands::bf16, &SplitFactor::cross>(d, a, Ring::stage(at).b[1], true);
     wgmma_commit();
   }
 
@@ -283,14 +205,6 @@ class HopperProduct {
     warpgroup_mma<Type, P::kColumns>(d, a[4 * I].*Part, a[4 * I + 1].*Part, a[4 * I + 2].*Part, a[4 * I + 3].*Part,
                                      describe<B>(b, I), accumulate);
     if constexpr (I < 3) split_products<Type, Part, I + 1>(d, a, b, true);
-  }
-
-  static FC_DEVICE void stage_accumulators(const Accumulators& d) {
-#pragma unroll
-    for (int pair = 0; pair < P::kColumns / 4; ++pair) {
-      const int column = pair / 2 * 8 + digit<1, 4>(thread_index()) * 2;
-      Staging<L, P>::put(lane_row() + pair % 2 * 8, column, d[2 * pair], d[2 * pair + 1]);
-    }
   }
 };
 

@@ -111,7 +111,7 @@ class WarpAccumulators {
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
         const float(&d)[4] = d_[i / 2][j];
-        Staging<L, P>::put(lane_row() + 8 * i, lane_column() + 8 * j, d[i % 2 * 2], d[i % 2 * 2 + 1]);
+        Staging<L, P>().put(lane_row() + 8 * i, lane_column() + 8 * j, d[i % 2 * 2], d[i % 2 * 2 + 1]);
       }
     }
   }
@@ -227,6 +227,7 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
     prepare_stages<L>(tile.block, prepare);
     sync_stages<L>();
     accumulators.stage();
+    sync_stages<L>();
     run_stages<L, P>(tile.block, stages);
   });
 }

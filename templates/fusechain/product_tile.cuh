@@ -18,6 +18,10 @@ struct ProductDefaults {
   static constexpr int kClusterColumns = 1;
   // With two blocks on an SM, one multiplies while the other runs its stages.
   static constexpr int kBlocksPerSm = 1;
+  // Where the stages have warps of their own, how many staged tiles may wait for them.
+  static constexpr int kQueuedTiles = 0;
+  // Whether every tile has the same B, and all of it stays in shared memory.
+  static constexpr bool kKeepsWeights = false;
   // Whether a staged line is a column of the tile, because the output's fastest dimension is a row dimension.
   static constexpr bool kTransposed = false;
 };
@@ -69,8 +73,11 @@ struct TileOrder {
 template <class L, class P>
 class Staging {
  public:
+  // Where there are several copies, `offset` bytes after the first.
+  FC_DEVICE explicit Staging(int offset = 0) : offset_(offset) {}
+
   // Two neighbouring accumulators of a fragment: (row, column) and (row, column + 1).
-  static FC_DEVICE void put(int row, int column, float first, float second) {
+  FC_DEVICE void put(int row, int column, float first, float second) const {
     if constexpr (P::kTransposed) {
       *place(column, row) = first;
       *place(column + 1, row) = second;
@@ -79,8 +86,18 @@ class Staging {
     }
   }
 
+  // A thread's share of a wgmma instruction's result, of which its warp has 16 rows and 2 N columns from this corner.
+  template <int N>
+  FC_DEVICE void put_warp(int top, int left, int thread, const float (&d)[N]) const {
+#pragma unroll
+    for (int pair = 0; pair < N / 2; ++pair) {
+      const int column = left + pair / 2 * 8 + digit<1, 4>(thread) * 2;
+      put(top + digit<4, 8>(thread) + pair % 2 * 8, column, d[2 * pair], d[2 * pair + 1]);
+    }
+  }
+
   // `first` counts from the tile's corner.
-  static FC_DEVICE Fragment<L, L::kAll> get(const typename L::Point& first) {
+  FC_DEVICE Fragment<L, L::kAll> get(const typename L::Point& first) const {
     Fragment<L, L::kAll> fragment;
 #pragma unroll
     for (int slot = 0; slot < fragment.kSlots; slot += kWidth) {
@@ -99,10 +116,12 @@ class Staging {
   static constexpr int kWidth = P::kStagedRun;
 
   // With 32 bytes per thread, lanes four apart would meet in a bank; every other 128 bytes swap their halves instead.
-  static FC_DEVICE float* place(int line, int position) {
+  FC_DEVICE float* place(int line, int position) const {
     if constexpr (kVector == 8) position ^= position >> 3 & 4;
-    return reinterpret_cast<float*>(shared_memory() + P::kStagingOffset) + line * P::kPitch + position;
+    return reinterpret_cast<float*>(shared_memory() + P::kStagingOffset + offset_) + line * P::kPitch + position;
   }
+
+  int offset_;
 };
 
 template <class L, class P>
@@ -111,10 +130,11 @@ struct ProductTile : Tile<L> {
 
   template <Tier T>
   FC_DEVICE auto product(const Chunk<L, T>& chunk) const {
-    return Staging<L, P>::get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
+    return staging.get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
   }
 
   int slice = 0;
+  Staging<L, P> staging;
 };
 
 // Shortly before a tile's product is finished, lets the stages send for their operands.
@@ -124,14 +144,14 @@ FC_DEVICE void prepare_stages(const typename L::Point& block, Prepare& prepare) 
   for (int slice = 0; slice < L::kSlices; ++slice) prepare(Tile<L>(block, slice));
 }
 
-// Runs the stages over a tile that every thread has staged its accumulators for.
+// Runs the stages over a tile that is staged whole.
 template <class L, class P, class Stages>
-FC_DEVICE void run_stages(const typename L::Point& block, Stages& stages) {
-  sync_stages<L>();
+FC_DEVICE void run_stages(const typename L::Point& block, Stages& stages, Staging<L, P> staging = Staging<L, P>()) {
 #pragma unroll 1
   for (int slice = 0; slice < L::kSlices; ++slice) {
     ProductTile<L, P> tile(block, slice);
     tile.slice = slice;
+    tile.staging = staging;
     stages(tile);
   }
 }

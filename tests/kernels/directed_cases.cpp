@@ -52,6 +52,16 @@ constexpr std::array kMainLoops = {"--schedule=hopper", "--schedule=portable --t
 constexpr std::array<std::array<const char*, 2>, 3> kPrecisions = {
     {{"f32", "split"}, {"f32", "tf32"}, {"bf16", "split"}}};
 
+// {0} is the dtype. On the tiny target, each has more tiles than blocks.
+constexpr std::array kConvolutions = {
+    "x -> conv2d(w, b) -> instance_norm -> div(2) | x={0}:2x24x20x36 w={0}:72x24x3x3@0,0.06 b={0}:72",
+    "x -> conv2d(w, padding=1) -> add(x) -> relu | x={0}:5x40x14x14:channels_last w={0}:40x40x3x3:channels_last@0,0.06",
+    "x -> conv2d(w, stride=2, padding=3) -> max_pool2d(2) | x={0}:2x3x52x52 w={0}:16x3x7x7@0,0.06",
+    "x -> conv_transpose2d(w, b, stride=2, padding=1) -> group_norm(4) | x={0}:2x16x15x19 w={0}:16x24x3x3@0,0.125 "
+    "b={0}:24",
+};
+constexpr std::array kConvolutionLoops = {"--schedule=patch", "--schedule=portable --target=tiny80"};
+
 // More tiles than an H100 has SMs, so that persistent blocks take a second.
 constexpr std::array kOnGpuOnly = {
     "x -> linear(w) -> instance_norm | x=bf16:2176x72 w=bf16:2304x72@0,0.125",
@@ -60,6 +70,8 @@ constexpr std::array kOnGpuOnly = {
     "x -> linear(w) -> add(y) | x=bf16:2176x72 w=bf16:2304x72@0,0.125 y=bf16:2176x2304 --schedule=paired",
     // A row across more than 32 tiles, whose statistics are relayed.
     "x -> linear(w) -> softmax(1) | x=bf16:128x64 w=bf16:12000x64@0,0.125 --schedule=grid",
+    "x -> conv2d(w, b) -> instance_norm | x=bf16:6x8x126x128 w=bf16:16x8x3x3@0,0.125 b=bf16:16 --schedule=patch",
+    "x -> conv1d(w) -> relu | x=f32:3x40x1500 w=f32:520x40x3@0,0.1 --schedule=tile=128x32",
 };
 
 constexpr std::array kOthers = {
@@ -85,6 +97,23 @@ constexpr std::array kOthers = {
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
     "x -> silu -> linear(w) -> relu | x=f32:3x301 w=f32:50x301@0,0.06 --schedule=streamed",
     "x -> rms_norm([256]) -> matmul(w) | x=bf16:2x256 w=bf16:256x72@0,0.06 --schedule=streamed",
+    "x -> conv3d(w, padding=1) -> amin(1) | x=f16:1x8x6x10x12 w=f16:24x8x3x3x3@0,0.06 --schedule=patch",
+    "x -> conv1d(w, dilation=3, groups=2) -> gelu | x=bf16:2x24x333 w=bf16:40x12x5@0,0.125 --schedule=patch",
+    "x -> conv2d(w) -> relu | x=f32:2x24x12x12 w=f32:160x24x1x1@0,0.25 --schedule=patch --matmul=tf32",
+    "x -> conv2d(w, stride=2) | x=bf16:2x24x18x18 w=bf16:96x24x1x1@0,0.25 --schedule=patch --misaligned",
+    "x -> conv2d(w) -> avg_pool2d(3) -> sum([1, 2, 3]) | x=f32:2x8x22x25 w=f32:16x8x3x3@0,0.125 --schedule=patch",
+    "x -> conv2d(w) -> relu | x=bf16:1x16x20x20 w=bf16:128x16x3x3@0,0.1 --schedule=tile=128x128,pipelined,cluster=2x1 "
+    "--target=h100",
+    "x -> conv2d(w) -> group_norm(4) -> max_pool2d(4) | x=f32:2x4x24x40 w=f32:16x4x3x3@0,0.125 --schedule=recomputed",
+    "x -> conv_transpose2d(w, stride=2) -> relu | x=bf16:2x32x9x12 w=bf16:32x24x2x2@0,0.125 --schedule=patch",
+    "x -> conv_transpose3d(w, stride=2, padding=1) | x=f32:1x8x4x6x8 w=f32:8x16x4x4x4@0,0.125 --schedule=patch",
+    "x -> conv_transpose1d(w, stride=3, dilation=2, output_padding=2) | x=f32:2x8x50 w=f32:8x8x4@0,0.125",
+    // A tap that an output lacks must not bring it a neighbour's infinity.
+    "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=patch",
+    "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=portable",
+    "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",
+    "x -> conv2d(w, stride=2, groups=8) | x=f32:2x8x21x17:channels_last w=f32:16x1x5x5 --schedule=sliding",
+    "x -> relu -> max_pool2d(3, stride=2, padding=1) | x=f16:2x3x30x36 --schedule=sliding",
 };
 
 }  // namespace
@@ -102,6 +131,13 @@ std::vector<Case> directed_cases(Size size) {
   }
   for (const char* line : kOnEveryMainLoop) {
     for (const char* main_loop : kMainLoops) {
+      for (const auto& [dtype, mode] : kPrecisions) {
+        add(fmt::format("{} {} --matmul={}", fmt::format(fmt::runtime(line), dtype), main_loop, mode));
+      }
+    }
+  }
+  for (const char* line : kConvolutions) {
+    for (const char* main_loop : kConvolutionLoops) {
       for (const auto& [dtype, mode] : kPrecisions) {
         add(fmt::format("{} {} --matmul={}", fmt::format(fmt::runtime(line), dtype), main_loop, mode));
       }

@@ -24,7 +24,7 @@ Target target_for(const Case& test, const ir::Graph& graph) {
                                        [](const ir::Node& node) { return node.as<ir::Contract>() != nullptr; });
   return {.arch = is_hopper ? 90 : 80,
           .sm_count = 4,
-          .max_threads_per_block = has_product ? 384 : 64,
+          .max_threads_per_block = has_product ? 640 : 64,
           .shared_bytes_per_block = has_product ? 96 << 10 : 4 << 10,
           .max_cluster_size = is_hopper ? 4 : 1,
           .l2_bytes = 64 << 10};

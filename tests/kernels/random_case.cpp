@@ -43,7 +43,8 @@ class Generator {
   Case generate() {
     using G = Generator;
     (this->*random_.pick({&G::pointwise_chain, &G::statistic_chain, &G::statistic_chain, &G::statistic_chain,
-                          &G::statistic_chain, &G::product_chain, &G::product_chain, &G::window_chain}))();
+                          &G::statistic_chain, &G::product_chain, &G::product_chain, &G::pool_chain,
+                          &G::convolution_chain, &G::convolution_chain}))();
     if (values_.size() < 2) grow(&G::pointwise);
     if (values_.size() < 2)
       return random_case(random_.next(), on_gpu_ ? Size::gpu : Size::emulator);  // x0 is too large
@@ -79,7 +80,7 @@ class Generator {
   }
 
   void product_chain() {
-    choose_main_loop();
+    choose_main_loop({"", "", "hopper", "hopper", "portable", "split", "grid", "paired", "streamed"});
     Shape shape = random_.one_in(3) ? draw_shape({1, 2}, 6) : Shape{};
     const double rows = budget(4, 300, 2000) / std::max<double>(1, ir::element_count(shape));
     if (!random_.one_in(12)) shape.push_back(draw_extent(rows));
@@ -92,21 +93,35 @@ class Generator {
     } while (values_.size() < 5 && random_.one_in(6));
   }
 
-  void window_chain() {
-    const bool convolves = random_.one_in(2);
-    if (convolves) choose_main_loop();
-    Shape shape = draw_shape({1, 2, 2, 3}, budget(20, 200, 4000));
-    shape.insert(shape.begin(), {random_.between(1, 3), draw_extent(budget(2, 24, 64))});
+  void start_image() {
+    Shape shape = draw_shape({1, 2, 2, 2, 3}, budget(20, 400, 6000));
+    shape.insert(shape.begin(), {random_.between(1, 3), draw_extent(budget(2, 40, 96))});
     start(shape);
-    decorate(1);
-    grow(convolves ? &Generator::convolution : &Generator::pool);
+    if (random_.one_in(3)) decorate(1);
+  }
+
+  void pool_chain() {
+    case_.schedule = random_.pick({"", "sliding"});
+    start_image();
+    grow(&Generator::pool);
     epilogue();
     if (random_.one_in(4)) grow(&Generator::pool);
   }
 
-  void choose_main_loop() {
-    case_.schedule = random_.pick({"", "", "hopper", "hopper", "portable", "split", "grid", "paired", "streamed"});
-    case_.matmul = random_.pick({MatmulMode::split, MatmulMode::tf32, MatmulMode::tf32, MatmulMode::fma});
+  void convolution_chain() {
+    choose_main_loop(
+        {"", "", "patch", "patch", "pipelined", "patch cluster=2x1", "portable", "streamed", "recomputed"});
+    start_image();
+    grow(&Generator::convolution);
+    if (random_.one_in(4)) decorate(1), grow(&Generator::pool);
+    epilogue();
+    if (random_.one_in(5)) grow(&Generator::pool);
+  }
+
+  void choose_main_loop(std::initializer_list<const char*> schedules) {
+    case_.schedule = random_.pick(schedules);
+    case_.matmul =
+        random_.pick({MatmulMode::split, MatmulMode::split, MatmulMode::tf32, MatmulMode::tf32, MatmulMode::fma});
   }
 
   void decorate(int most) {
@@ -266,10 +281,11 @@ class Generator {
   }
 
   std::string pool() {
-    const Shape kernel = window_sizes(1, 3);
-    const Shape stride = window_sizes(1, 2);
+    const bool tiles = random_.one_in(2);
+    const Shape kernel = window_sizes(1, tiles ? 4 : 3);
+    const Shape stride = tiles ? kernel : window_sizes(1, 2);
     Shape padding;
-    for (const std::int64_t size : kernel) padding.push_back(random_.between(0, size / 2));
+    for (const std::int64_t size : kernel) padding.push_back(tiles ? 0 : random_.between(0, size / 2));
     const bool ceil_mode = random_.one_in(3);
     const std::string options = fmt::format("{}d({}, stride={}, padding={}, ceil_mode={}", kernel.size(), list(kernel),
                                             list(stride), list(padding), ceil_mode);
@@ -279,17 +295,25 @@ class Generator {
 
   std::string convolution() {
     const std::int64_t channels = shape().size() > 1 ? shape()[1] : 1;
-    const std::int64_t groups = random_.one_in(3) ? divisor(channels) : 1;
-    const std::int64_t filters = groups * draw_extent(budget(2, 40, 64) / groups);
-    Shape kernel = window_sizes(1, 3);
+    const std::int64_t groups =
+        random_.pick({std::int64_t{1}, std::int64_t{1}, std::int64_t{1}, divisor(channels), channels});
+    const std::int64_t filters =
+        draw_extent(budget(2, 150, 300) / static_cast<double>(std::max<std::int64_t>(groups, 1)));
+    const bool transposed = random_.one_in(3);
+    Shape kernel = window_sizes(1, random_.pick({3, 3, 5}));
     const std::size_t rank = kernel.size();
-    const std::int64_t terms = channels / groups * ir::element_count(kernel);
-    kernel.insert(kernel.begin(), {filters, channels / groups});
-    const std::vector<std::string> words = {weights(kernel, terms),
-                                            random_.one_in(2) ? tensor({filters}, dtype()) : "none",
-                                            list(window_sizes(1, random_.pick({1, 2}))), list(window_sizes(0, 1))};
-    return fmt::format("conv{}d({}, {}, stride={}, padding={}, dilation={}, groups={})", rank, words[0], words[1],
-                       words[2], words[3], random_.pick({1, 1, 1, 2}), groups);
+    const std::int64_t inputs = groups > 0 ? channels / groups : 0;
+    const std::int64_t terms = inputs * ir::element_count(kernel);
+    kernel.insert(kernel.begin(), {transposed ? channels : groups * filters, transposed ? filters : inputs});
+    const Shape stride = window_sizes(1, random_.pick({1, 2, 2, 3}));
+    Shape extra;
+    for (const std::int64_t step : stride) extra.push_back(random_.between(0, step - 1));
+    const std::vector<std::string> words = {
+        weights(kernel, terms), random_.one_in(2) ? tensor({groups * filters}, dtype()) : "none",
+        list(window_sizes(0, random_.pick({1, 2}))), list(window_sizes(1, random_.pick({1, 1, 1, 2, 3})))};
+    return fmt::format("conv{}{}d({}, {}, stride={}, padding={}, dilation={}, groups={}{})",
+                       transposed ? "_transpose" : "", rank, words[0], words[1], list(stride), words[2], words[3],
+                       groups, transposed ? ", output_padding=" + list(extra) : "");
   }
 
   // Arguments.

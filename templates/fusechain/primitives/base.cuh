@@ -51,6 +51,10 @@ FC_DEVICE u32 opaque(u32 value) {
 FC_DEVICE u32 to_bits(float value) { return __float_as_uint(value); }
 FC_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
 
+// The low, or the high, 16 bits of each word, the first's lowest.
+FC_DEVICE u32 low_halves(u32 first, u32 second) { return __byte_perm(first, second, 0x5410); }
+FC_DEVICE u32 high_halves(u32 first, u32 second) { return __byte_perm(first, second, 0x7632); }
+
 // Both round to nearest even.
 FC_DEVICE u32 pack_f16(float low, float high) {
   u32 pair;

@@ -65,10 +65,13 @@ struct Wgmma;
     }                                                                                                                 \
     template <Operands Type>                                                                                          \
     static FC_DEVICE void from_registers(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, int accumulate) {  \
-      static_assert(Type != Operands::f16);                                                                           \
       if constexpr (Type == Operands::tf32)                                                                           \
         asm volatile(FC_WGMMA(#N "k8.f32.tf32.tf32", i5,                                                              \
                               " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1")                \
+                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
+      else if constexpr (Type == Operands::f16)                                                                       \
+        asm volatile(FC_WGMMA(#N "k16.f32.f16.f16", i5,                                                               \
+                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, 0")             \
                      : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
       else                                                                                                            \
         asm volatile(FC_WGMMA(#N "k16.f32.bf16.bf16", i5,                                                             \
@@ -86,7 +89,11 @@ struct Wgmma;
 FC_WIDTH(16, "%0,%1,%2,%3,%4,%5,%6,%7", 8, 9, 10, 11, 12, 13, FC_D8(0))
 FC_WIDTH(32, FC_TEN() "%10,%11,%12,%13,%14,%15", 16, 17, 18, 19, 20, 21, FC_D8(0), FC_D8(8))
 FC_WIDTH(64, FC_THIRTY(, 1, 2) "%30,%31", 32, 33, 34, 35, 36, 37, FC_D32(0))
+FC_WIDTH(96, FC_THIRTY(, 1, 2) FC_TEN(3) "%40,%41,%42,%43,%44,%45,%46,%47",
+         48, 49, 50, 51, 52, 53, FC_D32(0), FC_D8(32), FC_D8(40))
 FC_WIDTH(128, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) "%60,%61,%62,%63", 64, 65, 66, 67, 68, 69, FC_D32(0), FC_D32(32))
+FC_WIDTH(160, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_TEN(6) "%70,%71,%72,%73,%74,%75,%76,%77,%78,%79",
+         80, 81, 82, 83, 84, 85, FC_D32(0), FC_D32(32), FC_D8(64), FC_D8(72))
 FC_WIDTH(192, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) "%90,%91,%92,%93,%94,%95",
          96, 97, 98, 99, 100, 101, FC_D32(0), FC_D32(32), FC_D32(64))
 FC_WIDTH(256, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_THIRTY(9, 10, 11)
@@ -97,7 +104,7 @@ FC_WIDTH(256, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_THIRTY(
 }  // namespace detail
 
 // d (+)= a * b for 64 rows and N columns over 32 bytes of K, both operands in shared memory.
-// N is 16, 32, 64, 128, 192 or 256.
+// N is 16, 32, 64, 96, 128, 160, 192 or 256.
 template <Operands Type, int N, bool MnMajorA, bool MnMajorB>
 FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
   detail::Wgmma<N>::template from_shared<Type, MnMajorA, MnMajorB>(d, a, b, accumulate);

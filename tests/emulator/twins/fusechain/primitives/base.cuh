@@ -41,6 +41,9 @@ inline u32 opaque(u32 value) { return value; }
 inline u32 to_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 
+inline u32 low_halves(u32 first, u32 second) { return (first & 0xFFFF) | second << 16; }
+inline u32 high_halves(u32 first, u32 second) { return first >> 16 | (second & 0xFFFF0000); }
+
 inline u32 pack_f16(float low, float high) { return emu::to_f16(low) | emu::to_f16(high) << 16; }
 inline u32 pack_bf16(float low, float high) { return emu::to_bf16(low) | emu::to_bf16(high) << 16; }
 inline float unpack_f16(u16 bits) { return emu::from_f16(bits); }

@@ -1,7 +1,9 @@
+// Products with too few tiles to fill the GPU.
 #include "plan/rewrites.hpp"
 
 #include <algorithm>
 
+#include "ir/rewrite.hpp"
 #include "plan/arithmetic.hpp"
 
 namespace fusechain::plan {
@@ -86,30 +88,10 @@ ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& node, const Depth
   return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, node.dtype), node.shape);
 }
 
-/// A copy of `graph` in which `replace(copy, node)` stands for each node that `matches`; none if no node does.
-template <class Matches, class Replace>
-std::optional<ir::Graph> rewrite(const ir::Graph& graph, Matches matches, Replace replace) {
-  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), matches)) return std::nullopt;
-  ir::Graph result;
-  result.inputs = graph.inputs;
-  std::vector<ir::NodeId> renumbered;
-  for (const ir::Node& original : graph.nodes()) {
-    ir::Node node = original;
-    for (ir::NodeId& operand : node.operands) operand = renumbered[operand];
-    result.set_origin(node.origin);
-    renumbered.push_back(matches(original) ? replace(result, node) : result.intern(std::move(node)));
-  }
-  result.outputs = graph.outputs;
-  result.updates = graph.updates;
-  for (ir::GraphOutput& output : result.outputs) output.node = renumbered[output.node];
-  for (ir::Update& update : result.updates) update.node = renumbered[update.node];
-  return result;
-}
-
 }  // namespace
 
 std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns) {
-  return rewrite(
+  return ir::rewrite(
       graph, [&](const ir::Node& node) { return choose_split(graph, node, target, tile_columns).has_value(); },
       [&](ir::Graph& copy, const ir::Node& node) {
         return add_split_product(copy, node, choose_split(copy, node, target, tile_columns).value());
@@ -117,7 +99,7 @@ std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Targe
 }
 
 std::optional<ir::Graph> stream_thin_products(const ir::Graph& graph) {
-  return rewrite(
+  return ir::rewrite(
       graph,
       [&](const ir::Node& node) {
         return node.as<ir::Contract>() != nullptr && sides_of(graph, node).shorter <= kMostStreamedRows;

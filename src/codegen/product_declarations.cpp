@@ -1,0 +1,153 @@
+#include "codegen/product_declarations.hpp"
+
+#include <limits>
+
+#include <fmt/format.h>
+
+#include "plan/patch.hpp"
+
+namespace fusechain::codegen {
+namespace {
+
+using plan::MainLoop;
+using plan::Side;
+
+class ProductWriter {
+ public:
+  ProductWriter(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule)
+      : out_(out), kernel_(kernel), schedule_(schedule), product_(schedule.product.value()) {}
+
+  void write() {
+    write_tile();
+    if (product_.loop == MainLoop::portable) {
+      write_copied("A", product_.a);
+      write_copied("B", product_.b);
+    } else {
+      product_.patch ? write_patched(*product_.patch) : write_mapped("A", product_.a);
+      write_mapped("B", product_.b);
+    }
+  }
+
+ private:
+  void write_tile() {
+    const DType dtype = product_.a.access.array.dtype;
+    const MatmulMode mode = dtype == f32 ? kernel_.product.value().mode : MatmulMode::tf32;
+    out_.open("struct Product : ProductDefaults");
+    out_.constant("Operands", "kOperands", fmt::format("Operands::{}", dtype == f32 ? "tf32" : to_string(dtype)));
+    if (product_.loop == MainLoop::portable) {
+      out_.constant("Arithmetic", "kArithmetic",
+                    fmt::format("Arithmetic::{}", mode == MatmulMode::tf32 ? "tensor" : to_string(mode)));
+      out_.constant("int", "kWarpRows", product_.warp_rows);
+    } else {
+      out_.constant("bool", "kSplit", mode == MatmulMode::split);
+      out_.constant_unless(1, "int", "kBlocksPerSm", schedule_.blocks_per_sm);
+    }
+    if (!product_.patch) out_.constant("L::Index", "kDepth", product_.depth_extent);
+    out_.line("static constexpr int kRows = {}, kColumns = {}, kStages = {};", product_.rows, product_.columns,
+              product_.stages);
+    out_.constant_if_set("bool", "kKeepsWeights", product_.keeps_weights);
+    out_.line("static constexpr int kBlocks = {}, kBand = {};", schedule_.blocks, product_.band);
+    out_.constant_unless(1, "int", "kClusterRows", product_.cluster_rows);
+    out_.constant_unless(1, "int", "kClusterColumns", product_.cluster_columns);
+    out_.line("static constexpr int kStagingOffset = {}, kPitch = {}, kStagedRun = {};", product_.staging_offset,
+              product_.pitch, product_.staged_run);
+    if (product_.queued_tiles > 0) {
+      out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", product_.queued_tiles,
+                product_.staged_bytes);
+    }
+    out_.constant_if_set("bool", "kTransposed", product_.transposed);
+    out_.constant_if_set("int", "kBarrierOffset", product_.barrier_offset);
+    for (const auto& [name, side] : {std::pair("kRowDims", Side::row), std::pair("kColumnDims", Side::column)}) {
+      out_.constant("Dims", name,
+                    dims_where(schedule_, [wanted = side](const auto& dim) { return dim.side == wanted; }));
+    }
+    write_side("row", Side::row);
+    write_side("column", Side::column);
+    write_side("batch", Side::batch);
+    out_.close_struct();
+  }
+
+  void write_side(std::string_view name, Side side) {
+    std::vector<std::string> terms;
+    for (std::size_t d = schedule_.dims.size(); d-- > 0;) {
+      const plan::Dimension& dim = schedule_.dims[d];
+      if (dim.side != side || dim.axes.empty()) continue;
+      terms.push_back(dim.unit == 1 ? fmt::format("p[{}]", d) : fmt::format("p[{}] * {}", d, dim.unit));
+    }
+    out_.function_of_point("L::Index", name, terms.empty() ? "0" : join(terms, " + "));
+  }
+
+  void write_mapped(std::string_view name, const plan::FactorSchedule& factor) {
+    out_.open(fmt::format("struct {} : MappedFactor", name));
+    out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
+    out_.constant("int", "kBoxRows", factor.box_rows);
+    out_.constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
+    out_.close_struct();
+  }
+
+  void write_copied(std::string_view name, const plan::FactorSchedule& factor) {
+    const plan::Access& access = factor.access;
+    out_.open(fmt::format("struct {} : Factor<{}>", name, storage_type(access.array.dtype)));
+    out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
+    out_.constant("L::Index", "kExtent", kernel_.extent_of(factor.rows));
+    out_.constant_unless(1, "int", "kRun", factor.run);
+    const std::vector<Coordinate> coordinates = {{"k", product_.depth, kernel_.extent_of(product_.depth)},
+                                                 {"row", factor.rows, kernel_.extent_of(factor.rows)},
+                                                 {"batch", product_.batch, kernel_.extent_of(product_.batch)}};
+    const auto function = [&](std::string_view head, const std::string& body) {
+      out_.line("static FC_DEVICE {}(L::Index batch, L::Index row, L::Index k) {{ return {}; }}", head, body);
+    };
+    function("auto offset", position_text(access.offset, coordinates, kernel_.axes));
+    if (!access.bounds.empty()) function("bool contains", bounds_text(access.bounds, coordinates, kernel_.axes));
+    out_.close_struct();
+  }
+
+  void write_patched(const plan::Patch& patch) {
+    const plan::Access& access = patch.access;
+    const std::int64_t rows = plan::point_count(patch.axes, plan::set_of(product_.a.rows));
+    out_.open(fmt::format("struct A : PatchedFactor<{}>", storage_type(access.array.dtype)));
+    out_.constant("int", "kChannels", patch.windows.channels);
+    out_.constant(access.array.elements > std::numeric_limits<int>::max() / 64 ? "i64" : "int", "kChannelStride",
+                  patch.windows.channel_stride);
+    out_.line("static constexpr int kRows = {}, kPixels = {}, kCells = {};", rows, patch.pixels(), patch.cells);
+    out_.line("static constexpr int kPatches = {}, kPatchOffset = {};", patch.copies, patch.offset);
+    out_.constant_unless(1, "int", "kPixelRun", patch.pixel_run);
+    out_.constant_unless(1, "int", "kChannelRun", patch.channel_run);
+    out_.constant_unless(1, "int", "kInterleave", patch.interleave);
+
+    // The corner counts over the kernel's own axes, and the pixel over those that the patch adds.
+    plan::Axes axes = kernel_.axes;
+    axes.insert(axes.end(), patch.axes.begin() + std::ssize(axes), patch.axes.end());
+    std::vector<Coordinate> coordinates = point_coordinates(schedule_);
+    coordinates.insert(coordinates.begin(), {"pixel", patch.pixel_axes, patch.pixels()});
+    out_.function_of_point("auto", "offset", position_text(access.offset, coordinates, axes), ", int pixel");
+    if (!access.bounds.empty()) {
+      out_.function_of_point("bool", "contains", bounds_text(access.bounds, coordinates, axes), ", int pixel");
+    }
+    const plan::Affine of_row = patch.pixel + plan::Affine(-patch.pixel.offset());
+    out_.line("static FC_DEVICE int pixel_of_row(int row) {{ return {}; }}",
+              position_text(of_row, {{"row", product_.a.rows, rows}}, patch.axes));
+
+    std::vector<std::int64_t> taps;
+    for (const plan::Phase& phase : patch.windows.phases) taps.push_back(phase.taps());
+    out_.line("static constexpr int kPhaseTaps[] = {{{}}};", fmt::join(taps, ", "));
+    out_.open("static FC_DEVICE int pixel_of_tap(int tap)");
+    out_.line("static constexpr short kPixels[] = {{{}}};", fmt::join(plan::tap_pixels(patch), ", "));
+    out_.line("return kPixels[tap];");
+    out_.close();
+    out_.close_struct();
+  }
+
+  Writer& out_;
+  const plan::Kernel& kernel_;
+  const plan::Schedule& schedule_;
+  const plan::ProductSchedule& product_;
+};
+
+}  // namespace
+
+void write_product(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule) {
+  ProductWriter(out, kernel, schedule).write();
+}
+
+}  // namespace fusechain::codegen

@@ -1,0 +1,125 @@
+// The candidates of templates/fusechain/hopper_product.cuh.
+#include <algorithm>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include "plan/arithmetic.hpp"
+#include "plan/product_search.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kHopperRows = 128;
+
+class HopperSearch {
+ public:
+  HopperSearch(ProductSearch& search, bool swapped)
+      : search_(search),
+        kernel_(search.kernel),
+        product_(kernel_.product.value()),
+        sides_(swapped ? sides_of(kernel_, product_.b, product_.a) : sides_of(kernel_, product_.a, product_.b)),
+        swapped_(swapped),
+        is_split_(product_.is(MatmulMode::split)) {}
+
+  void run() {
+    for (const int columns : {256, 192, 128, 64, 32, 16}) {
+      const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
+      if (mostly_empty || (is_split_ && columns > 128)) continue;
+      try_tile(columns, 1, 1, 1);
+      if (columns <= 128 && !is_split_) try_tile(columns, 1, 1, 2);
+      if (!search_.options.co_resident || search_.options.target.max_cluster_size < 2) continue;
+      try_tile(columns, 2, 1, 1);
+      try_tile(columns, 1, 2, 1);
+    }
+  }
+
+ private:
+  /// Whether a tensor map can describe the operand, with its K or else its rows contiguous.
+  [[nodiscard]] bool is_mappable(const FactorSchedule& factor, bool k_major) const {
+    const Access& access = factor.access;
+    const std::int64_t unit = kVectorBytes / product_.element_bytes();
+    const auto fits = [&](const std::vector<int>& axes, bool contiguous) {
+      const std::vector<Span> found = spans(access.offset, axes, kernel_.axes);
+      if (found.size() != 1) return found.empty();
+      if (found[0].extent > std::numeric_limits<int>::max() / 4) return false;
+      return contiguous ? found[0].stride == 1 : found[0].stride % unit == 0 && found[0].stride > 0;
+    };
+    return access.array.aligned && access.bounds.empty() && access.offset.offset() % unit == 0 &&
+           fits(sides_.depth, k_major) && fits(factor.rows, !k_major) && fits(sides_.batch, false);
+  }
+
+  /// False if the operand would have to be unfolded, or copied for no better reason than a misaligned pointer.
+  bool choose_boxes(FactorSchedule& factor, int rows, int sharers, bool must_repack, bool may_be_mn_major) const {
+    factor.box_rows = rows / sharers;
+    if (!must_repack && is_mappable(factor, true)) return true;
+    if (!must_repack && may_be_mn_major && product_.element_bytes() == 2 && rows % (64 * sharers) == 0 &&
+        is_mappable(factor, false)) {
+      factor.k_major = false;
+      factor.box_rows = 64;
+      return true;
+    }
+    factor.repacked = true;
+    const std::int64_t elements =
+        kernel_.extent_of(factor.rows) * kernel_.extent_of(sides_.batch) * sides_.depth_extent;
+    return factor.access.array.aligned && factor.access.bounds.empty() &&
+           elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
+           std::max({sides_.depth_extent, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
+               std::numeric_limits<int>::max() / 4;
+  }
+
+  void try_tile(int columns, int cluster_rows, int cluster_columns, int blocks_per_sm) {
+    ProductSchedule product = sides_;
+    product.loop = MainLoop::hopper;
+    product.rows = kHopperRows;
+    product.columns = columns;
+    product.cluster_rows = cluster_rows;
+    product.cluster_columns = cluster_columns;
+    product.b.planes = is_split_ ? 2 : 1;
+    // Stages that split a side may start its tiles at any row, which only a K-major box can.
+    const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
+                                                      group_axes(kernel_, product.b.rows, true).size() < 2);
+    if (!choose_boxes(product.a, kHopperRows, cluster_columns, false, plain) ||
+        !choose_boxes(product.b, columns, cluster_rows, is_split_, plain)) {
+      return;
+    }
+    const std::string words =
+        fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns, blocks_per_sm > 1 ? " paired" : "",
+                    swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");
+    search_.for_each_epilogue(product, kConsumerThreads, [&](Schedule& schedule, const StageCost& stages) {
+      const bool fills_cluster =
+          tile_count(schedule, Side::row) >= cluster_rows && tile_count(schedule, Side::column) >= cluster_columns;
+      if (!fills_cluster || (blocks_per_sm > 1 && stages.registers > kCrowdedRegisters)) return;
+      schedule.blocks_per_sm = blocks_per_sm;
+      schedule.threads = blocks_per_sm == 1 ? kWarpgroupLoopThreads : kConsumerThreads + 32;
+      schedule.cluster_size = cluster_rows * cluster_columns;
+      if (!search_.place_ring(schedule, (kHopperRows + columns * product.b.planes) * kLineBytes, 8, 0)) return;
+      const std::int64_t steps = ceil_div(product.depth_extent * product_.element_bytes(), kLineBytes);
+      search_.offer(schedule, stages, {ring_microseconds(schedule, steps, step_microseconds(product))}, words);
+    });
+  }
+
+  /// The tensor cores, shared memory or L2, whichever is slowest.
+  [[nodiscard]] double step_microseconds(const ProductSchedule& product) const {
+    const double rows = product.rows;
+    const double columns = product.columns * product.b.planes;
+    const double tensor = 4 * columns * (is_split_ ? 1.06 : 1);
+    const double shared = 1.6 * rows + 3 * columns;
+    const double fetched = (rows / product.cluster_columns + columns / product.cluster_rows) * kLineBytes;
+    return std::max(tensor, shared) / kTensorCyclesPerMicrosecond + 0.05 * fetched / kL2BytesPerMicrosecondPerSm +
+           std::max(0.0, fetched / kL2BytesPerMicrosecondPerSm - tensor / kTensorCyclesPerMicrosecond) / 2;
+  }
+
+  ProductSearch& search_;
+  const Kernel& kernel_;
+  const Product& product_;
+  const ProductSchedule sides_;
+  const bool swapped_;
+  const bool is_split_;
+};
+
+}  // namespace
+
+void search_hopper(ProductSearch& search, bool swapped) { HopperSearch(search, swapped).run(); }
+
+}  // namespace fusechain::plan

@@ -1,0 +1,246 @@
+// The candidates of templates/fusechain/patch_product.cuh. Their costs are counted from the hardware's rates, not
+// fitted.
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "plan/arithmetic.hpp"
+#include "plan/patch.hpp"
+#include "plan/product_search.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kGatherThreads = 96;
+constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
+constexpr int kPatchBarrierBytes = 80;
+// With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
+constexpr std::int64_t kLeastLine = 8;
+constexpr int kMostKeptSteps = 64;
+/// From the end of one step's last instruction to the start of the next step's first.
+constexpr double kDrainCycles = 40;
+/// Of a gather's loads, which neighbouring tiles have partly brought into L2.
+constexpr double kGatherTripMicroseconds = 0.6;
+
+class PatchSearch {
+ public:
+  PatchSearch(ProductSearch& search, ProductSchedule sides, Windows windows)
+      : search_(search),
+        kernel_(search.kernel),
+        sides_(std::move(sides)),
+        windows_(std::move(windows)),
+        element_bytes_(kernel_.product.value().element_bytes()),
+        phases_(static_cast<int>(windows_.phases.size())) {
+    sides_.loop = MainLoop::patch;
+    sides_.a.rows = row_axes(kernel_, windows_);
+    std::erase_if(sides_.b.rows, [&](int axis) { return has(set_of(windows_.phase_axes), axis); });
+    sides_.b.repacked = true;
+    sides_.b.planes = kernel_.product.value().is(MatmulMode::split) ? 2 : 1;
+  }
+
+  void run() {
+    for (const int rows : {128, 256}) {
+      for (const auto& [line, patch] : boxes(rows)) {
+        for (const int columns : widths()) try_tile(patch, rows, columns);
+      }
+    }
+  }
+
+ private:
+  /// The widths that waste few columns, down to a quarter of the widest useful one.
+  [[nodiscard]] std::vector<int> widths() const {
+    const std::int64_t columns = kernel_.extent_of(sides_.b.rows);
+    std::vector<int> found;
+    for (const int width : {256, 192, 160, 128, 96, 64, 32, 16}) {
+      const bool wasteful = width > 16 && 2 * round_up(columns, width) > 3 * round_up(columns, 16);
+      if (!wasteful && width * phases_ <= 256 && (found.empty() || 4 * width >= found[0])) found.push_back(width);
+    }
+    return found;
+  }
+
+  /// For each length of the tile's lines, the patch that takes the least work over the whole input.
+  [[nodiscard]] std::map<std::int64_t, Patch> boxes(int rows) const {
+    std::map<std::int64_t, Patch> best;
+    std::vector<std::int64_t> shares;
+    visit_boxes(shares, rows, [&] {
+      Patch patch = make_patch(kernel_, windows_, shares);
+      const auto [entry, is_new] = best.try_emplace(shares[0], patch);
+      if (!is_new && work(patch, rows) < work(entry->second, rows)) entry->second = std::move(patch);
+    });
+    return best;
+  }
+
+  /// Shares `room` rows among the remaining sweeps in every way. The last takes what the input is too small to fill.
+  template <class Visit>
+  void visit_boxes(std::vector<std::int64_t>& shares, std::int64_t room, const Visit& visit) const {
+    if (shares.size() == windows_.sweeps.size()) return visit();
+    const Sweep& sweep = windows_.sweeps[shares.size()];
+    std::int64_t later_whole = 1;
+    std::int64_t later_least = 1;
+    for (std::size_t s = shares.size() + 1; s < windows_.sweeps.size(); ++s) {
+      later_whole *= whole_share(kernel_, windows_.sweeps[s]);
+      later_least *= least_share(kernel_, windows_.sweeps[s]);
+    }
+    const std::int64_t whole = whole_share(kernel_, sweep);
+    const std::int64_t most =
+        later_whole == 1 ? room : std::min(whole, std::max(room / later_least, ceil_div(room, later_whole)));
+    const std::int64_t least =
+        std::max({least_share(kernel_, sweep), shares.empty() ? kLeastLine : 1, room / later_whole});
+    for (std::int64_t share = std::min(least, most); share <= most; share *= 2) {
+      shares.push_back(share);
+      visit_boxes(shares, room / share, visit);
+      shares.pop_back();
+    }
+  }
+
+  /// Fetching a pixel costs about as much as multiplying one row by two taps.
+  [[nodiscard]] double work(const Patch& patch, int rows) const {
+    double tiles = 1;
+    for (const int axis : sides_.a.rows) tiles *= static_cast<double>(ceil_div(kernel_.axes[axis], patch.axes[axis]));
+    return tiles * static_cast<double>(rows * kernel_.extent_of(windows_.tap_axes) + 2 * patch.pixels());
+  }
+
+  void try_tile(const Patch& patch, int rows, int width) {
+    // A split product holds one phase twice.
+    const int accumulators = rows / 128 * (phases_ + sides_.b.planes - 1) * width / 2;
+    if (accumulators > 160) return;
+    ProductSchedule product = sides_;
+    product.rows = rows;
+    product.columns = width * phases_;
+    product.patch = patch;
+    search_.for_each_epilogue(product, kConsumerThreads, [&](const Schedule& schedule, const StageCost& stages) {
+      const double wasted_bytes =
+          StageModel(kernel_, schedule).memory_bytes(schedule, true) - static_cast<double>(kernel_.accessed_bytes());
+      try_chunks(schedule, stages, wasted_bytes, false);
+      const bool has_threads = search_.options.target.max_threads_per_block >= kPipelinedThreads;
+      if (accumulators <= 64 && stages.registers <= kCrowdedRegisters && has_threads) {
+        try_chunks(schedule, stages, wasted_bytes, true);
+      }
+    });
+  }
+
+  /// Large chunks wait less often, and small ones leave more of shared memory to the weights.
+  void try_chunks(const Schedule& prototype, const StageCost& stages, double wasted_bytes, bool pipelined) {
+    const std::int64_t all_cells = ceil_div(windows_.channels * element_bytes_, kCellBytes);
+    int offered = 0;
+    for (std::int64_t most = 8, previous = 0; most >= 1 && offered < 2; most /= 2) {
+      const std::int64_t cells = ceil_div(all_cells, ceil_div(all_cells, most));
+      if (cells == std::exchange(previous, cells)) continue;
+      Schedule schedule = prototype;
+      ProductSchedule& product = schedule.product.value();
+      schedule.threads = pipelined ? kPipelinedThreads : kWarpgroupLoopThreads;
+      product.patch.value().cells = static_cast<int>(cells);
+      if (!place_memory(schedule, pipelined)) continue;
+      ++offered;
+      offer(schedule, stages, wasted_bytes, 1);
+      const bool has_clusters = search_.options.co_resident && search_.options.target.max_cluster_size >= 2;
+      if (has_clusters && !product.keeps_weights && tile_count(schedule, Side::row) >= 2) {
+        offer(schedule, stages, wasted_bytes, 2);
+      }
+    }
+  }
+
+  void offer(Schedule schedule, const StageCost& stages, double wasted_bytes, int cluster_size) {
+    ProductSchedule& product = schedule.product.value();
+    schedule.cluster_size = product.cluster_rows = cluster_size;
+    product.b.box_rows = product.phase_columns() / cluster_size;
+    search_.offer(schedule, stages, cost(schedule, wasted_bytes), words(schedule));
+  }
+
+  /// First keeps the weights, then queues a second tile, then gathers further ahead, as far as each fits.
+  bool place_memory(Schedule& schedule, bool pipelined) const {
+    ProductSchedule& product = schedule.product.value();
+    Patch& patch = product.patch.value();
+    const std::int64_t steps = chunk_count(kernel_, patch) * step_count(patch);
+    product.depth_extent = steps * kLineBytes / element_bytes_;
+    const int stage_bytes = product.phase_columns() * product.b.planes * kLineBytes;
+    const std::int64_t patch_bytes = patch.pixels() * (patch.cells * product.b.planes | 1) * kCellBytes;
+    // Whether `clear` stages of the ring stay out of the staged tile's way.
+    const auto place = [&](int tiles, int patches, int stages, int clear) {
+      const std::int64_t bytes = patches * patch_bytes + 32 * step_count(patch) + kPatchBarrierBytes;
+      if (bytes > search_.options.target.shared_bytes_per_block) return false;
+      product.queued_tiles = pipelined ? tiles : 0;
+      const std::optional<int> offset = search_.place_ring(schedule, stage_bytes, stages, static_cast<int>(bytes));
+      patch.copies = patches;
+      patch.offset = offset.value_or(0);
+      return offset && product.staging_offset >= clear * stage_bytes;
+    };
+    const bool has_one_b = tile_count(schedule, Side::column) * tile_count(schedule, Side::batch) == 1;
+    product.keeps_weights = has_one_b && steps <= kMostKeptSteps;
+    for (const auto& [tiles, patches] : {std::pair(2, 3), std::pair(2, 2), std::pair(1, 3), std::pair(1, 2)}) {
+      if (product.keeps_weights && place(tiles, patches, static_cast<int>(steps), static_cast<int>(steps))) return true;
+    }
+    product.keeps_weights = false;
+    return place(2, 2, 8, 6) || place(1, 3, 8, 6) || place(1, 2, 8, 0);
+  }
+
+  [[nodiscard]] LoopCost cost(const Schedule& schedule, double wasted_bytes) const {
+    const ProductSchedule& product = schedule.product.value();
+    const Patch& patch = product.patch.value();
+    const auto chunks = static_cast<double>(chunk_count(kernel_, patch));
+    const std::int64_t steps = chunk_count(kernel_, patch) * step_count(patch);
+    const double width = product.phase_columns();
+    double instructions = 0;
+    for (const Phase& phase : windows_.phases)
+      instructions += static_cast<double>(ceil_div(phase.taps() * patch.cells, 2));
+    instructions *= chunks * product.b.planes * product.rows / 64;
+
+    // Shared memory moves 128 bytes a cycle, and so does L1, in the same cycles.
+    const auto cells = static_cast<double>(patch.pixels() * patch.cells);
+    const double loads = std::min<double>(kCellBytes / element_bytes_, windows_.channels) / patch.channel_run;
+    const double gathering = chunks * cells * (loads / 32 * (patch.channel_run > 1 ? 4 : 1.5) + product.b.planes / 8.0);
+    const double weight_lines = product.keeps_weights ? 0 : static_cast<double>(steps) * width * product.b.planes;
+    const double cycles =
+        std::max(instructions * width / 2, instructions * (16 + width / 4) + weight_lines + gathering);
+    const double drains = kDrainCycles * (static_cast<double>(steps) + 2 * chunks * phases_);
+    const double fetched = weight_lines * kLineBytes / schedule.cluster_size + chunks * cells * kCellBytes;
+    const double multiply =
+        overlapped({(cycles + drains) / kTensorCyclesPerMicrosecond, fetched / kL2BytesPerMicrosecondPerSm});
+
+    const double registers_per_cell = patch.pixel_run * patch.channel_run * element_bytes_ < 4 ? 8 : 4;
+    const double rounds = std::ceil(cells * registers_per_cell / (kGatherThreads * 32.0));
+    // The first stages of a ring that the staged tile overlaps arrive late.
+    const bool restarts = product.staging_offset < width * product.b.planes * kLineBytes;
+    const double waiting = restarts ? kGatherTripMicroseconds : 0;
+    return {.multiply_microseconds =
+                product.keeps_weights
+                    ? multiply
+                    : ring_microseconds(schedule, steps, multiply / static_cast<double>(steps)) + waiting,
+            .gather_microseconds = chunks * rounds * kGatherTripMicroseconds,
+            .wasted_bytes = wasted_bytes};
+  }
+
+  [[nodiscard]] std::string words(const Schedule& schedule) const {
+    const Patch& patch = schedule.product.value().patch.value();
+    std::vector<std::int64_t> box;
+    for (const int axis : sides_.a.rows) box.insert(box.begin(), patch.axes[axis]);
+    return fmt::format("box={} channels={} cluster={}x1{}", fmt::join(box, "x"),
+                       patch.cells * kCellBytes / element_bytes_, schedule.cluster_size,
+                       schedule.product.value().queued_tiles > 0 ? " pipelined" : "");
+  }
+
+  ProductSearch& search_;
+  const Kernel& kernel_;
+  ProductSchedule sides_;
+  const Windows windows_;
+  const int element_bytes_;
+  const int phases_;
+};
+
+}  // namespace
+
+void search_patches(ProductSearch& search) {
+  const Product& product = search.kernel.product.value();
+  ProductSchedule sides = sides_of(search.kernel, product.a, product.b);
+  std::optional<Windows> windows = find_windows(search.kernel, sides);
+  if (!windows) return;
+  // Evenly spaced rows along K are a plain matrix, which TMA reads better.
+  const bool is_matrix = windows->tap_axes.empty() && windows->channel_stride <= 1 && product.a.bounds.empty() &&
+                         spans(product.a.offset, sides.a.rows, search.kernel.axes).size() == 1;
+  if (!is_matrix) PatchSearch(search, std::move(sides), std::move(*windows)).run();
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,70 @@
+// What the schedulers of the three main loops share: the stages, the order of tiles, and the estimate.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plan/planner.hpp"
+#include "plan/product_epilogue.hpp"
+
+namespace fusechain::plan {
+
+/// The two warpgroups of an sm_90 loop that multiply and run the stages, and those with the loaders' warpgroup.
+inline constexpr int kConsumerThreads = 256;
+inline constexpr int kWarpgroupLoopThreads = kConsumerThreads + 128;
+/// What the stages may need where each of their threads has 96.
+inline constexpr int kCrowdedRegisters = 80;
+inline constexpr double kL2BytesPerMicrosecondPerSm = 55e3;
+/// Tensor cores under sustained load run below the clock that the stages see.
+inline constexpr double kTensorCyclesPerMicrosecond = 1650;
+
+/// What a main loop takes for one tile, per SM, whatever number of blocks shares that.
+struct LoopCost {
+  double multiply_microseconds = 0;
+  /// Of loaders that go on during the stages.
+  double gather_microseconds = 0;
+  /// What device memory moves for the stages beyond the size of their accesses.
+  double wasted_bytes = 0;
+};
+
+/// Sorts the axes into rows, columns, batch and depth, each in the order that memory has them.
+ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b);
+
+class ProductSearch {
+ public:
+  ProductSearch(const Kernel& kernel, const Options& options) : kernel(kernel), options(options) {}
+
+  [[nodiscard]] bool has_wgmma() const;
+
+  /// Lays the stages out over the product's tile, with and without an exchange where that makes a difference.
+  void for_each_epilogue(const ProductSchedule& product, int threads,
+                         const std::function<void(Schedule&, const StageCost&)>& visit) const;
+
+  /// Lays out an sm_90 loop's shared memory: a ring of up to `most_stages`, which the staged tile overlaps where it
+  /// must, its barriers, `own_bytes` for the loop, and scratch. Returns where those own bytes start; none if it does
+  /// not fit.
+  std::optional<int> place_ring(Schedule& schedule, int stage_bytes, int most_stages, int own_bytes) const;
+
+  /// Chooses the grid, and keeps the schedule as a candidate if there is one. `words` go into its name.
+  void offer(Schedule& schedule, const StageCost& stages, const LoopCost& loop, std::string_view words);
+
+  const Kernel& kernel;
+  const Options& options;
+  std::vector<Schedule> found;
+
+ private:
+  bool place_tiles(Schedule& schedule) const;
+  [[nodiscard]] double later_microseconds(const Schedule& schedule) const;
+  [[nodiscard]] double operand_traffic(const Schedule& schedule) const;
+  [[nodiscard]] double microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop) const;
+};
+
+/// With the product's operands in their own order, or `swapped`.
+void search_portable(ProductSearch& search, bool swapped);
+void search_hopper(ProductSearch& search, bool swapped);
+void search_patches(ProductSearch& search);
+
+/// `steps` of a ring that take `step_microseconds` each, but at least their share of a trip to memory.
+double ring_microseconds(const Schedule& schedule, std::int64_t steps, double step_microseconds);
+
+}  // namespace fusechain::plan

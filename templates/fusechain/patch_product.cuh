@@ -1,0 +1,154 @@
+// The sm_90a main loop of convolutions. Three warps gather patches of the input and one thread fetches the weights with
+// TMA, while two warpgroups multiply. K is short, so the stages take about as long as that: with `P::kQueuedTiles` they
+// have two further warpgroups and run beside the next tile's product. Otherwise the multipliers run them, and have the
+// registers for a tile twice the size.
+#pragma once
+
+#include "fusechain/patch_multiplier.cuh"
+#include "fusechain/product_tile.cuh"
+
+namespace fc {
+
+template <class L, class P, class A, class B>
+class PatchProduct {
+  using Pixels = Patch<L, P, A>;
+  using Multiplier = PatchMultiplier<L, P, A>;
+  using Ring = typename Multiplier::Ring;
+  using Tiles = TileOrder<L, P>;
+
+  static constexpr bool kPipelined = P::kQueuedTiles > 0;
+  static constexpr int kQueue = kPipelined ? P::kQueuedTiles : 1;
+  static constexpr int kChunks = ceil_div(A::kChannels, Pixels::kChannels);
+
+  // The threads, in order: the stages', the multipliers where those are others, the gatherers, and the weights' warp.
+  static constexpr int kMultipliers = 256;
+  static constexpr int kGatherers = 96;
+  static constexpr int kFirstGatherer = kPipelined ? L::kThreads + kMultipliers : kMultipliers;
+  static constexpr int kThreads = kFirstGatherer + 128;
+
+  struct Shared {
+    char patches[A::kPatches][Pixels::kBytes];
+    typename Multiplier::Distances distances;
+    RingBarriers<A::kPatches> gathered;
+    RingBarriers<kQueue> staged;
+  };
+
+ public:
+  template <class Prepare, class Stages>
+  static FC_DEVICE void run(const typename A::Element* a, const TensorMap& b, Prepare& prepare, Stages& stages) {
+    if (thread_index() == 0) {
+      shared().gathered.init(kGatherers, kMultipliers);
+      shared().staged.init(kMultipliers, L::kThreads);
+      Ring::init();
+    }
+    Multiplier::template tabulate<kThreads>(shared().distances);
+    sync_threads<kThreads>();
+    Ring::sync_cluster();
+    follow_previous_launch();
+    // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
+    const int warp_start = warp_uniform(thread_index() & ~31);
+    if (warp_start >= kFirstGatherer) {
+      shrink_registers<kPipelined ? 64 : 72>();
+      if (warp_start < kFirstGatherer + kGatherers) gather(a);
+      if (thread_index() == kFirstGatherer + kGatherers) fetch_weights(b);
+      sync_warp();
+      Ring::sync_cluster();
+    } else if (kPipelined && warp_start < L::kThreads) {
+      finish_tiles(prepare, stages);
+      Ring::sync_cluster();
+    } else {
+      grow_registers<kPipelined ? 112 : 216>();
+      multiply_tiles(prepare, stages);
+      Ring::sync_cluster();
+    }
+  }
+
+ private:
+  static FC_DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory() + A::kPatchOffset); }
+
+  static FC_DEVICE void gather(const typename A::Element* a) {
+    RingCursor<A::kPatches> at;
+    Tiles::for_each([&](const TilePlace<L>& tile) {
+#pragma unroll 1
+      for (int chunk = 0; chunk < kChunks; ++chunk, at = at.next()) {
+        shared().gathered.wait_until_empty(at);
+        if (tile.is_real) {
+          Pixels::template fill<kGatherers>(shared().patches[at.slot], a, L::origin_of(tile.block),
+                                            chunk * Pixels::kChannels, thread_index() - kFirstGatherer);
+        }
+        shared().gathered.mark_full(at);
+      }
+    });
+  }
+
+  static FC_DEVICE void fetch_weights(const TensorMap& b) {
+    constexpr int kStepDepth = kLineBytes / sizeof(typename A::Element);
+    typename Ring::Cursor at;
+    u32 tiles = 0;
+    Tiles::for_each([&](const TilePlace<L>& tile) {
+      if (P::kKeepsWeights && tiles > 0) return;
+      const auto corner = L::origin_of(tile.block);
+      Ring::template feed<kChunks * Multiplier::kSteps>(at, tiles++, [&](auto& stage, Barrier& full, int step) {
+#pragma unroll
+        for (int plane = 0; plane < Multiplier::kPlanes; ++plane) {
+          load_rows<B, Multiplier::kWidth, P::kClusterRows>(stage.b[plane], b, full, step * kStepDepth,
+                                                            P::column(corner),
+                                                            P::batch(corner) * Multiplier::kPlanes + plane);
+        }
+      });
+    });
+  }
+
+  template <class Prepare, class Stages>
+  static FC_DEVICE void multiply_tiles(Prepare& prepare, Stages& stages) {
+    typename Ring::Cursor weights;
+    RingCursor<A::kPatches> patch;
+    RingCursor<kQueue> queued;
+    Tiles::for_each([&](const TilePlace<L>& tile) {
+      Multiplier multiplier(shared().distances);
+      if constexpr (P::kKeepsWeights) weights = {};
+#pragma unroll 1
+      for (int chunk = 0; chunk < kChunks; ++chunk, patch = patch.next()) {
+        if constexpr (!kPipelined) {
+          if (chunk == kChunks - 1 && tile.is_real) prepare_stages<L>(tile.block, prepare);
+        }
+        shared().gathered.wait_until_full(patch);
+        multiplier.multiply(shared().patches[patch.slot], weights);
+        shared().gathered.mark_empty(patch);
+      }
+      if constexpr (kPipelined) {
+        shared().staged.wait_until_empty(queued);
+        multiplier.stage(Staging<L, P>(queued.slot * P::kStagedBytes));
+        shared().staged.mark_full(queued);
+        queued = queued.next();
+      } else {
+        sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
+        multiplier.stage(Staging<L, P>());
+        sync_stages<L>();
+        if (tile.is_real) run_stages<L, P>(tile.block, stages);
+        Ring::release_staging();
+      }
+    });
+  }
+
+  template <class Prepare, class Stages>
+  static FC_DEVICE void finish_tiles(Prepare& prepare, Stages& stages) {
+    if constexpr (kPipelined) {
+      RingCursor<kQueue> queued;
+      Tiles::for_each([&](const TilePlace<L>& tile) {
+        if (tile.is_real) prepare_stages<L>(tile.block, prepare);
+        shared().staged.wait_until_full(queued);
+        if (tile.is_real) run_stages(tile.block, stages, Staging<L, P>(queued.slot * P::kStagedBytes));
+        shared().staged.mark_empty(queued);
+        queued = queued.next();
+      });
+    }
+  }
+};
+
+template <class L, class P, class A, class B, class Prepare, class Stages>
+FC_DEVICE void patch_product(const typename A::Element* a, const TensorMap& b, Prepare prepare, Stages stages) {
+  PatchProduct<L, P, A, B>::run(a, b, prepare, stages);
+}
+
+}  // namespace fc
