@@ -7,6 +7,7 @@
 #include "codegen/product_declarations.hpp"
 #include "codegen/stages.hpp"
 #include "plan/dimensions.hpp"
+#include "plan/sliding.hpp"
 
 namespace fusechain::codegen {
 namespace {
@@ -116,15 +117,20 @@ class DeclarationWriter {
         out_.constant("i64", "kRaggedEnd", access.array.elements);
       }
     }
+    if (is_load && schedule_.sliding) write_sources(plan::run_sources(kernel_, schedule_, access));
     // Evicting early costs a plain stream up to 10%, so it is only for kernels that keep other data waiting in L2.
     const bool whole =
         kernel_.bytes(access) == plan::point_count(kernel_.axes, kernel_.value_axes()) * size_of(access.array.dtype);
     if (touched_once && whole && schedule_.teams > 0) {
       out_.constant("Reuse", "kReuse", "Reuse::none");
-    } else if (is_load && whole && run.along > 0) {
+    } else if (is_load && whole && run.along > 0 && !schedule_.sliding) {
       out_.constant("Reuse", "kReuse", "Reuse::nearby");
     }
     out_.close_struct();
+  }
+
+  void write_sources(const std::vector<int>& sources) {
+    if (plan::fetch_count(sources) < std::ssize(sources)) out_.table("source", "run", sources);
   }
 
   void write_group(std::size_t r) {

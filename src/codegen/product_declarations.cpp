@@ -131,10 +131,7 @@ class ProductWriter {
     std::vector<std::int64_t> taps;
     for (const plan::Phase& phase : patch.windows.phases) taps.push_back(phase.taps());
     out_.line("static constexpr int kPhaseTaps[] = {{{}}};", fmt::join(taps, ", "));
-    out_.open("static FC_DEVICE int pixel_of_tap(int tap)");
-    out_.line("static constexpr short kPixels[] = {{{}}};", fmt::join(plan::tap_pixels(patch), ", "));
-    out_.line("return kPixels[tap];");
-    out_.close();
+    out_.table("pixel_of_tap", "tap", plan::tap_pixels(patch));
     out_.close_struct();
   }
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include <fmt/format.h>
+
 namespace fusechain::codegen {
 
 void Writer::open(std::string_view head) {
@@ -19,6 +21,13 @@ void Writer::close(std::string_view tail) {
 void Writer::close_struct() {
   close(";");
   blank();
+}
+
+void Writer::table(std::string_view name, std::string_view parameter, const std::vector<int>& values) {
+  open(fmt::format("static FC_DEVICE int {}(int {})", name, parameter));
+  line("static constexpr short kTable[] = {{{}}};", fmt::join(values, ", "));
+  line("return kTable[{}];", parameter);
+  close();
 }
 
 void Writer::function_of_point(std::string_view type, std::string_view name, const std::string& body,

@@ -39,6 +39,8 @@ class Writer {
   void constant_if_set(std::string_view type, std::string_view name, const T& value) {
     constant_unless(T{}, type, name, value);
   }
+  /// A static member function that looks its parameter up in a list of small numbers.
+  void table(std::string_view name, std::string_view parameter, const std::vector<int>& values);
   /// A static member function of a point `p`, and of `more` parameters.
   void function_of_point(std::string_view type, std::string_view name, const std::string& body,
                          std::string_view more = "");

@@ -128,7 +128,7 @@ Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access)
       run.length = static_cast<int>(std::gcd(point_count(kernel.axes, constant), std::int64_t{vector}));
       run.uniform = true;
     } else {
-      run.length = aligned_run(kernel, access, dim, vector);
+      run.length = aligned_run(kernel, access, dim, vector & -vector);
     }
     if (run.length > best.length) best = run;
   }

@@ -238,9 +238,9 @@ std::int64_t step_count(const Patch& patch) {
   return steps;
 }
 
-std::vector<std::int64_t> tap_pixels(const Patch& patch) {
+std::vector<int> tap_pixels(const Patch& patch) {
   const std::vector<int>& axes = patch.windows.tap_axes;
-  std::vector<std::int64_t> pixels;
+  std::vector<int> pixels;
   for (const Phase& phase : patch.windows.phases) {
     for (std::int64_t tap = 0; tap < phase.taps(); ++tap) {
       std::int64_t pixel = patch.pixel.offset();
@@ -248,7 +248,7 @@ std::vector<std::int64_t> tap_pixels(const Patch& patch) {
       for (std::size_t t = 0; t < axes.size(); rest /= phase.tap_counts[t++]) {
         pixel += (phase.first_taps[t] + rest % phase.tap_counts[t]) * patch.pixel.stride(axes[t]);
       }
-      pixels.push_back(pixel);
+      pixels.push_back(static_cast<int>(pixel));
     }
   }
   return pixels;

@@ -28,6 +28,6 @@ std::int64_t step_count(const Patch& patch, const Phase& phase);
 std::int64_t step_count(const Patch& patch);
 
 /// For each phase and each of its taps, in the order of K, that tap's pixel for row 0.
-std::vector<std::int64_t> tap_pixels(const Patch& patch);
+std::vector<int> tap_pixels(const Patch& patch);
 
 }  // namespace fusechain::plan

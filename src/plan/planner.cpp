@@ -1,6 +1,7 @@
 #include "plan/planner.hpp"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 #include <fmt/core.h>
@@ -49,6 +50,15 @@ double estimate(const Plan& plan) {
   return microseconds;
 }
 
+/// What decides how a product rounds: its loop, the cells of a chunk, and which operand is on the left.
+using SumOrder = std::tuple<MainLoop, int, bool>;
+
+SumOrder sum_order(const Kernel& kernel, const Schedule& schedule) {
+  const ProductSchedule& product = schedule.product.value();
+  return {product.loop, product.patch ? product.patch->cells : 0,
+          product.a.access.offset == kernel.product.value().a.offset};
+}
+
 /// Cuts the graph into kernels. Each Reduce or Contract that no kernel has taken yet starts one, in order; then
 /// pointwise kernels write the sinks that are left.
 class Planner {
@@ -56,7 +66,8 @@ class Planner {
   Planner(const ir::Graph& graph, const Options& options)
       : graph_(graph), options_(options), ledger_(graph, options.aligned) {}
 
-  Plan run() {
+  /// None if a repeated product cannot sum in the order of its original.
+  std::optional<Plan> run() {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node);
     }
@@ -66,6 +77,7 @@ class Planner {
     for (const Sink& sink : ledger_.sinks()) {
       if (sink.final_placement) copy_back(sink, *sink.final_placement);
     }
+    if (!repeats_agree_) return std::nullopt;
     plan_.buffers = ledger_.buffers();
     lay_out_workspace(plan_);
     find_in_place_pairs(graph_, plan_);
@@ -78,6 +90,7 @@ class Planner {
     for (Limits limits;;) {
       Fusion fusion = with_operands_stored([&] { return fuse(ledger_, root, limits, options_.matmul); });
       std::vector<Schedule> ranked = rank(fusion.kernel);
+      const bool agrees = !fusion.kernel.product || ranked.empty() || follow_original(root, fusion.kernel, ranked);
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
       if (ranked.empty() && (reductions.empty() || fusion.reduction_nodes.back().front() == root)) {
         throw UnsupportedError(fmt::format("{}: no kernel fits the grid of {} and its {} bytes of shared memory",
@@ -85,7 +98,10 @@ class Planner {
                                            options_.target.shared_bytes_per_block));
       }
       const std::optional<std::size_t> split = ranked.empty() ? std::nullopt : proposed_split(fusion.kernel, ranked[0]);
-      if (!ranked.empty() && !split) return commit(std::move(fusion), std::move(ranked));
+      if (!ranked.empty() && !split) {
+        repeats_agree_ &= agrees;
+        return commit(std::move(fusion), std::move(ranked));
+      }
 
       // A later reduction over other axes may be what forces the split, so that one goes first.
       const auto includes_split = [&](const Reduction& later) {
@@ -102,6 +118,15 @@ class Planner {
         }
       }
     }
+  }
+
+  /// A statistic must describe the very numbers that it is applied to, or a constant group would not come out as zero.
+  /// So a repeat's candidates that round like its original go first. False if it has none.
+  bool follow_original(ir::NodeId root, const Kernel& kernel, std::vector<Schedule>& ranked) {
+    SumOrder& order = sum_orders_[graph_[root].operands];
+    if (!graph_[root].as<ir::Contract>()->is_repeat) order = sum_order(kernel, ranked.front());
+    const auto agrees = [&](const Schedule& schedule) { return sum_order(kernel, schedule) == order; };
+    return std::stable_partition(ranked.begin(), ranked.end(), agrees) != ranked.begin();
   }
 
   template <class Attempt>
@@ -255,30 +280,52 @@ class Planner {
   Ledger ledger_;
   Plan plan_;
   bool l2_holds_end_ = false;
+  std::map<std::vector<ir::NodeId>, SumOrder> sum_orders_;  // by a product's operands
+  bool repeats_agree_ = true;
+};
+
+/// Keeps the best plan of a graph and its rewrites.
+class Contest {
+ public:
+  Contest(const ir::Graph& graph, const Options& options)
+      : options_(options), graph_(graph), plan_(Planner(graph, options).run().value()) {}
+
+  void enter(std::string_view word, const std::optional<ir::Graph>& rewritten) {
+    std::optional<Plan> other = rewritten ? Planner(*rewritten, options_).run() : std::nullopt;
+    if (!rewritten || !other) return;
+    const int nearer = plan_distance(plan_, options_.schedule) - plan_distance(*other, options_.schedule);
+    // A rewrite that sums in shorter runs rounds less, which decides a close call.
+    const bool cheaper = estimate(*other) < 1.03 * estimate(plan_) && !forced_;
+    forced_ |= options_.schedule == word;
+    if (options_.schedule != word && nearer <= 0 && (nearer < 0 || !cheaper)) return;
+    graph_ = *rewritten;
+    plan_ = std::move(*other);
+  }
+
+  [[nodiscard]] const ir::Graph& graph() const { return graph_; }
+  Plan take_plan() { return std::move(plan_); }
+
+ private:
+  const Options& options_;
+  ir::Graph graph_;
+  Plan plan_;
+  bool forced_ = false;
 };
 
 }  // namespace
 
 Plan make_plan(const ir::Graph& described, const Options& options) {
   check_schedule_words(options.schedule);
-  const std::optional<ir::Graph> by_phase = separate_phases(described);
-  const ir::Graph& graph = by_phase ? *by_phase : described;
-  Plan best = Planner(graph, options).run();
-  bool forced = false;
-  // A rewrite that sums in shorter runs rounds less, which decides a close call.
-  const auto consider = [&](std::string_view word, const std::optional<ir::Graph>& rewritten) {
-    if (!rewritten) return;
-    Plan other = Planner(*rewritten, options).run();
-    const int nearer = plan_distance(best, options.schedule) - plan_distance(other, options.schedule);
-    const bool cheaper = estimate(other) < 1.03 * estimate(best) && !forced;
-    forced |= options.schedule == word;
-    if (options.schedule == word || nearer > 0 || (nearer == 0 && cheaper)) best = std::move(other);
-  };
-  for (const int tile_columns : {128, 256})
-    consider("split-k", split_long_products(graph, options.target, tile_columns));
-  consider("streamed", stream_thin_products(graph));
-  consider("recomputed", repeat_cheap_convolutions(graph));
-  return best;
+  const ir::Graph graph = separate_phases(described).value_or(described);
+  Contest contest(graph, options);
+  for (const int columns : {128, 256}) contest.enter("split-k", split_long_products(graph, options.target, columns));
+  if (const std::optional<ir::Graph> streamed = stream_thin_products(graph)) {
+    contest.enter("streamed", streamed);
+    for (const int columns : {128, 256})
+      contest.enter("split-k", split_long_products(*streamed, options.target, columns));
+  }
+  contest.enter("recomputed", repeat_cheap_convolutions(contest.graph()));
+  return contest.take_plan();
 }
 
 }  // namespace fusechain::plan

@@ -153,6 +153,7 @@ struct Schedule {
   int teams = 0;             ///< of a grid-resident stream
   int prefetched_steps = 0;  ///< of its next tile, while a grid-resident block waits
 
+  bool sliding = false;    ///< whether a thread holds whole windows of neighbouring outputs
   bool backwards = false;  ///< whether a stream starts with its last block
   std::optional<ProductSchedule> product;
 

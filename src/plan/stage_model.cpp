@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "plan/arithmetic.hpp"
+#include "plan/sliding.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -79,7 +80,10 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     int divisions = 0;
     for (const Dimension& dim : prototype.dims)
       divisions += std::max(static_cast<int>(spans(access.offset, dim.axes, kernel.axes).size()) - 1, 0);
-    divisions += static_cast<int>(access.bounds.size());
+    // The loads of a row or a column of a window share their bounds.
+    if (!prototype.sliding) divisions += static_cast<int>(access.bounds.size());
+    const std::vector<int> sources =
+        load && prototype.sliding ? run_sources(kernel, prototype, access) : std::vector{0};
     const std::vector<Span> strides = spans(access.offset, access.offset.axes_by_stride(), kernel.axes);
     const Dimension& along = prototype.dims[run.along];
     const std::int64_t piece =
@@ -87,7 +91,8 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     const bool misaligned =
         piece * size_of(access.array.dtype) % 32 != 0 && piece < point_count(kernel.axes, access.varies());
     transfers_.push_back({&access, load, access.varies(), run, passes, is_bulk(kernel, access), kernel.bytes(access),
-                          contiguous_extent(kernel, access, prototype.dims[run.along]), divisions, misaligned});
+                          contiguous_extent(kernel, access, prototype.dims[run.along]), divisions,
+                          fetch_count(sources) / static_cast<double>(sources.size()), misaligned});
   };
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
@@ -106,7 +111,8 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
 }
 
 std::int64_t StageModel::run_count(const Schedule& schedule, const Transfer& transfer) {
-  return product_over(schedule, transfer.varies, &Tiling::slots) / transfer.run.length;
+  const std::int64_t runs = product_over(schedule, transfer.varies, &Tiling::slots) / transfer.run.length;
+  return std::llround(static_cast<double>(runs) * transfer.fetched_share);
 }
 
 // An access takes its time in L1 for each line that a warp touches, and on the way to L2 for each sector.
@@ -145,7 +151,8 @@ StageCost StageModel::cost(const Schedule& schedule) const {
 
   const int chunk = chunk_elements(schedule);
   std::int64_t small_loads = 0;
-  cost.registers = 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
+  // The terms of a window are summed as they are made.
+  cost.registers = schedule.sliding ? 32 : 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
   for (const Transfer& transfer : transfers_) {
     const std::int64_t runs = run_count(schedule, transfer);
     const double total = static_cast<double>(runs) * visits(schedule, transfer.varies, transfer.passes);
@@ -155,7 +162,8 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     // Each address that is no constant step from the last has registers of its own.
     cost.registers += transfer.divisions > 0 && transfer.bulk ? static_cast<int>(runs) : 0;
     if (!transfer.load) continue;
-    const std::int64_t words = runs * ceil_div(transfer.run.bytes(*transfer.access), 4);
+    const std::int64_t words =
+        runs * (schedule.sliding ? transfer.run.length : ceil_div(transfer.run.bytes(*transfer.access), 4));
     const bool held = transfer.bulk && (transfer.passes > 1 || schedule.product);
     cost.registers += transfer.bulk ? static_cast<int>(words) * (held ? std::max(schedule.register_steps, 1) : 1) : 0;
     small_loads += transfer.bulk ? 0 : words;

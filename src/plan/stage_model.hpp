@@ -74,6 +74,7 @@ class StageModel {
     std::int64_t bytes;
     std::int64_t contiguous;  // coordinates of dimension `run.along`
     int divisions;            // that one address takes
+    double fetched_share;     // of its runs, where neighbouring windows have some in common
     bool misaligned;          // whether its segments start within sectors
   };
 

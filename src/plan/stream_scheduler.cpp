@@ -1,5 +1,4 @@
 #include <algorithm>
-
 #include <limits>
 #include <set>
 
@@ -7,6 +6,7 @@
 
 #include "plan/arithmetic.hpp"
 #include "plan/schedulers.hpp"
+#include "plan/sliding.hpp"
 #include "plan/stream_dimensions.hpp"
 #include "plan/stream_model.hpp"
 
@@ -45,6 +45,7 @@ class StreamSearch {
   }
 
   void run() {
+    if (prototype_.sliding) return finish(prototype_);
     std::int64_t useful = 1;
     for (int d = 0; d < std::ssize(prototype_.dims); ++d) useful *= power_of_two_above(vectors(d));
     const int most = std::min(target_.max_threads_per_block, kernel_.reductions.empty() ? 256 : 1024);
@@ -248,7 +249,8 @@ class StreamSearch {
     const int occupancy =
         std::min({kRegistersPerSm / (registers * schedule.threads), threads_per_sm() / schedule.threads, 16,
                   blocks_that_fit(target_, schedule.shared_bytes)});
-    if (occupancy < sharing_.blocks_per_sm || (schedule.register_steps > 1 && cost.registers > kMostHeldRegisters))
+    if (occupancy < sharing_.blocks_per_sm ||
+        ((schedule.register_steps > 1 || schedule.sliding) && cost.registers > kMostHeldRegisters))
       return;
     // Squeezing the compiler down to the estimate risks spills for occupancy that it often reaches unasked.
     schedule.blocks_per_sm =
@@ -286,6 +288,7 @@ class StreamSearch {
     std::string name = kernel_.reductions.empty() ? "pointwise" : residency(kernel_, schedule, 0);
     name += fmt::format(" threads={} width={} vector={} chunk={}", schedule.threads, schedule.dims[0].tiling.threads,
                         schedule.dims[0].tiling.vector, chunk_elements(schedule));
+    if (schedule.sliding) return name + " sliding";
     if (!stepped_) return name;
     const Tiling& tiling = schedule.dims[*stepped_].tiling;
     if (tiling.blocks > 1) name += fmt::format(" parts={}", tiling.blocks);
@@ -309,8 +312,11 @@ class StreamSearch {
 
 std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options) {
   std::vector<Schedule> found;
-  for (Schedule& prototype : stream_prototypes(kernel))
-    StreamSearch(kernel, options, std::move(prototype), found).run();
+  const int sliding_threads = std::min(options.target.max_threads_per_block, 128);
+  for (const std::vector<Schedule>& prototypes :
+       {stream_prototypes(kernel), sliding_tilings(kernel, sliding_threads)}) {
+    for (const Schedule& prototype : prototypes) StreamSearch(kernel, options, prototype, found).run();
+  }
   return found;
 }
 

@@ -46,6 +46,8 @@ struct Runs {
   static constexpr int kCount = L::template kSlots<A::kOver> / A::kRun;
   static constexpr int kStride = L::template kSlotStride<A::kOver, A::kAlong>;
   static constexpr bool kMayBePartial = A::kRun > 1 && !L::template kTiling<A::kAlong>.has_whole_vectors();
+  // Where windows overlap, a generated `source(run)` names the one run that fetches the elements of several.
+  static constexpr bool kSharesRuns = requires { A::source(0); };
 
   Words<kBytes> run[kCount];
 
@@ -86,7 +88,16 @@ struct Runs {
   static FC_DEVICE Runs fetch(const Point& first, const Element* data) {
     Runs runs;
 #pragma unroll
-    for (int r = 0; r < kCount; ++r) runs.run[r] = fetch_run<R>(first, data, r);
+    for (int r = 0; r < kCount; ++r) {
+      if constexpr (kSharesRuns) {
+        if (A::source(r) != r) continue;
+      }
+      runs.run[r] = fetch_run<R>(first, data, r);
+    }
+    if constexpr (kSharesRuns) {
+#pragma unroll
+      for (int r = 0; r < kCount; ++r) runs.run[r] = runs.run[A::source(r)];
+    }
     return runs;
   }
 

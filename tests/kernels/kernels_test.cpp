@@ -1,6 +1,7 @@
 // Compares generated kernels with the float64 reference.
 //
 //   FUSECHAIN_CASES, FUSECHAIN_FIRST_SEED     how many random cases to run, and which
+//   FUSECHAIN_MATCHING=TEXT                   of those, only the ones whose chain has this text
 //   FUSECHAIN_CASE='LINE' test_kernels one    runs one case (see case.hpp) on the emulator; one-gpu, on the GPU
 #include <fmt/format.h>
 
@@ -30,6 +31,9 @@ std::vector<Case> random_cases(Size size, std::uint64_t default_count) {
   const std::uint64_t first = setting("FUSECHAIN_FIRST_SEED", 1);
   std::vector<Case> cases(setting("FUSECHAIN_CASES", default_count));
   emu::parallel_for(cases.size(), [&](std::size_t i) { cases[i] = random_case(first + i, size); });
+  if (const char* text = std::getenv("FUSECHAIN_MATCHING")) {
+    std::erase_if(cases, [&](const Case& test) { return test.chain.find(text) == std::string::npos; });
+  }
   return cases;
 }
 
