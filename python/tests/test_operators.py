@@ -125,6 +125,7 @@ def views() -> Iterator[Example]:
         *("permute([3, 0, -2, 1])", "transpose(0, -1)", "squeeze", "squeeze(1)", "squeeze(0)", "squeeze([0, 1])"),
         *("unsqueeze(0)", "unsqueeze(-1)", "expand([2, -1, 5, 3, 4])", "narrow(3, 1, 2)", "narrow(-2, -2, 2)"),
         *("narrow(0, 2, 0)", "transpose(0, 3) -> reshape([-1, 3]) -> narrow(0, 1, 5)"),
+        *("pad([1, 2])", "pad([0, 0, 2, -1, 1, 0], value=-inf)", 'pad([-1, 3, 1, 1], "constant", 0.5)', "pad([-4, 1])"),
     ]
     return examples(calls, x="2x1x3x4")
 

@@ -332,5 +332,8 @@ Value expand(const Value& x, const IntList& size) { return record("expand", {x, 
 Value narrow(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
   return record("narrow", {x, dim, start, length});
 }
+Value pad(const Value& x, const IntList& pad, double value) {
+  return record("pad", {x, pad, std::string("constant"), value});
+}
 
 }  // namespace fusechain

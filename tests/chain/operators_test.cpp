@@ -223,6 +223,8 @@ TEST_CASE("wrong shapes are refused with the operator and the cause") {
            {"x -> reshape([4, -1])", "f32:2x3", "must hold 6 elements, got [4, -1]"},
            {"x -> unsqueeze(0)", "f32:1x1x1x1x1x1x1x1", "at most 8 dimensions"},
            {"x -> narrow(0, 1, 2)", "f32:2", "within the extent 2"},
+           {"x -> pad([1, 1, 1])", "f32:2x2", "a pair for each"},
+           {"x -> pad([-2, -1])", "f32:2", "cannot pad an extent of 2 by -2 and -1"},
            {"x -> add(residual)", "f32:2", "the input 'residual', which was not given"},
        }) {
     CHECK_THROWS_WITH(testing::lowered(refusal.text, refusal.inputs), ContainsSubstring(refusal.message));

@@ -104,12 +104,34 @@ Expr narrow(Call& c) {
   return x.narrow(dim, start, length);
 }
 
+Expr pad(Call& c) {
+  Expr x = c.input();
+  const Integers amounts = c.integers("pad");
+  if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) {
+    throw InputError(fmt::format("'pad' must have a pair for each of the last dimensions of {}, got {}",
+                                 format_list(x.shape()), format_list(amounts)));
+  }
+  const double fill = c.number("value");
+  int dim = x.rank();
+  for (std::size_t i = 0; i < amounts.size(); i += 2) {
+    const std::int64_t extent = x.extent(--dim);
+    const auto [least, most] = std::minmax(amounts[i], amounts[i + 1]);
+    if (least < -extent || most > ir::kMaxElements || extent + least + most < 0) {
+      throw InputError(fmt::format("cannot pad an extent of {} by {} and {}", extent, amounts[i], amounts[i + 1]));
+    }
+    x = x.window({.dim = dim, .offset = -amounts[i], .fill = fill}, extent + least + most, 1).squeeze({dim + 1});
+  }
+  // Rounding to f32 is free. As a Map, it keeps a product from taking these windows for its own.
+  return x.round(c.dtype() == boolean ? boolean : f32);
+}
+
 }  // namespace
 
 std::vector<Operator> view_operators() {
   using enum Result;
   const Parameter x = input_tensor();
   const Parameter dim = {"dim", Kind::integer};
+  const Parameter mode = {"mode", Kind::word, std::string("constant"), {"constant"}};
   return {
       {"reshape", {x, {"shape", Kind::integers}}, like_input, reshape},
       {"flatten", {x, {"start_dim", Kind::integer, 0.0}, {"end_dim", Kind::integer, -1.0}}, like_input, flatten},
@@ -120,6 +142,7 @@ std::vector<Operator> view_operators() {
       {"unsqueeze", {x, dim}, like_input, unsqueeze},
       {"expand", {x, {"size", Kind::integers}}, like_input, expand},
       {"narrow", {x, dim, {"start", Kind::integer}, {"length", Kind::integer}}, like_input, narrow},
+      {"pad", {x, {"pad", Kind::integers}, mode, {"value", Kind::number, 0.0}}, like_input, pad},
   };
 }
 
