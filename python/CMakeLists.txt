@@ -5,11 +5,19 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusechain)
-file(GLOB package_files CONFIGURE_DEPENDS fusechain/*.py fusechain/*.pyi fusechain/py.typed)
+file(GLOB_RECURSE package_files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+     fusechain/*.py fusechain/*.pyi fusechain/py.typed)
 foreach(file IN LISTS package_files)
-  cmake_path(GET file FILENAME name)
-  configure_file(${file} ${package}/${name} COPYONLY)
+  configure_file(${file} ${file} COPYONLY)
 endforeach()
+
+# torch.compile finds the backend through an entry point, so this folder gets the one that pip would install.
+set(pyproject ${PROJECT_SOURCE_DIR}/pyproject.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pyproject})
+file(STRINGS ${pyproject} entry_point REGEX "^fusechain = ")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+file(WRITE ${package}.dist-info/entry_points.txt "[torch_dynamo_backends]\n${entry_point}\n")
+file(WRITE ${package}.dist-info/METADATA "Metadata-Version: 2.1\nName: fusechain\nVersion: ${PROJECT_VERSION}\n")
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(fusechain_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})

@@ -7,6 +7,7 @@ out = fused(x, w, b, y)
 import functools
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from fusechain import _core, _nvrtc
 from fusechain._core import (
@@ -25,6 +26,9 @@ from fusechain._core import (
 )
 from fusechain._errors import CompileError, DeviceError, Error, InputError, UnsupportedError
 from fusechain._reference import Evaluation, HostTensor, evaluate
+
+if TYPE_CHECKING:
+    from fusechain._torch.report import Explanation
 
 __all__ = [
     "CacheCounters",
@@ -46,6 +50,7 @@ __all__ = [
     "add_nvrtc_search_path",
     "environment",
     "evaluate",
+    "explain",
     "gpu_available",
     "jit",
 ]
@@ -74,3 +79,14 @@ def jit(
         matmul=matmul, schedule=schedule, arch=arch, cache_dir=cache_dir, never_compile=never_compile
     )
     return runtime.jit(text)
+
+
+def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explanation":
+    """What `torch.compile(model, backend="fusechain")` fuses in this call, what it leaves and why, and graph breaks.
+
+    It needs no GPU: tensors on the CPU or the meta device stand for CUDA tensors. The model runs once in PyTorch, under
+    the current gradient mode, and its buffers and arguments are restored. Dynamo's caches are reset.
+    """
+    from fusechain._torch.explain import explain  # only now is PyTorch imported
+
+    return explain(model, args, kwargs)

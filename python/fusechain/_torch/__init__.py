@@ -1,0 +1,16 @@
+"""The `torch.compile` backend, which PyTorch imports through the entry point `fusechain`.
+
+Each module turns one plain value into the next:
+
+    trace      Dynamo's graph and the shapes of a call -> steps, each with the ATen calls that it makes (recorder)
+    partition  steps -> chains (chain, rules, expression), and the steps that stay in PyTorch
+    assemble   those parts -> a graph that launches each chain (launch)
+"""
+
+import warnings
+
+import torch._dynamo
+
+# Dynamo would break the graph at a warning, such as InstanceNorm2d's about its channels, and run that module in eager.
+# This has to precede the capture, so the backend's own call is too late.
+torch._dynamo.config.reorderable_logging_functions.add(warnings.warn)

@@ -1,0 +1,85 @@
+"""Runs a model in PyTorch, and notes what the backend would do with each graph that Dynamo captures."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.utils import counters, graph_break_reasons
+from torch.utils._pytree import tree_leaves
+
+import fusechain
+from fusechain._torch import launch
+from fusechain._torch.backend import tf32_products
+from fusechain._torch.chain import Chain, Target
+from fusechain._torch.partition import partition
+from fusechain._torch.report import Explanation, Fused, GraphBreak, Left
+from fusechain._torch.steps import Step, tensors_in
+from fusechain._torch.trace import operator_name, trace
+
+
+def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
+    explanation = Explanation()
+    undo = contextlib.ExitStack()
+
+    def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        def run(*arguments: Any) -> Any:
+            steps = trace(module, arguments)
+            _note(steps, explanation)
+            inputs = [step.result for step in steps if step.node.op == "placeholder"]
+            for argument, described in zip(arguments, inputs, strict=True):
+                if any(tensor.storage.is_written for tensor in tensors_in(described)):
+                    undo.enter_context(_preserved(argument))
+            return module(*arguments)
+
+        return run
+
+    with undo, torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
+        for value in tree_leaves([args, kwargs, list(model.buffers()) if isinstance(model, torch.nn.Module) else []]):
+            undo.enter_context(_preserved(value))
+        # Dynamo would not capture again what it has given up on, and this run must not count against its limits.
+        torch.compiler.reset()
+        undo.callback(torch.compiler.reset)
+        abandoned_before = counters["unimplemented"].copy()
+        torch.compile(model, backend=backend, dynamic=False)(*args, **kwargs)
+        explanation.graph_breaks.extend(_graph_breaks(list(counters["unimplemented"] - abandoned_before)))
+    return explanation
+
+
+def _note(steps: list[Step], explanation: Explanation) -> None:
+    present = {tensor.device.type for step in steps for tensor in tensors_in(step.result)}
+    target = Target(next((each for each in ("cuda", "meta") if each in present), "cpu"), tf32_products())
+    plan = functools.cache(lambda chain: launch.plan(chain, fusechain.jit(chain.text)))
+    for part in partition(steps, target, plan):
+        if isinstance(part, Chain):
+            operators = [operator_name(step.node) for step in part.steps if step.computes]
+            explanation.fused.append(Fused(operators, part.text, plan(part)))
+        elif part.reason is not None:
+            explanation.left.append(Left.of(part.step, part.reason))
+
+
+def _graph_breaks(abandoned: list[str]) -> list[GraphBreak]:
+    """Dynamo lists the breaks after which it resumes. Where it gives up a whole function, it only counts them."""
+    breaks = []
+    for each in graph_break_reasons:
+        place = f"{each.user_stack[-1].filename}:{each.user_stack[-1].lineno}" if each.user_stack else ""
+        breaks.append(GraphBreak(place, _headline(each.reason)))
+    placed = {each.reason for each in breaks}
+    breaks += [GraphBreak("", _headline(message)) for message in abandoned if _headline(message) not in placed]
+    return list(dict.fromkeys(breaks))
+
+
+def _headline(message: str) -> str:
+    return message.strip().partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _preserved(value: Any) -> Iterator[None]:
+    has_data = isinstance(value, torch.Tensor) and not value.is_meta and value.layout == torch.strided
+    before = value.detach().clone() if has_data else None
+    try:
+        yield
+    finally:
+        if has_data and not torch.isclose(value, before, rtol=0, atol=0, equal_nan=True).all():
+            value.data.copy_(before)

@@ -1,0 +1,67 @@
+"""Runs a chain on PyTorch tensors. This is all that differs between the GPU and the float64 reference."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import fusechain
+from fusechain._torch.chain import Chain
+from fusechain._torch.steps import DTYPES, Tensor
+
+Launch = Callable[..., tuple[Any, ...]]
+
+
+def plan(chain: Chain, function: fusechain.Function) -> fusechain.Program:
+    """The program for the traced shapes. This needs no GPU."""
+    inputs = [
+        0.0 if x.is_number or not isinstance(x.source, Tensor) else _spec(x.source, x.source.strides)
+        for x in chain.inputs
+    ]
+    return function.plan(*inputs, out=tuple(_spec(tensor, _output_strides(tensor)) for tensor in chain.outputs))
+
+
+def launcher(chain: Chain, function: Callable[..., Any]) -> Launch:
+    """Takes the chain's inputs, and returns its outputs with eager's strides. `function` is called like a Function."""
+    allocators = [
+        functools.partial(torch.empty_strided, x.shape, _output_strides(x), dtype=x.dtype, device=x.device)
+        for x in chain.outputs
+    ]
+    numbers = [i for i, x in enumerate(chain.inputs) if x.is_number]
+    updated = [i for i, x in enumerate(chain.inputs) if x.source in chain.updated]
+
+    def launch(*given: Any) -> tuple[Any, ...]:
+        arguments = list(given)
+        for i in numbers:
+            arguments[i] = float(arguments[i])
+        for i in updated:
+            arguments[i] = arguments[i].data  # eager leaves the version alone, on which a pending backward pass relies
+        if torch.is_grad_enabled():  # no result needs a gradient, but an input may have one, as in `weight > 0`
+            arguments = [x.detach() if isinstance(x, torch.Tensor) and x.requires_grad else x for x in arguments]
+        outputs = tuple([allocate() for allocate in allocators])
+        function(*arguments, out=outputs)
+        return outputs
+
+    return launch
+
+
+def interpreted(function: fusechain.Function) -> Callable[..., None]:
+    """Stands in for `function` on CPU tensors."""
+
+    def interpret(*arguments: Any, out: tuple[Any, ...]) -> None:
+        evaluation = fusechain.evaluate(function.text, *arguments)
+        tensors = dict(zip(function.inputs + function.outputs, arguments + out, strict=True))
+        for name, result in (evaluation.outputs | evaluation.updated).items():
+            tensors[name].copy_(torch.from_numpy(result.values))
+
+    return interpret
+
+
+def _spec(tensor: Tensor, strides: tuple[int, ...]) -> fusechain.TensorSpec:
+    return fusechain.TensorSpec(DTYPES[tensor.dtype], tensor.shape, strides)
+
+
+def _output_strides(tensor: Tensor) -> tuple[int, ...]:
+    """Only the next value of an old tensor can have gaps, and that is copied into place."""
+    return tensor.strides if tensor.is_dense else tuple(torch._prims_common.make_contiguous_strides_for(tensor.shape))

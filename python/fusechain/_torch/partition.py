@@ -1,0 +1,83 @@
+"""Divides steps between chains and PyTorch.
+
+One chain is open at a time, and takes each step that it can. A step that stays in PyTorch runs ahead of the open chain
+if the two are independent, and closes it otherwise. So the parts are in a valid order, and form no cycle.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fusechain._errors import InputError, UnsupportedError
+from fusechain._torch.call import Refusal
+from fusechain._torch.chain import Chain, ChainBuilder, Target
+from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, tensors_in
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A step that stays in PyTorch."""
+
+    step: Step
+    reason: str | None = None
+    """Why it is not fused, or None if there is nothing to fuse."""
+
+
+Part = Chain | Kept
+
+
+def partition(steps: list[Step], target: Target, plan: Callable[[Chain], object]) -> list[Part]:
+    """The parts, in the order in which they run. `plan` raises for a chain that has no kernels."""
+    scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
+    empty = ChainBuilder(target, Lifetimes(steps), scalars)
+    refused: dict[Step, str] = {}
+    while True:
+        parts = _divide(steps, empty, refused)
+        failures = {part: why for part in parts if isinstance(part, Chain) and (why := _problem(part, plan))}
+        if not failures:
+            return parts
+        for chain, why in failures.items():
+            culprits = {step: own for step in chain.steps if (own := _problem(_alone(step, empty), plan))}
+            refused |= culprits or dict.fromkeys(chain.steps, why)
+
+
+def _problem(chain: Chain | None, plan: Callable[[Chain], object]) -> str | None:
+    try:
+        if chain is not None:
+            plan(chain)
+    except (InputError, UnsupportedError) as error:
+        return str(error)
+    return None
+
+
+def _alone(step: Step, empty: ChainBuilder) -> Chain | None:
+    try:
+        return empty.extended(step).finish(step.index + 1)
+    except Refusal:
+        return None
+
+
+def _divide(steps: list[Step], empty: ChainBuilder, refused: dict[Step, str]) -> list[Part]:
+    parts: list[Part | None] = []
+    builder = empty
+    for step in steps:
+        if step.kind is Kind.CONSTANT or (step.selects and step.node.args[0] in [x.node for x in builder.steps]):
+            continue
+        reason = refused.get(step) or (step.obstacle if step.kind is Kind.OPAQUE else None)
+        if reason is None and (step.computes or any(map(builder.makes, tensors_in(step.result)))):
+            try:
+                builder = builder.extended(step)
+                continue
+            except Refusal as refusal:
+                reason = str(refusal)
+            if step.computes and builder is not empty:
+                try:
+                    builder, closed = empty.extended(step), builder
+                    parts.append(closed.finish(step.index))
+                    continue
+                except Refusal as refusal:
+                    reason = str(refusal)
+        if step.kind is Kind.OPAQUE or not builder.may_follow(step):
+            parts.append(builder.finish(step.index))
+            builder = empty
+        parts.append(Kept(step, reason if step.computes and not step.is_bookkeeping else None))
+    return [part for part in parts if part is not None]

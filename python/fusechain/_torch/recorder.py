@@ -1,0 +1,179 @@
+"""Records the ATen calls that PyTorch code makes on fake tensors.
+
+The dispatcher reduces every spelling of an operator to one call, and autocast to plain casts. With autograd out of the
+way, it also hands over composite operators such as `linear` and `instance_norm` whole.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from fusechain._torch.rules import rule_for
+from fusechain._torch.steps import Op, Scalar, Storage, Tensor, tensors_in
+
+aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_AUTOCAST_KEYS = {"cuda": torch._C.DispatchKey.AutocastCUDA, "cpu": torch._C.DispatchKey.AutocastCPU}
+
+
+class Untraceable(Exception):
+    """A value or a call cannot be described."""
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._ops: list[Op] = []
+        self._autocast: list[str] = []
+        self._is_inside_an_op = False
+        # Keeping each fake tensor keeps its id, and that of its storage, from being used again.
+        self._tensors: dict[int, tuple[Any, Tensor]] = {}
+        self._storages: dict[int, tuple[Any, Storage]] = {}
+        self._scalars: dict[Any, Scalar] = {}
+
+    def run(self, function: Callable[[], Any]) -> tuple[Any, tuple[Op, ...]]:
+        self._ops = []
+        self._autocast = [device for device in _AUTOCAST_KEYS if torch.is_autocast_enabled(device)]
+        with torch._C._AutoDispatchBelowAutograd(), self:
+            result = function()
+        return result, tuple(self._ops)
+
+    def describe(self, value: Any) -> Any:
+        """`value` with each fake tensor and symbolic float replaced by its description as of now."""
+        return tree_map(self._describe_leaf, tuple(value) if isinstance(value, tuple) else value)
+
+    def _describe_leaf(self, value: Any, literal: Any = None) -> Any:
+        if isinstance(value, torch.SymFloat):
+            return self._scalars.setdefault(value.node.expr, Scalar())
+        if isinstance(value, torch.SymInt | torch.SymBool):
+            raise Untraceable("it depends on the values in a tensor")
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not is_plain(value, FakeTensor):
+            raise Untraceable("it has a tensor that is not a plain strided one")
+        shape, strides, offset = tuple(value.shape), value.stride(), value.storage_offset()
+        if not all(isinstance(number, int) for number in (*shape, *strides, offset)):
+            raise Untraceable("a shape depends on the values in a tensor")
+        memory = value.untyped_storage()
+        _, storage = self._storages.setdefault(memory._cdata, (memory, Storage()))
+        _, known = self._tensors.get(id(value), (None, None))
+        placement = shape, strides, offset, storage
+        if known is None or placement != (known.shape, known.strides, known.offset, known.storage):
+            known = Tensor(value.dtype, value.fake_device, *placement, literal)
+            storage.tensors.append(known)
+            self._tensors[id(value)] = value, known
+        return known
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function.namespace == "prim":  # a fake tensor is asked for its device
+            return function(*args, **kwargs)
+        if function.namespace != "aten":
+            raise Untraceable(f"there is no rule for {function.name()}")
+        if function is aten.lift_fresh.default and not self._is_inside_an_op:
+            return self._record_literal(function, args[0])
+        if self._is_inside_an_op or (_has_kernel(function, _COMPOSITE) and rule_for(function._schema) is None):
+            return self._call(function, args, kwargs)
+        return self._record(function, args, kwargs)
+
+    def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Calls as eager would, so that the results have eager's dtypes, strides and aliasing."""
+        if function is aten._local_scalar_dense.default and args[0].is_floating_point():
+            return args[0].fake_mode.shape_env.create_unbacked_symfloat()  # not the one of an earlier `item()`
+        if function is aten.native_batch_norm.default and args[0].fake_device.type == "cpu":
+            # Fake tensors follow CUDA's kernel, which keeps any order of dimensions.
+            result, *statistics = function(*args, **kwargs)
+            return result.contiguous(memory_format=torch._prims_common.suggest_memory_format(args[0])), *statistics
+        if not _has_kernel(function, _COMPOSITE):
+            return function(*args, **kwargs)
+        # A mode runs with autocast off, but the parts of a composite are autocast unless the whole has been.
+        outer = self._autocast
+        self._autocast = [device for device in outer if not _has_kernel(function, _AUTOCAST_KEYS[device])]
+        try:
+            for device in self._autocast:
+                torch.set_autocast_enabled(device, True)
+            with self:
+                return function._op_dk(_COMPOSITE, *args, **kwargs)
+        finally:
+            for device in self._autocast:
+                torch.set_autocast_enabled(device, False)
+            self._autocast = outer
+
+    def _record_literal(self, function: Any, real: Any) -> Any:
+        """What `torch.tensor(...)` makes."""
+        if isinstance(real, FakeTensor):
+            return real
+        fake = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device=real.device)
+        self._ops.append(Op(function._schema, {}, self._describe_leaf(fake, real), is_literal=True))
+        return fake
+
+    def _record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        schema = function._schema
+        defaults = {parameter.name: parameter.default_value for parameter in schema.arguments}
+        arguments = self.describe(defaults | dict(zip(defaults, args, strict=False)) | kwargs)
+        self._is_inside_an_op = True
+        try:
+            fake = self._call(function, args, kwargs)
+        finally:
+            self._is_inside_an_op = False
+
+        changes_shape = torch.Tag.inplace_view in function.tags
+        writes = [] if changes_shape else _written(schema, arguments)
+        literal = None if writes or changes_shape else self._fold(function, args, kwargs, fake)
+        result = self.describe(fake) if literal is None else self._describe_leaf(fake, literal)
+        for tensor in writes:
+            tensor.storage.is_written = True
+        storages = {tensor.storage for tensor in tensors_in(arguments)}
+        results = tensors_in(result)
+        target = result if isinstance(result, Tensor) and result in writes else None
+        op = Op(
+            schema,
+            arguments,
+            result,
+            target,
+            updates=tuple(tensor for tensor in writes if tensor is not target),
+            is_view=not writes and bool(results) and all(tensor.storage in storages for tensor in results),
+            changes_shape=changes_shape,
+            is_literal=literal is not None,
+        )
+        if not (op.is_view and result is next(iter(arguments.values()))):
+            self._ops.append(op)
+        return fake
+
+    def _fold(self, function: Any, args: Any, kwargs: dict[str, Any], fake: Any) -> Any:
+        """The value of a call that moves a literal, or makes one number of literals: `torch.tensor(2.0).sqrt()`."""
+        operands = [leaf for leaf in tree_leaves(self.describe((args, kwargs))) if isinstance(leaf, Tensor | Scalar)]
+        takes_literals = bool(operands) and all(isinstance(x, Tensor) and x.is_constant for x in operands)
+        is_cheap = function is aten._to_copy.default or (isinstance(fake, FakeTensor) and fake.numel() == 1)
+        if not takes_literals or not is_cheap or torch.Tag.nondeterministic_seeded in function.tags:
+            return None
+        args, kwargs = tree_map_only(FakeTensor, lambda x: self._describe_leaf(x).literal, (args, kwargs))
+        with _disable_current_modes():
+            return function(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
+
+
+def is_plain(tensor: Any, *types: type) -> bool:
+    """Whether a tensor is one of `types` exactly, and its sizes and strides say all about its memory."""
+    is_special = tensor.is_nested or tensor.is_quantized or tensor.is_neg() or tensor.is_conj()
+    return (
+        type(tensor) in types
+        and tensor.layout == torch.strided
+        and not is_special
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+def _has_kernel(function: Any, key: Any) -> bool:
+    """In C++, that is. The decompositions in Python are not what eager runs, and alias differently."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+
+def _written(schema: Any, arguments: dict[str, Any]) -> list[Tensor]:
+    names = [each.name for each in schema.arguments if each.alias_info is not None and each.alias_info.is_write]
+    if "running_mean" in arguments and arguments.get("training", arguments.get("use_input_stats", True)):
+        names = list({*names, "running_mean", "running_var"})  # the norms' schemas do not admit to this
+    return tensors_in([arguments.get(name) for name in names])

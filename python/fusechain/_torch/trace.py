@@ -1,0 +1,168 @@
+"""Runs Dynamo's graph on fake tensors with the shapes of one call, and describes each node as a step."""
+
+import operator
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_map
+
+from fusechain._torch.recorder import Recorder, Untraceable, is_plain
+from fusechain._torch.steps import Kind, Op, Scalar, Step, Tensor, tensors_in
+
+NEEDS_GRADIENT = "it needs a gradient; call the model under torch.no_grad()"
+
+_SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
+_UNKNOWN = object()
+# The trace knows no addresses.
+_ADDRESSES = {"data_ptr", "storage_offset", "sym_storage_offset"}
+# These change, unseen by the dispatcher, what every other node means.
+_TRANSFORMS = {"_add_batch_dim", "_wrap_for_grad", "_make_dual", "make_dual"}
+# The trace holds these as they are when the graph starts.
+_SWITCHES = re.compile(r"set_(autocast|.*tf32|.*precision|cudnn_enabled)")
+# After these, Dynamo's examples no longer tell which earlier nodes needed gradients.
+_GRADIENT_EDITS = {"detach_", "requires_grad_"}
+
+
+def trace(module: Any, arguments: Sequence[Any]) -> list[Step]:
+    tracer = _Tracer(module, arguments)
+    with tracer.fake_mode:
+        return [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
+
+
+def operator_name(node: Any) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+class _Tracer:
+    def __init__(self, module: Any, arguments: Sequence[Any]) -> None:
+        self.fake_mode = FakeTensorMode(shape_env=ShapeEnv())
+        self._module = module
+        self._recorder = Recorder()
+        self._values: dict[Any, Any] = {}
+        self._autocasts: list[Any] = []
+        self._arguments = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        self._symbols = {
+            _example(node).node.expr: value
+            for node, value in self._arguments.items()
+            if isinstance(_example(node), torch.SymInt)
+        }
+        names = {operator_name(node) for node in module.graph.nodes}
+        self._may_need_gradients = torch.is_grad_enabled() or bool(
+            names & {"_set_grad_enabled", "_enter_inference_mode"}
+        )
+        self._obstacle = self._obstacle_to_all(names)
+
+    def _obstacle_to_all(self, names: set[str]) -> str | None:
+        tensors = [value for value in self._arguments.values() if isinstance(value, torch.Tensor)]
+        if any(type(tensor) not in (torch.Tensor, torch.nn.Parameter, FakeTensor) for tensor in tensors):
+            return "the graph takes a subclass of Tensor"
+        is_transformed = names & _TRANSFORMS or any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors))
+        if is_transformed or torch.autograd.forward_ad._current_level >= 0:
+            return "the graph is under a transform of torch.func, or forward-mode differentiation"
+        if any(map(_SWITCHES.search, names)):
+            return "the graph changes a switch of PyTorch's precision"
+        return NEEDS_GRADIENT if self._may_need_gradients and names & _GRADIENT_EDITS else None
+
+    def step(self, node: Any, index: int) -> Step:
+        inputs = {each: self._describe(self._values[each]) for each in node.all_input_nodes}
+        try:
+            self._values[node], ops = self._run(node)
+            result = self._recorder.describe(self._values[node])
+        except Exception as error:  # whatever fake tensors cannot do, PyTorch will
+            reason = str(error) if isinstance(error, Untraceable) else f"it cannot be traced ({type(error).__name__})"
+            self._values[node] = self._from_example(_example(node))
+            result = self._describe(self._values[node])
+            for tensor in tensors_in([*inputs.values(), result]):
+                tensor.storage.is_shared = tensor.storage.is_written = True
+            return Step(node, index, Kind.OPAQUE, inputs, result, obstacle=reason)
+
+        obstacle = NEEDS_GRADIENT if self._needs_gradient(node) else None
+        if obstacle or node.op in ("placeholder", "get_attr"):  # autograd or the caller holds them
+            for tensor in tensors_in([*inputs.values(), result]):
+                tensor.storage.is_shared = True
+        kind = Kind.CONSTANT if not ops and _is_constant(result) else Kind.TRACED
+        return Step(node, index, kind, inputs, result, ops, obstacle)
+
+    def _run(self, node: Any) -> tuple[Any, tuple[Op, ...]]:
+        if node.op == "placeholder":
+            return _fake_like(self._arguments[node]), ()
+        if node.op == "get_attr":
+            return _fake_like(operator.attrgetter(node.target)(self._module)), ()
+        if self._obstacle is not None:
+            raise Untraceable(self._obstacle)
+        example = _example(node)
+        if isinstance(example, torch.SymFloat) and example.node.expr.is_number:
+            return float(example.node.expr), ()  # Dynamo guards on this value
+
+        args, kwargs = map_arg((node.args, node.kwargs), self._values.__getitem__)
+        if node.target is _enter_autocast:
+            self._autocasts.append(_enter_autocast(*args))
+        elif node.target is _exit_autocast:
+            _exit_autocast(self._autocasts.pop())
+        if not _is_safe_to_run(node):
+            raise Untraceable(f"there is no rule for {operator_name(node)}")
+        if node.target is operator.getitem and isinstance(args[0], tuple | list) and isinstance(args[1], int):
+            args = [args[0][args[1]]], 0  # the other items may be unknown
+        if any(leaf is _UNKNOWN for leaf in tree_leaves((args, kwargs))):
+            raise Untraceable("it takes a value whose shape or meaning is known only when the graph runs")
+        function = getattr(args[0], node.target) if node.op == "call_method" else node.target
+        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs))
+
+    def _describe(self, value: Any) -> Any:
+        return None if any(leaf is _UNKNOWN for leaf in tree_leaves(value)) else self._recorder.describe(value)
+
+    def _from_example(self, example: Any) -> Any:
+        """Dynamo's example of a result, with the sizes of this call."""
+
+        def concrete(number: Any) -> int:
+            return int(number.node.expr.xreplace(self._symbols)) if isinstance(number, torch.SymInt) else int(number)
+
+        def fake(leaf: Any) -> Any:
+            if not isinstance(leaf, FakeTensor) or not is_plain(leaf, FakeTensor):
+                return _UNKNOWN
+            try:
+                shape, strides = list(map(concrete, leaf.shape)), list(map(concrete, leaf.stride()))
+            except TypeError:  # a size that depends on data
+                return _UNKNOWN
+            return torch.empty_strided(shape, strides, dtype=leaf.dtype, device=leaf.fake_device)
+
+        return tree_map(fake, example)
+
+    def _needs_gradient(self, node: Any) -> bool:
+        nodes = node.all_input_nodes if _example(node) is None else [node]
+        examples = tree_leaves([_example(each) for each in nodes])
+        return self._may_need_gradients and any(getattr(example, "requires_grad", False) for example in examples)
+
+
+def _example(node: Any) -> Any:
+    """What the node gave when Dynamo ran it, with symbolic sizes."""
+    return node.meta.get("example_value")
+
+
+def _fake_like(value: Any) -> Any:
+    if type(value) is int:
+        return value
+    if not isinstance(value, torch.Tensor) or not is_plain(value, torch.Tensor, torch.nn.Parameter, FakeTensor):
+        raise Untraceable("it is not a plain strided tensor")
+    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=value.device)
+
+
+def _is_safe_to_run(node: Any) -> bool:
+    """Whether Dynamo has run the node for its value, rather than kept it for an effect such as changing the stream."""
+    if node.op not in ("call_function", "call_method") or isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    if operator_name(node) in _ADDRESSES | _GRADIENT_EDITS:
+        return False
+    values = [leaf for leaf in tree_leaves(_example(node)) if leaf is not None]
+    has_value = bool(values) and all(isinstance(value, FakeTensor | _SYMBOLIC | int | float) for value in values)
+    return has_value or node.target is operator.setitem
+
+
+def _is_constant(result: Any) -> bool:
+    return result is not None and not any(isinstance(leaf, Tensor | Scalar) for leaf in tree_leaves(result))
