@@ -1,7 +1,9 @@
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+import torch
 
 import fusechain
 
@@ -11,3 +13,13 @@ os.environ.setdefault("FUSECHAIN_CACHE_DIR", str(Path(__file__).parents[2] / "ca
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("gpu") and not fusechain.gpu_available():
         pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def inference() -> Iterator[None]:
+    """No gradients, seeded random numbers, and no trace of other tests in Dynamo or the tf32 switches."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False

@@ -1,0 +1,62 @@
+"""Holds a model under the `torch.compile` backend against eager PyTorch.
+
+On the CPU the float64 interpreter runs each chain. All else, planning for an H100 included, is as on a GPU.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import fusechain
+
+
+def compiled(model: Any, device: str = "cpu", *, strict: bool = True, **settings: Any) -> Any:
+    options = {"strict": strict, "reference": device == "cpu"}
+    return torch.compile(model, backend="fusechain", options=options, **{"fullgraph": True} | settings)
+
+
+def check(model: Any, *inputs: Any, strict: bool = True, tolerance: float = 1e-4, **settings: Any) -> None:
+    """Compares the results, the inputs and the model's state after a call: values, dtypes, strides and aliasing."""
+    twin, twin_inputs = copy.deepcopy((model, inputs))
+    torch.manual_seed(1)
+    actual = _observed(compiled(model, inputs[0].device.type, strict=strict, **settings), model, inputs)
+    torch.manual_seed(1)
+    expected = _observed(twin, twin, twin_inputs)
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance, equal_nan=True)
+    assert _layouts(actual) == _layouts(expected)
+
+
+def has_strided_transposes() -> bool:
+    """Whether the planner takes a transposed convolution with a stride. If not, that layer stays in PyTorch."""
+    try:
+        fusechain.jit("x -> conv_transpose1d(w, stride=2)").plan("f32:1x1x2", "f32:1x1x2")
+    except fusechain.UnsupportedError:
+        return False
+    return True
+
+
+def left(model: Any, *inputs: Any) -> dict[str, str]:
+    """The reason for each operator that stays in PyTorch."""
+    return {each.operator: each.reason for each in fusechain.explain(model, *inputs).left}
+
+
+def fused(model: Any, *inputs: Any) -> list[list[str]]:
+    """The operators of each chain."""
+    return [each.operators for each in fusechain.explain(model, *inputs).fused]
+
+
+def _observed(run: Any, model: Any, inputs: Any) -> list[Any]:
+    state = list(model.state_dict().values()) if isinstance(model, torch.nn.Module) else []
+    return [*tree_leaves(run(*inputs)), *inputs, *state]
+
+
+def _layouts(values: list[Any]) -> list[Any]:
+    """The strides that matter of each tensor, and the first tensor with which it shares memory."""
+    tensors = [value for value in values if isinstance(value, torch.Tensor) and value.numel() > 0]
+    addresses = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+    return [
+        ([stride for stride, extent in zip(x.stride(), x.shape, strict=True) if extent > 1], addresses.index(address))
+        for x, address in zip(tensors, addresses, strict=True)
+    ]
