@@ -136,6 +136,8 @@ MODELS: list[tuple[str, Any]] = [
     ("linear", lambda m, h, x: torch.maximum(h, h.new_tensor(0.1)).minimum(torch.full_like(h, m.k)).log2()),
     ("linear", lambda m, h, x: h.view(-1, 2, 4).amax(dim=2).type_as(x).to(x.device).float().exp()),
     ("linear", lambda m, h, x: F.linear(F.relu6(h), m.w * m.gain, m.vector).var(dim=1, correction=0)),
+    ("linear", lambda m, h, x: torch.nan_to_num(h.log(), 0.5) + torch.fmax(h.sqrt(), x) + torch.logaddexp(h, x)),
+    ("linear", lambda m, h, x: h.sgn() * (h > 1).any(1, True) + (h / x.relu()).isinf().all(0)),
     ("tokens", lambda m, h, x: torch.bmm(torch.softmax(torch.bmm(h, x.transpose(1, 2)) / 8**0.5, -1), x)),
     ("tokens", lambda m, h, x: m.ln(x + m.fc(F.gelu(h, approximate="tanh")))),
     ("tokens", lambda m, h, x: m.bn(h.permute(0, 2, 1)).permute(0, 2, 1).relu()),

@@ -64,6 +64,22 @@ def _expm1(x: Expr) -> Expr:
     return x("gt", 0)("where", -(-x)("elu") * x("exp"), x("elu"))
 
 
+def _skipping_nan(a: Expr, operator: str, b: Expr) -> Expr:
+    return a("ne", a)("where", b, b("ne", b)("where", a, a(operator, b)))
+
+
+def _logaddexp(c: Call) -> Expr:
+    gap = c.x("eq", c.other)("where", 0, (c.x - c.other)("abs"))  # equal infinities have no difference
+    return c.x("maximum", c.other) + (-gap)("exp")("log1p")
+
+
+def _nan_to_num(c: Call) -> Expr:
+    most, x = torch.finfo(c.result.dtype).max if c.dtype != "bool" else 1, c.x("cast", c.dtype)
+    above, below = most if c.posinf is None else c.posinf, -most if c.neginf is None else c.neginf
+    bounded = x("eq", math.inf)("where", above, x("eq", -math.inf)("where", below, x))
+    return x("ne", x)("where", c.nan or 0, bounded)
+
+
 def _assign_under_mask(c: Call) -> Expr:
     """`x[mask] = number`"""
     mask, *others = c.traced("indices")
@@ -92,11 +108,16 @@ _ARITHMETIC: dict[str, Rule] = {
     "tan": lambda c: c.x("sin") / c.x("cos"),
     "sinh": lambda c: (_expm1(c.x) - _expm1(-c.x)) * 0.5,
     "cosh": lambda c: (c.x("exp") + (-c.x)("exp")) * 0.5,
-    "sign": lambda c: c.x("gt", 0)("cast", c.dtype) - c.x("lt", 0)("cast", c.dtype),
+    **dict.fromkeys(("sign", "sgn"), lambda c: c.x("gt", 0)("cast", c.dtype) - c.x("lt", 0)("cast", c.dtype)),
+    "fmax": lambda c: _skipping_nan(c.x, "maximum", c.other),
+    "fmin": lambda c: _skipping_nan(c.x, "minimum", c.other),
+    "logaddexp": _logaddexp,
+    "nan_to_num": _nan_to_num,
     "clamp": _same("clamp", "min", "max"),
     "clamp_min": _same("clamp", "min"),
     "clamp_max": _same("clamp", "max"),
     "isnan": lambda c: c.x("ne", c.x),
+    "isinf": lambda c: c.x("abs")("eq", math.inf),
     "where.self": lambda c: c.x("where", c.self, c.other),
     "masked_fill": lambda c: c.x("masked_fill", c.mask, c.operand("value")),
     "index_put": _assign_under_mask,
@@ -170,6 +191,10 @@ def _extreme(pairwise: str, reduction: str) -> Rule:
     return rule
 
 
+def _truth(c: Call, operator: str) -> Expr:
+    return c.converted() if c.dim == [] else _reduce(c, operator)  # here, no dimensions are not all of them
+
+
 def _spread(c: Call, operator: str) -> Expr:
     return _reduce(c, operator, correction=c.correction if c.unbiased is None else int(c.unbiased))
 
@@ -202,6 +227,8 @@ _NORMS: dict[str, Rule] = {
     "std_mean": lambda c: (_spread(c, "std"), _reduce(c, "mean")),
     "max": _extreme("maximum", "amax"),
     "min": _extreme("minimum", "amin"),
+    "any": lambda c: _truth(c, "amax"),
+    "all": lambda c: _truth(c, "amin"),
     "aminmax": lambda c: (_reduce(c, "amin"), _reduce(c, "amax")),
     "linalg_vector_norm": lambda c: _vector_norm(c, c.ord),
     "mse_loss": lambda c: _loss((c.x - c.target)("square"), c),

@@ -96,6 +96,8 @@ class _Tracer:
             return _fake_like(operator.attrgetter(node.target)(self._module)), ()
         if self._obstacle is not None:
             raise Untraceable(self._obstacle)
+        if operator_name(node) == "_log_api_usage_once":  # torchvision's layers have it, and it would cut chains
+            return True, ()
         example = _example(node)
         if isinstance(example, torch.SymFloat) and example.node.expr.is_number:
             return float(example.node.expr), ()  # Dynamo guards on this value
