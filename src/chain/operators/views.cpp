@@ -121,8 +121,8 @@ Expr pad(Call& c) {
     }
     x = x.window({.dim = dim, .offset = -amounts[i], .fill = fill}, extent + least + most, 1).squeeze({dim + 1});
   }
-  // Rounding to f32 is free. As a Map, it keeps a product from taking these windows for its own.
-  return x.round(c.dtype() == boolean ? boolean : f32);
+  // Ending in a Map keeps a product from taking these windows for its own.
+  return c.dtype() == boolean ? x.round(boolean) : map(Function::mul, {x, 1});
 }
 
 }  // namespace
