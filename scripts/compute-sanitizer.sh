@@ -8,6 +8,8 @@ export FUSECHAIN=${1:-$root/build/fusechain} FUSECHAIN_CACHE_DIR=${FUSECHAIN_CAC
 
 norm='x -> linear(w, b) -> instance_norm -> add(y) -> mul(y)'
 product() { echo "--in x=$1:200x$2 --in w=$1:520x$2 --in b=$1:520 --in y=$1:200x520"; }
+convolution='x -> conv2d(w, padding=1) -> instance_norm'
+image() { echo "--in x=$1:3x$2x20x36 --in w=$1:128x$2x3x3"; }
 # schedule | chain | flags
 cases=(
   "pointwise|x -> permute([1, 0]) -> add(y)|--in x=f32:72x136 --in y=f32:136x72"
@@ -28,6 +30,15 @@ cases=(
   "portable split|$norm|$(product bf16 77)"
   "portable|$norm|$(product f32 80) --matmul fma"
   "split-k|x -> linear(w) -> relu|--in x=bf16:8x2048 --in w=bf16:100x2048"
+  "streamed|x -> silu -> linear(w)|--in x=f32:2x301 --in w=f32:50x301"
+  "patch cluster=1x1 pipelined|$convolution|$(image bf16 8)"
+  "patch cluster=2x1 pipelined|$convolution|$(image f32 128) --matmul tf32"
+  "patch tile=128x128 cluster=2x1|$convolution|$(image f32 64)"
+  "patch|x -> conv2d(w, stride=2) -> max_pool2d(2)|--in x=f16:3x24x33x33:channels_last --in w=f16:40x24x3x3"
+  "patch|x -> conv_transpose2d(w, stride=2, padding=1)|--in x=bf16:2x16x15x20 --in w=bf16:16x24x3x3"
+  "portable|$convolution|$(image bf16 8)"
+  "recomputed|$convolution|$(image bf16 8)"
+  "sliding|x -> conv2d(w, padding=1, groups=6)|--in x=bf16:2x6x19x24 --in w=bf16:6x1x3x3"
 )
 
 # shellcheck disable=SC2329  # called through xargs

@@ -104,8 +104,15 @@ class DeclarationWriter {
     write_bounds(access.bounds);
   }
 
+  [[nodiscard]] bool is_linear(const plan::Access& access) const {
+    return std::all_of(schedule_.dims.begin(), schedule_.dims.end(), [&](const plan::Dimension& dim) {
+      return plan::spans(access.offset, dim.axes, kernel_.axes).size() <= 1;
+    });
+  }
+
   void write_access(const std::string& name, const plan::Access& access, bool is_load, bool touched_once) {
     start_access(name, access, access.varies());
+    out_.constant_if_set("bool", "kIsLinear", plan::has_constant_offsets(schedule_) && is_linear(access));
     const plan::Run run = plan::run_of(kernel_, schedule_, access);
     if (run.length > 1) {
       out_.constant_if_set("int", "kAlong", run.along);

@@ -12,6 +12,12 @@ namespace {
 using plan::MainLoop;
 using plan::Side;
 
+/// Those of the axes that have more than one point.
+std::vector<int> moving(std::vector<int> list, const plan::Axes& axes) {
+  std::erase_if(list, [&](int axis) { return axes[axis] == 1; });
+  return list;
+}
+
 class ProductWriter {
  public:
   ProductWriter(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule)
@@ -107,7 +113,9 @@ class ProductWriter {
     const std::int64_t rows = plan::point_count(patch.axes, plan::set_of(product_.a.rows));
     out_.open(fmt::format("struct A : PatchedFactor<{}>", storage_type(access.array.dtype)));
     out_.constant("int", "kChannels", patch.windows.channels);
-    out_.constant(access.array.elements > std::numeric_limits<int>::max() / 64 ? "i64" : "int", "kChannelStride",
+    // The offset of a channel that pads the last chunk lies past the end.
+    const std::int64_t reach = access.array.elements + (patch.windows.channels + 64) * patch.windows.channel_stride;
+    out_.constant(reach > std::numeric_limits<int>::max() ? "i64" : "int", "kChannelStride",
                   patch.windows.channel_stride);
     out_.line("static constexpr int kRows = {}, kPixels = {}, kCells = {};", rows, patch.pixels(), patch.cells);
     out_.line("static constexpr int kPatches = {}, kPatchOffset = {};", patch.copies, patch.offset);
@@ -119,14 +127,14 @@ class ProductWriter {
     plan::Axes axes = kernel_.axes;
     axes.insert(axes.end(), patch.axes.begin() + std::ssize(axes), patch.axes.end());
     std::vector<Coordinate> coordinates = point_coordinates(schedule_);
-    coordinates.insert(coordinates.begin(), {"pixel", patch.pixel_axes, patch.pixels()});
+    coordinates.insert(coordinates.begin(), {"pixel", moving(patch.pixel_axes, patch.axes), patch.pixels()});
     out_.function_of_point("auto", "offset", position_text(access.offset, coordinates, axes), ", int pixel");
     if (!access.bounds.empty()) {
-      out_.function_of_point("bool", "contains", bounds_text(access.bounds, coordinates, axes), ", int pixel");
+      out_.function_of_point("bool", "contains", bounds_text(access.bounds, coordinates, axes, " & "), ", int pixel");
     }
     const plan::Affine of_row = patch.pixel + plan::Affine(-patch.pixel.offset());
     out_.line("static FC_DEVICE int pixel_of_row(int row) {{ return {}; }}",
-              position_text(of_row, {{"row", product_.a.rows, rows}}, patch.axes));
+              position_text(of_row, {{"row", moving(product_.a.rows, patch.axes), rows}}, patch.axes));
 
     std::vector<std::int64_t> taps;
     for (const plan::Phase& phase : patch.windows.phases) taps.push_back(phase.taps());

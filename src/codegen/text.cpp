@@ -103,14 +103,14 @@ std::string position_text(const plan::Affine& function, const std::vector<Coordi
   return fmt::format("{} {} {}", join(parts, " + "), function.offset() < 0 ? '-' : '+', std::abs(function.offset()));
 }
 
-std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates,
-                        const plan::Axes& axes) {
+std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates, const plan::Axes& axes,
+                        std::string_view conjunction) {
   std::vector<std::string> conditions;
   for (const plan::Bound& bound : bounds) {
     conditions.push_back(
         fmt::format("is_below<{}>({})", bound.extent, position_text(bound.position, coordinates, axes)));
   }
-  return join(conditions, " && ");
+  return join(conditions, conjunction);
 }
 
 }  // namespace fusechain::codegen

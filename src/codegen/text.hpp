@@ -84,7 +84,8 @@ std::string dims_where(const plan::Schedule& schedule, Predicate predicate) {
 std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,
                           const plan::Axes& axes);
 
-/// The condition that all `bounds` hold.
-std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates, const plan::Axes& axes);
+/// The condition that all `bounds` hold. Joined by " & ", it has no branches.
+std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates, const plan::Axes& axes,
+                        std::string_view conjunction = " && ");
 
 }  // namespace fusechain::codegen

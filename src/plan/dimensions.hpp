@@ -54,6 +54,12 @@ std::int64_t product_over(const Schedule& schedule, AxisSet axes, Digit digit) {
   return product;
 }
 
+/// Whether a chunk's accesses take one address and constant offsets from it. That pays only with many short runs: in
+/// other streams it costs registers and saves no instructions.
+inline bool has_constant_offsets(const Schedule& schedule) {
+  return schedule.sliding || (schedule.product && schedule.product->patch);
+}
+
 /// How many elements a thread handles in one step.
 int chunk_elements(const Schedule& schedule);
 /// How many threads run the stages.

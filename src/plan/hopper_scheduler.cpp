@@ -83,6 +83,7 @@ class HopperSearch {
         !choose_boxes(product.b, columns, cluster_rows, is_split_, plain)) {
       return;
     }
+    if (search_.reads_image && (swapped_ ? product.b : product.a).repacked) return;
     const std::string words =
         fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns, blocks_per_sm > 1 ? " paired" : "",
                     swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");

@@ -56,6 +56,16 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   return arguments;
 }
 
+/// The multiplications of a product, less the taps that a patch loop skips.
+std::int64_t term_count(const Kernel& kernel, const ProductSchedule& product) {
+  const AxisSet axes = kernel.value_axes() | set_of(product.depth);
+  if (!product.patch) return point_count(kernel.axes, axes);
+  const Windows& windows = product.patch->windows;
+  std::int64_t taps = 0;
+  for (const Phase& phase : windows.phases) taps += phase.taps();
+  return taps * point_count(kernel.axes, axes & ~set_of(windows.tap_axes) & ~set_of(windows.phase_axes));
+}
+
 }  // namespace
 
 Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
@@ -76,7 +86,7 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   }
   if (kernel.product) {
     info.bytes_moved += kernel.bytes(kernel.product->a) + kernel.bytes(kernel.product->b);
-    info.flops = 2 * point_count(kernel.axes, kernel.value_axes() | kernel.product->depth);
+    info.flops = 2 * term_count(kernel, schedule.product.value());
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
   return {std::move(info), std::move(arguments), std::make_shared<const ScheduledKernel>(std::move(scheduled))};

@@ -15,7 +15,7 @@ constexpr std::int64_t kMostPhases = 16;
 constexpr std::int64_t kMostTaps = 1024;
 // A longer run widens the patch by more than it saves in loads.
 constexpr std::int64_t kLongestPixelRun = 4;
-constexpr std::int64_t kLargestPool = 8;
+constexpr std::int64_t kLongestPool = 8;
 
 /// Its axes that are rows of the product, fastest first.
 std::vector<int> rows_of(const Kernel& kernel, const Sweep& sweep) {
@@ -203,7 +203,7 @@ std::int64_t whole_share(const Kernel& kernel, const Sweep& sweep) {
 
 std::int64_t least_share(const Kernel& kernel, const Sweep& sweep) {
   const std::vector<int> rows = rows_of(kernel, sweep);
-  return rows.size() > 1 && kernel.axes[rows[0]] <= kLargestPool ? power_of_two_above(kernel.axes[rows[0]]) : 1;
+  return rows.size() > 1 && kernel.axes[rows[0]] <= kLongestPool ? power_of_two_above(kernel.axes[rows[0]]) : 1;
 }
 
 Patch make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares) {

@@ -14,15 +14,16 @@
 namespace fusechain::plan {
 namespace {
 
-constexpr int kGatherThreads = 96;
 constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
+/// What the stages may need where each of their threads has 216.
+constexpr int kAmpleRegisters = 190;
 constexpr int kPatchBarrierBytes = 80;
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;
 constexpr int kMostKeptSteps = 64;
 /// From the end of one step's last instruction to the start of the next step's first.
 constexpr double kDrainCycles = 40;
-/// Of a gather's loads, which neighbouring tiles have partly brought into L2.
+/// Of one round of a gather: its instructions, and a trip to L2.
 constexpr double kGatherTripMicroseconds = 0.6;
 
 class PatchSearch {
@@ -106,20 +107,25 @@ class PatchSearch {
   void try_tile(const Patch& patch, int rows, int width) {
     // A split product holds one phase twice.
     const int accumulators = rows / 128 * (phases_ + sides_.b.planes - 1) * width / 2;
-    if (accumulators > 160) return;
+    if (accumulators > (sides_.b.planes == 2 ? 128 : 160)) return;
     ProductSchedule product = sides_;
     product.rows = rows;
     product.columns = width * phases_;
     product.patch = patch;
-    search_.for_each_epilogue(product, kConsumerThreads, [&](const Schedule& schedule, const StageCost& stages) {
-      const double wasted_bytes =
-          StageModel(kernel_, schedule).memory_bytes(schedule, true) - static_cast<double>(kernel_.accessed_bytes());
-      try_chunks(schedule, stages, wasted_bytes, false);
-      const bool has_threads = search_.options.target.max_threads_per_block >= kPipelinedThreads;
-      if (accumulators <= 64 && stages.registers <= kCrowdedRegisters && has_threads) {
-        try_chunks(schedule, stages, wasted_bytes, true);
-      }
-    });
+    try_stages(product, false);
+    if (accumulators <= 64 && search_.options.target.max_threads_per_block >= kPipelinedThreads)
+      try_stages(product, true);
+  }
+
+  /// Blocks never exchange: an image has more tiles than a wave, or so few that another launch costs little.
+  void try_stages(const ProductSchedule& product, bool pipelined) {
+    Schedule schedule;
+    schedule.product = product;
+    const std::optional<StageCost> stages = lay_out_epilogue(
+        kernel_, schedule, {.threads = kConsumerThreads, .registers = pipelined ? kCrowdedRegisters : kAmpleRegisters});
+    if (!stages) return;
+    const double bytes = StageModel(kernel_, schedule).memory_bytes(schedule, true);
+    try_chunks(schedule, *stages, bytes - static_cast<double>(kernel_.accessed_bytes()), pipelined);
   }
 
   /// Large chunks wait less often, and small ones leave more of shared memory to the weights.
@@ -201,15 +207,13 @@ class PatchSearch {
         overlapped({(cycles + drains) / kTensorCyclesPerMicrosecond, fetched / kL2BytesPerMicrosecondPerSm});
 
     const double registers_per_cell = patch.pixel_run * patch.channel_run * element_bytes_ < 4 ? 8 : 4;
-    const double rounds = std::ceil(cells * registers_per_cell / (kGatherThreads * 32.0));
-    // The first stages of a ring that the staged tile overlaps arrive late.
+    const double rounds = std::ceil(cells * registers_per_cell / (32.0 * (product.keeps_weights ? 128 : 96)));
+    // A stage is refilled only once it has been multiplied, and one under the staged tile only after the stages.
     const bool restarts = product.staging_offset < width * product.b.planes * kLineBytes;
-    const double waiting = restarts ? kGatherTripMicroseconds : 0;
-    return {.multiply_microseconds =
-                product.keeps_weights
-                    ? multiply
-                    : ring_microseconds(schedule, steps, multiply / static_cast<double>(steps)) + waiting,
-            .gather_microseconds = chunks * rounds * kGatherTripMicroseconds,
+    const double refilling =
+        product.keeps_weights ? 0 : static_cast<double>(steps) * kMemoryLatencyMicroseconds / (product.stages - 1);
+    return {.multiply_microseconds = std::max(multiply, refilling) + (restarts ? kGatherTripMicroseconds : 0),
+            .gather_microseconds = chunks * rounds * kGatherTripMicroseconds * (product.b.planes == 2 ? 1.7 : 1),
             .wasted_bytes = wasted_bytes};
   }
 
@@ -237,10 +241,12 @@ void search_patches(ProductSearch& search) {
   ProductSchedule sides = sides_of(search.kernel, product.a, product.b);
   std::optional<Windows> windows = find_windows(search.kernel, sides);
   if (!windows) return;
-  // Evenly spaced rows along K are a plain matrix, which TMA reads better.
-  const bool is_matrix = windows->tap_axes.empty() && windows->channel_stride <= 1 && product.a.bounds.empty() &&
+  const bool is_matrix = windows->tap_axes.empty() && product.a.bounds.empty() &&
                          spans(product.a.offset, sides.a.rows, search.kernel.axes).size() == 1;
-  if (!is_matrix) PatchSearch(search, std::move(sides), std::move(*windows)).run();
+  const bool runs_along_k = windows->tap_axes.empty() && windows->channel_stride <= 1;
+  if (is_matrix && runs_along_k) return;  // TMA reads that better
+  PatchSearch(search, std::move(sides), std::move(*windows)).run();
+  search.reads_image = !search.found.empty() && !is_matrix && !runs_along_k;
 }
 
 }  // namespace fusechain::plan

@@ -19,6 +19,7 @@ using BufferId = int;
 /// The workspace starts at a multiple of this, and so does each buffer in it.
 inline constexpr std::size_t kWorkspaceAlignment = 256;
 
+/// Two buffers may name one output: the first then holds an intermediate until the second replaces it.
 struct Buffer {
   enum class Kind : std::uint8_t { input, output, workspace };
   Kind kind = Kind::workspace;

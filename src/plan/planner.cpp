@@ -79,8 +79,9 @@ class Planner {
     }
     if (!repeats_agree_) return std::nullopt;
     plan_.buffers = ledger_.buffers();
-    lay_out_workspace(plan_);
     find_in_place_pairs(graph_, plan_);
+    borrow_outputs(plan_);
+    lay_out_workspace(plan_);
     return std::move(plan_);
   }
 

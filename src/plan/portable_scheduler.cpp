@@ -10,6 +10,7 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kPortableLineBytes = 64;
+constexpr int kLargestPool = 64;
 
 struct PortableTile {
   int rows;
@@ -28,6 +29,16 @@ Access masked_input(const Product& product) {
     if (is_new && (bound.position.varies() & product.depth) != 0) input.bounds.push_back(bound);
   }
   return input;
+}
+
+/// Any order of rows is as easy to copy, so the points of a pool's window become neighbours and share a tile.
+void gather_pools(const Kernel& kernel, std::vector<int>& rows) {
+  for (const Reduction& reduction : kernel.reductions) {
+    const AxisSet window = reduction.reduced & set_of(rows);
+    if (window == 0 || point_count(kernel.axes, window) > kLargestPool) continue;
+    std::stable_partition(rows.begin(), rows.end(), [&](int axis) { return has(window, axis); });
+    return;
+  }
 }
 
 /// Elements per copy along `axes`. A copy is whole or absent, so it must divide them.
@@ -89,8 +100,10 @@ void search_portable(ProductSearch& search, bool swapped) {
   const Access input = masked_input(kernel.product.value());
   const Access& other = kernel.product.value().b;
   ProductSchedule product = swapped ? sides_of(kernel, other, input) : sides_of(kernel, input, other);
-  choose_copies(kernel, product.depth, product.a);
-  choose_copies(kernel, product.depth, product.b);
+  for (FactorSchedule* factor : {&product.a, &product.b}) {
+    gather_pools(kernel, factor->rows);
+    choose_copies(kernel, product.depth, *factor);
+  }
   for (const PortableTile& tile : kPortableTiles) {
     const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel.extent_of(product.b.rows);
     if (tile.threads > search.options.target.max_threads_per_block || mostly_empty) continue;

@@ -178,10 +178,10 @@ double total(const StageCost& cost) {
 }
 
 /// Large operands of a looped epilogue are all requested at its start, so that none is waited for twice.
-void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& schedule) {
+void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& schedule, int bytes) {
   const Dimension* stepped = stepped_dimension(schedule);
   if (stepped == nullptr) return;
-  const int steps = std::min(stepped->tiling.steps, kHeldBytes / std::max(model.chunk_bytes(schedule), 1));
+  const int steps = std::min(stepped->tiling.steps, bytes / std::max(model.chunk_bytes(schedule), 1));
   // Holding part pays only where there is an exchange to wait for.
   if (steps < stepped->tiling.steps && (steps == 0 || !schedule.across)) return;
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
@@ -209,14 +209,27 @@ int staging_bytes(const Schedule& schedule) {
   return static_cast<int>(round_up(4 * floats, 16));
 }
 
-/// The cheapest layout so far.
 struct Choice {
-  std::optional<StageCost> cost;
+  StageCost cost;
   Schedule schedule;
 };
 
-void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedule schedule, int threads, bool exchange,
-                 Choice& best) {
+/// With the largest chunks that the registers hold.
+std::optional<Choice> fit_registers(const Kernel& kernel, const StageModel& model, const Schedule& spread,
+                                    int registers) {
+  const int bytes_per_element = std::max(model.chunk_bytes(spread) / chunk_elements(spread), 4);
+  for (int limit = std::max(kTileChunkElements * 4 / bytes_per_element, 8); limit >= 8; limit /= 2) {
+    Schedule schedule = spread;
+    if (!roll_loops(kernel, schedule, limit)) break;
+    hold_operands(kernel, model, schedule, std::min(registers, kHeldBytes / 2) * 2);
+    const StageCost cost = model.cost(schedule);
+    if (cost.registers <= registers) return Choice{cost, std::move(schedule)};
+  }
+  return std::nullopt;
+}
+
+void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedule schedule, const StageBudget& budget,
+                 std::optional<Choice>& best) {
   ProductSchedule& product = schedule.product.value();
   for (const Share& share : shares) schedule.dims.push_back(share.dim);
   // A staged line runs the way that the lanes do. The phases of a transposed convolution are too few for those.
@@ -233,33 +246,30 @@ void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedul
     product.staged_run = along_lines ? std::min(vector, 4) : 1;
     const StageModel model(kernel, schedule);
     // Fewer than 8 lanes along a line would meet in the banks of the staged tile.
-    for (int first = threads; first >= 1 && (first >= 8 || !found || shares[0].whole); first /= 2) {
-      Schedule trial = schedule;
-      if (!spread_threads(kernel, shares, trial, threads, first)) continue;
-      set_scopes(kernel, trial, exchange);
-      const int bytes_per_element = std::max(model.chunk_bytes(trial) / chunk_elements(trial), 4);
-      if (!roll_loops(kernel, trial, std::max(kTileChunkElements * 4 / bytes_per_element, 8))) continue;
-      hold_operands(kernel, model, trial);
-      found = true;
-      const StageCost cost = model.cost(trial);
-      if (!best.cost || total(cost) < total(*best.cost)) best = {cost, std::move(trial)};
+    for (int first = budget.threads; first >= 1 && (first >= 8 || !found || shares[0].whole); first /= 2) {
+      Schedule spread = schedule;
+      if (!spread_threads(kernel, shares, spread, budget.threads, first)) continue;
+      set_scopes(kernel, spread, budget.exchange);
+      std::optional<Choice> trial = fit_registers(kernel, model, spread, budget.registers);
+      found |= trial.has_value();
+      if (trial && (!best || total(trial->cost) < total(best->cost))) best = std::move(trial);
     }
   }
 }
 
 }  // namespace
 
-std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, int threads, bool exchange) {
+std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, const StageBudget& budget) {
   const Access* principal = principal_access(kernel);
-  Choice best;
+  std::optional<Choice> best;
   for (const bool rows_first : {false, true}) {
-    try_layouts(kernel, shares_of(kernel, schedule.product.value(), rows_first), schedule, threads, exchange, best);
+    try_layouts(kernel, shares_of(kernel, schedule.product.value(), rows_first), schedule, budget, best);
     if (principal != nullptr && is_bulk(kernel, *principal)) break;
   }
-  if (!best.cost) return std::nullopt;
-  schedule = std::move(best.schedule);
+  if (!best) return std::nullopt;
+  schedule = std::move(best->schedule);
   schedule.product.value().staged_bytes = staging_bytes(schedule);
-  return best.cost;
+  return best->cost;
 }
 
 std::int64_t tile_count(const Schedule& schedule, Side side) {

@@ -69,11 +69,11 @@ bool ProductSearch::has_wgmma() const {
 
 void ProductSearch::for_each_epilogue(const ProductSchedule& product, int threads,
                                       const std::function<void(Schedule&, const StageCost&)>& visit) const {
-  // An image has more tiles than a wave, or so few that the next launch hardly costs anything.
-  for (bool exchange = options.co_resident && !product.patch;; exchange = false) {
+  for (bool exchange = options.co_resident;; exchange = false) {
     Schedule schedule;
     schedule.product = product;
-    const std::optional<StageCost> stages = lay_out_epilogue(kernel, schedule, threads, exchange);
+    const std::optional<StageCost> stages =
+        lay_out_epilogue(kernel, schedule, {.threads = threads, .exchange = exchange});
     const bool again = exchange && (!stages || schedule.across);
     if (stages) visit(schedule, *stages);
     if (!again) return;
@@ -105,7 +105,7 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t count = cluster_count(schedule);
   const std::int64_t resident = options.target.sm_count * schedule.blocks_per_sm / schedule.cluster_size;
   if (count > std::numeric_limits<int>::max() / 4) return false;
-  product.band = std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
+  product.band = product.patch && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
 
   std::int64_t together = 1;
   if (schedule.across) {
@@ -198,11 +198,11 @@ void ProductSearch::offer(Schedule& schedule, const StageCost& stages, const Loo
 
 std::vector<Schedule> product_candidates(const Kernel& kernel, const Options& options) {
   ProductSearch search(kernel, options);
+  if (search.has_wgmma()) search_patches(search);
   for (const bool swapped : {false, true}) {
     search_portable(search, swapped);
     if (search.has_wgmma()) search_hopper(search, swapped);
   }
-  if (search.has_wgmma()) search_patches(search);
   return std::move(search.found);
 }
 

@@ -51,6 +51,8 @@ class ProductSearch {
   const Kernel& kernel;
   const Options& options;
   std::vector<Schedule> found;
+  /// Whether the first operand is an image that the patch loop reads in place, so that no launch may copy it.
+  bool reads_image = false;
 
  private:
   bool place_tiles(Schedule& schedule) const;

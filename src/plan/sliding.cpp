@@ -1,8 +1,8 @@
 #include "plan/sliding.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "plan/arithmetic.hpp"
@@ -13,7 +13,7 @@ namespace fusechain::plan {
 namespace {
 
 // Every term of every window is unrolled, so this bounds the code and the time that it takes to compile.
-constexpr int kMostTerms = 200;
+constexpr int kMostTerms = 350;
 
 /// The largest load, if windows over `taps` slide along it: they overlap, are padded or have several rows.
 const Access* windowed_load(const Kernel& kernel, AxisSet taps) {
@@ -23,6 +23,12 @@ const Access* windowed_load(const Kernel& kernel, AxisSet taps) {
       kernel.bytes(*load) < point_count(kernel.axes, load->offset.varies()) * size_of(load->array.dtype);
   const bool has_rows = spans(load->offset, in_order_of(load->offset, taps), kernel.axes).size() > 1;
   return overlaps || has_rows || (varies(load->bounds) & taps) != 0 ? load : nullptr;
+}
+
+/// Whether a window has taps that lie closer together than the ends of this dimension.
+bool slides_along(const Kernel& kernel, const Access& load, const Dimension& dim) {
+  const std::vector<int> taps = in_order_of(load.offset, kernel.reductions[0].reduced);
+  return !taps.empty() && load.offset.stride(taps[0]) < load.offset.stride(dim.axes[0]) * dim.extent;
 }
 
 /// The axes that threads share out, as the load has them, and then those that each thread holds whole.
@@ -68,20 +74,26 @@ std::vector<Schedule> sliding_tilings(const Kernel& kernel, int threads) {
   if (dims == 0) return {};
   prototype.threads = threads;
 
-  std::vector<Schedule> all;
-  for (int vector = 1; vector <= std::min<std::int64_t>(kVectorBytes / 2, prototype.dims[0].extent); vector *= 2) {
-    const auto widest = std::min<std::int64_t>(power_of_two_above(ceil_div(prototype.dims[0].extent, vector)), threads);
-    for (const int neighbours : {1, 2, 4, 7, 8}) {
-      if (neighbours > (dims > 1 ? prototype.dims[1].extent : 1)) break;
-      Schedule schedule = prototype;
-      schedule.dims[0].tiling.vector = vector;
-      if (dims > 1) schedule.dims[1].tiling.vector = neighbours;
-      if (chunk_elements(schedule) > kMostTerms) break;
-      for (const std::int64_t first :
-           std::set{widest, std::min<std::int64_t>(widest, 32), std::min<std::int64_t>(widest, 16)}) {
-        share_out(all.emplace_back(schedule), dims, static_cast<int>(first));
-        if (dims == 1) break;
+  // Neighbours along dimension 0 make wider accesses. Along the next two, which a channels-last image has for its
+  // pixels, they only share loads and weights.
+  std::vector<Schedule> vectors = {prototype};
+  const std::array<std::vector<int>, 3> lengths = {{{2, 4, 8}, {2, 4, 7, 8}, {2, 4}}};
+  for (std::size_t d = 0; d < std::min(dims, slides_along(kernel, *load, prototype.dims[0]) ? 2 : lengths.size());
+       ++d) {
+    for (const Schedule& shorter : std::vector(vectors)) {
+      for (const int length : lengths.at(d)) {
+        if (length > shorter.dims[d].extent || length * chunk_elements(shorter) > kMostTerms) break;
+        vectors.emplace_back(shorter).dims[d].tiling.vector = length;
       }
+    }
+  }
+  std::vector<Schedule> all;
+  for (const Schedule& schedule : vectors) {
+    const Dimension& fastest = schedule.dims[0];
+    const auto widest = static_cast<int>(
+        std::min<std::int64_t>(power_of_two_above(ceil_div(fastest.extent, fastest.tiling.vector)), threads));
+    for (const int first : dims > 1 ? std::set{widest, std::min(widest, 32), std::min(widest, 16)} : std::set{widest}) {
+      share_out(all.emplace_back(schedule), dims, first);
     }
   }
   return all;

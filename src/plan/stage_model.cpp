@@ -156,7 +156,7 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   for (const Transfer& transfer : transfers_) {
     const std::int64_t runs = run_count(schedule, transfer);
     const double total = static_cast<double>(runs) * visits(schedule, transfer.varies, transfer.passes);
-    issued += total * (5.7 + 6.0 * transfer.divisions);
+    issued += total * ((has_constant_offsets(schedule) ? 2.5 : 5.7) + 6.0 * transfer.divisions);
     cost.transfer_microseconds += warps * total / (transfer.bulk ? transfer.passes : 1) *
                                   transfer_cycles(schedule, transfer) / kCyclesPerMicrosecond;
     // Each address that is no constant step from the last has registers of its own.
@@ -192,7 +192,8 @@ double StageModel::memory_overhead(const Schedule& schedule, const Transfer& tra
   const int free_lanes = transfer.run.along == 0 ? 32 : std::max(32 / schedule.dims[0].tiling.threads, 1);
   const double per_warp =
       std::min<double>(per_block, std::min(dim.tiling.threads, free_lanes) * dim.tiling.vector * size);
-  const bool rows_adjoin = transfer.run.along == 0 && schedule.dims.size() > 1 && dim.tiling.blocks == 1 &&
+  const bool rows_adjoin = transfer.run.along == 0 && schedule.dims.size() > 1 && !schedule.dims[1].axes.empty() &&
+                           dim.tiling.blocks == 1 &&
                            transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent;
   if (rows_adjoin) per_block *= static_cast<double>(schedule.dims[1].tiling.block_extent());
 

@@ -32,6 +32,8 @@ struct Access : Region<Over> {
   static constexpr int kRun = 1;
   static constexpr bool kRunIsUniform = false;
   static constexpr Reuse kReuse = Reuse::likely;
+  // Whether a step along a dimension moves it by the same distance everywhere.
+  static constexpr bool kIsLinear = false;
   // Where the tensor ends, if the aligned run around its last element reaches further.
   static constexpr i64 kRaggedEnd = 0;
 };
@@ -55,6 +57,12 @@ struct Runs {
   static FC_DEVICE auto offset(const Point& first, int run) {
     return A::offset(L::template point<A::kOver>(first, slot(run)));
   }
+  // Left to itself, the compiler works out each masked address afresh, in five instructions.
+  template <class T>
+  static FC_DEVICE T* address(const Point& first, T* data, int run) {
+    if constexpr (A::kIsLinear) return data + A::offset(first) + (offset({}, run) - A::offset({}));
+    return data + offset(first, run);
+  }
   static FC_DEVICE bool has(const Point& first, int run, int i) { return is_in<L, A>(first, slot(run, i)); }
   static FC_DEVICE bool has_any(const Point& first, int run) {
     return has(first, run, 0) || (kMayBePartial && has(first, run, A::kRun - 1));
@@ -76,12 +84,12 @@ struct Runs {
       if (passes_end(first, run)) {
 #pragma unroll
         for (int i = 0; i < A::kRaggedEnd % kWidth; ++i) {
-          words.word[i * kSize / 4] |= load_words<kSize>(data + offset(first, run) + i).word[0] << i * kSize % 4 * 8;
+          words.word[i * kSize / 4] |= load_words<kSize>(address(first, data, run) + i).word[0] << i * kSize % 4 * 8;
         }
         return words;
       }
     }
-    return load_words<kBytes, R>(data + offset(first, run));
+    return load_words<kBytes, R>(address(first, data, run));
   }
 
   template <Reuse R = A::kReuse>
@@ -126,7 +134,7 @@ FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
     const auto first = L::at_step(tile.first, step);
 #pragma unroll
     for (int r = 0; r < R::kCount; ++r) {
-      if (R::has_all(first, r)) prefetch_to_l2(data + R::offset(first, r));
+      if (R::has_all(first, r)) prefetch_to_l2(R::address(first, data, r));
     }
   }
 }
@@ -142,13 +150,13 @@ FC_DEVICE void store(const Chunk<L, T>& chunk, typename A::Element* data, const 
 #pragma unroll
     for (int i = 0; i < A::kRun; ++i) values[i] = fragment.template at<A::kOver>(R::slot(r, i));
     if (R::has_all(chunk.first, r)) {
-      store_words<R::kBytes, A::kReuse>(data + R::offset(chunk.first, r), pack<Element>(values));
+      store_words<R::kBytes, A::kReuse>(R::address(chunk.first, data, r), pack<Element>(values));
     } else if constexpr (R::kMayBePartial) {
       if (!R::has_any(chunk.first, r)) continue;
 #pragma unroll
       for (int i = 0; i < A::kRun; ++i) {
         if (!R::has(chunk.first, r, i)) continue;
-        store_words<sizeof(Element)>(data + R::offset(chunk.first, r) + i, pack<Element, 1>({values[i]}));
+        store_words<sizeof(Element)>(R::address(chunk.first, data, r) + i, pack<Element, 1>({values[i]}));
       }
     }
   }

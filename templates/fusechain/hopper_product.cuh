@@ -106,7 +106,7 @@ class HopperProduct {
         }
       }
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
-      Staging<L, P>().put_warp(digit<32>(thread_index()) * 16, 0, thread_index(), d);
+      Staging<L, P>().put(digit<32>(thread_index()) * 16, 0, d);
       if (tile.is_real) sync_stages<L>(), run_stages<L, P>(tile.block, stages);
       Ring::release_staging();
     });

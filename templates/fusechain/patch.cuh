@@ -46,17 +46,27 @@ class Patch {
     return (digit<1, A::kInterleave>(pixel) * (A::kPixels / A::kInterleave) + digit<A::kInterleave>(pixel)) * kPitch;
   }
 
-  // `Threads` threads fill a patch, each with up to 32 registers of loads in flight.
+  // Where a patch comes from.
+  struct Source {
+    typename L::Point corner;
+    int channel;
+  };
+
+  // `Threads` threads fill a patch, each with up to 32 registers of loads in flight. That is too little to cover a trip
+  // to device memory, so while they wait they start the `next` patch on its way to L2.
   template <int Threads>
-  static FC_DEVICE void fill(char* patch, const T* data, const typename L::Point& corner, int channel, int thread) {
+  static FC_DEVICE void fill(char* patch, const T* data, const Source& source, const Source& next, int thread) {
     constexpr int kWanted = ceil_div(kPieces, Threads);
     constexpr int kRounds = ceil_div(kWanted, 128 / sizeof(Piece));
     constexpr int kBatch = ceil_div(kWanted, kRounds);
 #pragma unroll 1
-    for (int first = thread; first < kPieces; first += kBatch * Threads) {
+    for (int round = 0; round < kRounds; ++round) {
+      const int first = round * kBatch * Threads + thread;
       Piece pieces[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) pieces[i] = fetch(data, corner, channel, first + i * Threads);
+      for (int i = 0; i < kBatch; ++i) pieces[i] = fetch(data, source, first + i * Threads);
+#pragma unroll 1
+      for (int i = 0; i < kBatch; ++i) prefetch(data, next, first + i * Threads);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (first + i * Threads < kPieces) put(patch, pieces[i], first + i * Threads);
@@ -73,33 +83,39 @@ class Patch {
   static constexpr int kRuns = A::kPixels / A::kPixelRun;
   static constexpr int kPieces = kRuns * A::kCells;
 
-  // Neighbouring lanes follow memory. Those that fetch runs of pixels would store to the same banks, so a few first
-  // take different cells.
-  static constexpr int adjacent_cells() {
-    if (A::kChannelStride == 1) return A::kCells;
-    int cells = A::kPixelRun;
-    while (A::kCells % cells != 0) cells /= 2;
-    return cells;
+  // Neighbouring lanes follow memory.
+  static constexpr bool kChannelsLast = A::kChannelStride == 1;
+  static FC_DEVICE int pixel_of(int piece) {
+    return (kChannelsLast ? digit<A::kCells>(piece) : digit<1, kRuns>(piece)) * A::kPixelRun;
   }
-  static constexpr int kAdjacentCells = adjacent_cells();
-  static FC_DEVICE int pixel_of(int piece) { return digit<kAdjacentCells, kRuns>(piece) * A::kPixelRun; }
   static FC_DEVICE int cell_of(int piece) {
-    const int far = kAdjacentCells == A::kCells ? 0 : digit<kAdjacentCells * kRuns>(piece);
-    return far * kAdjacentCells + digit<1, kAdjacentCells>(piece);
+    return kChannelsLast || A::kCells == 1 ? digit<1, A::kCells>(piece) : digit<kRuns>(piece);
   }
 
-  static FC_DEVICE Piece fetch(const T* data, const typename L::Point& corner, int first_channel, int number) {
-    Piece piece{};
-    if (number >= kPieces || !A::contains(corner, pixel_of(number))) return piece;
-    const int channel = (A::kChannels > kChannels ? first_channel : 0) + cell_of(number) * kCellChannels;
-    const T* from = data + (A::offset(corner, pixel_of(number)) + channel * A::kChannelStride);
+  // Calls `visit(address, load)` for each of a piece's loads that lies within the input.
+  template <class Visit>
+  static FC_DEVICE void for_each_load(const T* data, const Source& source, int number, Visit visit) {
+    if ((number >= kPieces) | !A::contains(source.corner, pixel_of(number))) return;
+    const int channel = (A::kChannels > kChannels ? source.channel : 0) + cell_of(number) * kCellChannels;
+    const T* const first = data + (A::offset(source.corner, pixel_of(number)) + channel * A::kChannelStride);
 #pragma unroll
     for (int c = 0; c < kCellChannels; c += A::kChannelRun) {
       if (A::kChannels % kChannels == 0 || channel + c < A::kChannels) {
-        piece.loads[c / A::kChannelRun] = load_words<kLoadBytes>(from + c * A::kChannelStride);
+        visit(first + c * A::kChannelStride, c / A::kChannelRun);
       }
     }
+  }
+
+  static FC_DEVICE Piece fetch(const T* data, const Source& source, int number) {
+    Piece piece{};
+    for_each_load(data, source, number, [&](const T* from, int i) { piece.loads[i] = load_words<kLoadBytes>(from); });
     return piece;
+  }
+
+  static FC_DEVICE void prefetch(const T* data, const Source& source, int number) {
+    for_each_load(data, source, number, [](const T* from, int i) {
+      if (i == 0 || !kChannelsLast) prefetch_to_l2(from);
+    });
   }
 
   // Word `w` of the cell of one of the piece's pixels.
@@ -114,26 +130,52 @@ class Patch {
     }
   }
 
+  // Eight lanes that each stored the first pixel of their run would meet in banks, so they take them in different
+  // orders.
   static FC_DEVICE void put(char* patch, const Piece& piece, int number) {
+    const int twist = digit<8 / A::kPixelRun, A::kPixelRun>(number);
+    Words<16> cells[A::kPixelRun];
 #pragma unroll
-    for (int pixel = 0; pixel < A::kPixelRun; ++pixel) {
-      Words<16> cell;
-      Words<16> cross;
+    for (int w = 0; w < 4; ++w) {
+      u32 words[A::kPixelRun];
 #pragma unroll
-      for (int w = 0; w < 4; ++w) {
-        cell.word[w] = word_of(piece, pixel, w);
-        if constexpr (P::kSplit) {
-          const SplitFactor factor = split_factor<false>(from_bits(cell.word[w]));
-          cell.word[w] = factor.high;
-          cross.word[w] = factor.cross;
-        } else if constexpr (kSize == 4) {
-          cell.word[w] = round_to_tf32(from_bits(cell.word[w]));
-        }
-      }
-      char* to = patch + place(pixel_of(number) + pixel) + cell_of(number) * 16;
-      store_words<16>(to, cell);
-      if constexpr (P::kSplit) store_words<16>(to + kPlaneBytes, cross);
+      for (int i = 0; i < A::kPixelRun; ++i) words[i] = word_of(piece, i, w);
+      reorder(words, twist);
+#pragma unroll
+      for (int i = 0; i < A::kPixelRun; ++i) cells[i].word[w] = words[i];
     }
+#pragma unroll
+    for (int i = 0; i < A::kPixelRun; ++i) {
+      put_cell(patch + place(pixel_of(number) + (i ^ twist)) + cell_of(number) * 16, cells[i]);
+    }
+  }
+
+  // Moves word `i ^ twist` to place `i`, without indexing registers.
+  static FC_DEVICE void reorder(u32 (&words)[A::kPixelRun], int twist) {
+#pragma unroll
+    for (int bit = 1; bit < A::kPixelRun; bit *= 2) {
+#pragma unroll
+      for (int i = 0; i < A::kPixelRun; ++i) {
+        if ((i & bit) != 0) continue;
+        const u32 own = words[i];
+        const u32 other = words[i | bit];
+        words[i] = (twist & bit) != 0 ? other : own;
+        words[i | bit] = (twist & bit) != 0 ? own : other;
+      }
+    }
+  }
+
+  static FC_DEVICE void put_cell(char* to, Words<16> cell) {
+    Words<16> cross;
+#pragma unroll
+    for (int w = 0; w < 4 && kSize == 4; ++w) {
+      const float x = from_bits(cell.word[w]);
+      const SplitFactor parts = P::kSplit ? split_factor<false>(x) : SplitFactor{round_to_tf32(x), 0};
+      cell.word[w] = parts.high;
+      cross.word[w] = parts.cross;
+    }
+    store_words<16>(to, cell);
+    if constexpr (P::kSplit) store_words<16>(to + kPlaneBytes, cross);
   }
 };
 

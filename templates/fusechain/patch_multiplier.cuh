@@ -69,10 +69,9 @@ class PatchMultiplier {
   }
 
   FC_DEVICE void stage(const Staging<L, P>& staging) const {
-    const int thread = opaque(thread_index());  // or each address is kept from tile to tile
 #pragma unroll
     for (int i = 0; i < kPhases * kParts; ++i) {
-      staging.put_warp(warp_top(i % kParts), i / kParts * kWidth, thread, sums_[i / kParts][i % kParts]);
+      staging.put(warp_top(i % kParts), i / kParts * kWidth, sums_[i / kParts][i % kParts]);
     }
   }
 

@@ -20,9 +20,10 @@ class PatchProduct {
   static constexpr int kQueue = kPipelined ? P::kQueuedTiles : 1;
   static constexpr int kChunks = ceil_div(A::kChannels, Pixels::kChannels);
 
-  // The threads, in order: the stages', the multipliers where those are others, the gatherers, and the weights' warp.
+  // The threads, in order: the stages', the multipliers where those are others, and the gatherers. The last warp
+  // fetches the weights instead of gathering, unless they are kept.
   static constexpr int kMultipliers = 256;
-  static constexpr int kGatherers = 96;
+  static constexpr int kGatherers = P::kKeepsWeights ? 128 : 96;
   static constexpr int kFirstGatherer = kPipelined ? L::kThreads + kMultipliers : kMultipliers;
   static constexpr int kThreads = kFirstGatherer + 128;
 
@@ -45,12 +46,16 @@ class PatchProduct {
     sync_threads<kThreads>();
     Ring::sync_cluster();
     follow_previous_launch();
+    if (P::kKeepsWeights && thread_index() == 0) fetch_weights(b);
     // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
     const int warp_start = warp_uniform(thread_index() & ~31);
     if (warp_start >= kFirstGatherer) {
       shrink_registers<kPipelined ? 64 : 72>();
-      if (warp_start < kFirstGatherer + kGatherers) gather(a);
-      if (thread_index() == kFirstGatherer + kGatherers) fetch_weights(b);
+      if (warp_start < kFirstGatherer + kGatherers) {
+        gather(a);
+      } else if (thread_index() == kThreads - 32) {
+        fetch_weights(b);
+      }
       sync_warp();
       Ring::sync_cluster();
     } else if (kPipelined && warp_start < L::kThreads) {
@@ -67,14 +72,21 @@ class PatchProduct {
   static FC_DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory() + A::kPatchOffset); }
 
   static FC_DEVICE void gather(const typename A::Element* a) {
+    using Source = typename Pixels::Source;
     RingCursor<A::kPatches> at;
-    Tiles::for_each([&](const TilePlace<L>& tile) {
+    Tiles::for_each_number([&](int number) {
+      const TilePlace<L> tile = Tiles::locate(number);
+      const int following = Tiles::after(number);
 #pragma unroll 1
       for (int chunk = 0; chunk < kChunks; ++chunk, at = at.next()) {
+        const bool is_last = chunk == kChunks - 1;
+        const Source source = {L::origin_of(tile.block), chunk * Pixels::kChannels};
+        const Source next = {L::origin_of(Tiles::locate(is_last ? following : number).block),
+                             is_last ? 0 : source.channel + Pixels::kChannels};
         shared().gathered.wait_until_empty(at);
         if (tile.is_real) {
-          Pixels::template fill<kGatherers>(shared().patches[at.slot], a, L::origin_of(tile.block),
-                                            chunk * Pixels::kChannels, thread_index() - kFirstGatherer);
+          Pixels::template fill<kGatherers>(shared().patches[at.slot], a, source, next,
+                                            thread_index() - kFirstGatherer);
         }
         shared().gathered.mark_full(at);
       }
@@ -85,8 +97,7 @@ class PatchProduct {
     constexpr int kStepDepth = kLineBytes / sizeof(typename A::Element);
     typename Ring::Cursor at;
     u32 tiles = 0;
-    Tiles::for_each([&](const TilePlace<L>& tile) {
-      if (P::kKeepsWeights && tiles > 0) return;
+    const auto fetch = [&](const TilePlace<L>& tile) {
       const auto corner = L::origin_of(tile.block);
       Ring::template feed<kChunks * Multiplier::kSteps>(at, tiles++, [&](auto& stage, Barrier& full, int step) {
 #pragma unroll
@@ -96,7 +107,12 @@ class PatchProduct {
                                                             P::batch(corner) * Multiplier::kPlanes + plane);
         }
       });
-    });
+    };
+    if constexpr (P::kKeepsWeights) {
+      fetch(Tiles::locate(Tiles::first()));
+    } else {
+      Tiles::for_each(fetch);
+    }
   }
 
   template <class Prepare, class Stages>

@@ -107,12 +107,8 @@ class WarpAccumulators {
 
   FC_DEVICE void stage() const {
 #pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) {
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        const float(&d)[4] = d_[i / 2][j];
-        Staging<L, P>().put(lane_row() + 8 * i, lane_column() + 8 * j, d[i % 2 * 2], d[i % 2 * 2 + 1]);
-      }
+    for (int i = 0; i < kDown * kAcross; ++i) {
+      Staging<L, P>().put(warp_row() + i / kAcross * 16, warp_column() + i % kAcross * 8, d_[i / kAcross][i % kAcross]);
     }
   }
 

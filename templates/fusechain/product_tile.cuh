@@ -61,11 +61,21 @@ struct TileOrder {
     return {block, kCluster == 1 || (row < kRowTiles && column < kColumnTiles)};
   }
 
-  // Calls `body` with the place of each of this block's tiles.
+  // The block's next real tile, or this one if there is none.
+  static FC_DEVICE int after(int number) {
+    const int next = number + P::kBlocks / kCluster;
+    return next < kCount && locate(next).is_real ? next : number;
+  }
+
+  // These call `body` with the number, or the place, of each of this block's tiles.
+  template <class Body>
+  static FC_DEVICE void for_each_number(Body body) {
+#pragma unroll 1
+    for (int number = first(); number < kCount; number += P::kBlocks / kCluster) body(number);
+  }
   template <class Body>
   static FC_DEVICE void for_each(Body body) {
-#pragma unroll 1
-    for (int number = first(); number < kCount; number += P::kBlocks / kCluster) body(locate(number));
+    for_each_number([&](int number) { body(locate(number)); });
   }
 };
 
@@ -76,35 +86,30 @@ class Staging {
   // Where there are several copies, `offset` bytes after the first.
   FC_DEVICE explicit Staging(int offset = 0) : offset_(offset) {}
 
-  // Two neighbouring accumulators of a fragment: (row, column) and (row, column + 1).
-  FC_DEVICE void put(int row, int column, float first, float second) const {
-    if constexpr (P::kTransposed) {
-      *place(column, row) = first;
-      *place(column + 1, row) = second;
-    } else {
-      store_words<8>(place(row, column), {to_bits(first), to_bits(second)});
-    }
-  }
-
-  // A thread's share of a wgmma instruction's result, of which its warp has 16 rows and 2 N columns from this corner.
+  // A warp's accumulators, as tensor cores lay them out: 16 rows and 2 N columns, from this corner.
   template <int N>
-  FC_DEVICE void put_warp(int top, int left, int thread, const float (&d)[N]) const {
+  FC_DEVICE void put(int top, int left, const float (&d)[N]) const {
+    const Spot own = spot(top + digit<4, 8>(thread_index()), left + digit<1, 4>(thread_index()) * 2);
 #pragma unroll
     for (int pair = 0; pair < N / 2; ++pair) {
-      const int column = left + pair / 2 * 8 + digit<1, 4>(thread) * 2;
-      put(top + digit<4, 8>(thread) + pair % 2 * 8, column, d[2 * pair], d[2 * pair + 1]);
+      float* const first = place(own, spot(pair % 2 * 8, pair / 2 * 8));
+      if constexpr (P::kTransposed) {
+        first[0] = d[2 * pair];
+        first[P::kPitch] = d[2 * pair + 1];
+      } else {
+        store_words<8>(first, {to_bits(d[2 * pair]), to_bits(d[2 * pair + 1])});
+      }
     }
   }
 
   // `first` counts from the tile's corner.
   FC_DEVICE Fragment<L, L::kAll> get(const typename L::Point& first) const {
+    const Spot own = spot(P::row(first), P::column(first));
     Fragment<L, L::kAll> fragment;
 #pragma unroll
     for (int slot = 0; slot < fragment.kSlots; slot += kWidth) {
-      const auto point = L::template point<L::kAll>(first, slot);
-      const int row = P::row(point);
-      const int column = P::column(point);
-      const auto words = load_words<4 * kWidth>(P::kTransposed ? place(column, row) : place(row, column));
+      const auto further = L::template point<L::kAll>({}, slot);
+      const auto words = load_words<4 * kWidth>(place(own, spot(P::row(further), P::column(further))));
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) fragment.value[slot + i] = from_bits(words.word[i]);
     }
@@ -112,13 +117,22 @@ class Staging {
   }
 
  private:
-  static constexpr int kVector = L::template kTiling<0>.vector;
   static constexpr int kWidth = P::kStagedRun;
-
   // With 32 bytes per thread, lanes four apart would meet in a bank; every other 128 bytes swap their halves instead.
-  FC_DEVICE float* place(int line, int position) const {
-    if constexpr (kVector == 8) position ^= position >> 3 & 4;
-    return reinterpret_cast<float*>(shared_memory() + P::kStagingOffset + offset_) + line * P::kPitch + position;
+  static constexpr bool kSwaps = L::template kTiling<0>.vector == 8;
+
+  struct Spot {
+    int line;
+    int position;
+  };
+  static FC_DEVICE Spot spot(int row, int column) { return P::kTransposed ? Spot{column, row} : Spot{row, column}; }
+
+  // A thread's `own` spot gives one address, and each constant `further` an offset within the instruction.
+  FC_DEVICE float* place(Spot own, Spot further) const {
+    float* const line = reinterpret_cast<float*>(shared_memory() + P::kStagingOffset + offset_) + own.line * P::kPitch;
+    if constexpr (!kSwaps) return line + own.position + (further.line * P::kPitch + further.position);
+    const int position = own.position + further.position % 64;
+    return line + (position ^ (position >> 3 & 4)) + (further.line * P::kPitch + further.position / 64 * 64);
   }
 
   int offset_;

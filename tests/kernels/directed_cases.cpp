@@ -108,6 +108,7 @@ constexpr std::array kOthers = {
     "x -> conv_transpose2d(w, stride=2) -> relu | x=bf16:2x32x9x12 w=bf16:32x24x2x2@0,0.125 --schedule=patch",
     "x -> conv_transpose3d(w, stride=2, padding=1) | x=f32:1x8x4x6x8 w=f32:8x16x4x4x4@0,0.125 --schedule=patch",
     "x -> conv_transpose1d(w, stride=3, dilation=2, output_padding=2) | x=f32:2x8x50 w=f32:8x8x4@0,0.125",
+    "x -> conv2d(w) -> instance_norm | x=f32:2x20x20x20@77.7,0 w=f32:16x20x3x3 --schedule=recomputed",
     // A tap that an output lacks must not bring it a neighbour's infinity.
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=patch",
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=portable",

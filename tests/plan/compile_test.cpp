@@ -1,4 +1,5 @@
 // Compiles every kind of kernel with NVRTC, and reads what ptxas says of it.
+#include <algorithm>
 #include <array>
 #include <set>
 #include <sstream>
@@ -6,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "jit/kernel_cache.hpp"
+#include "jit/nvrtc_library.hpp"
 #include "plan/planned.hpp"
 #include "support/catch.hpp"
 
@@ -28,6 +30,7 @@ constexpr std::array kStreams = {
     Specimen{"x -> instance_norm | x={0}:112x64x512x512", "cluster"},
     Specimen{"x -> group_norm(8) -> silu | x={0}:32x64x512x512", "grid"},
     Specimen{"x -> batch_norm(m, v, training=true) | x={0}:128x256x56x56:channels_last m=f32:256 v=f32:256", "split"},
+    Specimen{"x -> conv2d(w, padding=1, groups=256) -> gelu | x={0}:128x256x56x56 w={0}:256x1x3x3", "sliding"},
 };
 
 // Each precision meets several of these, on each main loop that has it.
@@ -37,6 +40,13 @@ constexpr std::array kProducts = {
     "x -> linear(w) -> batch_norm(training=true) -> silu | x={0}:1024x8192 w={0}:8192x8192",
     "x -> linear(w) -> group_norm(512) -> amin(1) | x={0}:1024x8192 w={0}:8192x8192",
     "x -> matmul(w) -> gelu | x={0}:3x4099x1003 w={0}:3x1003x3001",
+};
+
+// Between them, each role of the patch loop at its fullest.
+constexpr std::array kConvolutions = {
+    "x -> conv2d(w, b) -> instance_norm | x={0}:128x64x128x128 w={0}:128x64x3x3 b={0}:128",
+    "x -> conv2d(w, padding=1) -> add(x) | x={0}:16x320x64x64:channels_last w={0}:320x320x3x3",
+    "x -> conv_transpose2d(w, stride=2, padding=1) -> gelu | x={0}:32x128x127x127 w={0}:128x64x3x3",
 };
 
 struct Precision {
@@ -75,7 +85,10 @@ Batch batch_for(std::size_t turn) {
   for (std::size_t p = 0; p < kPrecisions.size(); ++p) {
     const plan::Options options = on(arch, kPrecisions[p].mode);
     batch.add(kProducts[(p + turn) % kProducts.size()], kPrecisions[p].dtype, options);
-    if (arch == "sm_90") batch.add(kProducts[(p + 2) % kProducts.size()], kPrecisions[p].dtype, options);
+    if (arch != "sm_90") continue;
+    batch.add(kProducts[(p + 2) % kProducts.size()], kPrecisions[p].dtype, options);
+    for (const std::size_t c : {p, p + 1})
+      batch.add(kConvolutions[c % kConvolutions.size()], kPrecisions[p].dtype, options);
   }
   if (arch == "sm_90") {
     batch.add(kProducts[0], "bf16", on(arch));
@@ -93,7 +106,8 @@ std::string complaints(const std::string& log, bool may_use_stack) {
     const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
     const bool spills = has("spill") && !has(" 0 bytes spill stores, 0 bytes spill loads");
     const bool uses_stack = has("stack frame") && !has(" 0 bytes stack frame");
-    const bool serialised = has("C7508") || has("C7510") || has("C7511") || has("C7517") || has("C7519");
+    const bool serialised =
+        has("C7508") || has("C7510") || has("C7511") || has("C7512") || has("C7517") || has("C7519");
     if (spills || serialised || (uses_stack && !may_use_stack)) found += line + '\n';
   }
   return found;
@@ -109,7 +123,9 @@ TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a ser
     CHECK(batch.reached.contains(kind));
   }
   CHECK(batch.reached.contains("cluster") == (target.max_cluster_size > 1));
-  CHECK(batch.reached.contains("hopper") == (target.arch == 90));
+  for (const char* loop : {"hopper", "patch"}) CHECK(batch.reached.contains(loop) == (target.arch == 90));
+  const std::vector<int>& known = jit::nvrtc().archs;
+  if (std::find(known.begin(), known.end(), target.arch) == known.end()) return;  // NVRTC 12 before 12.8
 
   const auto results = jit::KernelCache({.disk_bytes = 0}).get_all(batch.sources, target.arch);
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -119,6 +135,11 @@ TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a ser
     const std::string found = complaints(results[i].kernel->log, may_use_stack);
     INFO(found);
     CHECK(found.empty());
+    // Warpgroups pass registers to each other, and would wait for ever for any that the block did not start with.
+    if (batch.sources[i].text.find("patch_product<") != std::string::npos) {
+      const bool pipelined = batch.origins[i].find("pipelined") != std::string::npos;
+      CHECK(results[i].kernel->log.find(pipelined ? "Used 96 registers" : "Used 168 registers") != std::string::npos);
+    }
   }
 }
 

@@ -42,10 +42,15 @@ FC_DEVICE void warp_mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 
 #undef FC_MMA
 
-// To nearest, ties away from zero. The low 13 bits of the result are unspecified.
+// To nearest. Ties go to even where one instruction does that, and else away from zero. The low 13 bits of the result
+// are unspecified.
 FC_DEVICE u32 round_to_tf32(float value) {
   u32 bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
   return bits;
 }
 

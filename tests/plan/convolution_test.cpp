@@ -1,0 +1,99 @@
+// What users rely on in the plan of a convolution or a pool.
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "plan/planned.hpp"
+#include "support/catch.hpp"
+
+namespace fusechain::test {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr std::size_t kMiB = 1 << 20;
+
+/// Less those that only repack weights.
+std::vector<LaunchInfo> main_launches(const std::string& line, const plan::Options& options = {}) {
+  std::vector<LaunchInfo> all = launches(line, options);
+  std::erase_if(all, [](const LaunchInfo& launch) {
+    return launch.operators.at(0).ends_with(" operand") && launch.bytes_moved < std::int64_t{8} << 20;
+  });
+  return all;
+}
+
+TEST_CASE("a convolution reads its input in place with wgmma, in either layout and any precision") {
+  const std::string dtype = GENERATE("f32", "f16", "bf16");
+  const MatmulMode mode = GENERATE(MatmulMode::split, MatmulMode::tf32);
+  const std::string layout = GENERATE("", ":channels_last");
+  const std::string line =
+      GENERATE("x -> conv2d(w, padding=1) -> relu | x={0}:64x64x56x56{1} w={0}:128x64x3x3",
+               "x -> conv2d(w, stride=2, padding=3) | x={0}:64x3x224x224{1} w={0}:64x3x7x7",
+               "x -> conv2d(w, dilation=2, groups=4) | x={0}:64x128x55x55{1} w={0}:128x32x3x3",
+               "x -> conv3d(w, padding=1) | x={0}:4x32x32x64x64{1} w={0}:32x32x3x3x3",
+               "x -> conv1d(w, stride=2) -> gelu | x={0}:64x128x3000 w={0}:256x128x5",
+               "x -> conv_transpose2d(w, stride=2, padding=1) -> relu | x={0}:32x128x64x64{1} w={0}:128x64x3x3");
+  const std::string text = fmt::format(fmt::runtime(line), dtype, layout);
+  CAPTURE(text, to_string(mode));
+  const std::vector<LaunchInfo> all = main_launches(text, on("sm_90", mode));
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].schedule.starts_with("patch"));
+  CHECK(plan_of(text, on("sm_90", mode)).workspace_bytes < 2 * kMiB);
+}
+
+TEST_CASE("a transposed convolution multiplies each input by each weight once") {
+  const std::vector<LaunchInfo> all =
+      main_launches("x -> conv_transpose2d(w, stride=2, padding=1) | x=bf16:8x128x64x64 w=bf16:128x64x4x4");
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].flops == std::int64_t{2} * 8 * 128 * 64 * 64 * 64 * 4 * 4);
+}
+
+TEST_CASE("a convolution waits for its norm in the output, so it needs hardly any workspace") {
+  const std::string line = "x -> conv2d(w) -> instance_norm -> div(2) | x=f32:128x64x128x128 w=f32:128x64x3x3";
+  CHECK(main_launches(line).size() == 3);
+  CHECK(plan_of(line).workspace_bytes <= 32 * kMiB);
+}
+
+TEST_CASE("an output that may replace an input holds no intermediate") {
+  const plan::Plan planned =
+      plan_of("x -> conv2d(w, padding=1) -> instance_norm | x=bf16:32x64x128x128 w=bf16:64x64x3x3");
+  CHECK(planned.in_place.size() == 1);
+  CHECK(planned.workspace_bytes >= 64 * kMiB);
+}
+
+TEST_CASE("a convolution that is only reduced or pooled is never written") {
+  const std::string arch = GENERATE("sm_80", "sm_90");
+  const std::string rest = GENERATE("amin(1) -> tanh", "gelu -> mean([2, 3])", "hardswish -> max_pool2d(2) -> mish",
+                                    "avg_pool2d(4) -> sigmoid -> sum([1, 2, 3])");
+  CAPTURE(arch, rest);
+  constexpr std::size_t kResultBytes = 500 * kMiB;
+  const std::string line = fmt::format("x -> conv2d(w) -> {} | x=bf16:64x8x256x256 w=bf16:64x8x3x3", rest);
+  CHECK(plan_of(line, on(arch)).workspace_bytes <= kResultBytes / 16);
+}
+
+TEST_CASE("a cheap convolution is computed again for its norm, and a costly one is stored") {
+  const auto products = [](int channels) {
+    const std::vector<LaunchInfo> all = launches(fmt::format(
+        "x -> conv2d(w) -> group_norm(16) -> max_pool2d(4) | x=bf16:128x{0}x128x128 w=bf16:64x{0}x3x3", channels));
+    return std::count_if(all.begin(), all.end(), [](const LaunchInfo& launch) { return launch.family == "contract"; });
+  };
+  CHECK(products(8) == 2);
+  CHECK(products(128) == 1);
+}
+
+TEST_CASE("depthwise convolutions and overlapping pools slide, with their neighbours fused") {
+  const std::string arch = GENERATE("sm_80", "sm_90");
+  const std::string layout = GENERATE("", ":channels_last");
+  const auto [chain, operators] = GENERATE(table<std::string, Words>(
+      {{"input w; x -> relu -> max_pool2d(3, stride=2, padding=1) -> tanh", {"relu", "max_pool2d", "tanh"}},
+       {"x -> conv2d(w, padding=1, groups=256) -> hardswish", {"conv2d", "hardswish"}}}));
+  CAPTURE(arch, layout, chain);
+  const std::vector<LaunchInfo> all =
+      launches(fmt::format("{} | x=bf16:128x256x56x56{} w=bf16:256x1x3x3", chain, layout), on(arch));
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].schedule.ends_with("sliding"));
+  CHECK(all[0].operators == operators);
+}
+
+}  // namespace
+}  // namespace fusechain::test
