@@ -27,6 +27,8 @@ class Result:
     schedules: list[str] = field(default_factory=list)
     """One for each launch."""
     workspace_bytes: int = 0
+    peak_bytes: dict[str, int] = field(default_factory=dict)
+    """The most device memory that one call of each contender holds beside its inputs."""
     checked: Literal["not", "whole", "sampled"] = "not"
     errors: dict[str, float] = field(default_factory=dict)
     """Relative L2 errors against float64, of fusechain and of eager."""

@@ -1,7 +1,5 @@
-// The candidates of templates/fusechain/patch_product.cuh. Their costs are counted from the hardware's rates, not
-// fitted.
+// The candidates of templates/fusechain/patch_product.cuh.
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <utility>
 
@@ -9,7 +7,7 @@
 
 #include "plan/arithmetic.hpp"
 #include "plan/patch.hpp"
-#include "plan/product_search.hpp"
+#include "plan/patch_model.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -21,10 +19,6 @@ constexpr int kPatchBarrierBytes = 80;
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;
 constexpr int kMostKeptSteps = 64;
-/// From the end of one step's last instruction to the start of the next step's first.
-constexpr double kDrainCycles = 40;
-/// Of one round of a gather: its instructions, and a trip to L2.
-constexpr double kGatherTripMicroseconds = 0.6;
 
 class PatchSearch {
  public:
@@ -153,7 +147,9 @@ class PatchSearch {
     ProductSchedule& product = schedule.product.value();
     schedule.cluster_size = product.cluster_rows = cluster_size;
     product.b.box_rows = product.phase_columns() / cluster_size;
-    search_.offer(schedule, stages, cost(schedule, wasted_bytes), words(schedule));
+    LoopCost loop = patch_loop_cost(kernel_, schedule);
+    loop.wasted_bytes = wasted_bytes;
+    search_.offer(schedule, stages, loop, words(schedule));
   }
 
   /// First keeps the weights, then queues a second tile, then gathers further ahead, as far as each fits.
@@ -181,40 +177,6 @@ class PatchSearch {
     }
     product.keeps_weights = false;
     return place(2, 2, 8, 6) || place(1, 3, 8, 6) || place(1, 2, 8, 0);
-  }
-
-  [[nodiscard]] LoopCost cost(const Schedule& schedule, double wasted_bytes) const {
-    const ProductSchedule& product = schedule.product.value();
-    const Patch& patch = product.patch.value();
-    const auto chunks = static_cast<double>(chunk_count(kernel_, patch));
-    const std::int64_t steps = chunk_count(kernel_, patch) * step_count(patch);
-    const double width = product.phase_columns();
-    double instructions = 0;
-    for (const Phase& phase : windows_.phases)
-      instructions += static_cast<double>(ceil_div(phase.taps() * patch.cells, 2));
-    instructions *= chunks * product.b.planes * product.rows / 64;
-
-    // Shared memory moves 128 bytes a cycle, and so does L1, in the same cycles.
-    const auto cells = static_cast<double>(patch.pixels() * patch.cells);
-    const double loads = std::min<double>(kCellBytes / element_bytes_, windows_.channels) / patch.channel_run;
-    const double gathering = chunks * cells * (loads / 32 * (patch.channel_run > 1 ? 4 : 1.5) + product.b.planes / 8.0);
-    const double weight_lines = product.keeps_weights ? 0 : static_cast<double>(steps) * width * product.b.planes;
-    const double cycles =
-        std::max(instructions * width / 2, instructions * (16 + width / 4) + weight_lines + gathering);
-    const double drains = kDrainCycles * (static_cast<double>(steps) + 2 * chunks * phases_);
-    const double fetched = weight_lines * kLineBytes / schedule.cluster_size + chunks * cells * kCellBytes;
-    const double multiply =
-        overlapped({(cycles + drains) / kTensorCyclesPerMicrosecond, fetched / kL2BytesPerMicrosecondPerSm});
-
-    const double registers_per_cell = patch.pixel_run * patch.channel_run * element_bytes_ < 4 ? 8 : 4;
-    const double rounds = std::ceil(cells * registers_per_cell / (32.0 * (product.keeps_weights ? 128 : 96)));
-    // A stage is refilled only once it has been multiplied, and one under the staged tile only after the stages.
-    const bool restarts = product.staging_offset < width * product.b.planes * kLineBytes;
-    const double refilling =
-        product.keeps_weights ? 0 : static_cast<double>(steps) * kMemoryLatencyMicroseconds / (product.stages - 1);
-    return {.multiply_microseconds = std::max(multiply, refilling) + (restarts ? kGatherTripMicroseconds : 0),
-            .gather_microseconds = chunks * rounds * kGatherTripMicroseconds * (product.b.planes == 2 ? 1.7 : 1),
-            .wasted_bytes = wasted_bytes};
   }
 
   [[nodiscard]] std::string words(const Schedule& schedule) const {

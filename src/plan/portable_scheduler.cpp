@@ -1,6 +1,7 @@
 // The candidates of templates/fusechain/portable_product.cuh.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "plan/arithmetic.hpp"
@@ -26,7 +27,10 @@ Access masked_input(const Product& product) {
   Access input = product.a;
   for (const Bound& bound : product.b.bounds) {
     const bool is_new = std::find(input.bounds.begin(), input.bounds.end(), bound) == input.bounds.end();
-    if (is_new && (bound.position.varies() & product.depth) != 0) input.bounds.push_back(bound);
+    // Any other bound is the end of a ragged split of the columns.
+    const bool selects_taps =
+        (bound.position.varies() & product.depth) != 0 || std::has_single_bit(bound.position.varies());
+    if (is_new && selects_taps) input.bounds.push_back(bound);
   }
   return input;
 }

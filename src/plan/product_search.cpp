@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "plan/arithmetic.hpp"
+#include "plan/patch_model.hpp"
 #include "plan/schedulers.hpp"
 
 namespace fusechain::plan {
@@ -14,8 +15,7 @@ namespace {
 
 /// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
 constexpr int kBandRows = 16;
-constexpr double kClusterMicroseconds = 1.2;       // of its barriers at either end
-constexpr double kStagesStartMicroseconds = 0.15;  // finding the tile and loading its parameters
+constexpr double kClusterMicroseconds = 1.2;  // of its barriers at either end
 
 /// How many clusters there are along one side.
 std::int64_t cluster_count(const Schedule& schedule, Side side) {
@@ -25,17 +25,6 @@ std::int64_t cluster_count(const Schedule& schedule, Side side) {
 
 std::int64_t cluster_count(const Schedule& schedule) {
   return cluster_count(schedule, Side::row) * cluster_count(schedule, Side::column) * tile_count(schedule, Side::batch);
-}
-
-/// The gatherers always work beside the others, and the stages do where tiles are queued for them.
-double patch_tile_microseconds(const ProductSchedule& product, const StageCost& stages, const LoopCost& loop,
-                               double staging) {
-  const double finishing = kStagesStartMicroseconds + stages.merge_microseconds +
-                           overlapped({1.2 * stages.issue_microseconds, stages.transfer_microseconds});
-  const double multiplying = loop.multiply_microseconds + staging;
-  if (product.queued_tiles == 0) return overlapped({multiplying + finishing, loop.gather_microseconds});
-  const double idle = product.queued_tiles == 1 ? staging / 2 : 0;
-  return overlapped({multiplying, finishing + idle, loop.gather_microseconds});
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "ir/rewrite.hpp"
 #include "plan/arithmetic.hpp"
+#include "plan/ledger.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -88,6 +89,14 @@ ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& node, const Depth
   return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, node.dtype), node.shape);
 }
 
+/// One where `weights` has an element, and zero where a Window pads it, as for the taps that a phase lacks.
+ir::NodeId presence(ir::Graph& graph, ir::NodeId weights) {
+  ir::Node node = graph[weights];
+  if (!is_view(node)) return graph.constant(1, node.shape, node.dtype);
+  node.operands = {presence(graph, node.operands[0])};
+  return graph.intern(std::move(node));
+}
+
 }  // namespace
 
 std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns) {
@@ -105,7 +114,10 @@ std::optional<ir::Graph> stream_thin_products(const ir::Graph& graph) {
         return node.as<ir::Contract>() != nullptr && sides_of(graph, node).shorter <= kMostStreamedRows;
       },
       [](ir::Graph& copy, const ir::Node& node) {
-        const ir::NodeId terms = copy.map(ir::Function::mul, node.operands, f32);
+        ir::NodeId terms = copy.map(ir::Function::mul, node.operands, f32);
+        if (const ir::NodeId mask = presence(copy, node.operands[1]); copy[mask].as<ir::Constant>() == nullptr) {
+          terms = copy.map(ir::Function::select, {mask, terms, copy.constant(0, copy[terms].shape, f32)}, f32);
+        }
         return copy.reduce(ir::Statistic::sum, terms, node.as<ir::Contract>()->dims, node.dtype);
       });
 }

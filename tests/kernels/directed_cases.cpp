@@ -112,6 +112,8 @@ constexpr std::array kOthers = {
     // A tap that an output lacks must not bring it a neighbour's infinity.
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=patch",
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=portable",
+    "x -> conv_transpose1d(w, stride=3) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=portable",
+    "x -> conv_transpose2d(w, stride=2, groups=4) | x=f32:1x4x12x12@0,1,inf w=f32:4x1x3x3 --schedule=streamed",
     "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",
     "x -> conv2d(w, stride=2, groups=8) | x=f32:2x8x21x17:channels_last w=f32:16x1x5x5 --schedule=sliding",
     "x -> relu -> max_pool2d(3, stride=2, padding=1) | x=f16:2x3x30x36 --schedule=sliding",
