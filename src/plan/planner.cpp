@@ -71,8 +71,9 @@ class Planner {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node);
     }
-    for (const Sink& sink : ledger_.sinks()) {
-      while (!sink.written) plan_kernel(sink.node);
+    // In the graph's order, so that each kernel starts from what the one before has stored.
+    for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
+      while (!ledger_.open_sinks(node).empty()) plan_kernel(node);
     }
     for (const Sink& sink : ledger_.sinks()) {
       if (sink.final_placement) copy_back(sink, *sink.final_placement);

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kPortableLineBytes = 64;
 constexpr int kLargestPool = 64;
+/// Working out the address of every tap makes a step this much longer, as measured over a dozen convolutions.
+constexpr double kWindowCost = 1.6;
 
 struct PortableTile {
   int rows;
@@ -93,8 +95,9 @@ void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& 
       place_scratch(search.kernel, schedule, std::max(tile.stages * stage_bytes, tile.staged_bytes));
   schedule.blocks_per_sm = std::min(blocks_that_fit(target, schedule.shared_bytes), 256 / threads);
   const std::int64_t steps = ceil_div(tile.depth_extent * product.element_bytes(), kPortableLineBytes);
-  search.offer(schedule, stages, {ring_microseconds(schedule, steps, portable_step_microseconds(product, tile))},
-               swapped ? "swapped" : "direct");
+  const bool has_taps = spans(product.a.offset, tile.depth, search.kernel.axes).size() > 1;
+  const double step = portable_step_microseconds(product, tile) * (has_taps ? kWindowCost : 1);
+  search.offer(schedule, stages, {ring_microseconds(schedule, steps, step)}, swapped ? "swapped" : "direct");
 }
 
 }  // namespace

@@ -209,7 +209,7 @@ class Generator {
     if (shape().empty()) return "unsqueeze(0)";
     const std::int64_t dim = any_dim();
     const std::int64_t extent = shape()[dim];
-    switch (random_.below(8)) {
+    switch (random_.below(9)) {
       case 0: return fmt::format("permute({})", list(shuffled(iota(shape().size()))));
       case 1: return fmt::format("transpose({}, {})", dim, any_dim());
       case 2: return fmt::format("flatten({}, {})", dim, random_.between(dim, std::ssize(shape()) - 1));
@@ -220,6 +220,11 @@ class Generator {
         return fmt::format("narrow({}, {}, {})", dim, first, random_.between((extent - first + 1) / 2, extent - first));
       }
       case 6: return fmt::format("unsqueeze({})", dim);
+      case 7: {
+        Shape amounts(2 * (shape().size() - dim));
+        for (std::int64_t& amount : amounts) amount = random_.pick({0, 0, 1, 2, -1});
+        return fmt::format("pad({}, value={})", list(amounts), random_.pick({0.0, 1.5}));
+      }
       default: {
         Shape sizes(shape().size() + 1, -1);
         sizes[dim] = 2;
