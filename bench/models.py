@@ -121,7 +121,13 @@ def _check_and_time(model: Model, peers: Sequence[str], rounds: int, result: Res
     if not result.error <= 1:
         result.status = "wrong"
 
-    runs |= {peer: twin if peer == "eager" else torch.compile(twin, fullgraph=True) for peer in peers}
+    for peer in peers:
+        try:
+            run = twin if peer == "eager" else torch.compile(twin, fullgraph=True)
+            run(*inputs)
+            runs[peer] = run
+        except Exception as error:  # a peer that fails costs only its own time
+            result.notes.append(f"{peer}: {type(error).__name__}: {str(error).strip():.500}")
     contenders = {name: functools.partial(run, *inputs) for name, run in runs.items()}
     if model.workload is not None:
         case = Case(model.workload, "f32")

@@ -28,15 +28,6 @@ def check(model: Any, *inputs: Any, strict: bool = True, tolerance: float = 1e-4
     assert _layouts(actual) == _layouts(expected)
 
 
-def has_strided_transposes() -> bool:
-    """Whether the planner takes a transposed convolution with a stride. If not, that layer stays in PyTorch."""
-    try:
-        fusechain.jit("x -> conv_transpose1d(w, stride=2)").plan("f32:1x1x2", "f32:1x1x2")
-    except fusechain.UnsupportedError:
-        return False
-    return True
-
-
 def left(model: Any, *inputs: Any) -> dict[str, str]:
     """The reason for each operator that stays in PyTorch."""
     return {each.operator: each.reason for each in fusechain.explain(model, *inputs).left}

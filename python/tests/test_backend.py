@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from compiling import check, compiled, fused, left
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 import fusechain
 
@@ -283,6 +284,30 @@ def test_follows_autocast(launches: list[str]) -> None:
     with torch.autocast("cpu"):
         check(model, images(), tolerance=2e-2)
     assert all('cast("bf16")' in text for text in (launches[0], launches[-1]))
+
+
+def test_lowers_for_cuda_tensors(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Fake ones, which still take CUDA's paths through the dispatcher and its own lists for autocast."""
+    arguments: list[Any] = []
+    monkeypatch.setattr(fusechain.Function, "__call__", lambda _, *given, out: arguments.extend(given))
+
+    def function(x: Any, weight: Any) -> Any:
+        h = F.instance_norm(F.conv2d(x, weight, padding="same")) * torch.tensor(0.5)
+        return h, h.square(), h.softmax(1)
+
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        inputs = [torch.empty(shape, device="cuda") for shape in [(2, 4, 6, 6), (4, 4, 3, 3)]]
+        torch.set_autocast_enabled("cuda", True)  # torch.autocast refuses to without a GPU
+        try:
+            results = compiled(function, "cuda")(*inputs)
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+    assert [(x.is_cuda, x.dtype) for x in results] == [
+        (True, torch.float16),
+        (True, torch.float32),
+        (True, torch.float32),
+    ]
+    assert sorted(map(id, arguments)) == sorted(map(id, inputs))
 
 
 def test_promotes_dtypes_as_eager_does() -> None:

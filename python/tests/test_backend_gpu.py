@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import check, compiled, has_strided_transposes
+from compiling import check, compiled
 from layer_models import MODELS, LayerModel
 from test_backend import FUSED_WHOLE, block, images, name_of, writes_around_pytorch
 from test_gpu import DELAY_CYCLES, assert_close
@@ -28,8 +28,7 @@ def without_tf32(inference: None) -> None:
 def test_a_layer_and_its_operators(index: int) -> None:
     layer, tail = MODELS[index]
     model = LayerModel(layer, tail).cuda()
-    strict = not layer.startswith("upsampling") or has_strided_transposes()
-    check(model, torch.randn(model.input_shape).cuda(), strict=strict)
+    check(model, torch.randn(model.input_shape).cuda())
 
 
 @pytest.mark.parametrize("function", [*FUSED_WHOLE, writes_around_pytorch], ids=name_of)

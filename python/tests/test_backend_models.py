@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 import torch
-from compiling import check, has_strided_transposes
+from compiling import check
 from layer_models import MODELS, LayerModel
 from torch import nn
 
@@ -52,7 +52,7 @@ MODULES = [
 @pytest.mark.parametrize(("layer", "tail"), MODELS, ids=[f"{i}-{layer}" for i, (layer, _) in enumerate(MODELS)])
 def test_a_layer_and_its_operators(layer: str, tail: Any) -> None:
     model = LayerModel(layer, tail)
-    check(model, torch.randn(model.input_shape), strict=not layer.startswith("upsampling") or has_strided_transposes())
+    check(model, torch.randn(model.input_shape))
 
 
 def test_the_modules_of_torch_nn() -> None:
@@ -80,15 +80,10 @@ def test_a_headline_module_has_the_plan_of_its_chain_text(name: str) -> None:
     assert [launches(each.program) for each in explanation.fused] == [launches(case.function().plan(**case.specs()))]
 
 
-def expected_status(name: str) -> str:
-    return "unfused" if name == "unet" and not has_strided_transposes() else "ok"
-
-
 @pytest.mark.parametrize("name", ["resnet18", "unet", "encoder_layer"])
 def test_a_network_plans_at_full_size(name: str) -> None:
     explanation = explained(FULL_SIZE[name])
-    unplanned = {"conv_transpose2d"} if expected_status(name) == "unfused" else set()
-    assert {each.operator for each in explanation.left} == FULL_SIZE[name].may_leave | unplanned
+    assert {each.operator for each in explanation.left} == FULL_SIZE[name].may_leave
     assert explanation.graph_breaks == []
 
 
@@ -111,22 +106,16 @@ def small_models() -> list[models.Model]:
 def test_the_benchmark_checks_small_models(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     """All but the GPU's clock and the launches of `jit`."""
 
-    def call_each(contenders: timing.Contenders, rounds: int) -> dict[str, float]:
-        contenders["eager"]()
-        return dict.fromkeys(contenders, 1.0)
-
     monkeypatch.setattr(tensors, "DEVICE", "cpu")
-    monkeypatch.setattr(timing, "device_milliseconds", call_each)
+    monkeypatch.setattr(timing, "device_milliseconds", lambda contenders, rounds: dict.fromkeys(contenders, 1.0))
     monkeypatch.setattr(models, "all_models", small_models)
     monkeypatch.setattr(measure, "describe_machine", dict)
     monkeypatch.setattr(measure, "clean_up", lambda: None)
     monkeypatch.setattr(fusechain, "environment", lambda: SimpleNamespace(driver_problem=""))
-    models.main(["--json", str(tmp_path / "models.json")])
+    assert models.main(["--no-compile", "--json", str(tmp_path / "models.json")]) == 0
     results = {each["name"]: each for each in json.loads((tmp_path / "models.json").read_text())["models"]}
-    assert {name: each["status"] for name, each in results.items()} == {
-        name: expected_status(name) for name in FULL_SIZE
-    }
-    assert set(results["batchnorm"]["milliseconds"]) == {"backend", "eager", "compile", "jit"}
+    assert {name: each["status"] for name, each in results.items()} == dict.fromkeys(FULL_SIZE, "ok")
+    assert set(results["batchnorm"]["milliseconds"]) == {"backend", "eager", "jit"}
 
 
 def test_the_benchmark_finds_a_wrong_result(monkeypatch: pytest.MonkeyPatch) -> None:
