@@ -108,6 +108,17 @@ void choose_runs(const Kernel& kernel, Patch& patch) {
   }
 }
 
+/// A pool of three leaves a quarter of each share empty. Longer lines of windows take up those rows.
+void fill_spare_rows(const Kernel& kernel, Patch& patch, std::int64_t rows) {
+  const std::vector<int> line = rows_of(kernel, patch.windows.sweeps[0]);
+  if (line.empty()) return;
+  std::int64_t& share = patch.axes[line.back()];
+  const std::int64_t longest = share * rows / point_count(patch.axes, set_of(row_axes(kernel, patch.windows))) / 2 * 2;
+  if (longest <= share) return;
+  const std::int64_t extent = kernel.axes[line.back()];
+  share = std::max(share, round_up(ceil_div(extent, ceil_div(extent, longest)), 2));
+}
+
 /// Gives the patch an axis for the sweep. Along the fastest, it starts and ends at multiples of a run.
 void add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
   const AxisSet rows = set_of(rows_of(kernel, sweep));
@@ -219,6 +230,7 @@ Patch make_patch(const Kernel& kernel, const Windows& windows, const std::vector
       room /= power_of_two_above(patch.axes[axis]);
     }
   }
+  fill_spare_rows(kernel, patch, std::accumulate(shares.begin(), shares.end(), std::int64_t{1}, std::multiplies<>()));
   choose_runs(kernel, patch);
   for (const Sweep& sweep : windows.sweeps) add_sweep(kernel, sweep, patch);
   return patch;

@@ -118,12 +118,11 @@ class PatchSearch {
     const std::optional<StageCost> stages = lay_out_epilogue(
         kernel_, schedule, {.threads = kConsumerThreads, .registers = pipelined ? kCrowdedRegisters : kAmpleRegisters});
     if (!stages) return;
-    const double bytes = StageModel(kernel_, schedule).memory_bytes(schedule, true);
-    try_chunks(schedule, *stages, bytes - static_cast<double>(kernel_.accessed_bytes()), pipelined);
+    try_chunks(schedule, *stages, wasted_bytes(kernel_, schedule), pipelined);
   }
 
   /// Large chunks wait less often, and small ones leave more of shared memory to the weights.
-  void try_chunks(const Schedule& prototype, const StageCost& stages, double wasted_bytes, bool pipelined) {
+  void try_chunks(const Schedule& prototype, const StageCost& stages, double waste, bool pipelined) {
     const std::int64_t all_cells = ceil_div(windows_.channels * element_bytes_, kCellBytes);
     int offered = 0;
     for (std::int64_t most = 8, previous = 0; most >= 1 && offered < 2; most /= 2) {
@@ -135,20 +134,20 @@ class PatchSearch {
       product.patch.value().cells = static_cast<int>(cells);
       if (!place_memory(schedule, pipelined)) continue;
       ++offered;
-      offer(schedule, stages, wasted_bytes, 1);
+      offer(schedule, stages, waste, 1);
       const bool has_clusters = search_.options.co_resident && search_.options.target.max_cluster_size >= 2;
       if (has_clusters && !product.keeps_weights && tile_count(schedule, Side::row) >= 2) {
-        offer(schedule, stages, wasted_bytes, 2);
+        offer(schedule, stages, waste, 2);
       }
     }
   }
 
-  void offer(Schedule schedule, const StageCost& stages, double wasted_bytes, int cluster_size) {
+  void offer(Schedule schedule, const StageCost& stages, double waste, int cluster_size) {
     ProductSchedule& product = schedule.product.value();
     schedule.cluster_size = product.cluster_rows = cluster_size;
     product.b.box_rows = product.phase_columns() / cluster_size;
     LoopCost loop = patch_loop_cost(kernel_, schedule);
-    loop.wasted_bytes = wasted_bytes;
+    loop.wasted_bytes = waste;
     search_.offer(schedule, stages, loop, words(schedule));
   }
 

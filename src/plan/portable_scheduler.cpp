@@ -97,7 +97,9 @@ void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& 
   const std::int64_t steps = ceil_div(tile.depth_extent * product.element_bytes(), kPortableLineBytes);
   const bool has_taps = spans(product.a.offset, tile.depth, search.kernel.axes).size() > 1;
   const double step = portable_step_microseconds(product, tile) * (has_taps ? kWindowCost : 1);
-  search.offer(schedule, stages, {ring_microseconds(schedule, steps, step)}, swapped ? "swapped" : "direct");
+  const LoopCost loop = {.multiply_microseconds = ring_microseconds(schedule, steps, step),
+                         .wasted_bytes = has_taps ? wasted_bytes(search.kernel, schedule) : 0};
+  search.offer(schedule, stages, loop, swapped ? "swapped" : "direct");
 }
 
 }  // namespace

@@ -46,6 +46,10 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b)
   return product;
 }
 
+double wasted_bytes(const Kernel& kernel, const Schedule& schedule) {
+  return StageModel(kernel, schedule).memory_bytes(schedule, true) - static_cast<double>(kernel.accessed_bytes());
+}
+
 double ring_microseconds(const Schedule& schedule, std::int64_t steps, double step_microseconds) {
   const double trip = kMemoryLatencyMicroseconds / (schedule.product.value().stages * schedule.blocks_per_sm);
   return static_cast<double>(steps) * std::max(step_microseconds, trip);

@@ -66,6 +66,9 @@ void search_portable(ProductSearch& search, bool swapped);
 void search_hopper(ProductSearch& search, bool swapped);
 void search_patches(ProductSearch& search);
 
+/// For `LoopCost`. The tiles of a convolution may store short or scattered pieces of rows.
+double wasted_bytes(const Kernel& kernel, const Schedule& schedule);
+
 /// `steps` of a ring that take `step_microseconds` each, but at least their share of a trip to memory.
 double ring_microseconds(const Schedule& schedule, std::int64_t steps, double step_microseconds);
 

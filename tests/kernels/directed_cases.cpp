@@ -116,6 +116,10 @@ constexpr std::array kOthers = {
     "x -> conv_transpose2d(w, stride=2, groups=4) | x=f32:1x4x12x12@0,1,inf w=f32:4x1x3x3 --schedule=streamed",
     "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",
     "x -> conv2d(w, stride=2, groups=8) | x=f32:2x8x21x17:channels_last w=f32:16x1x5x5 --schedule=sliding",
+    "x -> pad([2, 0], value=1) -> conv1d(w) -> pad([1, 1]) -> max_pool1d(3, padding=1) | x=f32:2x8x30 "
+    "w=f32:8x8x3@0,0.1",
+    "x -> pad([0, 0, 0, 8], value=-inf) -> maximum(x -> pad([0, 0, 8, 0], value=-inf)) -> group_norm(4) | "
+    "x=bf16:2x8x40",
     "x -> relu -> max_pool2d(3, stride=2, padding=1) | x=f16:2x3x30x36 --schedule=sliding",
 };
 
