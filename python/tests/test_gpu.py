@@ -218,3 +218,11 @@ def test_needs_no_pytorch(cupy: Any) -> None:
         assert result.get().tolist() == [0, 2] and "torch" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("schedule", ["warp", "block", "split"])
+def test_a_product_is_rounded_before_its_statistic_is_subtracted(schedule: str) -> None:
+    x = torch.full((4, 4096), 1234.567, device="cuda")
+    assert not fusechain.jit("x -> mul(0.3) -> instance_norm", schedule=schedule)(x).any()
+    weights = fusechain.jit("x -> mul(3e27) -> softmax(1)", schedule=schedule)(x)
+    torch.testing.assert_close(weights, torch.full_like(x, 1 / 4096))

@@ -118,7 +118,8 @@ class ProductWriter {
     out_.constant(reach > std::numeric_limits<int>::max() ? "i64" : "int", "kChannelStride",
                   patch.windows.channel_stride);
     out_.line("static constexpr int kRows = {}, kPixels = {}, kCells = {};", rows, patch.pixels(), patch.cells);
-    out_.line("static constexpr int kPatches = {}, kPatchOffset = {};", patch.copies, patch.offset);
+    out_.line("static constexpr int kPatches = {}, kSharedOffset = {}, kSharedBytes = {};", patch.copies, patch.offset,
+              patch.bytes);
     out_.constant_unless(1, "int", "kPixelRun", patch.pixel_run);
     out_.constant_unless(1, "int", "kChannelRun", patch.channel_run);
     out_.constant_unless(1, "int", "kInterleave", patch.interleave);

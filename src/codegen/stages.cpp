@@ -41,7 +41,7 @@ Spelling spelling_of(ir::Function function) {
     case tanh: return {"tanhf({0})"};
     case sigmoid: return {"sigmoid({0})"};
     case add: return {"{0} + {1}", true};
-    case sub: return {"{0} - {1}", true};
+    case sub: return {"subtract({0}, {1})"};
     case mul: return {"{0} * {1}", true};
     case div: return {"divide({0}, {1})"};
     case pow: return {"powf({0}, {1})"};

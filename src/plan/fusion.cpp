@@ -218,7 +218,9 @@ class Growth {
     std::int64_t elements = 1;
     for (std::size_t dim = 0; dim < strides.size(); ++dim) elements += (graph_[node].shape[dim] - 1) * strides[dim];
     fusion_.handovers.push_back({node, strides, static_cast<int>(builder_.kernel().stores.size())});
-    store(node, index, {{.dtype = graph_[node].dtype, .elements = elements}, 0, std::move(strides)});
+    const DType dtype = graph_[node].dtype;
+    store(node, index,
+          {{.dtype = dtype, .elements = elements, .aligned = ledger_.aligns(dtype, elements)}, 0, std::move(strides)});
   }
 
   void describe() {

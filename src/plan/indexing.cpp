@@ -1,6 +1,7 @@
 #include "plan/indexing.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "plan/arithmetic.hpp"
 
@@ -45,6 +46,7 @@ std::optional<Index> reshape_index(const Index& index, const ir::Shape& from, co
 }
 
 Index pull_window(const ir::Window& window, Index index) {
+  if (window.spread != 1) throw std::logic_error("a Window with a spread has escaped separate_phases");
   const auto position = index.begin() + window.dim;
   *position = *position * window.stride + position[1] * window.dilation + Affine(window.offset);
   index.erase(position + 1);

@@ -155,6 +155,13 @@ std::vector<int> Ledger::open_sinks(ir::NodeId node) const {
   return open;
 }
 
+bool Ledger::aligns(DType dtype, std::int64_t elements) const {
+  return std::none_of(sinks_.begin(), sinks_.begin() + std::ssize(graph_.outputs), [&](const Sink& sink) {
+    const Array& output = sink.placement.array;
+    return !output.aligned && output.dtype == dtype && output.elements == elements;
+  });
+}
+
 Array Ledger::allocate(DType dtype, std::int64_t elements) {
   buffers_.push_back({.bytes = static_cast<std::size_t>(elements) * size_of(dtype), .dtype = dtype});
   return {static_cast<BufferId>(buffers_.size()) - 1, dtype, elements, true};

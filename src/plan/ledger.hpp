@@ -72,6 +72,8 @@ class Ledger {
   [[nodiscard]] std::vector<int> open_sinks(ir::NodeId node) const;
   void mark_written(int sink) { sinks_[sink].written = true; }
 
+  /// Whether an intermediate of this size is sure to be aligned. It may come to lie in an output that is not.
+  [[nodiscard]] bool aligns(DType dtype, std::int64_t elements) const;
   Array allocate(DType dtype, std::int64_t elements);
   [[nodiscard]] const std::vector<Buffer>& buffers() const { return buffers_; }
 

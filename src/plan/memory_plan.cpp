@@ -109,13 +109,14 @@ void borrow_outputs(Plan& plan) {
       const bool is_dense = kernel.bytes(store.access) == array.elements * size_of(array.dtype);
       const bool may_hold_input = std::any_of(plan.in_place.begin(), plan.in_place.end(),
                                               [&](const auto& pair) { return pair.first == output.slot; });
-      if (output.kind != Buffer::Kind::output || !array.aligned || !is_dense || may_hold_input) continue;
+      if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input) continue;
       const std::vector<const Access*> accesses = kernel.accesses();
       const auto guest = std::find_if(accesses.begin(), accesses.end(), [&](const Access* access) {
         const BufferId id = access->array.buffer;
         const Buffer& buffer = plan.buffers[id];
         return buffer.kind == Buffer::Kind::workspace && buffer.dtype == output.dtype && buffer.bytes == output.bytes &&
-               lives[id].first < step && lives[id].last == step && overwrites_safely(*launch->kernel, id, array.buffer);
+               access->array.aligned == array.aligned && lives[id].first < step && lives[id].last == step &&
+               overwrites_safely(*launch->kernel, id, array.buffer);
       });
       if (guest != accesses.end()) plan.buffers[(*guest)->array.buffer] = output;
     }

@@ -13,6 +13,8 @@ namespace {
 // Each phase has accumulators of its own, at least 16 of the 256 columns.
 constexpr std::int64_t kMostPhases = 16;
 constexpr std::int64_t kMostTaps = 1024;
+// More than any shared memory holds, and few enough that no product of spans overflows.
+constexpr std::int64_t kMostPixels = 1 << 14;
 // A longer run widens the patch by more than it saves in loads.
 constexpr std::int64_t kLongestPixelRun = 4;
 constexpr std::int64_t kLongestPool = 8;
@@ -173,6 +175,9 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
     if ((moving & seen) != 0) return std::nullopt;
     seen |= moving;
     if (moving == 0 || &sweep == channels) continue;
+    for (const int axis : members(moving)) {
+      if (std::abs(sweep.position.stride(axis)) > kMostPixels) return std::nullopt;
+    }
     windows.sweeps.push_back(sweep);
     windows.origin.offset += sweep.position * -sweep.stride;
     covered.push_back({sweep.position, sweep.extent});
@@ -217,7 +222,7 @@ std::int64_t least_share(const Kernel& kernel, const Sweep& sweep) {
   return rows.size() > 1 && kernel.axes[rows[0]] <= kLongestPool ? power_of_two_above(kernel.axes[rows[0]]) : 1;
 }
 
-Patch make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares) {
+std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares) {
   Patch patch;
   patch.windows = windows;
   patch.axes = kernel.axes;
@@ -232,7 +237,10 @@ Patch make_patch(const Kernel& kernel, const Windows& windows, const std::vector
   }
   fill_spare_rows(kernel, patch, std::accumulate(shares.begin(), shares.end(), std::int64_t{1}, std::multiplies<>()));
   choose_runs(kernel, patch);
-  for (const Sweep& sweep : windows.sweeps) add_sweep(kernel, sweep, patch);
+  for (const Sweep& sweep : windows.sweeps) {
+    add_sweep(kernel, sweep, patch);
+    if (patch.pixels() > kMostPixels) return std::nullopt;
+  }
   return patch;
 }
 

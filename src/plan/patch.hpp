@@ -14,8 +14,9 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
 /// The axes of the tile's rows, in the order that neighbouring pixels have them.
 std::vector<int> row_axes(const Kernel& kernel, const Windows& windows);
 
-/// For tiles that hold up to `shares[s]` positions, a power of two, of each sweep. The caller chooses its cells.
-Patch make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares);
+/// For tiles that hold up to `shares[s]` positions, a power of two, of each sweep. The caller chooses its cells. None
+/// if it is far too large.
+std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares);
 
 /// The least share of a sweep that holds all its positions, and the least that cuts through no pool's window.
 std::int64_t whole_share(const Kernel& kernel, const Sweep& sweep);

@@ -61,9 +61,10 @@ class PatchSearch {
     std::map<std::int64_t, Patch> best;
     std::vector<std::int64_t> shares;
     visit_boxes(shares, rows, [&] {
-      Patch patch = make_patch(kernel_, windows_, shares);
-      const auto [entry, is_new] = best.try_emplace(shares[0], patch);
-      if (!is_new && work(patch, rows) < work(entry->second, rows)) entry->second = std::move(patch);
+      std::optional<Patch> patch = make_patch(kernel_, windows_, shares);
+      if (!patch) return;
+      const auto [entry, is_new] = best.try_emplace(shares[0], *patch);
+      if (!is_new && work(*patch, rows) < work(entry->second, rows)) entry->second = std::move(*patch);
     });
     return best;
   }
@@ -167,6 +168,7 @@ class PatchSearch {
       const std::optional<int> offset = search_.place_ring(schedule, stage_bytes, stages, static_cast<int>(bytes));
       patch.copies = patches;
       patch.offset = offset.value_or(0);
+      patch.bytes = static_cast<int>(bytes);
       return offset && product.staging_offset >= clear * stage_bytes;
     };
     const bool has_one_b = tile_count(schedule, Side::column) * tile_count(schedule, Side::batch) == 1;

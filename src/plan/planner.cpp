@@ -175,7 +175,7 @@ class Planner {
     }
     for (Handover& handover : fusion.handovers) {
       Array& array = fusion.kernel.stores[handover.store].access.array;
-      array = ledger_.allocate(array.dtype, array.elements);
+      array.buffer = ledger_.allocate(array.dtype, array.elements).buffer;
       ledger_.place(handover.node, {array, 0, std::move(handover.strides)});
     }
     for (std::size_t r = 0; r < fusion.kernel.reductions.size(); ++r) {

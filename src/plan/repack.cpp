@@ -35,7 +35,7 @@ void substitute(Access& access, int axis, const Affine& replacement) {
   for (Bound& bound : access.bounds) bound.position = bound.position.with(axis, replacement);
 }
 
-/// K in the order of templates/fusechain/patch_product.cuh. What a step holds past its last instruction stays
+/// K in the order of templates/fusechain/patch_multiplier.cuh. What a step holds past its last instruction stays
 /// unwritten.
 void copy_for_patches(const Kernel& product, const Patch& patch, Access weights, Kernel& kernel, Copier& copier) {
   const Windows& windows = patch.windows;

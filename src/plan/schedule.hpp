@@ -107,6 +107,7 @@ struct Patch {
   int cells = 1;   ///< of a pixel
   int copies = 0;  ///< in the ring
   int offset = 0;  ///< of the ring, in shared memory
+  int bytes = 0;   ///< of the ring with its table and barriers
 
   [[nodiscard]] std::int64_t pixels() const { return point_count(axes, set_of(pixel_axes)); }
 };

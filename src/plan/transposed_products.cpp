@@ -1,4 +1,7 @@
 // Transposed convolutions as ordinary ones.
+#include <algorithm>
+#include <numeric>
+
 #include "ir/rewrite.hpp"
 #include "plan/arithmetic.hpp"
 #include "plan/ledger.hpp"
@@ -12,18 +15,42 @@ ir::NodeId unexpanded(const ir::Graph& graph, ir::NodeId node) {
   return view != nullptr && view->kind == ir::View::Kind::expand ? graph[node].operands[0] : node;
 }
 
-/// One dimension of a transposed convolution. Output `stride * q + r` reads input `q + j + first` for each new tap `j`.
+/// One dimension of a transposed convolution, as an ordinary one with positions q, phases and new taps j.
+///
+/// Without a dilation, phase r is output `stride * q + r`. With one, an output's taps are no neighbours, and start at
+/// another input in each phase. A phase is then every `tap_step`-th tap, and its results are moved into place
+/// afterwards.
 struct Phases {
   ir::Window window;
+  std::int64_t inputs;
   std::int64_t outputs;
   std::int64_t taps;
 
   [[nodiscard]] std::int64_t stride() const { return window.spread; }
-  [[nodiscard]] std::int64_t dilation() const { return -window.dilation; }
-  [[nodiscard]] std::int64_t positions() const { return ceil_div(outputs, stride()); }
-  [[nodiscard]] std::int64_t first() const { return -floor_div(dilation() * (taps - 1) - window.offset, stride()); }
+  [[nodiscard]] std::int64_t dilation() const { return taps > 1 ? -window.dilation : 1; }
+  [[nodiscard]] bool is_dilated() const { return dilation() > 1; }
+  [[nodiscard]] std::int64_t tap_step() const { return stride() / std::gcd(stride(), dilation()); }
+  [[nodiscard]] std::int64_t input_step() const { return dilation() / std::gcd(stride(), dilation()); }
+  [[nodiscard]] std::int64_t whole_strides() const { return ceil_div(outputs, stride()); }
+  /// The first input, counted from q, of any phase without a dilation.
+  [[nodiscard]] std::int64_t first() const { return -floor_div(taps - 1 - window.offset, stride()); }
+
+  [[nodiscard]] std::int64_t count() const { return is_dilated() ? std::min(tap_step(), taps) : stride(); }
   [[nodiscard]] std::int64_t new_taps() const {
-    return floor_div(stride() - 1 + window.offset, stride()) - first() + 1;
+    return is_dilated() ? ceil_div(taps, tap_step()) : floor_div(stride() - 1 + window.offset, stride()) - first() + 1;
+  }
+  [[nodiscard]] std::int64_t positions() const {
+    return is_dilated() ? inputs + input_step() * (new_taps() - 1) : whole_strides();
+  }
+  /// Over q and j.
+  [[nodiscard]] ir::Window input_window() const {
+    if (is_dilated()) return {.dim = window.dim, .dilation = -input_step()};
+    return {.dim = window.dim, .offset = first()};
+  }
+  /// Over phases and j, with zeros where a phase lacks that tap.
+  [[nodiscard]] ir::Window weight_window() const {
+    if (is_dilated()) return {.dim = window.dim + 1, .dilation = tap_step()};
+    return {.dim = window.dim + 1, .dilation = -stride(), .offset = window.offset - stride() * first()};
   }
 };
 
@@ -33,7 +60,9 @@ std::vector<Phases> spread_windows(const ir::Graph& graph, ir::NodeId node) {
   for (; is_view(graph[node]); node = graph[node].operands[0]) {
     const auto* window = graph[node].as<ir::Window>();
     if (window == nullptr || window->spread == 1) continue;
-    found.push_back({*window, graph[node].shape[window->dim], graph[node].shape[window->dim + 1]});
+    const ir::Shape& shape = graph[node].shape;
+    const std::int64_t inputs = graph[graph[node].operands[0]].shape[window->dim];
+    found.push_back({*window, inputs, shape[window->dim], shape[window->dim + 1]});
   }
   return found;
 }
@@ -51,47 +80,66 @@ ir::NodeId without_spread(ir::Graph& graph, ir::NodeId node) {
   }
   const auto* window = original.as<ir::Window>();
   if (window == nullptr) return graph.reshape(operand, shape);
-  const ir::Window plain = window->spread == 1 ? *window : ir::Window{.dim = window->dim, .offset = all[0].first()};
+  const ir::Window plain = window->spread == 1 ? *window : all[0].input_window();
   return graph.window(operand, plain, shape[window->dim], shape[window->dim + 1]);
 }
 
-/// Turns the dimensions [1, tap] of the weights into [1, r, j], with zeros where no tap joins the two.
-ir::NodeId weights_by_phase(ir::Graph& graph, ir::NodeId weights, const Phases& phases) {
-  const int dim = phases.window.dim + 1;
-  ir::Shape shape = graph[weights].shape;
-  shape[dim - 1] = 1;
-  weights = graph.slice(weights, std::vector<std::int64_t>(shape.size()), shape);
-  if (phases.dilation() > 1 && phases.taps > 1) {
-    ir::Shape apart = shape;
-    apart.insert(apart.begin() + dim + 1, 1);
-    shape[dim] *= phases.dilation();
-    weights = graph.reshape(graph.window(graph.reshape(weights, apart), {.dim = dim + 1}, phases.dilation(), 1), shape);
+/// `x` with only this part of `dim`.
+ir::NodeId narrow(ir::Graph& graph, ir::NodeId x, int dim, std::int64_t first, std::int64_t length) {
+  std::vector<std::int64_t> start(graph[x].shape.size());
+  ir::Shape shape = graph[x].shape;
+  start[dim] = first;
+  shape[dim] = length;
+  return graph.slice(x, start, shape);
+}
+
+/// The same, with zeros where the part reaches past either end.
+ir::NodeId shifted(ir::Graph& graph, ir::NodeId x, int dim, std::int64_t first, std::int64_t length) {
+  ir::Shape shape = graph[x].shape;
+  shape[dim] = length;
+  return graph.reshape(graph.window(x, {.dim = dim, .offset = first}, length, 1), shape);
+}
+
+/// Turns the positions and phases of a dilated product, from `dim` on, into whole strides and the outputs within one.
+ir::NodeId move_into_place(ir::Graph& graph, ir::NodeId product, int dim, const Phases& phases) {
+  std::optional<ir::NodeId> all;
+  for (std::int64_t phase = 0; phase < phases.count(); ++phase) {
+    const std::int64_t first_output = phase * phases.dilation() - phases.window.offset;
+    const std::int64_t strides = floor_div(first_output, phases.stride());
+    ir::NodeId own = shifted(graph, narrow(graph, product, dim + 1, phase, 1), dim, -strides, phases.whole_strides());
+    own = shifted(graph, own, dim + 1, strides * phases.stride() - first_output, phases.stride());
+    all = all ? graph.map(ir::Function::add, {*all, own}, graph[product].dtype) : own;
   }
-  const ir::Window window = {
-      .dim = dim, .dilation = -phases.stride(), .offset = phases.window.offset - phases.stride() * phases.first()};
-  return graph.window(weights, window, phases.stride(), phases.new_taps());
+  return all.value();
 }
 
 ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
+  const std::vector<Phases> all = spread_windows(graph, node.operands[0]);
   ir::Contract contract = std::get<ir::Contract>(node.primitive);
   ir::NodeId input = without_spread(graph, unexpanded(graph, node.operands[0]));
   ir::NodeId weights = unexpanded(graph, node.operands[1]);
   ir::Shape input_shape = graph[input].shape;
   ir::Shape terms = graph[node.operands[0]].shape;
-  ir::Shape whole_strides = node.shape;
-  for (const Phases& phases : spread_windows(graph, node.operands[0])) {
+  ir::Shape untrimmed = node.shape;
+  for (const Phases& phases : all) {
     const int dim = phases.window.dim;
-    weights = weights_by_phase(graph, weights, phases);
+    weights =
+        graph.window(narrow(graph, weights, dim, 0, 1), phases.weight_window(), phases.count(), phases.new_taps());
     input_shape.insert(input_shape.begin() + dim + 1, 1);
     terms[dim] = phases.positions();
     terms[dim + 1] = phases.new_taps();
-    terms.insert(terms.begin() + dim + 1, phases.stride());
-    whole_strides[dim] = phases.positions() * phases.stride();
+    terms.insert(terms.begin() + dim + 1, phases.count());
+    untrimmed[dim] = phases.whole_strides() * phases.stride();
     for (int& summed : contract.dims) summed += summed > dim ? 1 : 0;
   }
   input = graph.expand(graph.reshape(input, input_shape), terms);
-  const ir::NodeId product = graph.contract(input, graph.expand(weights, terms), contract, node.dtype);
-  return graph.slice(graph.reshape(product, whole_strides), std::vector<std::int64_t>(node.shape.size()), node.shape);
+  ir::NodeId product = graph.contract(input, graph.expand(weights, terms), contract, node.dtype);
+  int phases_before = static_cast<int>(all.size());
+  for (const Phases& phases : all) {
+    --phases_before;
+    if (phases.is_dilated()) product = move_into_place(graph, product, phases.window.dim + phases_before, phases);
+  }
+  return graph.slice(graph.reshape(product, untrimmed), std::vector<std::int64_t>(node.shape.size()), node.shape);
 }
 
 }  // namespace

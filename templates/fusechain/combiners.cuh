@@ -57,7 +57,7 @@ struct Moments {
     float sum_of_squares = 0.0f;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float distance = valid[i] ? values[i] - mean : 0.0f;
+      const float distance = valid[i] ? subtract(values[i], mean) : 0.0f;
       sum += distance;
       sum_of_squares = fmaf(distance, distance, sum_of_squares);
     }
@@ -89,7 +89,7 @@ struct Moments {
     for (int i = N - 1; i >= 0; --i) pivot = valid[i] ? values[i] : pivot;
     float sum = 0.0f;
 #pragma unroll
-    for (int i = 1; i < N; ++i) sum += valid[i] ? values[i] - pivot : 0.0f;
+    for (int i = 1; i < N; ++i) sum += valid[i] ? subtract(values[i], pivot) : 0.0f;
     return fmaf(sum, fast_reciprocal(fmaxf(count, 1.0f)), pivot);
   }
 };
@@ -106,15 +106,15 @@ struct LogSumExp {
     for (int i = 0; i < N; ++i) largest = valid[i] ? fmaxf(largest, values[i]) : largest;
     float batch = 0.0f;
 #pragma unroll
-    for (int i = 0; i < N; ++i) batch += valid[i] ? fast_exp(values[i] - peak()) : 0.0f;
-    sum = fmaf(sum, fast_exp(before - peak()), batch);
+    for (int i = 0; i < N; ++i) batch += valid[i] ? fast_exp(subtract(values[i], peak())) : 0.0f;
+    sum = fmaf(sum, fast_exp(subtract(before, peak())), batch);
   }
 
   FC_DEVICE void merge(const LogSumExp& other) {
     auto& [largest, sum] = state;
     const float before = largest;
     largest = fmaxf(largest, other.state[0]);
-    sum = sum * fast_exp(before - peak()) + other.state[1] * fast_exp(other.state[0] - peak());
+    sum = sum * fast_exp(subtract(before, peak())) + other.state[1] * fast_exp(subtract(other.state[0], peak()));
   }
 
   FC_DEVICE float peak() const { return is_finite(state[0]) ? state[0] : 0.0f; }

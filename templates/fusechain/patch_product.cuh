@@ -26,6 +26,12 @@ class PatchProduct {
   static constexpr int kGatherers = P::kKeepsWeights ? 128 : 96;
   static constexpr int kFirstGatherer = kPipelined ? L::kThreads + kMultipliers : kMultipliers;
   static constexpr int kThreads = kFirstGatherer + 128;
+  static_assert(L::kThreads == kMultipliers, "the ring of weights counts its readers by the stages' warps");
+
+  // Every thread starts with an equal share of the registers, which the stages' own warps keep.
+  static constexpr int kStartingRegisters = 65536 / kThreads / 8 * 8;
+  static constexpr int kGathererRegisters = kPipelined ? 64 : 72;
+  static constexpr int kMultiplierRegisters = kStartingRegisters + (kStartingRegisters - kGathererRegisters) / 2;
 
   struct Shared {
     char patches[A::kPatches][Pixels::kBytes];
@@ -33,6 +39,7 @@ class PatchProduct {
     RingBarriers<A::kPatches> gathered;
     RingBarriers<kQueue> staged;
   };
+  static_assert(sizeof(Shared) <= A::kSharedBytes);
 
  public:
   template <class Prepare, class Stages>
@@ -50,7 +57,7 @@ class PatchProduct {
     // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
     const int warp_start = warp_uniform(thread_index() & ~31);
     if (warp_start >= kFirstGatherer) {
-      shrink_registers<kPipelined ? 64 : 72>();
+      shrink_registers<kGathererRegisters>();
       if (warp_start < kFirstGatherer + kGatherers) {
         gather(a);
       } else if (thread_index() == kThreads - 32) {
@@ -62,14 +69,14 @@ class PatchProduct {
       finish_tiles(prepare, stages);
       Ring::sync_cluster();
     } else {
-      grow_registers<kPipelined ? 112 : 216>();
+      grow_registers<kMultiplierRegisters>();
       multiply_tiles(prepare, stages);
       Ring::sync_cluster();
     }
   }
 
  private:
-  static FC_DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory() + A::kPatchOffset); }
+  static FC_DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory() + A::kSharedOffset); }
 
   static FC_DEVICE void gather(const typename A::Element* a) {
     using Source = typename Pixels::Source;

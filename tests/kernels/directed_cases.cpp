@@ -112,6 +112,7 @@ constexpr std::array kOthers = {
     // A tap that an output lacks must not bring it a neighbour's infinity.
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=patch",
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=portable",
+    "x -> conv_transpose2d(w, stride=[2, 4], dilation=[3, 6], padding=2) | x=f32:1x8x9x9@0,1,inf w=f32:8x16x3x4",
     "x -> conv_transpose1d(w, stride=3) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=portable",
     "x -> conv_transpose2d(w, stride=2, groups=4) | x=f32:1x4x12x12@0,1,inf w=f32:4x1x3x3 --schedule=streamed",
     "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",

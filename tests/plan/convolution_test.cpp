@@ -17,7 +17,8 @@ constexpr std::size_t kMiB = 1 << 20;
 std::vector<LaunchInfo> main_launches(const std::string& line, const plan::Options& options = {}) {
   std::vector<LaunchInfo> all = launches(line, options);
   std::erase_if(all, [](const LaunchInfo& launch) {
-    return launch.operators.at(0).ends_with(" operand") && launch.bytes_moved < std::int64_t{8} << 20;
+    const bool repacks = !launch.operators.empty() && launch.operators[0].ends_with(" operand");
+    return repacks && launch.bytes_moved < std::int64_t{8} << 20;
   });
   return all;
 }
@@ -48,10 +49,24 @@ TEST_CASE("a transposed convolution multiplies each input by each weight once") 
   CHECK(all[0].flops == std::int64_t{2} * 8 * 128 * 64 * 64 * 64 * 4 * 4);
 }
 
+TEST_CASE("the gaps of a dilated transposed convolution cost nothing") {
+  const auto flops = [](int dilation) {
+    const std::string chain = fmt::format("x -> conv_transpose1d(w, stride=2, dilation={})", dilation);
+    return main_launches(chain + " | x=bf16:8x128x4096 w=bf16:128x64x3").at(0).flops;
+  };
+  CHECK(flops(GENERATE(3, 12)) < flops(1) * 101 / 100);
+}
+
+TEST_CASE("a patch is never larger than shared memory, however far apart the taps are") {
+  const std::string line = "x -> conv3d(w, padding=500000, dilation=500000) | x=f32:2x8x8x8x8 w=f32:16x8x3x3x3";
+  CHECK(launches(line, on("sm_90", MatmulMode::split, "patch")).at(0).schedule.starts_with("portable"));
+}
+
 TEST_CASE("a convolution waits for its norm in the output, so it needs hardly any workspace") {
   const std::string line = "x -> conv2d(w) -> instance_norm -> div(2) | x=f32:128x64x128x128 w=f32:128x64x3x3";
   CHECK(main_launches(line).size() == 3);
-  CHECK(plan_of(line).workspace_bytes <= 32 * kMiB);
+  // The fallback plans count too, since one workspace serves them all.
+  CHECK(api::Variants(graph_of(line), {}).workspace_bytes() <= 64 * kMiB);
 }
 
 TEST_CASE("an output that may replace an input holds no intermediate") {

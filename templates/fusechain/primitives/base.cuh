@@ -72,6 +72,10 @@ FC_DEVICE float unpack_f16(u16 bits) {
   return value;
 }
 
+// Never fused with a multiplication before it. A value less its group's mean or peak must be the rounded value that the
+// statistic saw, or a constant group would not give zero and a large one could overflow an exponential.
+FC_DEVICE float subtract(float a, float b) { return __fsub_rn(a, b); }
+
 // Within 2 ulps; subnormal operands and results count as zero.
 FC_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
