@@ -15,6 +15,8 @@ namespace fusechain::test {
 std::vector<Verdict> run_on_emulator(const std::vector<Case>& cases);
 /// Goes through the public Runtime. After a device error, which ruins the context, the remaining cases fail unrun.
 std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases);
+/// Only plans and compiles, for an H100. That needs no GPU, and finds what NVRTC refuses but the emulator takes.
+std::vector<Verdict> compile_for_gpu(const std::vector<Case>& cases);
 
 /// What a case asks of the planner.
 plan::Options plan_options(const Case& test, const Target& target);

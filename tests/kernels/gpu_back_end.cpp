@@ -115,6 +115,18 @@ Program compile(const Case& test, const Target& target) {
 
 }  // namespace
 
+std::vector<Verdict> compile_for_gpu(const std::vector<Case>& cases) {
+  std::vector<Verdict> verdicts(cases.size());
+  emu::parallel_for(cases.size(), [&](std::size_t i) {
+    verdicts[i] = attempt(cases[i], {}, [&] {
+      Verdict verdict;
+      verdict.launches = compile(cases[i], Target{}).launches();
+      return verdict;
+    });
+  });
+  return verdicts;
+}
+
 std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases) {
   const Target target = Runtime().target();
   Gpu gpu;

@@ -3,8 +3,10 @@
 //   FUSECHAIN_CASES, FUSECHAIN_FIRST_SEED     how many random cases to run, and which
 //   FUSECHAIN_MATCHING=TEXT                   of those, only the ones whose chain has this text
 //   FUSECHAIN_CASE='LINE' test_kernels one    runs one case (see case.hpp) on the emulator; one-gpu, on the GPU
+//   test_kernels compile-gpu                  compiles all the cases of the GPU, without one
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 #include <string>
@@ -92,6 +94,14 @@ TEST_CASE("directed cases match the reference on the GPU", "[gpu][directed]") {
 
 TEST_CASE("random chains match the reference on the GPU", "[gpu][random]") {
   check_all_pass(run_on_gpu(random_cases(Size::gpu, kGpuCases)));
+}
+
+TEST_CASE("compile-gpu", "[.]") {
+  std::vector<Case> cases = directed_cases(Size::gpu);
+  for (Case& test : random_cases(Size::gpu, kGpuCases)) cases.push_back(std::move(test));
+  const std::vector<Verdict> verdicts = compile_for_gpu(cases);
+  CHECK(std::all_of(verdicts.begin(), verdicts.end(), [](const Verdict& verdict) { return verdict.failure.empty(); }));
+  check_reach(verdicts);
 }
 
 TEST_CASE("one", "[.]") { run_given_case(run_on_emulator); }
