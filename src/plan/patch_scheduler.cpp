@@ -15,6 +15,7 @@ namespace {
 constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
 /// What the stages may need where each of their threads has 216.
 constexpr int kAmpleRegisters = 190;
+/// For rings of up to three patches and two queued tiles.
 constexpr int kPatchBarrierBytes = 80;
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;

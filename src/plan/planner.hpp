@@ -25,6 +25,7 @@ struct Options {
   std::string schedule;
 };
 
+/// Plans the graph and those of its rewrites that apply, and keeps the plan with the lowest estimate.
 Plan make_plan(const ir::Graph& graph, const Options& options);
 
 }  // namespace fusechain::plan

@@ -9,10 +9,6 @@
 namespace fusechain::test {
 namespace {
 
-using Words = std::vector<std::string>;
-
-constexpr std::size_t kMiB = 1 << 20;
-
 /// Less those that only repack weights.
 std::vector<LaunchInfo> main_launches(const std::string& line, const plan::Options& options = {}) {
   std::vector<LaunchInfo> all = launches(line, options);

@@ -13,6 +13,9 @@
 
 namespace fusechain::test {
 
+inline constexpr std::size_t kMiB = 1 << 20;
+using Words = std::vector<std::string>;
+
 /// `line` is "CHAIN | NAME=SPEC NAME=SPEC...".
 inline ir::Graph graph_of(const std::string& line) {
   const std::size_t bar = line.find('|');

@@ -13,10 +13,8 @@
 namespace fusechain::test {
 namespace {
 
-using Words = std::vector<std::string>;
 using Pairs = std::vector<std::pair<int, int>>;
 
-constexpr std::size_t kMiB = 1 << 20;
 constexpr const char* kInstanceNorm = "x -> instance_norm | x=f32:112x64x512x512";
 constexpr const char* kBatchNorm =
     "x -> batch_norm(m, v, g, b, training=true) | x=f32:64x64x512x512 m=f32:64 v=f32:64 g=f32:64 b=f32:64";
