@@ -341,7 +341,8 @@ def test_runs_in_inference_mode() -> None:
         (lambda h: h.div(0.3, rounding_mode="floor"), "rounding_mode='floor'"),
         (lambda h: h.max(1)[1].float(), "the indices of max are used"),
         (lambda h: torch.cat([h] * 9), "it joins 9 tensors"),
-        (lambda h: F.dropout(h), "there is no rule for"),
+        (lambda h: F.dropout(h), "model.eval()"),
+        (lambda h: torch.native_dropout(h, 0.5, True)[0], "model.eval()"),  # what dropout calls on a GPU
         (lambda h: F.adaptive_avg_pool2d(h, 4), "[4, 4] does not divide [6, 6]"),
         (lambda h: h.view(2, 2, 2, 2, 3, 2, 3, 1, 1).sum(1), "at most 8 dimensions"),
         (lambda h: torch.cond(h.sum() > 0, torch.sin, torch.cos, (h,)), "there is no rule for cond"),

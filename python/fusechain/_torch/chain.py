@@ -17,6 +17,8 @@ from fusechain._torch.expression import Expr, Input, to_text
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import DTYPES, Lifetimes, Op, Scalar, Step, Storage, Tensor, tensors_in
 
+_DROPOUT_MASKS = {"bernoulli", "native_dropout"}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -65,6 +67,8 @@ class ChainBuilder:
         if step.obstacle is not None and step.computes:
             raise Refusal(step.obstacle)
         if unknown := [op.name for op in step.ops if not op.is_literal and rule_for(op.schema) is None]:
+            if _DROPOUT_MASKS.intersection(unknown):
+                raise Refusal("it draws random numbers, as dropout does until model.eval() is called")
             raise Refusal(f"there is no rule for {', '.join(dict.fromkeys(unknown))}")
         builder = copy.copy(self)
         vars(builder).update({name: x.copy() for name, x in vars(self).items() if isinstance(x, dict | list)})
