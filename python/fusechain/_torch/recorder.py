@@ -108,7 +108,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(real, FakeTensor):
             return real
         fake = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device=real.device)
-        self._ops.append(Op(function._schema, {}, self._describe_leaf(fake, real), is_literal=True))
+        with _disable_current_modes():
+            literal = real.cpu()  # `_fold` may combine it with one that was written for another device
+        self._ops.append(Op(function._schema, {}, self._describe_leaf(fake, literal), is_literal=True))
         return fake
 
     def _record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
