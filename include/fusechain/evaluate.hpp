@@ -54,6 +54,9 @@ struct Sample {
 /// hides an input of the same name.
 class Evaluator {
  public:
+  /// The element reads that `sample` spends unless told otherwise.
+  static constexpr double kSampleWork = 4e8;
+
   /// The memory and readers behind `inputs` must outlive the evaluator, and hold the values from before any update.
   Evaluator(const Chain& chain, const std::map<std::string, HostView>& inputs,
             const std::map<std::string, double>& scalars = {});
@@ -64,9 +67,10 @@ class Evaluator {
   [[nodiscard]] const TensorSpec& spec(std::string_view result) const;
   /// The elements of a result at `indices`, which are positions in row-major order of its shape.
   [[nodiscard]] std::vector<double> at(std::string_view result, std::span<const std::int64_t> indices) const;
-  /// The whole result if about `work` element reads suffice. Otherwise its first and last elements and seeded random
-  /// ones, each with as much of the rows and columns through it as is cheap. One element is computed at any cost.
-  [[nodiscard]] Sample sample(std::string_view result, double work = 4e8) const;
+  /// The whole result if it has at most 2^22 elements and about `work` element reads suffice. Otherwise its first and
+  /// last elements and seeded random ones, each with as much of the rows and columns through it as is cheap. One
+  /// element is computed at any cost.
+  [[nodiscard]] Sample sample(std::string_view result, double work = kSampleWork) const;
 
  private:
   struct State;

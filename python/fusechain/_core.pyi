@@ -69,6 +69,12 @@ class LaunchInfo:
     def bytes_moved(self) -> int: ...
     @property
     def flops(self) -> int: ...
+    @property
+    def overlaps_previous(self) -> bool:
+        """Whether it may set itself up while the launch before it ends."""
+    @property
+    def estimated_microseconds(self) -> float:
+        """The cost model's figure, good for ranking and no more."""
 
 @final
 class Program:
@@ -197,7 +203,7 @@ class Evaluator:
         """The names of the outputs, then those of the updated inputs."""
     def spec(self, result: str) -> TensorSpec: ...
     def at(self, result: str, indices: Sequence[int] | NDArray[np.int64]) -> NDArray[np.float64]: ...
-    def sample(self, result: str, work: float = 1e9) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def sample(self, result: str, work: float = 4e8) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The indices and values of the rows and columns that about `work` element reads can compute."""
 
 @final

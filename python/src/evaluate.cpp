@@ -134,7 +134,7 @@ void bind_evaluate(nb::module_& module) {
       .def_prop_ro("results", &HostEvaluator::results)
       .def("spec", &HostEvaluator::spec, nb::arg("result"))
       .def("at", &HostEvaluator::at, nb::arg("result"), nb::arg("indices"))
-      .def("sample", &HostEvaluator::sample, nb::arg("result"), nb::arg("work") = 1e9);
+      .def("sample", &HostEvaluator::sample, nb::arg("result"), nb::arg("work") = Evaluator::kSampleWork);
 }
 
 }  // namespace fusechain::python

@@ -56,6 +56,8 @@ void bind_launch_info(nb::module_& module) {
       .def_ro("cooperative", &LaunchInfo::cooperative)
       .def_ro("bytes_moved", &LaunchInfo::bytes_moved)
       .def_ro("flops", &LaunchInfo::flops)
+      .def_ro("overlaps_previous", &LaunchInfo::overlaps_previous)
+      .def_ro("estimated_microseconds", &LaunchInfo::estimated_microseconds)
       .def("__repr__",
            [](const LaunchInfo& info) { return "<fusechain.LaunchInfo " + info.family + ": " + info.schedule + ">"; });
 }

@@ -98,6 +98,7 @@ def test_plans_from_strings_specs_and_tensors() -> None:
     fused = fusechain.jit(CHAIN, arch="sm_80")
     program = fused.plan(*SPECS)
     (launch,) = program.launches()
+    assert launch.estimated_microseconds > 0
     assert (launch.family, program.arch, program.compiled) == ("reduce", "sm_80", 0)
     assert launch.schedule in launch.alternatives
     assert "instance_norm" in launch.operators
