@@ -3,24 +3,17 @@
 import argparse
 import contextlib
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import fusechain
 from bench import workloads
+from bench.command_line import current_commit, destination, positive, require_gpu
 from bench.processes import Measurer, MeasurerError, precompile
 from bench.progress import Progress
 from bench.results import Result, Settings
 from bench.workloads import Case
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -39,7 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--jobs", type=positive, default=min(len(os.sched_getaffinity(0)), 16), help="processes that compile")
     add("--timeout", type=positive, help="seconds after which a case has hung (default: 60, or 600 with autotuning)")
     add("--workloads", type=Path, default=workloads.DEFAULT_FILE, metavar="FILE", help="other workloads")
-    add("--json", type=Path, metavar="FILE", help="write the results here, after every case")
+    add("--json", type=destination, metavar="FILE", help="write the results here, after every case")
     add("--commit", help="what to record as the commit (default: git's answer)")
     return parser
 
@@ -47,14 +40,6 @@ def make_parser() -> argparse.ArgumentParser:
 def chosen_peers(options: argparse.Namespace) -> tuple[str, ...]:
     wanted = {"eager": True, "compile": not options.no_compile, "autotune": options.max_autotune}
     return tuple(peer for peer, is_wanted in wanted.items() if is_wanted and not options.no_peers)
-
-
-def current_commit() -> str | None:
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
-    try:
-        return subprocess.check_output(command, cwd=Path(__file__).parent, stderr=subprocess.DEVNULL, text=True).strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None
 
 
 def compile_ahead(cases: Sequence[Case], settings: Settings, jobs: int) -> None:
@@ -117,10 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(str(error))
     if not cases:
         parser.error("the filters leave no case")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"there is no folder {options.json.parent}")
-    if problem := fusechain.environment().driver_problem:
-        sys.exit(problem)
+    require_gpu()
     return 0 if run([] if options.host_only else cases, options) else 1
 
 

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ import torch.nn.functional as F
 
 import fusechain
 from bench import tensors
+from bench.command_line import destination, require_gpu
 from bench.measure import describe_machine
 from bench.to_torch import DTYPES
 
@@ -165,12 +165,9 @@ def _error(actual: Any, exact: Any) -> float | None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description=__doc__)
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
+    parser.add_argument("--json", type=destination, metavar="FILE", help="write the results here")
     options = parser.parse_args(arguments)
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"there is no folder {options.json.parent}")
-    if problem := fusechain.environment().driver_problem:
-        sys.exit(problem)
+    require_gpu()
     machine = describe_machine()
     results, failures = check(compile_products())
     if options.json:

@@ -1,7 +1,7 @@
 // Checks the cost model: times the leading schedules of each workload, and prints them beside their estimates.
 //
-//   candidates WORKLOADS.json MODES COUNT [NAME_OR_GROUP]...        as in: candidates bench/workloads.json f32,bf16 4
-//   memory
+//   candidates WORKLOADS.json MODES COUNT [NAME_OR_GROUP]...
+//   candidates bench/workloads.json f32,bf16 4 memory
 //
 // Rank 0 is the default plan; COUNT more are tried of each kind of schedule. Without a GPU it only compiles them.
 #include <algorithm>

@@ -44,6 +44,12 @@ def test_refuses_an_unknown_workload(capsys: pytest.CaptureFixture[str]) -> None
     assert "no name matches 'layernrom'" in capsys.readouterr().err
 
 
+def test_refuses_a_missing_folder_before_measuring(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+    with pytest.raises(SystemExit, match="2"):
+        main(["--json", str(tmp_path / "missing" / "results.json")])
+    assert "there is no folder" in capsys.readouterr().err
+
+
 def test_translates_statements() -> None:
     text = """input a  # unused
         h = x → Leaky_ReLU(-1e-1)
