@@ -9,19 +9,20 @@
 
 #include <fusechain/error.hpp>
 
+#include "chain/text.hpp"
 #include "cli/file.hpp"
 #include "cli/random_input.hpp"
 
 namespace fusechain::cli {
 namespace {
 
-constexpr std::size_t kMaxChainFileBytes = std::size_t{4} << 20;
+using chain::kMaxTextBytes;
 
 std::string read_chain_file(const std::string& path) {
   InputFile file(path);
-  std::string text = file.read(kMaxChainFileBytes + 1);
-  if (text.size() > kMaxChainFileBytes) {
-    throw InputError(fmt::format("'{}': expected at most {} bytes of chain text", file.path(), kMaxChainFileBytes));
+  std::string text = file.read(kMaxTextBytes + 1);
+  if (text.size() > kMaxTextBytes) {
+    throw InputError(fmt::format("'{}': expected at most {} bytes of chain text", file.path(), kMaxTextBytes));
   }
   return text;
 }

@@ -76,10 +76,4 @@ std::string_view to_string(Statistic statistic) {
   return kNames[static_cast<std::size_t>(statistic)];
 }
 
-std::string_view to_string(Combiner combiner) {
-  static constexpr std::array kNames = {"sum", "max", "min", "moments", "logsumexp"};
-  static_assert(kNames.size() == static_cast<std::size_t>(Combiner::logsumexp) + 1);
-  return kNames[static_cast<std::size_t>(combiner)];
-}
-
 }  // namespace fusechain::ir

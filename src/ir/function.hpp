@@ -65,7 +65,5 @@ enum class Combiner : std::uint8_t { sum, max, min, moments, logsumexp };
 Combiner combiner_of(Statistic statistic);
 /// The enumerator's name.
 std::string_view to_string(Statistic statistic);
-/// The enumerator's name.
-std::string_view to_string(Combiner combiner);
 
 }  // namespace fusechain::ir

@@ -13,6 +13,11 @@ Operator binary(std::string_view name, Result result, Expr (*formula)(const Expr
           }};
 }
 
+template <Function kFunction>
+Expr comparison(const Expr& a, const Expr& b) {
+  return map(kFunction, {a, b});
+}
+
 Expr mask_argument(const Call& c, std::string_view name) {
   const Expr x = c[name];
   if (x.dtype() != boolean)
@@ -51,22 +56,10 @@ std::vector<Operator> arithmetic_operators() {
       binary("maximum", promoted, maximum),
       binary("lt", mask, [](E a, E b) { return a < b; }),
       binary("gt", mask, [](E a, E b) { return a > b; }),
-      binary("le", mask,
-             [](E a, E b) {
-               return map(Function::less_equal, {a, b});
-             }),
-      binary("ge", mask,
-             [](E a, E b) {
-               return map(Function::less_equal, {b, a});
-             }),
-      binary("eq", mask,
-             [](E a, E b) {
-               return map(Function::equal, {a, b});
-             }),
-      binary("ne", mask,
-             [](E a, E b) {
-               return map(Function::not_equal, {a, b});
-             }),
+      binary("le", mask, comparison<Function::less_equal>),
+      binary("ge", mask, [](E a, E b) { return comparison<Function::less_equal>(b, a); }),
+      binary("eq", mask, comparison<Function::equal>),
+      binary("ne", mask, comparison<Function::not_equal>),
       unary("neg", float_input, Function::neg),
       unary("abs", float_input, Function::abs),
       unary("sqrt", floating, Function::sqrt),
