@@ -73,11 +73,7 @@ Expr Expr::broadcast_to(const Shape& target) const {
 }
 
 Expr Expr::narrow(int dim, std::int64_t start, std::int64_t length) const {
-  Shape result = shape();
-  std::vector<std::int64_t> starts(result.size());
-  starts[static_cast<std::size_t>(dim)] = start;
-  result[static_cast<std::size_t>(dim)] = length;
-  return {*graph_, graph_->slice(node_, std::move(starts), std::move(result))};
+  return {*graph_, graph_->narrow(node_, dim, start, length)};
 }
 
 Expr Expr::window(const ir::Window& window, std::int64_t positions, std::int64_t taps) const {

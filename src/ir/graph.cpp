@@ -139,7 +139,7 @@ NodeId Graph::expand(NodeId x, Shape shape) {
                      [](std::int64_t before, std::int64_t after) { return before == after || before == 1; }),
           "only extents of 1 may expand");
   if (shape == from) return x;
-  if (is_view((*this)[x], View::Kind::expand)) x = (*this)[x].operands[0];
+  x = unexpanded(x);
   return intern({View{View::Kind::expand, {}}, {x}, std::move(shape), (*this)[x].dtype, origin_});
 }
 
@@ -151,6 +151,18 @@ NodeId Graph::slice(NodeId x, std::vector<std::int64_t> start, Shape shape) {
   }
   if (shape == from) return x;
   return intern({View{View::Kind::slice, std::move(start)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::narrow(NodeId x, int dim, std::int64_t first, std::int64_t length) {
+  Shape shape = (*this)[x].shape;
+  std::vector<std::int64_t> start(shape.size());
+  start[static_cast<std::size_t>(dim)] = first;
+  shape[static_cast<std::size_t>(dim)] = length;
+  return slice(x, std::move(start), std::move(shape));
+}
+
+NodeId Graph::unexpanded(NodeId x) const {
+  return is_view((*this)[x], View::Kind::expand) ? (*this)[x].operands[0] : x;
 }
 
 NodeId Graph::window(NodeId x, const Window& window, std::int64_t positions, std::int64_t taps) {
@@ -170,9 +182,6 @@ NodeId Graph::map(Function function, std::vector<NodeId> operands, DType dtype) 
   if (function == Function::identity && (*this)[operands[0]].dtype == dtype) return operands[0];
 
   const Shape shape = (*this)[operands[0]].shape;
-  const auto unexpanded = [&](NodeId x) {
-    return is_view((*this)[x], View::Kind::expand) ? (*this)[x].operands[0] : x;
-  };
   Shape varying(shape.size(), 1);
   std::vector<double> constants;
   for (const NodeId x : operands) {

@@ -138,6 +138,7 @@ class Graph {
   NodeId permute(NodeId x, std::vector<std::int64_t> order);
   NodeId expand(NodeId x, Shape shape);
   NodeId slice(NodeId x, std::vector<std::int64_t> start, Shape shape);
+  NodeId narrow(NodeId x, int dim, std::int64_t first, std::int64_t length);
   NodeId window(NodeId x, const Window& window, std::int64_t positions, std::int64_t taps);
   NodeId map(Function function, std::vector<NodeId> operands, DType dtype);
   NodeId reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype);
@@ -145,6 +146,9 @@ class Graph {
 
   /// Adds a node as it is, unless an equal one exists: for copying from another graph.
   NodeId intern(Node node);
+
+  /// What `x` is a broadcast of, or else `x`.
+  [[nodiscard]] NodeId unexpanded(NodeId x) const;
 
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }

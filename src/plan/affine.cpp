@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
 
 namespace fusechain::plan {
 
@@ -54,6 +55,11 @@ std::int64_t Affine::highest(const Axes& axes) const {
     value += std::max<std::int64_t>(strides_[axis], 0) * (axes[axis] - 1);
   }
   return value;
+}
+
+std::int64_t Affine::alignment(std::int64_t limit) const {
+  for (const std::int64_t stride : strides_) limit = std::gcd(limit, stride);
+  return std::gcd(limit, offset_);
 }
 
 Affine Affine::with(int axis, const Affine& replacement) const {

@@ -33,6 +33,8 @@ class Affine {
   [[nodiscard]] std::vector<int> axes_by_stride() const;
   [[nodiscard]] std::int64_t lowest(const Axes& axes) const;
   [[nodiscard]] std::int64_t highest(const Axes& axes) const;
+  /// The largest divisor of `limit` that divides all its values.
+  [[nodiscard]] std::int64_t alignment(std::int64_t limit) const;
 
   /// With `replacement` for the coordinate along `axis`.
   [[nodiscard]] Affine with(int axis, const Affine& replacement) const;

@@ -30,13 +30,6 @@ AxisSet leading_axes(const Kernel& kernel, const Access& access, const Dimension
   return leading;
 }
 
-/// The largest power of two, up to `limit`, that divides `function` wherever the `ignored` axes are zero.
-int alignment(const Affine& function, AxisSet ignored, int limit) {
-  std::int64_t divisor = std::gcd(function.offset(), std::int64_t{limit});
-  for (const int axis : members(function.varies() & ~ignored)) divisor = std::gcd(divisor, function.stride(axis));
-  return static_cast<int>(divisor);
-}
-
 }  // namespace
 
 bool is_bulk(const Kernel& kernel, const Access& access) {
@@ -104,14 +97,15 @@ std::int64_t contiguous_extent(const Kernel& kernel, const Access& access, const
 int aligned_run(const Kernel& kernel, const Access& access, const Dimension& dim, int limit) {
   const AxisSet leading = leading_axes(kernel, access, dim, 1);
   if (!access.array.aligned || leading == 0) return 1;
-  const int run = alignment(access.offset, leading, std::min(limit, kVectorBytes / size_of(access.array.dtype)));
+  const int longest = std::min(limit, kVectorBytes / size_of(access.array.dtype));
+  const auto run = static_cast<int>(access.offset.without(leading).alignment(longest));
   // Only the end of the whole dimension may cut a run short.
   return leading == dim.set() ? run : static_cast<int>(std::gcd(point_count(kernel.axes, leading), std::int64_t{run}));
 }
 
 bool follows_skew(const Kernel& kernel, const Access& access, const Dimension& dim, const Affine& skew, int length) {
   return access.array.aligned && leading_axes(kernel, access, dim, 1) == dim.set() &&
-         alignment(access.offset + skew * -1, dim.set(), length) == length;
+         (access.offset + skew * -1).without(dim.set()).alignment(length) == length;
 }
 
 Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access) {

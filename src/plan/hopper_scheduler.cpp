@@ -14,12 +14,13 @@ constexpr int kHopperRows = 128;
 
 class HopperSearch {
  public:
-  HopperSearch(ProductSearch& search, bool swapped)
+  HopperSearch(ProductSearch& search, bool swapped, bool may_copy_input)
       : search_(search),
         kernel_(search.kernel),
         product_(kernel_.product.value()),
         sides_(swapped ? sides_of(kernel_, product_.b, product_.a) : sides_of(kernel_, product_.a, product_.b)),
         swapped_(swapped),
+        may_copy_input_(may_copy_input),
         is_split_(product_.is(MatmulMode::split)) {}
 
   void run() {
@@ -83,7 +84,7 @@ class HopperSearch {
         !choose_boxes(product.b, columns, cluster_rows, is_split_, plain)) {
       return;
     }
-    if (search_.reads_image && (swapped_ ? product.b : product.a).repacked) return;
+    if (!may_copy_input_ && (swapped_ ? product.b : product.a).repacked) return;
     const std::string words =
         fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns, blocks_per_sm > 1 ? " paired" : "",
                     swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");
@@ -116,11 +117,14 @@ class HopperSearch {
   const Product& product_;
   const ProductSchedule sides_;
   const bool swapped_;
+  const bool may_copy_input_;
   const bool is_split_;
 };
 
 }  // namespace
 
-void search_hopper(ProductSearch& search, bool swapped) { HopperSearch(search, swapped).run(); }
+void search_hopper(ProductSearch& search, bool swapped, bool may_copy_input) {
+  HopperSearch(search, swapped, may_copy_input).run();
+}
 
 }  // namespace fusechain::plan

@@ -65,12 +65,6 @@ Phase phase_at(const Kernel& kernel, const Windows& windows, std::int64_t number
   return phase;
 }
 
-/// The largest power of two, up to `limit`, that divides every value of `function`.
-std::int64_t divisor_of(const Affine& function, std::int64_t limit) {
-  for (const int axis : members(function.varies())) limit = std::gcd(limit, function.stride(axis));
-  return std::gcd(limit, function.offset());
-}
-
 /// The distance between the positions that the sweep visits.
 std::int64_t step_of(const Sweep& sweep, AxisSet axes) {
   std::int64_t step = 0;
@@ -90,7 +84,7 @@ Affine at_corners(const Kernel& kernel, const Patch& patch, Affine function) {
 /// The longest run, of at most a cell, that the origin and the sweeps from `first_sweep` on keep aligned.
 std::int64_t row_alignment(const Windows& windows, std::size_t first_sweep) {
   const Array& array = windows.origin.array;
-  std::int64_t run = divisor_of(windows.origin.offset, array.aligned ? kCellBytes / size_of(array.dtype) : 1);
+  std::int64_t run = windows.origin.offset.alignment(array.aligned ? kCellBytes / size_of(array.dtype) : 1);
   for (std::size_t s = first_sweep; s < windows.sweeps.size(); ++s) run = std::gcd(run, windows.sweeps[s].stride);
   return run;
 }
@@ -102,7 +96,7 @@ void choose_runs(const Kernel& kernel, Patch& patch) {
     patch.channel_run = static_cast<int>(std::gcd(row_alignment(windows, 0), windows.channels));
   } else if (fastest.stride == 1 && step_of(fastest, fastest.position.varies()) == 1) {
     const Affine corners = at_corners(kernel, patch, fastest.position.without(set_of(windows.tap_axes)));
-    std::int64_t run = divisor_of(corners + Affine(-corners.offset()), kLongestPixelRun);
+    std::int64_t run = (corners + Affine(-corners.offset())).alignment(kLongestPixelRun);
     for (const std::int64_t multiple : {row_alignment(windows, 1), fastest.extent, windows.channel_stride}) {
       run = std::gcd(run, multiple);
     }

@@ -200,17 +200,18 @@ class PatchSearch {
 
 }  // namespace
 
-void search_patches(ProductSearch& search) {
+bool search_patches(ProductSearch& search) {
   const Product& product = search.kernel.product.value();
   ProductSchedule sides = sides_of(search.kernel, product.a, product.b);
   std::optional<Windows> windows = find_windows(search.kernel, sides);
-  if (!windows) return;
+  if (!windows) return false;
   const bool is_matrix = windows->tap_axes.empty() && product.a.bounds.empty() &&
                          spans(product.a.offset, sides.a.rows, search.kernel.axes).size() == 1;
   const bool runs_along_k = windows->tap_axes.empty() && windows->channel_stride <= 1;
-  if (is_matrix && runs_along_k) return;  // TMA reads that better
+  if (is_matrix && runs_along_k) return false;  // TMA reads that better
+  const std::size_t before = search.found.size();
   PatchSearch(search, std::move(sides), std::move(*windows)).run();
-  search.reads_image = !search.found.empty() && !is_matrix && !runs_along_k;
+  return search.found.size() > before && !is_matrix && !runs_along_k;
 }
 
 }  // namespace fusechain::plan

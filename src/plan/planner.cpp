@@ -33,26 +33,27 @@ double estimate(const Plan& plan) {
 class Contest {
  public:
   Contest(const ir::Graph& graph, const Options& options)
-      : options_(options), graph_(graph), plan_(partition(graph, options).value()) {}
+      : options_(options), original_(graph), plan_(partition(graph, options).value()) {}
 
-  void enter(std::string_view word, const std::optional<ir::Graph>& rewritten) {
+  void enter(std::string_view word, std::optional<ir::Graph> rewritten) {
     std::optional<Plan> other = rewritten ? partition(*rewritten, options_) : std::nullopt;
-    if (!rewritten || !other) return;
+    if (!other) return;
     const int nearer = plan_distance(plan_, options_.schedule) - plan_distance(*other, options_.schedule);
     // A rewrite that sums in shorter runs rounds less, which decides a close call.
     const bool cheaper = estimate(*other) < 1.03 * estimate(plan_) && !forced_;
     forced_ |= options_.schedule == word;
     if (options_.schedule != word && nearer <= 0 && (nearer < 0 || !cheaper)) return;
-    graph_ = *rewritten;
+    winner_ = std::move(rewritten);
     plan_ = std::move(*other);
   }
 
-  [[nodiscard]] const ir::Graph& graph() const { return graph_; }
+  [[nodiscard]] const ir::Graph& graph() const { return winner_ ? *winner_ : original_; }
   Plan take_plan() { return std::move(plan_); }
 
  private:
   const Options& options_;
-  ir::Graph graph_;
+  const ir::Graph& original_;
+  std::optional<ir::Graph> winner_;
   Plan plan_;
   bool forced_ = false;
 };
@@ -61,7 +62,8 @@ class Contest {
 
 Plan make_plan(const ir::Graph& graph, const Options& options) {
   check_schedule_words(options.schedule);
-  const ir::Graph plain = separate_phases(graph).value_or(graph);
+  const std::optional<ir::Graph> by_phase = separate_phases(graph);
+  const ir::Graph& plain = by_phase ? *by_phase : graph;
   Contest contest(plain, options);
   const auto enter_split_k = [&](const ir::Graph& whole) {
     for (const int columns : {128, 256}) contest.enter("split-k", split_long_products(whole, options.target, columns));

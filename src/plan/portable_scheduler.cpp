@@ -25,14 +25,13 @@ constexpr std::array kPortableTiles = {PortableTile{128, 128, 256, 2}, PortableT
                                        PortableTile{64, 64, 128, 2}, PortableTile{64, 16, 128, 4}};
 
 /// Where a transposed convolution has no weight, the input reads as zero too, lest an infinity there give NaN.
-Access masked_input(const Product& product) {
+Access masked_input(const Kernel& kernel) {
+  const Product& product = kernel.product.value();
   Access input = product.a;
   for (const Bound& bound : product.b.bounds) {
-    const bool is_new = std::find(input.bounds.begin(), input.bounds.end(), bound) == input.bounds.end();
     // Any other bound is the end of a ragged split of the columns.
-    const bool selects_taps =
-        (bound.position.varies() & product.depth) != 0 || std::has_single_bit(bound.position.varies());
-    if (is_new && selects_taps) input.bounds.push_back(bound);
+    const AxisSet axes = bound.position.varies();
+    if ((axes & product.depth) != 0 || std::has_single_bit(axes)) require(input.bounds, bound, kernel.axes);
   }
   return input;
 }
@@ -106,7 +105,7 @@ void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& 
 
 void search_portable(ProductSearch& search, bool swapped) {
   const Kernel& kernel = search.kernel;
-  const Access input = masked_input(kernel.product.value());
+  const Access input = masked_input(kernel);
   const Access& other = kernel.product.value().b;
   ProductSchedule product = swapped ? sides_of(kernel, other, input) : sides_of(kernel, input, other);
   for (FactorSchedule* factor : {&product.a, &product.b}) {

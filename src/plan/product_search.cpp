@@ -27,6 +27,18 @@ std::int64_t cluster_count(const Schedule& schedule) {
   return cluster_count(schedule, Side::row) * cluster_count(schedule, Side::column) * tile_count(schedule, Side::batch);
 }
 
+/// The time from one tile to the next, where the multipliers run the stages and no warps gather.
+double tile_microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop, double staging,
+                         bool has_next_tile) {
+  const double multiply = loop.multiply_microseconds;
+  // An exchange also waits for the slowest of its main loops.
+  const double straggling = schedule.across ? 0.01 * multiply : 0;
+  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
+  const double epilogue = staging + waiting + overlapped({stages.issue_microseconds, stages.transfer_microseconds});
+  const bool takes_turns = schedule.blocks_per_sm > 1 && has_next_tile;
+  return takes_turns ? 1.1 * overlapped({multiply, epilogue}) : multiply + epilogue;
+}
+
 }  // namespace
 
 ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b) {
@@ -161,16 +173,10 @@ double ProductSearch::microseconds(const Schedule& schedule, const StageCost& st
   const ProductSchedule& product = schedule.product.value();
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms));
-  const double multiply = loop.multiply_microseconds;
   const double staging =
       product.rows * product.columns * 4.0 * (1 + kernel.stage_count()) / 128 / kCyclesPerMicrosecond;
-  // An exchange also waits for the slowest of its main loops.
-  const double straggling = schedule.across ? 0.01 * multiply : 0;
-  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
-  const double epilogue = staging + waiting + overlapped({stages.issue_microseconds, stages.transfer_microseconds});
-  const bool takes_turns = schedule.blocks_per_sm > 1 && tiles_per_sm > 1;
-  const double busy = takes_turns ? 1.1 * overlapped({multiply, epilogue}) : multiply + epilogue;
-  const double tile = !product.patch ? busy : patch_tile_microseconds(product, stages, loop, staging);
+  const double tile = product.patch ? patch_tile_microseconds(product, stages, loop, staging)
+                                    : tile_microseconds(schedule, stages, loop, staging, tiles_per_sm > 1);
 
   const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + loop.wasted_bytes;
   // Tiles come from memory in short pieces of many rows, which measures slower than a stream.
@@ -191,10 +197,10 @@ void ProductSearch::offer(Schedule& schedule, const StageCost& stages, const Loo
 
 std::vector<Schedule> product_candidates(const Kernel& kernel, const Options& options) {
   ProductSearch search(kernel, options);
-  if (search.has_wgmma()) search_patches(search);
+  const bool reads_image = search.has_wgmma() && search_patches(search);
   for (const bool swapped : {false, true}) {
     search_portable(search, swapped);
-    if (search.has_wgmma()) search_hopper(search, swapped);
+    if (search.has_wgmma()) search_hopper(search, swapped, !reads_image);
   }
   return std::move(search.found);
 }

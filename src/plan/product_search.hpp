@@ -51,8 +51,6 @@ class ProductSearch {
   const Kernel& kernel;
   const Options& options;
   std::vector<Schedule> found;
-  /// Whether the first operand is an image that the patch loop reads in place, so that no launch may copy it.
-  bool reads_image = false;
 
  private:
   bool place_tiles(Schedule& schedule) const;
@@ -63,8 +61,9 @@ class ProductSearch {
 
 /// With the product's operands in their own order, or `swapped`.
 void search_portable(ProductSearch& search, bool swapped);
-void search_hopper(ProductSearch& search, bool swapped);
-void search_patches(ProductSearch& search);
+void search_hopper(ProductSearch& search, bool swapped, bool may_copy_input);
+/// True if the first operand is an image that the patch loop can read in place, so that no launch may copy it.
+bool search_patches(ProductSearch& search);
 
 /// For `LoopCost`. The tiles of a convolution may store short or scattered pieces of rows.
 double wasted_bytes(const Kernel& kernel, const Schedule& schedule);

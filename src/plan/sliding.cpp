@@ -7,7 +7,6 @@
 
 #include "plan/arithmetic.hpp"
 #include "plan/dimensions.hpp"
-#include "plan/planner.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -54,9 +53,9 @@ void share_out(Schedule& schedule, std::size_t dims, int first) {
   for (std::size_t d = 0; d < dims; ++d) {
     Tiling& tiling = schedule.dims[d].tiling;
     const std::int64_t vectors = ceil_div(schedule.dims[d].extent, tiling.vector);
-    tiling.threads = d == 0 ? first : left;
-    while (d > 0 && d + 1 < dims && 7 * round_up(vectors, tiling.threads) > 8 * vectors) tiling.threads /= 2;
-    if (d + 1 == dims) tiling.threads = left;
+    const bool is_last = d + 1 == dims;
+    tiling.threads = d == 0 && !is_last ? first : left;
+    while (d > 0 && !is_last && 7 * round_up(vectors, tiling.threads) > 8 * vectors) tiling.threads /= 2;
     tiling.blocks = ceil_div(vectors, tiling.threads);
     left /= tiling.threads;
   }
@@ -78,8 +77,8 @@ std::vector<Schedule> sliding_tilings(const Kernel& kernel, int threads) {
   // pixels, they only share loads and weights.
   std::vector<Schedule> vectors = {prototype};
   const std::array<std::vector<int>, 3> lengths = {{{2, 4, 8}, {2, 4, 7, 8}, {2, 4}}};
-  for (std::size_t d = 0; d < std::min(dims, slides_along(kernel, *load, prototype.dims[0]) ? 2 : lengths.size());
-       ++d) {
+  const std::size_t widened = std::min(dims, slides_along(kernel, *load, prototype.dims[0]) ? 2 : lengths.size());
+  for (std::size_t d = 0; d < widened; ++d) {
     for (const Schedule& shorter : std::vector(vectors)) {
       for (const int length : lengths.at(d)) {
         if (length > shorter.dims[d].extent || length * chunk_elements(shorter) > kMostTerms) break;

@@ -27,8 +27,8 @@ struct DepthSplit {
 
 /// Whether the operand is broadcast along `dim`.
 bool ignores(const ir::Graph& graph, ir::NodeId operand, std::size_t dim) {
-  const auto* view = graph[operand].as<ir::View>();
-  return view != nullptr && view->kind == ir::View::Kind::expand && graph[graph[operand].operands[0]].shape[dim] == 1;
+  const ir::NodeId source = graph.unexpanded(operand);
+  return source != operand && graph[source].shape[dim] == 1;
 }
 
 struct Sides {

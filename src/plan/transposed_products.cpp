@@ -10,11 +10,6 @@
 namespace fusechain::plan {
 namespace {
 
-ir::NodeId unexpanded(const ir::Graph& graph, ir::NodeId node) {
-  const auto* view = graph[node].as<ir::View>();
-  return view != nullptr && view->kind == ir::View::Kind::expand ? graph[node].operands[0] : node;
-}
-
 /// One dimension of a transposed convolution, as an ordinary one with positions q, phases and new taps j.
 ///
 /// Without a dilation, phase r is output `stride * q + r`. With one, an output's taps are no neighbours, and start at
@@ -84,16 +79,7 @@ ir::NodeId without_spread(ir::Graph& graph, ir::NodeId node) {
   return graph.window(operand, plain, shape[window->dim], shape[window->dim + 1]);
 }
 
-/// `x` with only this part of `dim`.
-ir::NodeId narrow(ir::Graph& graph, ir::NodeId x, int dim, std::int64_t first, std::int64_t length) {
-  std::vector<std::int64_t> start(graph[x].shape.size());
-  ir::Shape shape = graph[x].shape;
-  start[dim] = first;
-  shape[dim] = length;
-  return graph.slice(x, start, shape);
-}
-
-/// The same, with zeros where the part reaches past either end.
+/// A part of `dim`, with zeros where it reaches past either end.
 ir::NodeId shifted(ir::Graph& graph, ir::NodeId x, int dim, std::int64_t first, std::int64_t length) {
   ir::Shape shape = graph[x].shape;
   shape[dim] = length;
@@ -106,7 +92,7 @@ ir::NodeId move_into_place(ir::Graph& graph, ir::NodeId product, int dim, const 
   for (std::int64_t phase = 0; phase < phases.count(); ++phase) {
     const std::int64_t first_output = phase * phases.dilation() - phases.window.offset;
     const std::int64_t strides = floor_div(first_output, phases.stride());
-    ir::NodeId own = shifted(graph, narrow(graph, product, dim + 1, phase, 1), dim, -strides, phases.whole_strides());
+    ir::NodeId own = shifted(graph, graph.narrow(product, dim + 1, phase, 1), dim, -strides, phases.whole_strides());
     own = shifted(graph, own, dim + 1, strides * phases.stride() - first_output, phases.stride());
     all = all ? graph.map(ir::Function::add, {*all, own}, graph[product].dtype) : own;
   }
@@ -116,15 +102,14 @@ ir::NodeId move_into_place(ir::Graph& graph, ir::NodeId product, int dim, const 
 ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
   const std::vector<Phases> all = spread_windows(graph, node.operands[0]);
   ir::Contract contract = std::get<ir::Contract>(node.primitive);
-  ir::NodeId input = without_spread(graph, unexpanded(graph, node.operands[0]));
-  ir::NodeId weights = unexpanded(graph, node.operands[1]);
+  ir::NodeId input = without_spread(graph, graph.unexpanded(node.operands[0]));
+  ir::NodeId weights = graph.unexpanded(node.operands[1]);
   ir::Shape input_shape = graph[input].shape;
   ir::Shape terms = graph[node.operands[0]].shape;
   ir::Shape untrimmed = node.shape;
   for (const Phases& phases : all) {
     const int dim = phases.window.dim;
-    weights =
-        graph.window(narrow(graph, weights, dim, 0, 1), phases.weight_window(), phases.count(), phases.new_taps());
+    weights = graph.window(graph.narrow(weights, dim, 0, 1), phases.weight_window(), phases.count(), phases.new_taps());
     input_shape.insert(input_shape.begin() + dim + 1, 1);
     terms[dim] = phases.positions();
     terms[dim + 1] = phases.new_taps();
