@@ -79,8 +79,8 @@ class DeclarationWriter {
     out_.close(";");
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);
-    if (schedule_.across) out_.constant("Dims", "kAcross", dims_text(schedule_.dims[*schedule_.across].set()));
-    if (schedule_.across && !schedule_.product)
+    if (schedule_.across != 0) out_.constant("Dims", "kAcross", dims_text(schedule_.across));
+    if (schedule_.across != 0 && !schedule_.product)
       out_.constant("Scope", "kScope", schedule_.teams > 0 ? "Scope::grid" : "Scope::cluster");
     out_.constant_if_set("int", "kTeams", schedule_.teams);
     out_.constant_if_set("bool", "kBackwards", schedule_.backwards);

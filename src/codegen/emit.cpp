@@ -81,7 +81,7 @@ Source emit(const plan::Launch& launch) {
   out.open(fmt::format("{}({})", entry, join(declare_parameters(launch, parameters), ", ")));
   if (schedule.product) {
     out.open("const auto prepare = [&]([[maybe_unused]] const Tile<L>& tile)");
-    write_prefetches(out, launch.kernel->kernel, parameters);
+    write_prefetches(out, *launch.kernel, parameters);
     out.close(";");
     out.open(fmt::format("{}<L, Product, A, B>(a, b, prepare, [&](ProductTile<L, Product>& tile)", source));
   } else {

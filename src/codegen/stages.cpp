@@ -69,6 +69,15 @@ std::string_view combiner_type(ir::Combiner combiner) {
 
 /// Writes each value where it is first needed. One that varies over the stepped dimension is written again in each
 /// stage's loop; any other is written once, outside the loops.
+std::string statistic_type(const plan::Kernel& kernel, std::size_t r) {
+  return fmt::format("Statistic<L, {}, {}>", combiner_type(kernel.reductions[r].combiner), group_struct(r));
+}
+
+std::string mailboxes(const plan::ScheduledKernel& scheduled, const Parameters& parameters, std::size_t r) {
+  const std::string& all = parameters.pointers.at(scheduled.mail.value());
+  return scheduled.mail_offsets[r] == 0 ? all : fmt::format("{} + {}", all, scheduled.mail_offsets[r]);
+}
+
 class StageWriter {
  public:
   StageWriter(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters)
@@ -84,7 +93,7 @@ class StageWriter {
   }
 
   void write() {
-    start_loads();
+    start_loads(std::nullopt);
     for (int stage = 0; stage < kernel_.stage_count(); ++stage) write_stage(stage);
   }
 
@@ -128,11 +137,24 @@ class StageWriter {
     }
   }
 
-  /// The large loads go first, so that their latencies overlap.
-  void start_loads() {
+  /// Whether the reduction is an exchange among a product's blocks, which spend most of it waiting.
+  [[nodiscard]] bool waits(std::size_t r) const { return schedule_.product && schedule_.scopes[r] == plan::Scope::grid; }
+
+  /// The last stage that waits before the value is needed.
+  [[nodiscard]] std::optional<int> last_wait(ValueId id) const {
+    std::optional<int> last;
+    for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+      const int stage = kernel_.reductions[r].stage;
+      if (waits(r) && stage < std::countr_zero(stages_[id])) last = std::max(last.value_or(stage), stage);
+    }
+    return last;
+  }
+
+  /// A large load travels during the last wait before its use. Without one it goes first, so that latencies overlap.
+  void start_loads(std::optional<int> waiting_stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       const auto* load = kernel_.values[id].as<plan::Load>();
-      if (load == nullptr || !plan::is_bulk(kernel_, load->access)) continue;
+      if (load == nullptr || !plan::is_bulk(kernel_, load->access) || last_wait(id) != waiting_stage) continue;
       const std::string type = load_struct(kernel_, id);
       if (const auto resident = schedule_.resident_offsets.find(id); resident != schedule_.resident_offsets.end()) {
         out_.line("const Resident<L, {}, {}> held{}(tile, {});", type, resident->second, id, pointer(load->access));
@@ -147,7 +169,7 @@ class StageWriter {
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       const plan::Reduction& reduction = kernel_.reductions[r];
       if (reduction.stage != stage) continue;
-      out_.line("Statistic<L, {}, {}> statistic{};", combiner_type(reduction.combiner), group_struct(r), r);
+      out_.line("{} statistic{};", statistic_type(kernel_, r), r);
       has_loop |= is_looped(reduction.reduced);
     }
     for (const plan::Store& store : kernel_.stores) {
@@ -158,6 +180,11 @@ class StageWriter {
 
     write_sinks(stage, false);
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+      if (kernel_.reductions[r].stage != stage || !waits(r)) continue;
+      out_.line("statistic{}.post(tile, {});", r, mailboxes(scheduled_, parameters_, r));
+    }
+    start_loads(stage);
+    for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       if (kernel_.reductions[r].stage == stage) write_merge(r);
     }
   }
@@ -165,7 +192,8 @@ class StageWriter {
   [[nodiscard]] std::string_view loop_of(int stage) const {
     std::uint32_t reading = 0;
     for (const auto& [id, offset] : schedule_.resident_offsets) reading |= stages_[id];
-    if ((reading >> stage & 1) == 0) return "for_each_step";
+    // Unrolled, a product's steps send for all their parameters at once.
+    if ((reading >> stage & 1) == 0) return schedule_.product && reading != 0 ? "for_each_held_step" : "for_each_step";
     return std::countr_zero(reading) == stage ? "for_each_held_step" : "for_each_held_step_again";
   }
 
@@ -215,10 +243,9 @@ class StageWriter {
 
   void write_merge(std::size_t r) {
     const plan::Reduction& reduction = kernel_.reductions[r];
-    std::string mail;
-    if (schedule_.scopes[r] == plan::Scope::grid) mail = ", " + parameters_.pointers.at(scheduled_.mail.value());
-    if (!mail.empty() && scheduled_.mail_offsets[r] != 0) mail += fmt::format(" + {}", scheduled_.mail_offsets[r]);
-    out_.line("statistic{}.merge(tile{});", r, mail);
+    const std::string mail =
+        schedule_.scopes[r] == plan::Scope::grid ? ", " + mailboxes(scheduled_, parameters_, r) : "";
+    out_.line("statistic{}.{}(tile{});", r, waits(r) ? "collect" : "merge", mail);
     if (!reduction.is_split) return;
     out_.line("statistic{}.store_partials<{}>(tile, {});", r, partials_struct(r), pointer(reduction.partials.first));
   }
@@ -309,10 +336,17 @@ std::string store_struct(std::size_t store) { return fmt::format("Store{}", stor
 std::string group_struct(std::size_t reduction) { return fmt::format("Group{}", reduction); }
 std::string partials_struct(std::size_t reduction) { return fmt::format("Partials{}", reduction); }
 
-void write_prefetches(Writer& out, const plan::Kernel& kernel, const Parameters& parameters) {
+void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+  const plan::Kernel& kernel = scheduled.kernel;
+  for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
+    if (scheduled.schedule.scopes[r] != plan::Scope::grid) continue;
+    out.line("{}::prefetch(tile, {});", statistic_type(kernel, r), mailboxes(scheduled, parameters, r));
+  }
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const auto* load = kernel.values[id].as<plan::Load>();
-    if (load == nullptr || !plan::is_bulk(kernel, load->access)) continue;
+    // The tiles of a matrix product each have parameters of their own, which no earlier tile has brought into a cache.
+    const bool is_matrix = scheduled.schedule.product.value().loop == plan::MainLoop::hopper;
+    if (load == nullptr || !(is_matrix || plan::is_bulk(kernel, load->access))) continue;
     out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), parameters.pointers.at(load->access.array.buffer));
   }
 }

@@ -21,8 +21,8 @@ std::string store_struct(std::size_t store);
 std::string group_struct(std::size_t reduction);
 std::string partials_struct(std::size_t reduction);
 
-/// Writes the body that starts the large loads of `tile` on their way to L2.
-void write_prefetches(Writer& out, const plan::Kernel& kernel, const Parameters& parameters);
+/// Writes the body that starts the loads and the mailboxes of `tile` on their way to L2.
+void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters);
 
 /// Writes the body that takes `tile` through the kernel's stages.
 void write_stages(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters);

@@ -88,7 +88,7 @@ class HopperSearch {
     const std::string words =
         fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns, blocks_per_sm > 1 ? " paired" : "",
                     swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");
-    search_.for_each_epilogue(product, kConsumerThreads, [&](Schedule& schedule, const StageCost& stages) {
+    search_.for_each_epilogue(product, {.threads = kConsumerThreads}, [&](Schedule& schedule, const StageCost& stages) {
       const bool fills_cluster =
           tile_count(schedule, Side::row) >= cluster_rows && tile_count(schedule, Side::column) >= cluster_columns;
       if (!fills_cluster || (blocks_per_sm > 1 && stages.registers > kCrowdedRegisters)) return;

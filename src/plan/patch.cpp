@@ -189,8 +189,10 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
     for (const int axis : members(sweep.position.varies() & product.depth)) windows.tap_axes.push_back(axis);
   }
   windows.phase_axes = members(varies(product.b.bounds) & set_of(sides.b.rows));
+  // The rest become ordinary columns, which multiply zeros for the taps they lack.
+  while (kernel.extent_of(windows.phase_axes) > kMostPhases) windows.phase_axes.erase(windows.phase_axes.begin());
   const std::int64_t phases = kernel.extent_of(windows.phase_axes);
-  if (phases > kMostPhases || kernel.extent_of(windows.tap_axes) > kMostTaps) return std::nullopt;
+  if (kernel.extent_of(windows.tap_axes) > kMostTaps) return std::nullopt;
   for (std::int64_t number = 0; number < phases; ++number) windows.phases.push_back(phase_at(kernel, windows, number));
   const bool multiplies =
       std::any_of(windows.phases.begin(), windows.phases.end(), [](const Phase& phase) { return phase.taps() > 0; });

@@ -14,9 +14,10 @@ namespace {
 
 constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
 /// What the stages may need where each of their threads has 216.
-constexpr int kAmpleRegisters = 190;
-/// For rings of up to three patches and two queued tiles.
-constexpr int kPatchBarrierBytes = 80;
+constexpr int kAmpleRegisters = 200;
+constexpr int kMostPatches = 6;
+/// For the rings of patches and of two queued tiles.
+constexpr int kPatchBarrierBytes = 16 * (kMostPatches + 2);
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;
 constexpr int kMostKeptSteps = 64;
@@ -33,6 +34,8 @@ class PatchSearch {
     sides_.loop = MainLoop::patch;
     sides_.a.rows = row_axes(kernel_, windows_);
     std::erase_if(sides_.b.rows, [&](int axis) { return has(set_of(windows_.phase_axes), axis); });
+    const AxisSet bounded = varies(sides_.b.access.bounds);
+    std::stable_partition(sides_.b.rows.begin(), sides_.b.rows.end(), [&](int axis) { return !has(bounded, axis); });
     sides_.b.repacked = true;
     sides_.b.planes = kernel_.product.value().is(MatmulMode::split) ? 2 : 1;
   }
@@ -113,14 +116,13 @@ class PatchSearch {
       try_stages(product, true);
   }
 
-  /// Blocks never exchange: an image has more tiles than a wave, or so few that another launch costs little.
   void try_stages(const ProductSchedule& product, bool pipelined) {
-    Schedule schedule;
-    schedule.product = product;
-    const std::optional<StageCost> stages = lay_out_epilogue(
-        kernel_, schedule, {.threads = kConsumerThreads, .registers = pipelined ? kCrowdedRegisters : kAmpleRegisters});
-    if (!stages) return;
-    try_chunks(schedule, *stages, wasted_bytes(kernel_, schedule), pipelined);
+    const StageBudget budget = {.threads = kConsumerThreads,
+                                .registers = pipelined ? kCrowdedRegisters : kAmpleRegisters,
+.holds_tile = !pipelined};
+    search_.for_each_epilogue(product, budget, [&](const Schedule& schedule, const StageCost& stages) {
+      try_chunks(schedule, stages, wasted_bytes(kernel_, schedule), pipelined);
+    });
   }
 
   /// Large chunks wait less often, and small ones leave more of shared memory to the weights.
@@ -178,6 +180,11 @@ class PatchSearch {
       if (product.keeps_weights && place(tiles, patches, static_cast<int>(steps), static_cast<int>(steps))) return true;
     }
     product.keeps_weights = false;
+    // While the multipliers run the stages, the gatherers can fetch the whole of a short K.
+    const auto ahead = static_cast<int>(std::min<std::int64_t>(chunk_count(kernel_, patch), kMostPatches));
+    for (int patches = ahead; !pipelined && step_count(patch) <= 2 && patches > 2; --patches) {
+      if (place(1, patches, 8, 0) && product.stages >= 3) return true;
+    }
     return place(2, 2, 8, 6) || place(1, 3, 8, 6) || place(1, 2, 8, 0);
   }
 

@@ -118,7 +118,7 @@ void search_portable(ProductSearch& search, bool swapped) {
     product.rows = tile.rows;
     product.columns = tile.columns;
     product.warp_rows = tile.warp_rows;
-    search.for_each_epilogue(product, tile.threads, [&](Schedule& schedule, const StageCost& stages) {
+    search.for_each_epilogue(product, {.threads = tile.threads}, [&](Schedule& schedule, const StageCost& stages) {
       offer_portable(search, schedule, stages, tile.threads, swapped);
     });
   }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "plan/arithmetic.hpp"
@@ -127,15 +128,17 @@ bool spread_threads(const Kernel& kernel, const std::vector<Share>& shares, Sche
 
 void set_scopes(const Kernel& kernel, Schedule& schedule, bool exchange) {
   for (const Reduction& reduction : kernel.reductions) {
-    std::vector<int> spread;
-    for (int d = 0; d < std::ssize(schedule.dims); ++d) {
-      if ((schedule.dims[d].set() & reduction.reduced) != 0 && schedule.dims[d].tiling.blocks > 1) spread.push_back(d);
+    AxisSet spread = 0;
+    std::set<Side> sides;
+    for (const Dimension& dim : schedule.dims) {
+      if ((dim.set() & reduction.reduced) == 0 || dim.tiling.blocks == 1) continue;
+      spread |= dim.set();
+      sides.insert(dim.side);
     }
-    const bool exchanges = exchange && !reduction.is_split && spread.size() == 1 &&
-                           schedule.dims[spread[0]].side != Side::batch &&
-                           schedule.across.value_or(spread[0]) == spread[0];
-    if (exchanges) schedule.across = spread[0];
-    const bool in_tile = spread.empty() && !reduction.is_split;
+    const bool exchanges = exchange && !reduction.is_split && sides.size() == 1 && !sides.contains(Side::batch) &&
+                           (schedule.across == 0 || schedule.across == spread);
+    if (exchanges) schedule.across = spread;
+    const bool in_tile = spread == 0 && !reduction.is_split;
     schedule.scopes.push_back(exchanges ? Scope::grid : in_tile ? Scope::block : Scope::split);
   }
 }
@@ -162,7 +165,7 @@ bool roll_loops(const Kernel& kernel, Schedule& schedule, int chunk_limit) {
     if (eligible && (stepped == nullptr || dim.tiling.repeats >= stepped->tiling.repeats)) stepped = &dim;
   }
   const auto slice = [&](int limit) {
-    for (auto dim = schedule.dims.rbegin(); dim != schedule.dims.rend() && !schedule.across; ++dim) {
+    for (auto dim = schedule.dims.rbegin(); dim != schedule.dims.rend() && schedule.across == 0; ++dim) {
       if (&*dim != stepped && !is_reduced(kernel, *dim)) dim->tiling.slices *= roll_up(schedule, dim->tiling, limit);
     }
   };
@@ -174,7 +177,7 @@ bool roll_loops(const Kernel& kernel, Schedule& schedule, int chunk_limit) {
 }
 
 double total(const StageCost& cost) {
-  return cost.issue_microseconds + cost.transfer_microseconds + cost.merge_microseconds;
+  return cost.issue_microseconds + cost.transfer_microseconds + cost.staged_microseconds + cost.merge_microseconds;
 }
 
 /// Large operands of a looped epilogue are all requested at its start, so that none is waited for twice.
@@ -183,7 +186,7 @@ void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& sche
   if (stepped == nullptr) return;
   const int steps = std::min(stepped->tiling.steps, bytes / std::max(model.chunk_bytes(schedule), 1));
   // Holding part pays only where there is an exchange to wait for.
-  if (steps < stepped->tiling.steps && (steps == 0 || !schedule.across)) return;
+  if (steps < stepped->tiling.steps && (steps == 0 || schedule.across == 0)) return;
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const auto* load = kernel.values[id].as<Load>();
     if (load == nullptr || !is_bulk(kernel, load->access) || (load->access.varies() & stepped->set()) == 0) continue;
@@ -216,14 +219,18 @@ struct Choice {
 
 /// With the largest chunks that the registers hold.
 std::optional<Choice> fit_registers(const Kernel& kernel, const StageModel& model, const Schedule& spread,
-                                    int registers) {
+                                    const StageBudget& budget) {
+  if (budget.holds_tile && spread.across != 0) {
+    const StageCost cost = model.cost(spread);
+    if (cost.registers <= budget.registers) return Choice{cost, spread};
+  }
   const int bytes_per_element = std::max(model.chunk_bytes(spread) / chunk_elements(spread), 4);
   for (int limit = std::max(kTileChunkElements * 4 / bytes_per_element, 8); limit >= 8; limit /= 2) {
     Schedule schedule = spread;
     if (!roll_loops(kernel, schedule, limit)) break;
-    hold_operands(kernel, model, schedule, std::min(registers, kHeldBytes / 2) * 2);
+    hold_operands(kernel, model, schedule, std::min(budget.registers, kHeldBytes / 2) * 2);
     const StageCost cost = model.cost(schedule);
-    if (cost.registers <= registers) return Choice{cost, std::move(schedule)};
+    if (cost.registers <= budget.registers) return Choice{cost, std::move(schedule)};
   }
   return std::nullopt;
 }
@@ -250,7 +257,7 @@ void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedul
       Schedule spread = schedule;
       if (!spread_threads(kernel, shares, spread, budget.threads, first)) continue;
       set_scopes(kernel, spread, budget.exchange);
-      std::optional<Choice> trial = fit_registers(kernel, model, spread, budget.registers);
+      std::optional<Choice> trial = fit_registers(kernel, model, spread, budget);
       found |= trial.has_value();
       if (trial && (!best || total(trial->cost) < total(best->cost))) best = std::move(trial);
     }

@@ -27,12 +27,24 @@ std::int64_t cluster_count(const Schedule& schedule) {
   return cluster_count(schedule, Side::row) * cluster_count(schedule, Side::column) * tile_count(schedule, Side::batch);
 }
 
+/// Whether the rows of tiles that exchange with each other are consecutive, and fill whole clusters.
+bool groups_are_runs(const Schedule& schedule) {
+  std::int64_t run = 1;
+  for (const Dimension& dim : schedule.dims) {
+    if (dim.side != Side::row || dim.tiling.blocks == 1) continue;
+    if ((dim.set() & schedule.across) == 0) break;
+    run *= dim.tiling.blocks;
+  }
+  return run == product_over(schedule, schedule.across, &Tiling::blocks) &&
+         run % schedule.product.value().cluster_rows == 0;
+}
+
 /// The time from one tile to the next, where the multipliers run the stages and no warps gather.
 double tile_microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop, double staging,
                          bool has_next_tile) {
   const double multiply = loop.multiply_microseconds;
   // An exchange also waits for the slowest of its main loops.
-  const double straggling = schedule.across ? 0.01 * multiply : 0;
+  const double straggling = schedule.across != 0 ? 0.01 * multiply : 0;
   const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
   const double epilogue = staging + waiting + overlapped({stages.issue_microseconds, stages.transfer_microseconds});
   const bool takes_turns = schedule.blocks_per_sm > 1 && has_next_tile;
@@ -72,14 +84,14 @@ bool ProductSearch::has_wgmma() const {
          !kernel.product.value().is(MatmulMode::fma);
 }
 
-void ProductSearch::for_each_epilogue(const ProductSchedule& product, int threads,
+void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudget budget,
                                       const std::function<void(Schedule&, const StageCost&)>& visit) const {
-  for (bool exchange = options.co_resident;; exchange = false) {
+  for (budget.exchange = options.co_resident;; budget.exchange = false) {
     Schedule schedule;
     schedule.product = product;
     const std::optional<StageCost> stages =
-        lay_out_epilogue(kernel, schedule, {.threads = threads, .exchange = exchange});
-    const bool again = exchange && (!stages || schedule.across);
+        lay_out_epilogue(kernel, schedule, budget);
+    const bool again = budget.exchange && (!stages || schedule.across != 0);
     if (stages) visit(schedule, *stages);
     if (!again) return;
   }
@@ -113,13 +125,12 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   product.band = product.patch && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
 
   std::int64_t together = 1;
-  if (schedule.across) {
-    const Dimension& dim = schedule.dims[*schedule.across];
-    const bool groups_are_runs = dim.tiling.blocks % product.cluster_rows == 0 &&
-                                 &dim == &*std::find_if(schedule.dims.begin(), schedule.dims.end(),
-                                                        [](const Dimension& d) { return d.side == Side::row; });
-    if (dim.side == Side::row) {
-      together = product.band = groups_are_runs ? dim.tiling.blocks / product.cluster_rows : down;
+  if (schedule.across != 0) {
+    const auto exchanges = [&](const Dimension& dim) { return (dim.set() & schedule.across) != 0; };
+    if (std::find_if(schedule.dims.begin(), schedule.dims.end(), exchanges)->side == Side::row) {
+      together = product.band = groups_are_runs(schedule)
+                                    ? product_over(schedule, schedule.across, &Tiling::blocks) / product.cluster_rows
+                                    : down;
     } else {
       product.band = std::clamp<std::int64_t>(resident / across, 1, down);
       together = product.band * across;
@@ -129,14 +140,14 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t wave = count <= resident ? count : resident / together * together;
   // The same number of waves on fewer blocks leaves each more of L2 and of the power budget.
   const std::int64_t balanced = std::min(wave, round_up(ceil_div(count, ceil_div(count, wave)), together));
-  const bool persistent = product.loop != MainLoop::portable || schedule.across;
+  const bool persistent = product.loop != MainLoop::portable || schedule.across != 0;
   schedule.blocks = (persistent ? balanced : count) * schedule.cluster_size;
   return true;
 }
 
 double ProductSearch::later_microseconds(const Schedule& schedule) const {
   const ProductSchedule& product = schedule.product.value();
-  double launches = schedule.across ? 1 : 0;
+  double launches = schedule.across != 0 ? 1 : 0;
   double bytes = 0;
   for (const FactorSchedule* factor : {&product.a, &product.b}) {
     launches += factor->repacked ? 1 : 0;

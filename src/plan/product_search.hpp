@@ -37,7 +37,7 @@ class ProductSearch {
   [[nodiscard]] bool has_wgmma() const;
 
   /// Lays the stages out over the product's tile, with and without an exchange where that makes a difference.
-  void for_each_epilogue(const ProductSchedule& product, int threads,
+  void for_each_epilogue(const ProductSchedule& product, StageBudget budget,
                          const std::function<void(Schedule&, const StageCost&)>& visit) const;
 
   /// Lays out an sm_90 loop's shared memory: a ring of up to `most_stages`, which the staged tile overlaps where it

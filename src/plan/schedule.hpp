@@ -148,7 +148,7 @@ struct Schedule {
   /// The offsets of the access whose alignment shifts dimension 0, if that is skewed.
   std::optional<Affine> skew;
   std::vector<Scope> scopes;  ///< of each reduction
-  std::optional<int> across;  ///< the dimension along which clusters or the grid merge states
+  AxisSet across = 0;         ///< of the dimensions along which clusters or the grid merge states
   int register_steps = 0;
   int shared_steps = 0;
   int teams = 0;             ///< of a grid-resident stream

@@ -43,7 +43,14 @@ double merge_instructions(const Reduction& reduction, const MergeShape& shape, S
   const double one_merge = fields == 1 ? 2 : 14;
   const bool leaves_warp = shape.warps > 1 || scope == Scope::cluster || scope == Scope::grid;
   const int shuffles = std::countr_zero(static_cast<unsigned>(shape.lanes));
-  return shape.slots * ((shuffles + 1) * one_merge + (leaves_warp ? 2 * fields : 0)) + (leaves_warp ? 30 : 0);
+  // See LaneMerge in templates/fusechain/merge.cuh.
+  double merges = shape.slots;
+  for (int round = 0, left = shape.slots; round < shuffles; ++round) {
+    const bool halves = left % 2 == 0;
+    left /= halves ? 2 : 1;
+    merges += left * (halves ? 1.5 : 1);
+  }
+  return merges * one_merge + (leaves_warp ? 2 * fields * shape.slots + 30 : 0);
 }
 
 double merge_microseconds(const MergeShape& shape, Scope scope, int threads) {
@@ -64,6 +71,13 @@ double merge_microseconds(const MergeShape& shape, Scope scope, int threads) {
 double visits(const Schedule& schedule, AxisSet varies, int passes) {
   const std::int64_t steps = product_over(schedule, varies, &Tiling::steps);
   return static_cast<double>((steps > 1 ? steps * passes : 1) * product_over(schedule, kAllAxes, &Tiling::slices));
+}
+
+/// The cycles that shared memory takes to hand one warp a chunk of a staged tile. Lanes that cover less than a line of
+/// banks in one row meet those of the next.
+double staged_cycles(const Schedule& schedule) {
+  const bool conflicts = schedule.dims[0].tiling.threads * schedule.dims[0].tiling.vector < 32;
+  return chunk_elements(schedule) * (conflicts ? 2.0 : 1.0);
 }
 
 }  // namespace
@@ -99,6 +113,7 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     const Value& value = kernel.values[id];
     const int passes = std::popcount(stages[id]);
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
+    if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
     const auto* apply = value.as<Apply>();
     if (apply != nullptr && value.varies == kernel.value_axes() && instructions(apply->function) > 1)
       long_functions_ += instructions(apply->function);
@@ -130,6 +145,10 @@ double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& tra
         busy * static_cast<double>(transfer.access->offset.stride(dim.axes[0]) * dim.tiling.vector * size);
     lines *= std::clamp(bytes / 128, 1.0, busy);
     sectors *= std::clamp(bytes / 32, 1.0, busy);
+    // A tile's rows are short, and one that starts within a sector is stored into a further one.
+    if (schedule.product && transfer.misaligned && !transfer.load && &dim == schedule.dims.data()) {
+      lines *= 1 + 32 / std::max(bytes, 32.0);
+    }
   }
   // L1 serves what a later load shares with an earlier one, unless shared memory has taken its place.
   if (transfer.load && (!transfer.bulk || schedule.shared_steps == 0)) return 2.5 * lines;
@@ -178,9 +197,13 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     const auto slices = static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slices));
     issued += 0.87 * slices * merge_instructions(reduction, shape, schedule.scopes[r]);
     cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads);
-    cost.registers +=
-        shape.slots * (field_count(reduction.combiner) + 1) + (schedule.scopes[r] == Scope::grid ? 16 : 0);
+    // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
+    const bool exchanges = schedule.scopes[r] == Scope::grid;
+    cost.registers += exchanges && schedule.product
+                          ? 2 * shape.slots
+                          : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges ? 16 : 0);
   }
+  cost.staged_microseconds = warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / kCyclesPerMicrosecond;
   cost.issue_microseconds = issued * warps / 3.5 / kCyclesPerMicrosecond;
   return cost;
 }

@@ -36,6 +36,7 @@ double overlapped(std::initializer_list<double> times);
 struct StageCost {
   double issue_microseconds = 0;     ///< of the SM's four schedulers
   double transfer_microseconds = 0;  ///< of the SM's path to L2
+  double staged_microseconds = 0;    ///< of shared memory, for reading a product's tile
   double merge_microseconds = 0;     ///< spent waiting at barriers and for other blocks
   int registers = 0;                 ///< per thread, on the generous side
 };
@@ -87,6 +88,7 @@ class StageModel {
   std::vector<Transfer> transfers_;
   /// Instructions per element in functions that take several, and so have temporaries.
   double long_functions_ = 0;
+  int product_passes_ = 0;
   /// Instructions per element, by what the values vary over and how many stages use them.
   std::map<std::pair<AxisSet, int>, double> arithmetic_;
 };

@@ -258,7 +258,7 @@ class StreamSearch {
 
     schedule.blocks = product_over(schedule, kAllAxes, &Tiling::blocks);
     const std::int64_t tiles = schedule.blocks;
-    if (cooperates) schedule.across = stepped_;
+    if (cooperates) schedule.across = schedule.dims[*stepped_].set();
     if (sharing_.scope == Scope::cluster) schedule.cluster_size = static_cast<int>(sharing_.blocks);
     if (sharing_.scope == Scope::grid) {
       const std::int64_t size = schedule.dims[*stepped_].tiling.blocks;

@@ -13,10 +13,13 @@ struct Region {
   static constexpr Dims kOver = Over;
 };
 
+template <class L, class R>
+inline constexpr bool kHasBounds = requires(typename L::Point point) { R::contains(point); };
+
 // Whether `slot` of a chunk is in region `R`, and within the extents of the `Checked` dimensions.
 template <class L, class R, Dims Checked = R::kOver>
 FC_DEVICE bool is_in(const typename L::Point& first, int slot) {
-  if constexpr (requires { R::contains(first); }) {
+  if constexpr (kHasBounds<L, R>) {
     if (!R::contains(L::template point<R::kOver>(first, slot))) return false;
   }
   if constexpr ((Checked & L::kMasked) != 0) return L::template is_inside<R::kOver, Checked>(first, slot);

@@ -107,8 +107,8 @@ class HopperProduct {
       }
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
       Staging<L, P>().put(digit<32>(thread_index()) * 16, 0, d);
-      if (tile.is_real) sync_stages<L>(), run_stages<L, P>(tile.block, stages);
-      Ring::release_staging();
+      sync_stages<L>();
+      run_stages(tile, stages, Staging<L, P>(), [] { Ring::release_staging(); });
     });
   }
 

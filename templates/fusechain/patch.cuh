@@ -65,7 +65,7 @@ class Patch {
       Piece pieces[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) pieces[i] = fetch(data, source, first + i * Threads);
-#pragma unroll 1
+#pragma unroll
       for (int i = 0; i < kBatch; ++i) prefetch(data, next, first + i * Threads);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -92,29 +92,31 @@ class Patch {
     return kChannelsLast || A::kCells == 1 ? digit<1, A::kCells>(piece) : digit<kRuns>(piece);
   }
 
-  // Calls `visit(address, load)` for each of a piece's loads that lies within the input.
+  // If a piece lies within the input, calls `visit` with its address and with how many channels exist from there on.
   template <class Visit>
-  static FC_DEVICE void for_each_load(const T* data, const Source& source, int number, Visit visit) {
+  static FC_DEVICE void locate(const T* data, const Source& source, int number, Visit visit) {
     if ((number >= kPieces) | !A::contains(source.corner, pixel_of(number))) return;
     const int channel = (A::kChannels > kChannels ? source.channel : 0) + cell_of(number) * kCellChannels;
     const T* const first = data + (A::offset(source.corner, pixel_of(number)) + channel * A::kChannelStride);
-#pragma unroll
-    for (int c = 0; c < kCellChannels; c += A::kChannelRun) {
-      if (A::kChannels % kChannels == 0 || channel + c < A::kChannels) {
-        visit(first + c * A::kChannelStride, c / A::kChannelRun);
-      }
-    }
+    visit(first, A::kChannels % kChannels == 0 ? kCellChannels : A::kChannels - channel);
   }
 
   static FC_DEVICE Piece fetch(const T* data, const Source& source, int number) {
     Piece piece{};
-    for_each_load(data, source, number, [&](const T* from, int i) { piece.loads[i] = load_words<kLoadBytes>(from); });
+    locate(data, source, number, [&](const T* first, int channels) {
+#pragma unroll
+      for (int c = 0; c < kCellChannels; c += A::kChannelRun) {
+        if (c < channels) piece.loads[c / A::kChannelRun] = load_words<kLoadBytes>(first + c * A::kChannelStride);
+      }
+    });
     return piece;
   }
 
+  // Neighbouring lanes are in the same lines of memory, so each asks for a different one of its channels.
   static FC_DEVICE void prefetch(const T* data, const Source& source, int number) {
-    for_each_load(data, source, number, [](const T* from, int i) {
-      if (i == 0 || !kChannelsLast) prefetch_to_l2(from);
+    locate(data, source, number, [&](const T* first, int channels) {
+      const int c = kChannelsLast ? 0 : digit<1, kCellChannels>(number);
+      if (c < channels) prefetch_to_l2(first + c * A::kChannelStride);
     });
   }
 
@@ -133,7 +135,8 @@ class Patch {
   // Eight lanes that each stored the first pixel of their run would meet in banks, so they take them in different
   // orders.
   static FC_DEVICE void put(char* patch, const Piece& piece, int number) {
-    const int twist = digit<8 / A::kPixelRun, A::kPixelRun>(number);
+    constexpr int kTurns = ceil_div(A::kPixelRun, A::kInterleave & -A::kInterleave);  // how many stay neighbours
+    const int twist = digit<8 / kTurns, kTurns>(number) * (A::kPixelRun / kTurns);
     Words<16> cells[A::kPixelRun];
 #pragma unroll
     for (int w = 0; w < 4; ++w) {

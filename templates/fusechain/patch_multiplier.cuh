@@ -80,7 +80,7 @@ class PatchMultiplier {
 
   // Fragments are loaded this many at a time, while the batch before them multiplies. A whole step has an even number
   // of batches, and four fragments only where there are registers to spare.
-  static constexpr bool kHasRoom = P::kQueuedTiles == 0 && kParts * (kPhases + kPlanes - 1) * kWidth <= 256;
+  static constexpr bool kHasRoom = kParts * (kPhases + kPlanes - 1) * kWidth <= (P::kQueuedTiles == 0 ? 256 : 64);
   static constexpr int kBatch = kHasRoom && kParts * kPlanes > 1 ? 4 : 2;
 
   // One batch of a step that has `Instructions` instructions for each part and plane. The high plane comes first, so
@@ -106,29 +106,33 @@ class PatchMultiplier {
     if constexpr (Number + 1 < kPhases) multiply_phases<Number + 1>(weights);
   }
 
-  // Tensor cores truncate their sums, so a split product starts afresh every 64 terms and adds that to the total.
+  // Steps are short, so one batch is always in flight, from one step to the next as well. But tensor cores truncate their
+  // sums, so a split product starts afresh every 64 terms and adds that to the total.
   template <class F>
   FC_DEVICE void multiply_phase(Sums& total, typename Ring::Cursor& weights) {
     constexpr int kWholeSteps = (F::kCells - 1) / 8;
     Sums recent = {};
     Sums& d = P::kSplit ? recent : total;
-    look_up(F::kFirstStep);
+    distances_ = look_up(F::kFirstStep);
     load<Batch<4, 0>>();
+    pin_all(d);
 #pragma unroll 1
-    for (int step = 0; step < kWholeSteps; ++step) {
-      start_step<8>(d, weights, !P::kSplit || step % 2 == 1);
-      look_up(F::kFirstStep + step + 1);
+    for (int step = 0; step < kWholeSteps; ++step, weights = weights.next()) {
+      const Words<16> following = look_up(F::kFirstStep + step + 1);
+      start_step<8>(d, weights, step);
+      distances_ = following;
       wgmma_wait<1>();
       load<Batch<4, 0>>();
-      finish_step(d, weights);
-      if (P::kSplit && step % 2 == 1) add(total, recent);
+      if (P::kSplit && step % 2 == 1) finish(d), add(total, recent);
     }
-    start_step<F::kCells - 8 * kWholeSteps>(d, weights, !P::kSplit || kWholeSteps % 2 == 1);
-    finish_step(d, weights);
+    start_step<F::kCells - 8 * kWholeSteps>(d, weights, kWholeSteps);
+    finish(d);
+    release(weights);
+    weights = weights.next();
     if constexpr (P::kSplit) add(total, recent);
   }
 
-  FC_DEVICE void look_up(int step) { distances_ = load_words<16>(&table_[step][digit<16, 2>(thread_index())]); }
+  FC_DEVICE Words<16> look_up(int step) const { return load_words<16>(&table_[step][digit<16, 2>(thread_index())]); }
 
   template <class B, int I = 0>
   FC_DEVICE void load() {
@@ -137,27 +141,24 @@ class PatchMultiplier {
     if constexpr (I + 1 < B::kCount) load<B, I + 1>();
   }
 
-  // The first batch's fragments are loaded already.
+  // The first batch's fragments are loaded already. The step before ends on the way.
   template <int Cells, int Number = 0>
-  FC_DEVICE void start_step(Sums& d, const typename Ring::Cursor& weights, bool accumulate) {
+  FC_DEVICE void start_step(Sums& d, const typename Ring::Cursor& weights, int step) {
     constexpr int kInstructions = ceil_div(Cells, 2);
     using B = Batch<kInstructions, Number>;
     if constexpr (Cells % 2 == 1 && B::kFirst + B::kCount == kInstructions) {
       u32(&half_empty)[4] = fragments_[B::kBuffer][B::kCount - 1];
       half_empty[2] = half_empty[3] = opaque(0);
     }
-    if constexpr (Number == 0) {
-      Ring::wait_until_full(weights);
-      pin_all(d);
-    }
+    if constexpr (Number == 0) Ring::wait_until_full(weights);
     wgmma_fence();
-    issue<B>(d[B::kPart], Ring::stage(weights).b[B::kPlane], accumulate || B::kPlane + B::kFirst > 0);
+    const bool accumulates = !P::kSplit || step % 2 == 1 || B::kPlane + B::kFirst > 0;
+    issue<B>(d[B::kPart], Ring::stage(weights).b[B::kPlane], accumulates);
     wgmma_commit();
-    if constexpr (!B::kIsLast) {
-      if constexpr (Number > 0) wgmma_wait<1>();
-      load<Batch<kInstructions, Number + 1>>();
-      start_step<Cells, Number + 1>(d, weights, accumulate);
-    }
+    if constexpr (Number == 0 || !B::kIsLast) wgmma_wait<1>();
+    if constexpr (!B::kIsLast) load<Batch<kInstructions, Number + 1>>();
+    if (Number == 0 && step > 0) release(weights.previous());
+    if constexpr (!B::kIsLast) start_step<Cells, Number + 1>(d, weights, step);
   }
 
   template <class B, int I = 0>
@@ -168,11 +169,13 @@ class PatchMultiplier {
     if constexpr (I + 1 < B::kCount) issue<B, I + 1>(d, b, true);
   }
 
-  static FC_DEVICE void finish_step(Sums& d, typename Ring::Cursor& weights) {
+  static FC_DEVICE void finish(Sums& d) {
     wgmma_wait<0>();
     pin_all(d);
+  }
+
+  static FC_DEVICE void release(const typename Ring::Cursor& weights) {
     if constexpr (!P::kKeepsWeights) Ring::release(weights);
-    weights = weights.next();
   }
 
   static FC_DEVICE void pin_all(Sums& d) {

@@ -148,8 +148,7 @@ class PatchProduct {
         sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
         multiplier.stage(Staging<L, P>());
         sync_stages<L>();
-        if (tile.is_real) run_stages<L, P>(tile.block, stages);
-        Ring::release_staging();
+        run_stages(tile, stages, Staging<L, P>(), [] { Ring::release_staging(); });
       }
     });
   }
@@ -161,8 +160,8 @@ class PatchProduct {
       Tiles::for_each([&](const TilePlace<L>& tile) {
         if (tile.is_real) prepare_stages<L>(tile.block, prepare);
         shared().staged.wait_until_full(queued);
-        if (tile.is_real) run_stages(tile.block, stages, Staging<L, P>(queued.slot * P::kStagedBytes));
-        shared().staged.mark_empty(queued);
+        run_stages(tile, stages, Staging<L, P>(queued.slot * P::kStagedBytes),
+                   [&] { shared().staged.mark_empty(queued); });
         queued = queued.next();
       });
     }

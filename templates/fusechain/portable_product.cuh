@@ -224,7 +224,7 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
     sync_stages<L>();
     accumulators.stage();
     sync_stages<L>();
-    run_stages<L, P>(tile.block, stages);
+    run_stages(tile, stages, Staging<L, P>(), [] {});
   });
 }
 

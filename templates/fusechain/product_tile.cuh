@@ -141,14 +141,17 @@ class Staging {
 template <class L, class P>
 struct ProductTile : Tile<L> {
   using Tile<L>::Tile;
+  static constexpr bool kIsOneChunk = L::kSteps * L::kSlices == 1;
 
   template <Tier T>
   FC_DEVICE auto product(const Chunk<L, T>& chunk) const {
+    if constexpr (kIsOneChunk) return whole;
     return staging.get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
   }
 
   int slice = 0;
   Staging<L, P> staging;
+  Fragment<L, L::kAll> whole;  // of a tile that is one chunk
 };
 
 // Shortly before a tile's product is finished, lets the stages send for their operands.
@@ -158,15 +161,23 @@ FC_DEVICE void prepare_stages(const typename L::Point& block, Prepare& prepare) 
   for (int slice = 0; slice < L::kSlices; ++slice) prepare(Tile<L>(block, slice));
 }
 
-// Runs the stages over a tile that is staged whole.
-template <class L, class P, class Stages>
-FC_DEVICE void run_stages(const typename L::Point& block, Stages& stages, Staging<L, P> staging = Staging<L, P>()) {
+// Runs the stages over a tile that is staged whole, and calls `release` once they have read it for the last time.
+template <class L, class P, class Stages, class Release>
+FC_DEVICE void run_stages(const TilePlace<L>& place, Stages& stages, Staging<L, P> staging, Release release) {
+  if constexpr (ProductTile<L, P>::kIsOneChunk) {
+    ProductTile<L, P> tile(place.block);
+    tile.whole = staging.get(L::first_of({}, thread_index(), 0));
+    release();
+    if (place.is_real) stages(tile);
+  } else {
 #pragma unroll 1
-  for (int slice = 0; slice < L::kSlices; ++slice) {
-    ProductTile<L, P> tile(block, slice);
-    tile.slice = slice;
-    tile.staging = staging;
-    stages(tile);
+    for (int slice = 0; place.is_real && slice < L::kSlices; ++slice) {
+      ProductTile<L, P> tile(place.block, slice);
+      tile.slice = slice;
+      tile.staging = staging;
+      stages(tile);
+    }
+    release();
   }
 }
 

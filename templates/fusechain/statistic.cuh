@@ -21,20 +21,35 @@ template <class L, class Combiner, class G>
 class Statistic {
   static constexpr int kSlots = L::template kSlots<G::kKept>;
   static constexpr int kBatch = L::template kSlots<G::kReduced>;
+  static constexpr bool kCounts = requires(Combiner state) { state.is_empty(); };
+  static constexpr bool kSharesCount = kCounts && !kHasBounds<L, G>;
+  using Merge = Merger<L, Combiner, G, kSlots>;
 
  public:
   template <Tier T, Dims Over>
   FC_DEVICE void add(const Chunk<L, T>& chunk, const Fragment<L, Over>& fragment) {
+    float values[kSlots][kBatch];
+    bool valid[kSlots][kBatch];
 #pragma unroll
     for (int kept = 0; kept < kSlots; ++kept) {
-      float values[kBatch];
-      bool valid[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        values[i] = fragment.template at<G::kOver>(slot(kept, i));
-        valid[i] = is_member(chunk.first, slot(kept, i));
+        values[kept][i] = fragment.template at<G::kOver>(slot(kept, i));
+        valid[kept][i] = is_member(chunk.first, slot(kept, i));
       }
-      states_[kept].add(values, valid);
+    }
+    // One branch for all slots leaves their sums free to interleave.
+    if constexpr (kCounts) {
+      if (!kSharesCount || states_[0].is_empty()) {
+#pragma unroll
+        for (int kept = 0; kept < kSlots; ++kept) states_[kept].centre(values[kept], valid[kept]);
+      }
+    }
+#pragma unroll
+    for (int kept = 0; kept < kSlots; ++kept) {
+      states_[kept].add(values[kept], valid[kept]);
+      // Told that the counts are equal, the compiler keeps one, and works out only once what depends on it.
+      if constexpr (kSharesCount) states_[kept].state[0] = states_[0].state[0];
     }
   }
 
@@ -51,9 +66,15 @@ class Statistic {
     }
   }
 
+  static FC_DEVICE void prefetch(const Tile<L>& tile, const Mail* mailboxes) { Merge::prefetch(tile, mailboxes); }
+
   FC_DEVICE void merge(Tile<L>& tile, Mail* mailboxes = nullptr) {
-    Merger<L, Combiner, G, kSlots>::merge(tile, states_, mailboxes);
+    Merge::post(tile, states_, mailboxes);
+    Merge::collect(tile, states_, mailboxes);
   }
+  // The same in halves, for a block with something to do while the others catch up.
+  FC_DEVICE void post(const Tile<L>& tile, Mail* mailboxes) { Merge::post(tile, states_, mailboxes); }
+  FC_DEVICE void collect(Tile<L>& tile, Mail* mailboxes) { Merge::collect(tile, states_, mailboxes); }
 
   template <float (Combiner::*Result)() const>
   FC_DEVICE Fragment<L, G::kKept> get() const {

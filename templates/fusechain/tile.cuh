@@ -14,7 +14,7 @@ struct ShapeDefaults {
   using Index = int;
   static constexpr int kRegisterSteps = 0;
   static constexpr int kSharedSteps = 0;
-  // The dimension, if any, along which blocks merge their statistics.
+  // The dimensions, if any, along which blocks merge their statistics.
   static constexpr Dims kAcross = 0;
 };
 
