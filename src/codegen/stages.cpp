@@ -338,15 +338,18 @@ std::string partials_struct(std::size_t reduction) { return fmt::format("Partial
 
 void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
   const plan::Kernel& kernel = scheduled.kernel;
+  const plan::Dimension* stepped = plan::stepped_dimension(scheduled.schedule);
   for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
     if (scheduled.schedule.scopes[r] != plan::Scope::grid) continue;
     out.line("{}::prefetch(tile, {});", statistic_type(kernel, r), mailboxes(scheduled, parameters, r));
   }
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const auto* load = kernel.values[id].as<plan::Load>();
-    // The tiles of a matrix product each have parameters of their own, which no earlier tile has brought into a cache.
-    const bool is_matrix = scheduled.schedule.product.value().loop == plan::MainLoop::hopper;
-    if (load == nullptr || !(is_matrix || plan::is_bulk(kernel, load->access))) continue;
+    if (load == nullptr) continue;
+    // Of the small loads, only those in a loop are waited for often enough, and a convolution's are in L1 already.
+    const bool is_awaited = stepped != nullptr && (load->access.varies() & stepped->set()) != 0 &&
+                            !scheduled.schedule.product.value().patch;
+    if (!is_awaited && !plan::is_bulk(kernel, load->access)) continue;
     out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), parameters.pointers.at(load->access.array.buffer));
   }
 }

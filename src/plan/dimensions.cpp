@@ -155,7 +155,9 @@ MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction) {
     stride *= dim.tiling.threads;
   }
   shape.groups = shape.slots * stride / (shape.lanes * shape.warps);
-  shape.relays = shape.groups >= 8 && shape.groups * shape.blocks > std::int64_t{16} * stride;
+  // Polls compete with a patch loop's other warps for L1.
+  const std::int64_t most_polls = schedule.product && schedule.product->patch ? 8 : 16;
+  shape.relays = shape.groups >= 8 && shape.groups * shape.blocks > most_polls * stride;
   return shape;
 }
 

@@ -1,78 +1,106 @@
 #include "plan/patch_model.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "plan/arithmetic.hpp"
 #include "plan/patch.hpp"
+#include "plan/product_search.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-constexpr double kDrainCycles = 40;                // from a step's last instruction to the next step's first
-constexpr double kGatherRoundMicroseconds = 0.6;   // its instructions, and a trip to L2
-constexpr double kSplitRoundMicroseconds = 1.0;    // the same with splitting
-constexpr double kStagesStartMicroseconds = 0.15;  // finding the tile and loading its parameters
+constexpr double kBatchCycles = 137;  // from one batch of a warpgroup's instructions to the next
+constexpr double kDrainCycles = 110;  // at the end of each phase
+constexpr double kRefillMicroseconds = 0.19;
+constexpr double kRestartMicroseconds = 0.5;  // of a ring that waited for the stages
+constexpr double kRoundMicroseconds = 0.61;   // of the gatherers: their instructions, and a trip to L2
+constexpr double kSplitRoundMicroseconds = 0.95;
+constexpr double kStagesStartMicroseconds = 0.2;
 
-/// The wgmma instructions of both warpgroups for one patch.
-double instruction_count(const ProductSchedule& product, const Patch& patch) {
-  std::int64_t count = 0;
-  for (const Phase& phase : patch.windows.phases) count += ceil_div(phase.taps() * patch.cells, 2);
-  return static_cast<double>(count * product.b.planes * (product.rows / 64));  // NOLINT(bugprone-integer-division)
+/// One role's part in a tile. L1 and shared memory are one unit, which moves a line a cycle for all roles together and
+/// limits most convolutions.
+struct Work {
+  double microseconds;  ///< with the SM to itself
+  double line_microseconds;
+};
+
+Work multiplying(const ProductSchedule& product, const Patch& patch, double chunks) {
+  const int parts = product.rows / 128;
+  const double width = product.phase_columns();
+  std::int64_t per_warpgroup = 0;
+  for (const Phase& phase : patch.windows.phases) per_warpgroup += ceil_div(phase.taps() * patch.cells, 2);
+  const double instructions = chunks * static_cast<double>(2 * per_warpgroup * parts * product.b.planes);
+  const double steps = product.keeps_weights ? 0 : chunks * static_cast<double>(step_count(patch));
+
+  // An instruction reads 16 lines of pixels, and one for every four of its columns.
+  const double lines = (instructions * (16 + width / 4) + steps * width * product.b.planes) / kCyclesPerMicrosecond;
+  // See kBatch in templates/fusechain/patch_multiplier.cuh.
+  const bool has_room = parts * (product.columns + (product.b.planes - 1) * width) <= (product.queued_tiles > 0 ? 64 : 256);
+  const double batches = instructions / 2 / (has_room && parts * product.b.planes > 1 ? 4 : 2);
+  const double drains = chunks * static_cast<double>(patch.windows.phases.size()) * kDrainCycles;
+  return {overlapped({instructions * width / 2 / kTensorCyclesPerMicrosecond, lines,
+                      batches * kBatchCycles / kCyclesPerMicrosecond,
+                      steps * kRefillMicroseconds / std::max(product.stages - 1, 1)}) +
+              drains / kCyclesPerMicrosecond,
+          lines};
 }
 
-/// The cycles that L1 and shared memory, which are one unit, spend on gathering a cell.
-double cell_cycles(const ProductSchedule& product, const Patch& patch, int element_bytes) {
-  const std::int64_t channels = std::min<std::int64_t>(kCellBytes / element_bytes, patch.windows.channels);
-  const double loads = static_cast<double>(channels) / patch.channel_run;
-  return loads / 32 * (patch.channel_run > 1 ? 4 : 1.5) + product.b.planes / 8.0;
+Work gathering(const ProductSchedule& product, const Patch& patch, double chunks, int element_bytes) {
+  const auto cells = static_cast<double>(patch.pixels() * patch.cells);
+  const auto channels = static_cast<double>(std::min<std::int64_t>(kCellBytes / element_bytes, patch.windows.channels));
+  const int run = patch.pixel_run * patch.channel_run;
+  // A segment is contiguous in global memory: a pixel's channels, or one channel of a line of pixels.
+  const auto segment_bytes = static_cast<double>(
+      patch.windows.channel_stride == 1 ? patch.cells * kCellBytes : patch.axes[patch.pixel_axes[0]] * element_bytes);
+  const double segments = cells * channels * element_bytes / segment_bytes;
+  const double cycles =
+      cells * (1.35 * channels / run / 32 + product.b.planes / 8.0) + 2 * segments * (1 + segment_bytes / kLineBytes);
+  const double lines = chunks * cycles / kCyclesPerMicrosecond;
+
+  // A round fills each gatherer's 32 registers.
+  const std::int64_t registers = patch.pixels() * patch.cells * (run * element_bytes < 4 ? 8 : 4);
+  const auto rounds = static_cast<double>(ceil_div(registers, product.keeps_weights ? 32 * 128 : 32 * 96));
+  return {chunks * rounds * (product.b.planes == 2 ? kSplitRoundMicroseconds : kRoundMicroseconds) + lines / 2, lines};
 }
 
-/// How often the gatherers fill their 32 registers for one patch.
-double round_count(const ProductSchedule& product, const Patch& patch, int element_bytes) {
-  const int registers_per_cell = patch.pixel_run * patch.channel_run * element_bytes < 4 ? 8 : 4;
-  const int registers = 32 * (product.keeps_weights ? 128 : 96);
-  return static_cast<double>(ceil_div(patch.pixels() * patch.cells * registers_per_cell, registers));
+/// Beside a product the stages share the schedulers, but have the time to let their stores drain.
+Work finishing(const Schedule& schedule, const StageCost& stages) {
+  const bool beside = schedule.product.value().queued_tiles > 0;
+  const double own = beside ? 1.07 * stages.issue_microseconds
+                            : 0.48 * (stages.issue_microseconds + stages.transfer_microseconds);
+  const double merging = (schedule.across == 0 ? 1.6 : beside ? 0.9 : 0.67) * stages.merge_microseconds;
+  return {kStagesStartMicroseconds + own + 0.58 * stages.staged_microseconds + merging,
+          stages.staged_microseconds + 0.6 * stages.transfer_microseconds};
 }
 
 }  // namespace
 
-LoopCost patch_loop_cost(const Kernel& kernel, const Schedule& schedule) {
+double patch_tile_microseconds(const Kernel& kernel, const Schedule& schedule, const StageCost& stages) {
   const ProductSchedule& product = schedule.product.value();
   const Patch& patch = product.patch.value();
-  const int element_bytes = kernel.product.value().element_bytes();
   const auto chunks = static_cast<double>(chunk_count(kernel, patch));
-  const double steps = chunks * static_cast<double>(step_count(patch));
-  const double cells = chunks * static_cast<double>(patch.pixels() * patch.cells);
-  const double instructions = chunks * instruction_count(product, patch);
-  const double width = product.phase_columns();
-  const double weight_lines = product.keeps_weights ? 0 : steps * width * product.b.planes;
+  const Work multiply = multiplying(product, patch, chunks);
+  const Work gather = gathering(product, patch, chunks, kernel.product.value().element_bytes());
+  const Work finish = finishing(schedule, stages);
+  const double staged_lines = product.rows * product.columns * 4.0 / kLineBytes / kCyclesPerMicrosecond;
+  const double staging = 2.75 * staged_lines;
+  const int stage_bytes = product.phase_columns() * product.b.planes * kLineBytes;
+  // Stages that take the tile in one chunk are done with its shared memory at once.
+  const bool occupies = chunk_elements(schedule) * kConsumerThreads < product.rows * product.columns;
 
-  // Shared memory moves a line a cycle: 16 for an instruction's pixels, and one for every four of its columns.
-  const double tensor = instructions * width / 2;
-  const double shared =
-      instructions * (16 + width / 4) + weight_lines + cells * cell_cycles(product, patch, element_bytes);
-  const double drains = kDrainCycles * (steps + 2 * chunks * static_cast<double>(patch.windows.phases.size()));
-  const double fetched = weight_lines * kLineBytes / schedule.cluster_size + cells * kCellBytes;
-  const double multiplying = overlapped(
-      {(std::max(tensor, shared) + drains) / kTensorCyclesPerMicrosecond, fetched / kL2BytesPerMicrosecondPerSm});
-
-  // A stage is refilled only once it has been multiplied, and one under the staged tile only after the stages.
-  const double refilling = product.keeps_weights ? 0 : steps * kMemoryLatencyMicroseconds / (product.stages - 1);
-  const bool restarts = product.staging_offset < width * product.b.planes * kLineBytes;
-  const double round = product.b.planes == 2 ? kSplitRoundMicroseconds : kGatherRoundMicroseconds;
-  return {.multiply_microseconds = std::max(multiplying, refilling) + (restarts ? kMemoryLatencyMicroseconds : 0),
-          .gather_microseconds = chunks * round_count(product, patch, element_bytes) * round};
-}
-
-double patch_tile_microseconds(const ProductSchedule& product, const StageCost& stages, const LoopCost& loop,
-                               double staging) {
-  const double finishing = kStagesStartMicroseconds + stages.merge_microseconds +
-                           overlapped({1.2 * stages.issue_microseconds, stages.transfer_microseconds});
-  const double multiplying = loop.multiply_microseconds + staging;
-  if (product.queued_tiles == 0) return overlapped({multiplying + finishing, loop.gather_microseconds});
-  const double idle = product.queued_tiles == 1 ? staging / 2 : 0;
-  return overlapped({multiplying, finishing + idle, loop.gather_microseconds});
+  if (product.queued_tiles > 0) {
+    // With every role busy at once, weights that are not shared within a cluster hold up the gatherers' loads.
+    const double weight_bytes = product.keeps_weights ? 0 : chunks * static_cast<double>(step_count(patch) * stage_bytes);
+    return overlapped({multiply.microseconds + staging, gather.microseconds, weight_bytes / schedule.cluster_size / kL2BytesPerMicrosecondPerSm,
+                       finish.microseconds + (occupies && product.queued_tiles == 1 ? staging : 0),
+                       multiply.line_microseconds + gather.line_microseconds + staged_lines + finish.line_microseconds});
+  }
+  // The ring of patches fills during the stages. The rest are gathered while the multipliers wait for them.
+  const double late = std::max(1 - patch.copies / chunks, 0.0);
+  const double loop = overlapped({multiply.microseconds, late > 0 ? late * gather.microseconds + multiply.microseconds / chunks : 0,
+                                  multiply.line_microseconds + gather.line_microseconds * (1 - 1 / chunks)});
+  const bool restarts = occupies && product.staging_offset < stage_bytes;
+  return overlapped({loop + staging + finish.microseconds + (restarts ? kRestartMicroseconds : 0), gather.microseconds});
 }
 
 }  // namespace fusechain::plan

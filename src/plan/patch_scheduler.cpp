@@ -7,7 +7,7 @@
 
 #include "plan/arithmetic.hpp"
 #include "plan/patch.hpp"
-#include "plan/patch_model.hpp"
+#include "plan/product_search.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -150,9 +150,8 @@ class PatchSearch {
     ProductSchedule& product = schedule.product.value();
     schedule.cluster_size = product.cluster_rows = cluster_size;
     product.b.box_rows = product.phase_columns() / cluster_size;
-    LoopCost loop = patch_loop_cost(kernel_, schedule);
-    loop.wasted_bytes = waste;
-    search_.offer(schedule, stages, loop, words(schedule));
+    // Neighbouring tiles are in flight together, so L2 joins most of their short pieces.
+    search_.offer(schedule, stages, {.wasted_bytes = waste / 4}, words(schedule));
   }
 
   /// First keeps the weights, then queues a second tile, then gathers further ahead, as far as each fits.

@@ -40,8 +40,11 @@ bool groups_are_runs(const Schedule& schedule) {
 }
 
 /// The time from one tile to the next, where the multipliers run the stages and no warps gather.
-double tile_microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop, double staging,
+double tile_microseconds(const Kernel& kernel, const Schedule& schedule, const StageCost& stages, const LoopCost& loop,
                          bool has_next_tile) {
+  const ProductSchedule& product = schedule.product.value();
+  const double staging =
+      product.rows * product.columns * 4.0 * (1 + kernel.stage_count()) / 128 / kCyclesPerMicrosecond;
   const double multiply = loop.multiply_microseconds;
   // An exchange also waits for the slowest of its main loops.
   const double straggling = schedule.across != 0 ? 0.01 * multiply : 0;
@@ -162,7 +165,8 @@ double ProductSearch::later_microseconds(const Schedule& schedule) const {
                                           [](const Value& value) { return value.as<Accumulator>() != nullptr; });
     const bool read_again = stages[accumulator - kernel.values.begin()] >> (kernel.reductions[r].stage + 1) != 0;
     launches += read_again ? 3 : 1.2;
-    bytes += read_again ? 3 * result_bytes : 0;
+    // A matrix product's second pass measures slower than its bytes, which are few.
+    bytes += read_again ? (product.patch ? 2 : 3) * result_bytes : 0;
   }
   return launches * kLaunchMicroseconds + bytes / memory_rate(options.target);
 }
@@ -184,10 +188,8 @@ double ProductSearch::microseconds(const Schedule& schedule, const StageCost& st
   const ProductSchedule& product = schedule.product.value();
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms));
-  const double staging =
-      product.rows * product.columns * 4.0 * (1 + kernel.stage_count()) / 128 / kCyclesPerMicrosecond;
-  const double tile = product.patch ? patch_tile_microseconds(product, stages, loop, staging)
-                                    : tile_microseconds(schedule, stages, loop, staging, tiles_per_sm > 1);
+  const double tile = product.patch ? patch_tile_microseconds(kernel, schedule, stages)
+                                    : tile_microseconds(kernel, schedule, stages, loop, tiles_per_sm > 1);
 
   const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + loop.wasted_bytes;
   // Tiles come from memory in short pieces of many rows, which measures slower than a stream.

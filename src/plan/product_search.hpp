@@ -20,9 +20,7 @@ inline constexpr double kTensorCyclesPerMicrosecond = 1650;
 
 /// What a main loop takes for one tile, per SM, whatever number of blocks shares that.
 struct LoopCost {
-  double multiply_microseconds = 0;
-  /// Of loaders that go on during the stages.
-  double gather_microseconds = 0;
+  double multiply_microseconds = 0;  ///< the patch loop has a model of its own
   /// What device memory moves for the stages beyond the size of their accesses.
   double wasted_bytes = 0;
 };

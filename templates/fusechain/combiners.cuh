@@ -47,31 +47,34 @@ struct Moments {
   float state[3] = {0.0f, 0.0f, 0.0f};
 
   // Comes before each `add`, and matters only while the state is empty. A single value would do as the first centre,
-  // unless it were an outlier.
+  // unless it were an outlier. The mean of a quarter of them is near enough even then.
   template <int N>
   FC_DEVICE void centre(const float (&values)[N], const bool (&valid)[N]) {
     if (!is_empty()) return;
+    constexpr int kSample = (N + 3) / 4;
     float pivot = 0.0f;
 #pragma unroll
     for (int i = N - 1; i >= 0; --i) pivot = valid[i] ? values[i] : pivot;
     float sum = 0.0f;
 #pragma unroll
-    for (int i = 1; i < N; ++i) sum += valid[i] ? subtract(values[i], pivot) : 0.0f;
-    state[1] = fmaf(sum, fast_reciprocal(fmaxf(count_of(valid), 1.0f)), pivot);
+    for (int i = 1; i < kSample; ++i) sum += valid[i] ? subtract(values[i], pivot) : 0.0f;
+    state[1] = fmaf(sum, 1.0f / kSample, pivot);
   }
 
   template <int N>
   FC_DEVICE void add(const float (&values)[N], const bool (&valid)[N]) {
     auto& [count, mean, squares] = state;
+    float added = 0.0f;
     float sum = 0.0f;
     float sum_of_squares = 0.0f;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float distance = valid[i] ? subtract(values[i], mean) : 0.0f;
+      added += valid[i];
       sum += distance;
       sum_of_squares = fmaf(distance, distance, sum_of_squares);
     }
-    count += count_of(valid);
+    count += added;
     const float shift = sum * fast_reciprocal(fmaxf(count, 1.0f));
     mean += shift;
     squares += fmaf(-sum, shift, sum_of_squares);
@@ -90,15 +93,6 @@ struct Moments {
   FC_DEVICE bool is_empty() const { return state[0] == 0.0f; }
   FC_DEVICE float mean() const { return state[1]; }
   FC_DEVICE float variance() const { return maximum(state[2], 0.0f) * fast_reciprocal(state[0]); }
-
- private:
-  template <int N>
-  static FC_DEVICE float count_of(const bool (&valid)[N]) {
-    float count = 0.0f;
-#pragma unroll
-    for (int i = 0; i < N; ++i) count += valid[i];
-    return count;
-  }
 };
 
 // The largest value, and the sum of exp(value - peak). A NaN shows in the sum alone.
