@@ -48,11 +48,15 @@ Phase phase_at(const Kernel& kernel, const Windows& windows, std::int64_t number
     number /= kernel.axes[axis];
     for (Bound& bound : bounds) bound.position = bound.position.with(axis, Affine(phase.coordinates.back()));
   }
+  const auto is_outside = [](const Affine& position, std::int64_t extent) {
+    return position.varies() == 0 && (position.offset() < 0 || position.offset() >= extent);
+  };
+  phase.has_weights = std::none_of(bounds.begin(), bounds.end(),
+                                   [&](const Bound& bound) { return is_outside(bound.position, bound.extent); });
   for (const int axis : windows.tap_axes) {
     const auto has_weight = [&](std::int64_t tap) {
       return std::none_of(bounds.begin(), bounds.end(), [&](const Bound& bound) {
-        const Affine position = bound.position.with(axis, Affine(tap));
-        return position.varies() == 0 && (position.offset() < 0 || position.offset() >= bound.extent);
+        return is_outside(bound.position.with(axis, Affine(tap)), bound.extent);
       });
     };
     std::int64_t first = 0;
@@ -63,6 +67,17 @@ Phase phase_at(const Kernel& kernel, const Windows& windows, std::int64_t number
     phase.tap_counts.push_back(end - first);
   }
   return phase;
+}
+
+/// Takes the slowest axis of the phases out of the tile.
+void move_phases_out(const Product& product, Windows& windows) {
+  const int axis = in_order_of(product.b.offset, set_of(windows.phase_axes)).back();
+  std::erase(windows.phase_axes, axis);
+  windows.outer_phase_axes.push_back(axis);
+  for (const Bound& bound : product.b.bounds) {
+    const AxisSet axes = bound.position.varies();
+    if (has(axes, axis)) ((axes & product.depth) != 0 ? windows.outer_taps : windows.origin.bounds).push_back(bound);
+  }
 }
 
 /// The distance between the positions that the sweep visits.
@@ -115,8 +130,16 @@ void fill_spare_rows(const Kernel& kernel, Patch& patch, std::int64_t rows) {
   share = std::max(share, round_up(ceil_div(extent, ceil_div(extent, longest)), 2));
 }
 
-/// Gives the patch an axis for the sweep. Along the fastest, it starts and ends at multiples of a run.
-void add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
+/// The bounds of the outer phases on these taps.
+Bounds masks_of(const Windows& windows, AxisSet taps) {
+  Bounds masks = windows.outer_taps;
+  std::erase_if(masks, [&](const Bound& bound) { return (bound.position.varies() & taps) == 0; });
+  return masks;
+}
+
+/// Gives the patch an axis for the sweep. Along the fastest, it starts and ends at multiples of a run. False if it has
+/// taps to mask, but some pixel serves more than one.
+bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
   const AxisSet rows = set_of(rows_of(kernel, sweep));
   const AxisSet taps = sweep.position.varies() & set_of(patch.windows.tap_axes);
   const std::int64_t step = step_of(sweep, sweep.position.varies());
@@ -145,6 +168,13 @@ void add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
   if (visited.lowest(tiles) < 0 || visited.highest(tiles) >= sweep.extent) {
     patch.access.bounds.push_back({position, sweep.extent});
   }
+  for (const Bound& mask : masks_of(patch.windows, taps)) {
+    const int tap = std::countr_zero(taps);
+    if (is_fastest || patch.axes[axis] != kernel.axes[tap] || point_count(patch.axes, rows) > 1) return false;
+    const Affine tap_of_pixel = (Affine::of_axis(axis) + Affine(-within.offset())) * within.stride(tap);
+    patch.access.bounds.push_back({mask.position.with(tap, tap_of_pixel), mask.extent});
+  }
+  return true;
 }
 
 }  // namespace
@@ -189,8 +219,7 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
     for (const int axis : members(sweep.position.varies() & product.depth)) windows.tap_axes.push_back(axis);
   }
   windows.phase_axes = members(varies(product.b.bounds) & set_of(sides.b.rows));
-  // The rest become ordinary columns, which multiply zeros for the taps they lack.
-  while (kernel.extent_of(windows.phase_axes) > kMostPhases) windows.phase_axes.erase(windows.phase_axes.begin());
+  while (kernel.extent_of(windows.phase_axes) > kMostPhases) move_phases_out(product, windows);
   const std::int64_t phases = kernel.extent_of(windows.phase_axes);
   if (kernel.extent_of(windows.tap_axes) > kMostTaps) return std::nullopt;
   for (std::int64_t number = 0; number < phases; ++number) windows.phases.push_back(phase_at(kernel, windows, number));
@@ -207,7 +236,8 @@ std::vector<int> row_axes(const Kernel& kernel, const Windows& windows) {
   return axes;
 }
 
-std::int64_t whole_share(const Kernel& kernel, const Sweep& sweep) {
+std::int64_t whole_share(const Kernel& kernel, const Windows& windows, const Sweep& sweep) {
+  if (!masks_of(windows, sweep.position.varies()).empty()) return 1;
   std::int64_t share = 1;
   for (const int axis : rows_of(kernel, sweep)) share *= power_of_two_above(kernel.axes[axis]);
   return share;
@@ -234,8 +264,7 @@ std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, co
   fill_spare_rows(kernel, patch, std::accumulate(shares.begin(), shares.end(), std::int64_t{1}, std::multiplies<>()));
   choose_runs(kernel, patch);
   for (const Sweep& sweep : windows.sweeps) {
-    add_sweep(kernel, sweep, patch);
-    if (patch.pixels() > kMostPixels) return std::nullopt;
+    if (!add_sweep(kernel, sweep, patch) || patch.pixels() > kMostPixels) return std::nullopt;
   }
   return patch;
 }

@@ -18,8 +18,9 @@ std::vector<int> row_axes(const Kernel& kernel, const Windows& windows);
 /// if it is far too large.
 std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares);
 
-/// The least share of a sweep that holds all its positions, and the least that cuts through no pool's window.
-std::int64_t whole_share(const Kernel& kernel, const Sweep& sweep);
+/// The least share of a sweep that holds all the positions that a tile can take, and the least that cuts through no
+/// pool's window.
+std::int64_t whole_share(const Kernel& kernel, const Windows& windows, const Sweep& sweep);
 std::int64_t least_share(const Kernel& kernel, const Sweep& sweep);
 
 /// How many patches it takes to cover the channels.

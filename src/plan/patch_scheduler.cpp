@@ -33,9 +33,9 @@ class PatchSearch {
         phases_(static_cast<int>(windows_.phases.size())) {
     sides_.loop = MainLoop::patch;
     sides_.a.rows = row_axes(kernel_, windows_);
-    std::erase_if(sides_.b.rows, [&](int axis) { return has(set_of(windows_.phase_axes), axis); });
-    const AxisSet bounded = varies(sides_.b.access.bounds);
-    std::stable_partition(sides_.b.rows.begin(), sides_.b.rows.end(), [&](int axis) { return !has(bounded, axis); });
+    const AxisSet phase_axes = set_of(windows_.phase_axes) | set_of(windows_.outer_phase_axes);
+    std::erase_if(sides_.b.rows, [&](int axis) { return has(phase_axes, axis); });
+    sides_.batch.insert(sides_.batch.begin(), windows_.outer_phase_axes.begin(), windows_.outer_phase_axes.end());
     sides_.b.repacked = true;
     sides_.b.planes = kernel_.product.value().is(MatmulMode::split) ? 2 : 1;
   }
@@ -81,10 +81,10 @@ class PatchSearch {
     std::int64_t later_whole = 1;
     std::int64_t later_least = 1;
     for (std::size_t s = shares.size() + 1; s < windows_.sweeps.size(); ++s) {
-      later_whole *= whole_share(kernel_, windows_.sweeps[s]);
+      later_whole *= whole_share(kernel_, windows_, windows_.sweeps[s]);
       later_least *= least_share(kernel_, windows_.sweeps[s]);
     }
-    const std::int64_t whole = whole_share(kernel_, sweep);
+    const std::int64_t whole = whole_share(kernel_, windows_, sweep);
     const std::int64_t most =
         later_whole == 1 ? room : std::min(whole, std::max(room / later_least, ceil_div(room, later_whole)));
     const std::int64_t least =

@@ -73,9 +73,10 @@ struct Phase {
   std::vector<std::int64_t> coordinates;  ///< along `Windows::phase_axes`
   std::vector<std::int64_t> first_taps;   ///< along `Windows::tap_axes`
   std::vector<std::int64_t> tap_counts;
+  bool has_weights = true;  ///< not where a stride is longer than the kernel
 
   [[nodiscard]] std::int64_t taps() const {
-    return std::accumulate(tap_counts.begin(), tap_counts.end(), std::int64_t{1}, std::multiplies<>());
+    return std::accumulate(tap_counts.begin(), tap_counts.end(), std::int64_t{has_weights ? 1 : 0}, std::multiplies<>());
   }
 };
 
@@ -89,6 +90,10 @@ struct Windows {
   std::vector<int> tap_axes;    ///< the rest of K
   std::vector<int> phase_axes;  ///< the columns that decide which taps have a weight
   std::vector<Phase> phases;
+  /// Where phases are too many for one tile, those axes of them that go from tile to tile, and the bounds on their
+  /// taps. A patch holds zeros for the taps that its tile lacks.
+  std::vector<int> outer_phase_axes;
+  Bounds outer_taps;
 };
 
 /// What a tile's windows touch of the input; see templates/fusechain/patch.cuh.

@@ -63,10 +63,12 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   Dimension& fastest = schedule.dims[0];
   const int limit = static_cast<int>(std::min<std::int64_t>(vector_limit(kernel), power_of_two_below(fastest.extent)));
   fastest.tiling.vector = aligned_run(kernel, *principal, fastest, limit);
-  const bool only_rows_are_reduced = is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
-                                     std::none_of(schedule.dims.begin() + 1, schedule.dims.end(),
-                                                  [&](const auto& d) { return is_reduced(kernel, d); });
-  if (fastest.tiling.vector < limit && !shares_loads && only_rows_are_reduced &&
+  // A thread finds its skew once, so all the rows that it reduces must have the same.
+  const auto keeps_skew = [&](const Dimension& dim) {
+    return !is_reduced(kernel, dim) || principal->offset.without(~dim.set()).alignment(limit) == limit;
+  };
+  if (fastest.tiling.vector < limit && !shares_loads && is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
+      std::all_of(schedule.dims.begin() + 1, schedule.dims.end(), keeps_skew) &&
       fastest.extent >= std::int64_t{16} * limit &&
       follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
     fastest.tiling.vector = limit;
@@ -87,10 +89,13 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
     // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
     all.push_back(all[0]);
     all.back().dims[0].tiling.vector /= 2;
-  } else if (contiguous_extent(kernel, *principal, fastest) < std::min(fastest.extent, kShortRun)) {
-    // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too.
+  } else if (const std::int64_t piece = contiguous_extent(kernel, *principal, fastest); piece < fastest.extent) {
+    // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too. Pieces
+    // of odd length can only be skewed as a dimension of their own.
     Schedule in_pieces = prototype_of(kernel, true);
-    if (in_pieces.dims.size() > all[0].dims.size()) all.push_back(std::move(in_pieces));
+    if (in_pieces.dims.size() > all[0].dims.size() && (piece < kShortRun || in_pieces.skew)) {
+      all.push_back(std::move(in_pieces));
+    }
   }
   return all;
 }

@@ -36,15 +36,25 @@ class StreamSearch {
         target_(options.target),
         prototype_(std::move(prototype)),
         model_(kernel, prototype_),
-        found_(found) {
+        found_(found) {}
+
+  void run() {
     for (int d = 0; d < std::ssize(prototype_.dims); ++d) {
       const Dimension& dim = prototype_.dims[d];
       const bool longer = !stepped_ || dim.extent > prototype_.dims[*stepped_].extent;
-      if (is_reduced(kernel, dim) && can_step(kernel, dim) && longer) stepped_ = d;
+      if (is_reduced(kernel_, dim) && can_step(kernel_, dim) && longer) stepped_ = d;
+    }
+    try_block_sizes();
+    // Only the stepped dimension spans the blocks that hold a group, so each of those has to take whole skewed rows.
+    const Dimension& slowest = prototype_.dims.back();
+    if (prototype_.skew && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) && can_step(kernel_, slowest)) {
+      stepped_ = static_cast<int>(prototype_.dims.size()) - 1;
+      try_block_sizes();
     }
   }
 
-  void run() {
+ private:
+  void try_block_sizes() {
     if (prototype_.sliding) return finish(prototype_);
     std::int64_t useful = 1;
     for (int d = 0; d < std::ssize(prototype_.dims); ++d) useful *= power_of_two_above(vectors(d));
@@ -61,7 +71,6 @@ class StreamSearch {
     }
   }
 
- private:
   /// How many vectors cover a dimension.
   [[nodiscard]] std::int64_t vectors(int d) const {
     const Dimension& dim = prototype_.dims[d];
@@ -90,7 +99,7 @@ class StreamSearch {
     schedule.dims.back().tiling.threads *= left;
     schedule.threads = threads;
     // Large blocks are worth their coarser scheduling only for a group that needs them.
-    const bool wide_group = stepped_ && schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads;
+    const bool wide_group = stepped_ && (schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads || (schedule.skew && first == threads));
     const bool scatters = first * schedule.dims[0].tiling.vector < 8 && vectors(0) >= 64;
     if ((left == 1 || may_idle) && (threads <= 256 || wide_group || !stepped_) && !scatters) try_threads(schedule);
   }

@@ -53,8 +53,8 @@ class Patch {
   };
 
   // `Threads` threads fill a patch, each with up to 32 registers of loads in flight. That is too little to cover a trip
-  // to device memory, so while they wait they start the `next` patch on its way to L2. Without runs of pixels, the
-  // pieces are so many that this costs more than it saves.
+  // to device memory, so while they wait they start the `next` patch on its way to L2. Loads of single elements
+  // keep them too busy for that.
   template <int Threads>
   static FC_DEVICE void fill(char* patch, const T* data, const Source& source, const Source& next, int thread) {
     constexpr int kWanted = ceil_div(kPieces, Threads);
@@ -67,7 +67,9 @@ class Patch {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) pieces[i] = fetch(data, source, first + i * Threads);
 #pragma unroll
-      for (int i = 0; i < kBatch && A::kPixelRun > 1; ++i) prefetch(data, next, first + i * Threads);
+      for (int i = 0; i < kBatch && kLoadBytes > kSize; i += kPiecesPerPrefetch) {
+        prefetch(data, next, first + i * Threads + thread * (kPiecesPerPrefetch - 1));
+      }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (first + i * Threads < kPieces) put(patch, pieces[i], first + i * Threads);
@@ -86,6 +88,7 @@ class Patch {
 
   // Neighbouring lanes follow memory.
   static constexpr bool kChannelsLast = A::kChannelStride == 1;
+  static constexpr int kPiecesPerPrefetch = kChannelsLast ? 4 : 1;
   static FC_DEVICE int pixel_of(int piece) {
     return (kChannelsLast ? digit<A::kCells>(piece) : digit<1, kRuns>(piece)) * A::kPixelRun;
   }
@@ -116,7 +119,7 @@ class Patch {
   // Neighbouring lanes are in the same lines of memory, so each asks for a different one of its channels.
   static FC_DEVICE void prefetch(const T* data, const Source& source, int number) {
     locate(data, source, number, [&](const T* first, int channels) {
-      const int c = digit<1, kCellChannels>(number);
+      const int c = kChannelsLast ? 0 : digit<1, kCellChannels>(number);
       if (c < channels) prefetch_to_l2(first + c * A::kChannelStride);
     });
   }

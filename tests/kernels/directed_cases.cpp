@@ -71,12 +71,18 @@ constexpr std::array kOnGpuOnly = {
     // A row across more than 32 tiles, whose statistics are relayed.
     "x -> linear(w) -> softmax(1) | x=bf16:128x64 w=bf16:12000x64@0,0.125 --schedule=grid",
     "x -> conv2d(w, b) -> instance_norm | x=bf16:6x8x126x128 w=bf16:16x8x3x3@0,0.125 b=bf16:16 --schedule=patch",
+    // Images across many tiles, which are held in registers or queued while their statistics are relayed.
+    "x -> conv2d(w) -> instance_norm | x=bf16:5x8x100x102 w=bf16:128x8x3x3@0,0.125 --schedule=tile=256x128,grid",
+    "x -> conv2d(w) -> instance_norm | x=f32:4x48x82x66 w=f32:128x48x3x3@0,0.05 --matmul=tf32 "
+    "--schedule=tile=128x128,cluster=2x1,pipelined,grid",
     "x -> conv1d(w) -> relu | x=f32:3x40x1500 w=f32:520x40x3@0,0.1 --schedule=tile=128x32",
 };
 
 constexpr std::array kOthers = {
     "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20:channels_last@3000,1 m=f32:8 v=f32:8@1,0.25",
     "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20@-77.7,0 m=f32:8 v=f32:8@1,0.25",
+    "x -> batch_norm(training=true) | x=bf16:24x8x13x15 --schedule=cluster,vector=8",
+    "x -> batch_norm(training=true) | x=f32:6x4x27x27@50,1 --schedule=vector=4",
     "x -> group_norm(4) | x=f16:3x8x15x15@60000,0",
     "x -> group_norm(4) | x=f16:3x8x15x15@0,15000",
     "x -> var(1) | x=f32:4x3000@3000,1",
@@ -105,6 +111,11 @@ constexpr std::array kOthers = {
     "x -> conv2d(w) -> relu | x=bf16:1x16x20x20 w=bf16:128x16x3x3@0,0.1 --schedule=tile=128x128,pipelined,cluster=2x1 "
     "--target=h100",
     "x -> conv2d(w) -> group_norm(4) -> max_pool2d(4) | x=f32:2x4x24x40 w=f32:16x4x3x3@0,0.125 --schedule=recomputed",
+    "x -> conv2d(w) -> instance_norm | x=bf16:3x16x10x66 w=bf16:32x16x3x3@0,0.1 --schedule=patch,pipelined,grid",
+    "x -> conv2d(w) -> instance_norm -> add(y) | x=f32:3x8x10x66 w=f32:32x8x3x3@0,0.125 y=f32:3x32x8x64 "
+    "--schedule=patch,box=1x4x32,grid --matmul=tf32",
+    "x -> conv2d(w) -> instance_norm | x=bf16:3x8x10x64 w=bf16:128x8x3x3@0,0.125 --schedule=tile=256x128,grid "
+    "--target=h100",
     "x -> conv_transpose2d(w, stride=2) -> relu | x=bf16:2x32x9x12 w=bf16:32x24x2x2@0,0.125 --schedule=patch",
     "x -> conv_transpose3d(w, stride=2, padding=1) | x=f32:1x8x4x6x8 w=f32:8x16x4x4x4@0,0.125 --schedule=patch",
     "x -> conv_transpose1d(w, stride=3, dilation=2, output_padding=2) | x=f32:2x8x50 w=f32:8x8x4@0,0.125",
@@ -114,6 +125,9 @@ constexpr std::array kOthers = {
     "x -> conv_transpose2d(w, stride=2, padding=1) | x=f32:1x8x12x12@0,1,inf w=f32:8x16x3x3 --schedule=portable",
     "x -> conv_transpose2d(w, stride=[2, 4], dilation=[3, 6], padding=2) | x=f32:1x8x9x9@0,1,inf w=f32:8x16x3x4",
     "x -> conv_transpose1d(w, stride=3) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=portable",
+    "x -> conv_transpose1d(w, stride=3) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=patch",
+    "x -> conv_transpose2d(w, stride=5, padding=1) | x=f32:2x8x6x20@0,1,inf w=f32:8x16x7x7 --schedule=patch",
+    "x -> conv_transpose2d(w, stride=5, groups=2) | x=f32:2x8x6x20@0,1,inf w=f32:8x16x3x3 --schedule=patch",
     "x -> conv_transpose2d(w, stride=2, groups=4) | x=f32:1x4x12x12@0,1,inf w=f32:4x1x3x3 --schedule=streamed",
     "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",
     "x -> conv2d(w, stride=2, groups=8) | x=f32:2x8x21x17:channels_last w=f32:16x1x5x5 --schedule=sliding",

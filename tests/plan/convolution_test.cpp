@@ -29,6 +29,7 @@ TEST_CASE("a convolution reads its input in place with wgmma, in either layout a
                "x -> conv2d(w, dilation=2, groups=4) | x={0}:64x128x55x55{1} w={0}:128x32x3x3",
                "x -> conv3d(w, padding=1) | x={0}:4x32x32x64x64{1} w={0}:32x32x3x3x3",
                "x -> conv1d(w, stride=2) -> gelu | x={0}:64x128x3000 w={0}:256x128x5",
+               "x -> conv_transpose3d(w, stride=3) | x={0}:8x32x16x16x16{1} w={0}:32x32x5x5x5",
                "x -> conv_transpose2d(w, stride=2, padding=1) -> relu | x={0}:32x128x64x64{1} w={0}:128x64x3x3");
   const std::string text = fmt::format(fmt::runtime(line), dtype, layout);
   CAPTURE(text, to_string(mode));
@@ -58,16 +59,29 @@ TEST_CASE("a patch is never larger than shared memory, however far apart the tap
   CHECK(launches(line, on("sm_90", MatmulMode::split, "patch")).at(0).schedule.starts_with("portable"));
 }
 
-TEST_CASE("a convolution waits for its norm in the output, so it needs hardly any workspace") {
-  const std::string line = "x -> conv2d(w) -> instance_norm -> div(2) | x=f32:128x64x128x128 w=f32:128x64x3x3";
-  CHECK(main_launches(line).size() == 3);
+TEST_CASE("a convolution normalises an image whose tiles fit in one wave before it writes any") {
+  const std::string dtype = GENERATE("f32", "bf16");
+  const std::string line = fmt::format(
+      fmt::runtime(GENERATE("x -> conv2d(w) -> instance_norm -> div(2) | x={0}:128x64x128x128 w={0}:128x64x3x3",
+                            "x -> conv_transpose2d(w, stride=2) -> group_norm(8) | x={0}:64x128x64x64 w={0}:128x64x2x2")),
+      dtype);
+  CAPTURE(line);
+  const std::vector<LaunchInfo> all = main_launches(line);
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].residency == Words{"grid"});
   // The fallback plans count too, since one workspace serves them all.
+  CHECK(api::Variants(graph_of(line), {}).workspace_bytes() <= 64 * kMiB);
+}
+
+TEST_CASE("a larger image waits for its norm in the output, so it needs hardly any workspace") {
+  const std::string line = "x -> conv2d(w) -> instance_norm -> div(2) | x=f32:8x64x512x512 w=f32:128x64x3x3";
+  CHECK(main_launches(line).size() == 3);
   CHECK(api::Variants(graph_of(line), {}).workspace_bytes() <= 64 * kMiB);
 }
 
 TEST_CASE("an output that may replace an input holds no intermediate") {
   const plan::Plan planned =
-      plan_of("x -> conv2d(w, padding=1) -> instance_norm | x=bf16:32x64x128x128 w=bf16:64x64x3x3");
+      plan_of("x -> conv2d(w, padding=1) -> instance_norm | x=bf16:2x64x512x512 w=bf16:64x64x3x3");
   CHECK(planned.in_place.size() == 1);
   CHECK(planned.workspace_bytes >= 64 * kMiB);
 }
