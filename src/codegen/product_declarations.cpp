@@ -88,6 +88,7 @@ class ProductWriter {
     out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
     out_.constant("int", "kBoxRows", factor.box_rows);
     out_.constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
+    out_.constant_if_set("bool", "kIsReadOnce", factor.read_once);
     out_.close_struct();
   }
 

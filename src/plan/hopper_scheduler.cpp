@@ -92,6 +92,8 @@ class HopperSearch {
       const bool fills_cluster =
           tile_count(schedule, Side::row) >= cluster_rows && tile_count(schedule, Side::column) >= cluster_columns;
       if (!fills_cluster || (blocks_per_sm > 1 && stages.registers > kCrowdedRegisters)) return;
+      schedule.product.value().a.read_once = tile_count(schedule, Side::column) == 1 &&
+                                             2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
       schedule.blocks_per_sm = blocks_per_sm;
       schedule.threads = blocks_per_sm == 1 ? kWarpgroupLoopThreads : kConsumerThreads + 32;
       schedule.cluster_size = cluster_rows * cluster_columns;

@@ -64,6 +64,7 @@ struct FactorSchedule {
   int box_rows = 0;  ///< rows per TMA box, or zero where TMA does not read it
 
   bool ready_early = false;  ///< worth fetching into L2 while the launch before still runs
+  bool read_once = false;    ///< by one block, and too large to stay in L2 until the next call
   bool repacked = false;     ///< an earlier launch copies it into a form that TMA and wgmma take
   int planes = 1;            ///< two where that launch also splits it
 };

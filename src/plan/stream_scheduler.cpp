@@ -215,6 +215,7 @@ class StreamSearch {
     int step_bytes = 0;
     for (const auto& reread : model_.rereads(schedule)) step_bytes += reread.chunk_bytes;
     set_scopes(schedule);
+    if (schedule.scopes[0] == Scope::split) return finish(schedule);  // nothing is held from one launch to the next
     const int free_bytes = shared_bytes_each(target_, sharing_.blocks_per_sm) - place_scratch(kernel_, schedule, 0);
     const int shared_steps = std::max(free_bytes, 0) / (step_bytes * schedule.threads);
     // A tiny target stands for a chip with few registers too.

@@ -88,7 +88,8 @@ class Patch {
 
   // Neighbouring lanes follow memory.
   static constexpr bool kChannelsLast = A::kChannelStride == 1;
-  static constexpr int kPiecesPerPrefetch = kChannelsLast ? 4 : 1;
+  // Beside the stages' own warps, the gatherers lack the registers to prefetch each cell of a pixel.
+  static constexpr int kPiecesPerPrefetch = kChannelsLast && P::kQueuedTiles > 0 ? 4 : 1;
   static FC_DEVICE int pixel_of(int piece) {
     return (kChannelsLast ? digit<A::kCells>(piece) : digit<1, kRuns>(piece)) * A::kPixelRun;
   }

@@ -16,6 +16,7 @@ struct MappedFactor {
   static constexpr bool kKMajor = true;
   // Whether it is known to be complete while the launch before this one still runs.
   static constexpr bool kIsReadyEarly = false;
+  static constexpr bool kIsReadOnce = false;
 };
 
 // The `Sharers` blocks that need these rows take turns at the boxes, and each sends its own to all.
@@ -26,7 +27,9 @@ FC_DEVICE void load_rows(char* to, const TensorMap& map, Barrier& full, int k, i
     const int row = first + digit<1, Sharers>(block_index()) * F::kBoxRows;
     const int x = F::kKMajor ? k : first_row + row;
     const int y = F::kKMajor ? first_row + row : k;
-    if constexpr (Sharers == 1) {
+    if constexpr (F::kIsReadOnce) {
+      load_box_once(to + row * kLineBytes, map, full, x, y, z);
+    } else if constexpr (Sharers == 1) {
       load_box(to + row * kLineBytes, map, full, x, y, z);
     } else {
       multicast_box(to + row * kLineBytes, map, full, x, y, z, (1 << Sharers) - 1);

@@ -63,7 +63,17 @@ FC_DEVICE void load_box(void* shared, const TensorMap& map, Barrier& barrier, in
       "l"(&map), "r"(barrier.address()), "r"(x), "r"(y), "r"(z)
       : "memory");
 }
-// The same, to the same place and barrier in every block of the cluster whose bit is set in `ranks`.
+// The same for a box that nothing reads again, which L2 then evicts before all else.
+FC_DEVICE void load_box_once(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
+  asm volatile(
+      "{ .reg .b64 policy;\n"
+      "  createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
+      "  cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5}], [%2], policy; }" ::"r"(detail::shared_address(shared)),
+      "l"(&map), "r"(barrier.address()), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+// `load_box` to the same place and barrier in every block of the cluster whose bit is set in `ranks`.
 FC_DEVICE void multicast_box(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z, u16 ranks) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
