@@ -138,7 +138,9 @@ class StageWriter {
   }
 
   /// Whether the reduction is an exchange among a product's blocks, which spend most of it waiting.
-  [[nodiscard]] bool waits(std::size_t r) const { return schedule_.product && schedule_.scopes[r] == plan::Scope::grid; }
+  [[nodiscard]] bool waits(std::size_t r) const {
+    return schedule_.product && schedule_.scopes[r] == plan::Scope::grid;
+  }
 
   /// The last stage that waits before the value is needed.
   [[nodiscard]] std::optional<int> last_wait(ValueId id) const {

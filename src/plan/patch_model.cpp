@@ -35,7 +35,8 @@ Work multiplying(const ProductSchedule& product, const Patch& patch, double chun
   // An instruction reads 16 lines of pixels, and one for every four of its columns.
   const double lines = (instructions * (16 + width / 4) + steps * width * product.b.planes) / kCyclesPerMicrosecond;
   // See kBatch in templates/fusechain/patch_multiplier.cuh.
-  const bool has_room = parts * (product.columns + (product.b.planes - 1) * width) <= (product.queued_tiles > 0 ? 64 : 256);
+  const bool has_room =
+      parts * (product.columns + (product.b.planes - 1) * width) <= (product.queued_tiles > 0 ? 64 : 256);
   const double batches = instructions / 2 / (has_room && parts * product.b.planes > 1 ? 4 : 2);
   const double drains = chunks * static_cast<double>(patch.windows.phases.size()) * kDrainCycles;
   return {overlapped({instructions * width / 2 / kTensorCyclesPerMicrosecond, lines,
@@ -66,8 +67,8 @@ Work gathering(const ProductSchedule& product, const Patch& patch, double chunks
 /// Beside a product the stages share the schedulers, but have the time to let their stores drain.
 Work finishing(const Schedule& schedule, const StageCost& stages) {
   const bool beside = schedule.product.value().queued_tiles > 0;
-  const double own = beside ? 1.07 * stages.issue_microseconds
-                            : 0.48 * (stages.issue_microseconds + stages.transfer_microseconds);
+  const double own =
+      beside ? 1.07 * stages.issue_microseconds : 0.48 * (stages.issue_microseconds + stages.transfer_microseconds);
   const double merging = (schedule.across == 0 ? 1.6 : beside ? 0.9 : 0.67) * stages.merge_microseconds;
   return {kStagesStartMicroseconds + own + 0.58 * stages.staged_microseconds + merging,
           stages.staged_microseconds + 0.6 * stages.transfer_microseconds};
@@ -90,17 +91,22 @@ double patch_tile_microseconds(const Kernel& kernel, const Schedule& schedule, c
 
   if (product.queued_tiles > 0) {
     // With every role busy at once, weights that are not shared within a cluster hold up the gatherers' loads.
-    const double weight_bytes = product.keeps_weights ? 0 : chunks * static_cast<double>(step_count(patch) * stage_bytes);
-    return overlapped({multiply.microseconds + staging, gather.microseconds, weight_bytes / schedule.cluster_size / kL2BytesPerMicrosecondPerSm,
-                       finish.microseconds + (occupies && product.queued_tiles == 1 ? staging : 0),
-                       multiply.line_microseconds + gather.line_microseconds + staged_lines + finish.line_microseconds});
+    const double weight_bytes =
+        product.keeps_weights ? 0 : chunks * static_cast<double>(step_count(patch) * stage_bytes);
+    return overlapped(
+        {multiply.microseconds + staging, gather.microseconds,
+         weight_bytes / schedule.cluster_size / kL2BytesPerMicrosecondPerSm,
+         finish.microseconds + (occupies && product.queued_tiles == 1 ? staging : 0),
+         multiply.line_microseconds + gather.line_microseconds + staged_lines + finish.line_microseconds});
   }
   // The ring of patches fills during the stages. The rest are gathered while the multipliers wait for them.
   const double late = std::max(1 - patch.copies / chunks, 0.0);
-  const double loop = overlapped({multiply.microseconds, late > 0 ? late * gather.microseconds + multiply.microseconds / chunks : 0,
-                                  multiply.line_microseconds + gather.line_microseconds * (1 - 1 / chunks)});
+  const double loop =
+      overlapped({multiply.microseconds, late > 0 ? late * gather.microseconds + multiply.microseconds / chunks : 0,
+                  multiply.line_microseconds + gather.line_microseconds * (1 - 1 / chunks)});
   const bool restarts = occupies && product.staging_offset < stage_bytes;
-  return overlapped({loop + staging + finish.microseconds + (restarts ? kRestartMicroseconds : 0), gather.microseconds});
+  return overlapped(
+      {loop + staging + finish.microseconds + (restarts ? kRestartMicroseconds : 0), gather.microseconds});
 }
 
 }  // namespace fusechain::plan

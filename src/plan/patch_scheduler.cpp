@@ -119,7 +119,7 @@ class PatchSearch {
   void try_stages(const ProductSchedule& product, bool pipelined) {
     const StageBudget budget = {.threads = kConsumerThreads,
                                 .registers = pipelined ? kCrowdedRegisters : kAmpleRegisters,
-.holds_tile = !pipelined};
+                                .holds_tile = !pipelined};
     search_.for_each_epilogue(product, budget, [&](const Schedule& schedule, const StageCost& stages) {
       try_chunks(schedule, stages, wasted_bytes(kernel_, schedule), pipelined);
     });

@@ -13,7 +13,7 @@ struct StageBudget {
   int threads = 0;
   int registers = std::numeric_limits<int>::max();  ///< of each
   bool exchange = false;                            ///< whether blocks may wait for each other
-  bool holds_tile = false;  ///< whether the registers may hold the whole tile meanwhile
+  bool holds_tile = false;                          ///< whether the registers may hold the whole tile meanwhile
 };
 
 /// Fills in the dimensions of `schedule`, whose product names its sides and tile, and gives each reduction its scope:

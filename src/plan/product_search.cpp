@@ -92,8 +92,7 @@ void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudge
   for (budget.exchange = options.co_resident;; budget.exchange = false) {
     Schedule schedule;
     schedule.product = product;
-    const std::optional<StageCost> stages =
-        lay_out_epilogue(kernel, schedule, budget);
+    const std::optional<StageCost> stages = lay_out_epilogue(kernel, schedule, budget);
     const bool again = budget.exchange && (!stages || schedule.across != 0);
     if (stages) visit(schedule, *stages);
     if (!again) return;

@@ -77,7 +77,8 @@ struct Phase {
   bool has_weights = true;  ///< not where a stride is longer than the kernel
 
   [[nodiscard]] std::int64_t taps() const {
-    return std::accumulate(tap_counts.begin(), tap_counts.end(), std::int64_t{has_weights ? 1 : 0}, std::multiplies<>());
+    return std::accumulate(tap_counts.begin(), tap_counts.end(), std::int64_t{has_weights ? 1 : 0},
+                           std::multiplies<>());
   }
 };
 

@@ -203,7 +203,8 @@ StageCost StageModel::cost(const Schedule& schedule) const {
                           ? 2 * shape.slots
                           : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges ? 16 : 0);
   }
-  cost.staged_microseconds = warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / kCyclesPerMicrosecond;
+  cost.staged_microseconds =
+      warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / kCyclesPerMicrosecond;
   cost.issue_microseconds = issued * warps / 3.5 / kCyclesPerMicrosecond;
   return cost;
 }

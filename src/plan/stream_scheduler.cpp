@@ -47,7 +47,8 @@ class StreamSearch {
     try_block_sizes();
     // Only the stepped dimension spans the blocks that hold a group, so each of those has to take whole skewed rows.
     const Dimension& slowest = prototype_.dims.back();
-    if (prototype_.skew && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) && can_step(kernel_, slowest)) {
+    if (prototype_.skew && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) &&
+        can_step(kernel_, slowest)) {
       stepped_ = static_cast<int>(prototype_.dims.size()) - 1;
       try_block_sizes();
     }
@@ -99,7 +100,9 @@ class StreamSearch {
     schedule.dims.back().tiling.threads *= left;
     schedule.threads = threads;
     // Large blocks are worth their coarser scheduling only for a group that needs them.
-    const bool wide_group = stepped_ && (schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads || (schedule.skew && first == threads));
+    const bool wide_group =
+        stepped_ && (schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads ||
+                     (schedule.skew && first == threads));
     const bool scatters = first * schedule.dims[0].tiling.vector < 8 && vectors(0) >= 64;
     if ((left == 1 || may_idle) && (threads <= 256 || wide_group || !stepped_) && !scatters) try_threads(schedule);
   }

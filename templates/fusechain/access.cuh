@@ -14,7 +14,9 @@ struct Region {
 };
 
 template <class L, class R>
-inline constexpr bool kHasBounds = requires(typename L::Point point) { R::contains(point); };
+inline constexpr bool kHasBounds = requires(typename L::Point point) {
+  R::contains(point);
+};
 
 // Whether `slot` of a chunk is in region `R`, and within the extents of the `Checked` dimensions.
 template <class L, class R, Dims Checked = R::kOver>

@@ -12,9 +12,9 @@ template <class L, class P, class A, class B>
 class HopperProduct {
   static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
   static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
-  // Late enough that what it prefetches is still in L2 for the stages, and even, as the split loop takes steps in
-  // pairs.
-  static constexpr int kPrepareStep = (kSteps > 32 ? kSteps - 16 : kSteps / 2) / 2 * 2;
+  // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
+  // loop takes steps in pairs.
+  static constexpr int kPrepareStep = kSteps > 2 ? (kSteps - 2) / 2 * 2 : 0;
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;

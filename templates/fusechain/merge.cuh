@@ -58,7 +58,9 @@ struct LaneMerge {
   // `kHalvingBits` hold different ones.
   static constexpr int kHeld = Rest::kHeld;
   static constexpr u32 kHalvingBits = (kHalves ? kBit : 0) | Rest::kHalvingBits;
-  static FC_DEVICE int first_held(int lane) { return (kHalves && (lane & kBit) != 0 ? kLeft : 0) + Rest::first_held(lane); }
+  static FC_DEVICE int first_held(int lane) {
+    return (kHalves && (lane & kBit) != 0 ? kLeft : 0) + Rest::first_held(lane);
+  }
   static FC_DEVICE int holder(int state) { return (state >= kLeft ? kBit : 0) | Rest::holder(state % kLeft); }
 
   template <class Combiner>
@@ -262,8 +264,7 @@ class Merger {
     });
     cluster_arrive();
     cluster_wait();
-    for_each_team(
-        [&](int group, Member member) { finish(group, member, gather(scratch().of_block, group, member)); });
+    for_each_team([&](int group, Member member) { finish(group, member, gather(scratch().of_block, group, member)); });
   }
 
   // With many groups and many blocks, two short trips through L2 beat every block reading every state.
@@ -276,8 +277,7 @@ class Merger {
       const Combiner total = poll<kRelayTeam, kBlocks>(mail + (group < kGroups ? group : 0), member);
       if (member.active && member.rank == 0 && group < kGroups) post_words(totals + group, Mail::of(total));
     });
-    for_each_team<1>(
-        [&](int group, Member member) { finish(group, member, poll<1, 1>(totals + group, member)); });
+    for_each_team<1>([&](int group, Member member) { finish(group, member, poll<1, 1>(totals + group, member)); });
   }
 
   // Merges one column of mailboxes. It polls several at a time, since each poll is a round trip.

@@ -106,8 +106,8 @@ class PatchMultiplier {
     if constexpr (Number + 1 < kPhases) multiply_phases<Number + 1>(weights);
   }
 
-  // Steps are short, so one batch is always in flight, from one step to the next as well. But tensor cores truncate their
-  // sums, so a split product starts afresh every 64 terms and adds that to the total.
+  // Steps are short, so one batch is always in flight, from one step to the next as well. But tensor cores truncate
+  // their sums, so a split product starts afresh every 64 terms and adds that to the total.
   template <class F>
   FC_DEVICE void multiply_phase(Sums& total, typename Ring::Cursor& weights) {
     constexpr int kWholeSteps = (F::kCells - 1) / 8;

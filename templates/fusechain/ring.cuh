@@ -43,7 +43,9 @@ struct RingCursor {
   int slot = 0;
   u32 lap = 0;
   FC_DEVICE RingCursor next() const { return slot + 1 < Slots ? RingCursor{slot + 1, lap} : RingCursor{0, lap ^ 1}; }
-  FC_DEVICE RingCursor previous() const { return slot > 0 ? RingCursor{slot - 1, lap} : RingCursor{Slots - 1, lap ^ 1}; }
+  FC_DEVICE RingCursor previous() const {
+    return slot > 0 ? RingCursor{slot - 1, lap} : RingCursor{Slots - 1, lap ^ 1};
+  }
 };
 
 template <int Slots>

@@ -61,10 +61,11 @@ TEST_CASE("a patch is never larger than shared memory, however far apart the tap
 
 TEST_CASE("a convolution normalises an image whose tiles fit in one wave before it writes any") {
   const std::string dtype = GENERATE("f32", "bf16");
-  const std::string line = fmt::format(
-      fmt::runtime(GENERATE("x -> conv2d(w) -> instance_norm -> div(2) | x={0}:128x64x128x128 w={0}:128x64x3x3",
-                            "x -> conv_transpose2d(w, stride=2) -> group_norm(8) | x={0}:64x128x64x64 w={0}:128x64x2x2")),
-      dtype);
+  const std::string line =
+      fmt::format(fmt::runtime(GENERATE(
+                      "x -> conv2d(w) -> instance_norm -> div(2) | x={0}:128x64x128x128 w={0}:128x64x3x3",
+                      "x -> conv_transpose2d(w, stride=2) -> group_norm(8) | x={0}:64x128x64x64 w={0}:128x64x2x2")),
+                  dtype);
   CAPTURE(line);
   const std::vector<LaunchInfo> all = main_launches(line);
   REQUIRE(all.size() == 1);
