@@ -1,6 +1,7 @@
 """What fusechain is measured against."""
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ def configure(case: Case) -> None:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = case.mode == "tf32"
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # inductor's advice, where tf32 is off on purpose
 
 
 def eager(case: Case) -> TorchChain:

@@ -1,4 +1,4 @@
-"""Rewrites the tables and the chart of README.md and docs/ from the JSON files of `bench` and `bench.accuracy`."""
+"""Rewrites the tables and the chart of README.md and docs/ from the JSON of `bench`, `bench.accuracy` and `bench.models`."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from bench import chart
 
 Document = dict[str, Any]
 
-PAGES = ("README.md", "docs/performance.md", "docs/numerics.md")
+PAGES = ("README.md", "docs/performance.md", "docs/numerics.md", "docs/pytorch.md")
 CHART = "docs/headline.svg"
 _CHART_TITLE = "Speed-up over the faster of PyTorch eager and torch.compile"
 _MARKED = re.compile(r"(<!-- begin (\w+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
@@ -112,6 +112,18 @@ def accuracy_tables(run: Document) -> dict[str, str]:
     return {"accuracy": f"{_table(headings, rows, 2)}\n\n{caption}", "special": "\n".join(special)}
 
 
+def model_tables(run: Document) -> dict[str, str]:
+    contenders = {"backend": "Backend", "jit": "fusechain.jit", "eager": "Eager", "compile": "torch.compile"}
+    headings = ["Model", "Result", "Launches", *(f"{name}, ms" for name in contenders.values())]
+    rows = (
+        [f"`{model['name']}`", model["status"], str(model["launches"])]
+        + [_number(model["milliseconds"].get(contender), ".3f") for contender in contenders]
+        for model in run["models"]
+    )
+    resnet = "torchvision's" if run["machine"]["torchvision"] else "that of `bench/networks.py`"
+    return {"models": f"{_table(headings, rows, 2)}\n\n{_describe(run['machine'])}. ResNet-18 is {resnet}."}
+
+
 def fill(text: str, tables: dict[str, str]) -> str:
     """Replaces what is between `<!-- begin NAME -->` and `<!-- end NAME -->`, for each table given."""
     return _MARKED.sub(lambda m: f"{m[1]}\n{tables[m[2]]}\n\n{m[3]}" if m[2] in tables else m[0], text)
@@ -169,7 +181,9 @@ def _table(headings: list[str], rows: Iterable[list[str]], text_columns: int) ->
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="of either kind; a later result wins")
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="of any of these kinds; a later result wins"
+    )
     parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout (default: this one)")
     options = parser.parse_args(arguments)
     runs: list[Document] = []
@@ -179,6 +193,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             document = json.loads(path.read_text())
             if "accuracy" in document:
                 tables |= accuracy_tables(document)
+            elif "models" in document:
+                tables |= model_tables(document)
             else:
                 runs.append(document)
                 tables |= timing_tables(runs)

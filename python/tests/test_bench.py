@@ -114,12 +114,20 @@ def test_rewrites_the_tables_from_the_latest_results(tmp_path: Path) -> None:
     first = save("first", timed("win", eager=32, compile=16), timed("loss", eager=9, compile=9), timed("lone", eager=4))
     second = save("second", timed("loss", eager=1, compile=3), Result("other", "none", "bf16", "unsupported"))
     assert report.main([first, second, "--root", str(tmp_path)]) == 0
-    readme, performance, _ = ((tmp_path / page).read_text() for page in report.PAGES)
+    readme, performance, *_ = ((tmp_path / page).read_text() for page in report.PAGES)
     assert "| `loss` | f32 | 2.000 | 1.000 | 3.000 | 0.50 |" in readme
     assert "| `lone` | f32 | 2.000 | 4.000 | - | 2.00 (eager only) |" in readme
     assert "For `loss` in f32: second," in readme
     assert "| headline | f32 | 3 of 3 | 2.52 (3) | 2.00 (2) | 0.50 |" in performance
     assert "| `none` | bf16 | - | - | - | no kernel |" in performance
+
+
+def test_tabulates_the_models() -> None:
+    machine = dict.fromkeys(("card", "driver_cuda", "nvrtc", "torch", "cudnn"), "1") | {"torchvision": False}
+    model = {"name": "net", "status": "ok", "launches": 3, "milliseconds": {"backend": 1, "eager": 4, "compile": 2}}
+    table = report.model_tables({"machine": machine, "models": [model]})["models"]
+    assert "| `net` | ok | 3 | 1.000 | - | 4.000 | 2.000 |" in table
+    assert "bench/networks.py" in table
 
 
 @pytest.mark.parametrize("faulty", [False, True])
