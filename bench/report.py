@@ -1,4 +1,4 @@
-"""Rewrites the tables and the chart of README.md and docs/ from the JSON of `bench`, `bench.accuracy` and `bench.models`."""
+"""Rewrites the tables and the chart of README.md and docs/ from the JSON files of the benchmarks."""
 
 import argparse
 import json

@@ -67,8 +67,6 @@ std::string_view combiner_type(ir::Combiner combiner) {
   return "LogSumExp";
 }
 
-/// Writes each value where it is first needed. One that varies over the stepped dimension is written again in each
-/// stage's loop; any other is written once, outside the loops.
 std::string statistic_type(const plan::Kernel& kernel, std::size_t r) {
   return fmt::format("Statistic<L, {}, {}>", combiner_type(kernel.reductions[r].combiner), group_struct(r));
 }
@@ -78,6 +76,8 @@ std::string mailboxes(const plan::ScheduledKernel& scheduled, const Parameters& 
   return scheduled.mail_offsets[r] == 0 ? all : fmt::format("{} + {}", all, scheduled.mail_offsets[r]);
 }
 
+/// Writes each value where it is first needed. One that varies over the stepped dimension is written again in each
+/// stage's loop; any other is written once, outside the loops.
 class StageWriter {
  public:
   StageWriter(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters)

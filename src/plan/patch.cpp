@@ -69,15 +69,18 @@ Phase phase_at(const Kernel& kernel, const Windows& windows, std::int64_t number
   return phase;
 }
 
-/// Takes the slowest axis of the phases out of the tile.
+/// Takes the phases of the slowest dimension out of the tile. A pool may have split them into several axes.
 void move_phases_out(const Product& product, Windows& windows) {
-  const int axis = in_order_of(product.b.offset, set_of(windows.phase_axes)).back();
-  std::erase(windows.phase_axes, axis);
-  windows.outer_phase_axes.push_back(axis);
+  const int slowest = in_order_of(product.b.offset, set_of(windows.phase_axes)).back();
+  AxisSet moved = 0;
   for (const Bound& bound : product.b.bounds) {
     const AxisSet axes = bound.position.varies();
-    if (has(axes, axis)) ((axes & product.depth) != 0 ? windows.outer_taps : windows.origin.bounds).push_back(bound);
+    if (!has(axes, slowest)) continue;
+    ((axes & product.depth) != 0 ? windows.outer_taps : windows.origin.bounds).push_back(bound);
+    moved |= axes & set_of(windows.phase_axes);
   }
+  std::erase_if(windows.phase_axes, [&](int axis) { return has(moved, axis); });
+  for (const int axis : members(moved)) windows.outer_phase_axes.push_back(axis);
 }
 
 /// The distance between the positions that the sweep visits.

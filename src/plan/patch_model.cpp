@@ -16,6 +16,7 @@ constexpr double kRestartMicroseconds = 0.5;  // of a ring that waited for the s
 constexpr double kRoundMicroseconds = 0.61;   // of the gatherers: their instructions, and a trip to L2
 constexpr double kSplitRoundMicroseconds = 0.95;
 constexpr double kStagesStartMicroseconds = 0.2;
+constexpr double kStagingWeight = 2.75;  // of a staged tile's lines, for the barriers around them
 
 /// One role's part in a tile. L1 and shared memory are one unit, which moves a line a cycle for all roles together and
 /// limits most convolutions.
@@ -64,14 +65,24 @@ Work gathering(const ProductSchedule& product, const Patch& patch, double chunks
   return {chunks * rounds * (product.b.planes == 2 ? kSplitRoundMicroseconds : kRoundMicroseconds) + lines / 2, lines};
 }
 
-/// Beside a product the stages share the schedulers, but have the time to let their stores drain.
+/// What the stages' costs count for. Beside a product they share the schedulers, but have time for their stores to
+/// drain.
+struct StageWeights {
+  double issue;
+  double transfer;
+  double exchange;
+};
+constexpr StageWeights kBesideProduct = {.issue = 1.07, .transfer = 0, .exchange = 0.9};
+constexpr StageWeights kAfterProduct = {.issue = 0.48, .transfer = 0.48, .exchange = 0.67};
+constexpr double kLocalMergeWeight = 1.6;
+constexpr double kLinesWeight = 0.6;  // of the stages' reads of the tile, and of their accesses in L1
+
 Work finishing(const Schedule& schedule, const StageCost& stages) {
-  const bool beside = schedule.product.value().queued_tiles > 0;
-  const double own =
-      beside ? 1.07 * stages.issue_microseconds : 0.48 * (stages.issue_microseconds + stages.transfer_microseconds);
-  const double merging = (schedule.across == 0 ? 1.6 : beside ? 0.9 : 0.67) * stages.merge_microseconds;
-  return {kStagesStartMicroseconds + own + 0.58 * stages.staged_microseconds + merging,
-          stages.staged_microseconds + 0.6 * stages.transfer_microseconds};
+  const StageWeights& weights = schedule.product.value().queued_tiles > 0 ? kBesideProduct : kAfterProduct;
+  const double merging = (schedule.across != 0 ? weights.exchange : kLocalMergeWeight) * stages.merge_microseconds;
+  return {kStagesStartMicroseconds + weights.issue * stages.issue_microseconds +
+              weights.transfer * stages.transfer_microseconds + kLinesWeight * stages.staged_microseconds + merging,
+          stages.staged_microseconds + kLinesWeight * stages.transfer_microseconds};
 }
 
 }  // namespace
@@ -84,7 +95,7 @@ double patch_tile_microseconds(const Kernel& kernel, const Schedule& schedule, c
   const Work gather = gathering(product, patch, chunks, kernel.product.value().element_bytes());
   const Work finish = finishing(schedule, stages);
   const double staged_lines = product.rows * product.columns * 4.0 / kLineBytes / kCyclesPerMicrosecond;
-  const double staging = 2.75 * staged_lines;
+  const double staging = kStagingWeight * staged_lines;
   const int stage_bytes = product.phase_columns() * product.b.planes * kLineBytes;
   // Stages that take the tile in one chunk are done with its shared memory at once.
   const bool occupies = chunk_elements(schedule) * kConsumerThreads < product.rows * product.columns;

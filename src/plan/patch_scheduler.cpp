@@ -13,7 +13,7 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
-/// What the stages may need where each of their threads has 216.
+/// What the stages may need where each of their threads has 216 registers.
 constexpr int kAmpleRegisters = 200;
 constexpr int kMostPatches = 6;
 /// For the rings of patches and of two queued tiles.
@@ -21,6 +21,8 @@ constexpr int kPatchBarrierBytes = 16 * (kMostPatches + 2);
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;
 constexpr int kMostKeptSteps = 64;
+// Neighbouring tiles are in flight together, so L2 joins most of the short pieces that they store.
+constexpr double kUnjoinedShare = 0.25;
 
 class PatchSearch {
  public:
@@ -150,8 +152,7 @@ class PatchSearch {
     ProductSchedule& product = schedule.product.value();
     schedule.cluster_size = product.cluster_rows = cluster_size;
     product.b.box_rows = product.phase_columns() / cluster_size;
-    // Neighbouring tiles are in flight together, so L2 joins most of their short pieces.
-    search_.offer(schedule, stages, {.wasted_bytes = waste / 4}, words(schedule));
+    search_.offer(schedule, stages, {.wasted_bytes = kUnjoinedShare * waste}, words(schedule));
   }
 
   /// First keeps the weights, then queues a second tile, then gathers further ahead, as far as each fits.

@@ -24,14 +24,24 @@ struct PortableTile {
 constexpr std::array kPortableTiles = {PortableTile{128, 128, 256, 2}, PortableTile{128, 64, 256, 4},
                                        PortableTile{64, 64, 128, 2}, PortableTile{64, 16, 128, 4}};
 
+/// Whether the stages ignore what lies past the bound, as they do past the end of a ragged split of the columns.
+bool ends_result(const Kernel& kernel, const Bound& bound) {
+  Bounds ends;
+  const auto add = [&](const Bounds& bounds) { ends.insert(ends.end(), bounds.begin(), bounds.end()); };
+  for (const Store& store : kernel.stores) add(store.access.bounds);
+  for (const Reduction& reduction : kernel.reductions) add(reduction.bounds);
+  for (const Value& value : kernel.values) {
+    if (const auto* pad = value.as<Pad>()) add(pad->bounds);
+  }
+  return std::find(ends.begin(), ends.end(), bound) != ends.end();
+}
+
 /// Where a transposed convolution has no weight, the input reads as zero too, lest an infinity there give NaN.
 Access masked_input(const Kernel& kernel) {
   const Product& product = kernel.product.value();
   Access input = product.a;
   for (const Bound& bound : product.b.bounds) {
-    // Any other bound is the end of a ragged split of the columns.
-    const AxisSet axes = bound.position.varies();
-    if ((axes & product.depth) != 0 || std::has_single_bit(axes)) require(input.bounds, bound, kernel.axes);
+    if (!ends_result(kernel, bound)) require(input.bounds, bound, kernel.axes);
   }
   return input;
 }

@@ -45,7 +45,8 @@ class StreamSearch {
       if (is_reduced(kernel_, dim) && can_step(kernel_, dim) && longer) stepped_ = d;
     }
     try_block_sizes();
-    // Only the stepped dimension spans the blocks that hold a group, so each of those has to take whole skewed rows.
+    // Blocks can share a group along the stepped dimension only. So a group of many skewed rows stays on the chip only
+    // if each block takes whole rows, and steps from one to the next.
     const Dimension& slowest = prototype_.dims.back();
     if (prototype_.skew && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) &&
         can_step(kernel_, slowest)) {

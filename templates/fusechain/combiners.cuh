@@ -91,6 +91,7 @@ struct Moments {
   }
 
   FC_DEVICE bool is_empty() const { return state[0] == 0.0f; }
+  FC_DEVICE void take_count(const Moments& other) { state[0] = other.state[0]; }
   FC_DEVICE float mean() const { return state[1]; }
   FC_DEVICE float variance() const { return maximum(state[2], 0.0f) * fast_reciprocal(state[0]); }
 };

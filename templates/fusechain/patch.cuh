@@ -66,9 +66,11 @@ class Patch {
       Piece pieces[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) pieces[i] = fetch(data, source, first + i * Threads);
+      if constexpr (kLoadBytes > kSize) {
 #pragma unroll
-      for (int i = 0; i < kBatch && kLoadBytes > kSize; i += kPiecesPerPrefetch) {
-        prefetch(data, next, first + i * Threads + thread * (kPiecesPerPrefetch - 1));
+        for (int i = 0; i < kBatch; i += kPiecesPerPrefetch) {
+          prefetch(data, next, (round * kBatch + i) * Threads + thread * kPiecesPerPrefetch);
+        }
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {

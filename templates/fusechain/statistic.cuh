@@ -21,8 +21,8 @@ template <class L, class Combiner, class G>
 class Statistic {
   static constexpr int kSlots = L::template kSlots<G::kKept>;
   static constexpr int kBatch = L::template kSlots<G::kReduced>;
-  static constexpr bool kCounts = requires(Combiner state) { state.is_empty(); };
-  static constexpr bool kSharesCount = kCounts && !kHasBounds<L, G>;
+  static constexpr bool kIsCentred = requires(Combiner state) { state.is_empty(); };  // see Moments
+  static constexpr bool kSharesCount = kIsCentred && !kHasBounds<L, G>;
   using Merge = Merger<L, Combiner, G, kSlots>;
 
  public:
@@ -39,7 +39,7 @@ class Statistic {
       }
     }
     // One branch for all slots leaves their sums free to interleave.
-    if constexpr (kCounts) {
+    if constexpr (kIsCentred) {
       if (!kSharesCount || states_[0].is_empty()) {
 #pragma unroll
         for (int kept = 0; kept < kSlots; ++kept) states_[kept].centre(values[kept], valid[kept]);
@@ -49,7 +49,7 @@ class Statistic {
     for (int kept = 0; kept < kSlots; ++kept) {
       states_[kept].add(values[kept], valid[kept]);
       // Told that the counts are equal, the compiler keeps one, and works out only once what depends on it.
-      if constexpr (kSharesCount) states_[kept].state[0] = states_[0].state[0];
+      if constexpr (kSharesCount) states_[kept].take_count(states_[0]);
     }
   }
 

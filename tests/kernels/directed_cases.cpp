@@ -127,6 +127,9 @@ constexpr std::array kOthers = {
     "x -> conv_transpose1d(w, stride=3) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=portable",
     "x -> conv_transpose1d(w, stride=3) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=patch",
     "x -> conv_transpose2d(w, stride=5, padding=1) | x=f32:2x8x6x20@0,1,inf w=f32:8x16x7x7 --schedule=patch",
+    "x -> conv_transpose1d(w, stride=3) -> max_pool1d(2) | x=f32:2x8x40@0,1,inf w=f32:8x16x2 --schedule=portable",
+    "x -> conv_transpose2d(w, stride=6, padding=1) -> max_pool2d(2) | x=f32:1x8x2x12 w=f32:8x16x8x8 --schedule=patch "
+    "--target=h100",
     "x -> conv_transpose2d(w, stride=5, groups=2) | x=f32:2x8x6x20@0,1,inf w=f32:8x16x3x3 --schedule=patch",
     "x -> conv_transpose2d(w, stride=2, groups=4) | x=f32:1x4x12x12@0,1,inf w=f32:4x1x3x3 --schedule=streamed",
     "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",
