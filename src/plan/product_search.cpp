@@ -16,6 +16,8 @@ namespace {
 /// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
 constexpr int kBandRows = 16;
 constexpr double kClusterMicroseconds = 1.2;  // of its barriers at either end
+/// A close call goes to an exchange, which needs two launches fewer and no stored product.
+constexpr double kExchangeFavour = 0.985;
 
 /// How many clusters there are along one side.
 std::int64_t cluster_count(const Schedule& schedule, Side side) {
@@ -201,7 +203,8 @@ double ProductSearch::microseconds(const Schedule& schedule, const StageCost& st
 void ProductSearch::offer(Schedule& schedule, const StageCost& stages, const LoopCost& loop, std::string_view words) {
   if (!place_tiles(schedule)) return;
   const ProductSchedule& product = schedule.product.value();
-  schedule.microseconds = microseconds(schedule, stages, loop);
+  const bool is_favoured = schedule.across != 0 && product.loop == MainLoop::hopper;
+  schedule.microseconds = microseconds(schedule, stages, loop) * (is_favoured ? kExchangeFavour : 1);
   schedule.name = fmt::format("{} tile={}x{} {}", to_string(product.loop), product.rows, product.columns, words);
   for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name += " " + residency(kernel, schedule, r);
   found.push_back(std::move(schedule));

@@ -45,8 +45,8 @@ class PatchProduct {
   template <class Prepare, class Stages>
   static FC_DEVICE void run(const typename A::Element* a, const TensorMap& b, Prepare& prepare, Stages& stages) {
     if (thread_index() == 0) {
-      shared().gathered.init(kGatherers / 32, kMultipliers / 32);
-      shared().staged.init(kMultipliers / 32, L::kThreads / 32);
+      shared().gathered.init(kGatherers, kMultipliers);
+      shared().staged.init(kMultipliers, L::kThreads);
       Ring::init();
     }
     Multiplier::template tabulate<kThreads>(shared().distances);

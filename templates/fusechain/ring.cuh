@@ -60,15 +60,9 @@ struct RingBarriers {
   FC_DEVICE void wait_until_full(const RingCursor<Slots>& at) { full[at.slot].wait(at.lap); }
   FC_DEVICE void wait_until_empty(const RingCursor<Slots>& at) { empty[at.slot].wait(at.lap ^ 1); }
 
-  // For rings that whole warps fill and read. Each warp arrives once, when all its lanes are done.
-  FC_DEVICE void mark_full(const RingCursor<Slots>& at) { arrive_as_warp(full[at.slot]); }
-  FC_DEVICE void mark_empty(const RingCursor<Slots>& at) { arrive_as_warp(empty[at.slot]); }
-
- private:
-  static FC_DEVICE void arrive_as_warp(Barrier& barrier) {
-    sync_warp();
-    if ((thread_index() & 31) == 0) barrier.arrive();
-  }
+  // For rings that threads fill and read. Each arrives itself: racecheck does not follow one lane arriving for a warp.
+  FC_DEVICE void mark_full(const RingCursor<Slots>& at) { full[at.slot].arrive(); }
+  FC_DEVICE void mark_empty(const RingCursor<Slots>& at) { empty[at.slot].arrive(); }
 };
 
 // The ring of `Stage`s that one thread fills by TMA. It starts shared memory, and the staged tile may overlap its end.

@@ -118,6 +118,11 @@ TEST_CASE("a norm after a product costs at most one more launch on an H100, and 
   CHECK(all[0].cuts.empty() == (all.size() == 1));
 }
 
+TEST_CASE("in split mode, splitting an operand is the only other launch") {
+  const std::string rest = GENERATE("instance_norm -> add(y) -> mul(y)", "batch_norm(training=true) -> silu");
+  CHECK(launches(after_linear(rest, "f32")).size() == 2);
+}
+
 TEST_CASE("a product that is only reduced is never written") {
   const std::string arch = GENERATE("sm_80", "sm_90");
   const std::string rest =
