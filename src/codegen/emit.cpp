@@ -83,7 +83,7 @@ Source emit(const plan::Launch& launch) {
     out.open("const auto prepare = [&]([[maybe_unused]] const Tile<L>& tile)");
     write_prefetches(out, *launch.kernel, parameters);
     out.close(";");
-    out.open(fmt::format("{}<L, Product, A, B>(a, b, prepare, [&](ProductTile<L, Product>& tile)", source));
+    out.open(fmt::format("{}<L, Product, A, B>(a, b, prepare, [&](auto& tile)", source));
   } else {
     out.open("stream<L>([&](Tile<L>& tile)");
   }

@@ -94,6 +94,7 @@ class StageWriter {
 
   void write() {
     start_loads(std::nullopt);
+    if (schedule_.product) start_parameters();
     for (int stage = 0; stage < kernel_.stage_count(); ++stage) write_stage(stage);
   }
 
@@ -163,6 +164,13 @@ class StageWriter {
       } else if (!is_looped(id)) {
         write_value(id);
       }
+    }
+  }
+
+  /// The first stage's small loads travel while the staged tile is read.
+  void start_parameters() {
+    for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
+      if (kernel_.values[id].as<plan::Load>() != nullptr && !is_looped(id) && (stages_[id] & 1) != 0) write_value(id);
     }
   }
 

@@ -57,7 +57,9 @@ class PatchMultiplier {
 
   FC_DEVICE explicit PatchMultiplier(const Distances& distances) : table_(distances) {}
 
-  FC_DEVICE void multiply(const char* patch, typename Ring::Cursor& weights) {
+  // Calls `release_patch` once it is read, while the last batch multiplies.
+  template <class Release>
+  FC_DEVICE void multiply(const char* patch, typename Ring::Cursor& weights, Release release_patch) {
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
       const int row = warp_top(part) + (thread_index() & 15);
@@ -65,7 +67,7 @@ class PatchMultiplier {
     }
     // Otherwise the descriptors are worked out per lane, and moved to uniform registers between instructions.
     weights.slot = warp_uniform(weights.slot);
-    multiply_phases(weights);
+    multiply_phases(weights, release_patch);
   }
 
   FC_DEVICE void stage(const Staging<L, P>& staging) const {
@@ -100,16 +102,16 @@ class PatchMultiplier {
     return (digit<128, 2>(thread_index()) * kParts + part) * 64 + digit<32, 4>(thread_index()) * 16;
   }
 
-  template <int Number = 0>
-  FC_DEVICE void multiply_phases(typename Ring::Cursor& weights) {
-    if constexpr (Phase<Number>::kCells > 0) multiply_phase<Phase<Number>>(sums_[Number], weights);
-    if constexpr (Number + 1 < kPhases) multiply_phases<Number + 1>(weights);
+  template <int Number = 0, class Release>
+  FC_DEVICE void multiply_phases(typename Ring::Cursor& weights, Release& release_patch) {
+    if constexpr (Phase<Number>::kCells > 0) multiply_phase<Phase<Number>>(sums_[Number], weights, release_patch);
+    if constexpr (Number + 1 < kPhases) multiply_phases<Number + 1>(weights, release_patch);
   }
 
   // Steps are short, so one batch is always in flight, from one step to the next as well. But tensor cores truncate
   // their sums, so a split product starts afresh every 64 terms and adds that to the total.
-  template <class F>
-  FC_DEVICE void multiply_phase(Sums& total, typename Ring::Cursor& weights) {
+  template <class F, class Release>
+  FC_DEVICE void multiply_phase(Sums& total, typename Ring::Cursor& weights, Release& release_patch) {
     constexpr int kWholeSteps = (F::kCells - 1) / 8;
     Sums recent = {};
     Sums& d = P::kSplit ? recent : total;
@@ -126,6 +128,7 @@ class PatchMultiplier {
       if (P::kSplit && step % 2 == 1) finish(d), add(total, recent);
     }
     start_step<F::kCells - 8 * kWholeSteps>(d, weights, kWholeSteps);
+    if constexpr (F::kFirstStep + kWholeSteps + 1 == kSteps) release_patch();
     finish(d);
     release(weights);
     weights = weights.next();

@@ -136,8 +136,7 @@ class PatchProduct {
           if (chunk == kChunks - 1 && tile.is_real) prepare_stages<L>(tile.block, prepare);
         }
         shared().gathered.wait_until_full(patch);
-        multiplier.multiply(shared().patches[patch.slot], weights);
-        shared().gathered.mark_empty(patch);
+        multiplier.multiply(shared().patches[patch.slot], weights, [&] { shared().gathered.mark_empty(patch); });
       }
       if constexpr (kPipelined) {
         shared().staged.wait_until_empty(queued);

@@ -138,20 +138,21 @@ class Staging {
   int offset_;
 };
 
-template <class L, class P>
+template <class L, class P, class Release>
 struct ProductTile : Tile<L> {
-  using Tile<L>::Tile;
+  // Then the stages read it just once, and hold it in registers.
   static constexpr bool kIsOneChunk = L::kSteps * L::kSlices == 1;
 
   template <Tier T>
   FC_DEVICE auto product(const Chunk<L, T>& chunk) const {
-    if constexpr (kIsOneChunk) return whole;
-    return staging.get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
+    const auto fragment = staging.get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
+    if constexpr (kIsOneChunk) release();
+    return fragment;
   }
 
-  int slice = 0;
+  int slice;
   Staging<L, P> staging;
-  Fragment<L, L::kAll> whole;  // of a tile that is one chunk
+  Release release;
 };
 
 // Shortly before a tile's product is finished, lets the stages send for their operands.
@@ -164,21 +165,13 @@ FC_DEVICE void prepare_stages(const typename L::Point& block, Prepare& prepare) 
 // Runs the stages over a tile that is staged whole, and calls `release` once they have read it for the last time.
 template <class L, class P, class Stages, class Release>
 FC_DEVICE void run_stages(const TilePlace<L>& place, Stages& stages, Staging<L, P> staging, Release release) {
-  if constexpr (ProductTile<L, P>::kIsOneChunk) {
-    ProductTile<L, P> tile(place.block);
-    tile.whole = staging.get(L::first_of({}, thread_index(), 0));
-    release();
-    if (place.is_real) stages(tile);
-  } else {
+  using Slice = ProductTile<L, P, Release>;
 #pragma unroll 1
-    for (int slice = 0; place.is_real && slice < L::kSlices; ++slice) {
-      ProductTile<L, P> tile(place.block, slice);
-      tile.slice = slice;
-      tile.staging = staging;
-      stages(tile);
-    }
-    release();
+  for (int slice = 0; place.is_real && slice < L::kSlices; ++slice) {
+    Slice tile = {Tile<L>(place.block, slice), slice, staging, release};
+    stages(tile);
   }
+  if (!Slice::kIsOneChunk || !place.is_real) release();
 }
 
 }  // namespace fc
