@@ -30,3 +30,7 @@ int main(int argc, char** argv) {
   // Catch2 2 returns the number of failures, which must not be taken for kSkipped.
   return Catch::Session().run(static_cast<int>(arguments.size()), arguments.data()) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
+
+// NVRTC is not instrumented, so ThreadSanitizer cannot see how its threads hand each other the locks that it allocates.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming, cert-dcl37-c, cert-dcl51-cpp)
+extern "C" const char* __tsan_default_suppressions() { return "race:libnvrtc.so"; }
