@@ -57,7 +57,8 @@ std::int64_t product_over(const Schedule& schedule, AxisSet axes, Digit digit) {
 /// Whether a chunk's accesses take one address and constant offsets from it. That pays only with many short runs: in
 /// other streams it costs registers and saves no instructions.
 inline bool has_constant_offsets(const Schedule& schedule) {
-  return schedule.sliding || (schedule.product && schedule.product->patch);
+  if (!schedule.product) return schedule.sliding;
+  return schedule.product->patch || (schedule.product->loop == MainLoop::hopper && schedule.dims[0].tiling.vector == 1);
 }
 
 /// How many elements a thread handles in one step.

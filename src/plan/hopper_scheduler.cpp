@@ -1,5 +1,6 @@
 // The candidates of templates/fusechain/hopper_product.cuh.
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include <fmt/core.h>
@@ -11,6 +12,18 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kHopperRows = 128;
+
+/// Whether a later stage that reads the tile again would have more to redo than adding a bias.
+bool repeats_work(const Kernel& kernel) {
+  const std::vector<std::uint32_t> stages = kernel.stages_using();
+  int repeated = 0;
+  for (std::size_t id = 0; id < kernel.values.size(); ++id) {
+    const Value& value = kernel.values[id];
+    if (value.as<Apply>() != nullptr && value.varies == kernel.value_axes() && std::popcount(stages[id]) > 1)
+      ++repeated;
+  }
+  return repeated > 2;
+}
 
 class HopperSearch {
  public:
@@ -88,7 +101,8 @@ class HopperSearch {
     const std::string words =
         fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns, blocks_per_sm > 1 ? " paired" : "",
                     swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");
-    search_.for_each_epilogue(product, {.threads = kConsumerThreads}, [&](Schedule& schedule, const StageCost& stages) {
+    const StageBudget budget = {.threads = kConsumerThreads, .holds_tile = blocks_per_sm == 1 && repeats_work(kernel_)};
+    search_.for_each_epilogue(product, budget, [&](Schedule& schedule, const StageCost& stages) {
       const bool fills_cluster =
           tile_count(schedule, Side::row) >= cluster_rows && tile_count(schedule, Side::column) >= cluster_columns;
       if (!fills_cluster || (blocks_per_sm > 1 && stages.registers > kCrowdedRegisters)) return;

@@ -13,8 +13,6 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
-/// What the stages may need where each of their threads has 216 registers.
-constexpr int kAmpleRegisters = 200;
 constexpr int kMostPatches = 6;
 /// For the rings of patches and of two queued tiles.
 constexpr int kPatchBarrierBytes = 16 * (kMostPatches + 2);

@@ -222,7 +222,7 @@ std::optional<Choice> fit_registers(const Kernel& kernel, const StageModel& mode
                                     const StageBudget& budget) {
   if (budget.holds_tile && spread.across != 0) {
     const StageCost cost = model.cost(spread);
-    if (cost.registers <= budget.registers) return Choice{cost, spread};
+    if (cost.registers <= kAmpleRegisters) return Choice{cost, spread};
   }
   const int bytes_per_element = std::max(model.chunk_bytes(spread) / chunk_elements(spread), 4);
   for (int limit = std::max(kTileChunkElements * 4 / bytes_per_element, 8); limit >= 8; limit /= 2) {

@@ -8,6 +8,9 @@
 
 namespace fusechain::plan {
 
+/// What the stages may need where each of their threads has 216 registers or more.
+inline constexpr int kAmpleRegisters = 200;
+
 /// What the stages have to work with.
 struct StageBudget {
   int threads = 0;

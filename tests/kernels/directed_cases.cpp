@@ -98,6 +98,8 @@ constexpr std::array kOthers = {
     "x -> linear(w) | x=f32:40x200 w=f32:50x200 --matmul=fma",
     "x -> linear(w) | x=f16:33x77 w=f16:51x77 --misaligned",
     "x -> linear(w) | x=f32:64x64@0,1e-30 w=f32:64x64@0,1e25 --schedule=hopper",
+    "x -> linear(w, b) -> gelu -> layer_norm([301]) | x=bf16:131x64 w=bf16:301x64@0,0.125 b=bf16:301 "
+    "--schedule=hopper,tile=128x256,grid",
     "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
     "x -> linear(w) -> softmax(1) | x=f32:24x1024 w=f32:40x1024@0,0.03 --schedule=split-k",
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
