@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import workloads
-from bench.command_line import current_commit, destination, positive, require_gpu
+from bench.command_line import add_output_options, positive, require_gpu
 from bench.processes import Measurer, MeasurerError, precompile
 from bench.progress import Progress
 from bench.results import Result, Settings
@@ -32,8 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--jobs", type=positive, default=min(len(os.sched_getaffinity(0)), 16), help="processes that compile")
     add("--timeout", type=positive, help="seconds after which a case has hung (default: 60, or 600 with autotuning)")
     add("--workloads", type=Path, default=workloads.DEFAULT_FILE, metavar="FILE", help="other workloads")
-    add("--json", type=destination, metavar="FILE", help="write the results here, after every case")
-    add("--commit", help="what to record as the commit (default: git's answer)")
+    add_output_options(parser, "after every case")
     return parser
 
 
@@ -72,7 +71,7 @@ def run(cases: Sequence[Case], options: argparse.Namespace) -> bool:
     with contextlib.closing(Measurer(options.timeout or (600 if options.max_autotune else 60))) as measurer:
         if cases:
             compile_ahead(cases, settings, options.jobs)
-        machine = measurer.call("describe_machine") | {"commit": options.commit or current_commit()}
+        machine = measurer.call("describe_machine") | {"commit": options.commit}
         progress = Progress(machine, settings, len(cases), options.json)
         host_time_failed = False
         try:

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 import fusechain
 from bench import tensors
-from bench.command_line import destination, require_gpu
+from bench.command_line import add_output_options, require_gpu
 from bench.measure import describe_machine
 from bench.to_torch import DTYPES
 
@@ -165,10 +165,10 @@ def _error(actual: Any, exact: Any) -> float | None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description=__doc__)
-    parser.add_argument("--json", type=destination, metavar="FILE", help="write the results here")
+    add_output_options(parser, "at the end")
     options = parser.parse_args(arguments)
     require_gpu()
-    machine = describe_machine()
+    machine = describe_machine() | {"commit": options.commit}
     results, failures = check(compile_products())
     if options.json:
         options.json.write_text(json.dumps({"machine": machine} | results, indent=1) + "\n")

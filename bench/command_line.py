@@ -14,7 +14,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def destination(text: str) -> Path:
+def _destination(text: str) -> Path:
     """A file to write, whose folder must exist before any time is spent on measuring."""
     path = Path(text)
     if not path.parent.is_dir():
@@ -27,7 +27,12 @@ def require_gpu() -> None:
         sys.exit(problem)
 
 
-def current_commit() -> str | None:
+def add_output_options(parser: argparse.ArgumentParser, when: str) -> None:
+    parser.add_argument("--json", type=_destination, metavar="FILE", help=f"write the results here, {when}")
+    parser.add_argument("--commit", default=_current_commit(), help="the commit to record (default: git's answer)")
+
+
+def _current_commit() -> str | None:
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
     try:
         return subprocess.check_output(command, cwd=Path(__file__).parent, stderr=subprocess.DEVNULL, text=True).strip()

@@ -17,7 +17,7 @@ import torch
 
 import fusechain
 from bench import measure, networks, tensors, timing, workloads
-from bench.command_line import current_commit, destination, positive, require_gpu
+from bench.command_line import add_output_options, positive, require_gpu
 from bench.workloads import Case, Workload
 
 TOLERANCE = 1e-4
@@ -151,15 +151,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(models)} (default: all)")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile's default backend")
     parser.add_argument("--rounds", type=positive, default=30, help="timed calls of each (default: %(default)s)")
-    parser.add_argument("--json", type=destination, metavar="FILE", help="write the results here, after every model")
-    parser.add_argument("--commit", help="what to record as the commit (default: git's answer)")
+    add_output_options(parser, "after every model")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in models]:
         parser.error(f"there is no model '{unknown[0]}'; there are {', '.join(models)}")
     require_gpu()
 
     torch.backends.cudnn.benchmark = True
-    machine = measure.describe_machine() | {"commit": options.commit or current_commit()}
+    machine = measure.describe_machine() | {"commit": options.commit}
     machine["torchvision"] = networks.has_torchvision()
     results = []
     for name in options.names or models:

@@ -30,6 +30,8 @@ class Timing:
     mode: str
     status: str
     launches: int
+    workspace_bytes: int
+    peak_bytes: dict[str, int]
     machine: str
     ours: float | None
     eager: float | None
@@ -41,6 +43,7 @@ class Timing:
         times = result["milliseconds"] if result["status"] == "ok" else {}
         return cls(
             **{key: result[key] for key in ("group", "name", "mode", "status", "launches")},
+            **{key: result[key] for key in ("workspace_bytes", "peak_bytes")},
             machine=machine,
             ours=times.get("fusechain"),
             eager=times.get("eager"),
@@ -89,6 +92,7 @@ def timing_tables(runs: Sequence[Document]) -> dict[str, str]:
         tables = {"means": _means(timings), "cases": "\n\n".join(sections)}
     if headline := [timing for timing in timings if timing.group == "headline"]:
         tables["headline"] = f"![{_CHART_TITLE}]({CHART})\n\n{_cases(headline, brief=True)}"
+        tables["memory"] = _memory(headline)
     for run in runs:
         if times := run["host_microseconds"]:
             table = _table(["Call", "Host time, µs"], ([name, f"{time:.1f}"] for name, time in times.items()), 1)
@@ -140,6 +144,19 @@ def _cases(timings: Sequence[Timing], *, brief: bool = False) -> str:
     return f"{_table(headings, rows, 2)}\n\n{_machines(timings)}"
 
 
+def _memory(timings: Sequence[Timing]) -> str:
+    def sizes(timing: Timing) -> list[int | None]:
+        return [timing.workspace_bytes, *map(timing.peak_bytes.get, ("fusechain", "eager", "compile"))]
+
+    headings = ["Workload", "Mode", "Workspace, MiB", "fusechain, MiB", "Eager, MiB", "torch.compile, MiB"]
+    rows = (
+        [f"`{t.name}`", t.mode, *(_number(size and size / 2**20, ".1f") for size in sizes(t))]
+        for t in timings
+        if t.status == "ok"
+    )
+    return f"{_table(headings, rows, 2)}\n\n{_machines(timings)}"
+
+
 def _means(timings: Sequence[Timing]) -> str:
     def mean(ratios: list[float]) -> str:
         return f"{statistics.geometric_mean(ratios):.2f} ({len(ratios)})" if ratios else "-"
@@ -167,7 +184,8 @@ def _machines(timings: Sequence[Timing]) -> str:
 
 
 def _describe(machine: Document) -> str:
-    return "{card}, driver for CUDA {driver_cuda}, NVRTC {nvrtc}, PyTorch {torch}, cuDNN {cudnn}".format(**machine)
+    text = "{card}, driver for CUDA {driver_cuda}, NVRTC {nvrtc}, PyTorch {torch}, cuDNN {cudnn}".format(**machine)
+    return f"{text}, commit `{machine['commit']}`" if machine.get("commit") else text
 
 
 def _number(value: float | None, style: str) -> str:
@@ -182,7 +200,11 @@ def _table(headings: list[str], rows: Iterable[list[str]], text_columns: int) ->
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
     parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="of any of these kinds; a later result wins"
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="from bench, bench.accuracy or bench.models; a later result wins",
     )
     parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout (default: this one)")
     options = parser.parse_args(arguments)

@@ -99,14 +99,16 @@ def test_selects_from_the_sweeps() -> None:
 
 def test_rewrites_the_tables_from_the_latest_results(tmp_path: Path) -> None:
     def save(card: str, *results: Result) -> str:
-        machine = dict.fromkeys(("driver_cuda", "nvrtc", "torch", "cudnn"), "1") | {"card": card}
+        machine = dict.fromkeys(("driver_cuda", "nvrtc", "torch", "cudnn"), "1") | {"card": card, "commit": "abc"}
         progress = Progress(machine, Settings(("eager", "compile"), 1), len(results), tmp_path / card)
         for result in results:
             progress.add(result)
         return str(tmp_path / card)
 
     def timed(name: str, **peers: float) -> Result:
-        return Result("headline", name, "f32", milliseconds={"fusechain": 2, **peers})
+        peaks = {"fusechain": 3 << 20} | dict.fromkeys(peers, 5 << 20)
+        times = {"fusechain": 2, **peers}
+        return Result("headline", name, "f32", workspace_bytes=1 << 19, peak_bytes=peaks, milliseconds=times)
 
     (tmp_path / "docs").mkdir()
     for page in report.PAGES:
@@ -119,6 +121,8 @@ def test_rewrites_the_tables_from_the_latest_results(tmp_path: Path) -> None:
     assert "| `lone` | f32 | 2.000 | 4.000 | - | 2.00 (eager only) |" in readme
     assert "For `loss` in f32: second," in readme
     assert "| headline | f32 | 3 of 3 | 2.52 (3) | 2.00 (2) | 0.50 |" in performance
+    assert "cuDNN 1, commit `abc`." in performance
+    assert "| `lone` | f32 | 0.5 | 3.0 | 5.0 | - |" in performance
     assert "| `none` | bf16 | - | - | - | no kernel |" in performance
 
 

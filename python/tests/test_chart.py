@@ -13,15 +13,15 @@ MACHINE = {"card": "Card <A&B>", "driver_cuda": "1", "nvrtc": "2", "torch": "3",
 
 
 def result(name: str, group: str = "headline", status: str = "ok", **peers: float) -> dict[str, Any]:
-    times = {"fusechain": 2, **peers}
-    return {"group": group, "name": name, "mode": "f32", "status": status, "launches": 1, "milliseconds": times}
+    case = {"group": group, "name": name, "mode": "f32", "status": status, "launches": 1}
+    return case | {"milliseconds": {"fusechain": 2, **peers}, "workspace_bytes": 0, "peak_bytes": {}}
 
 
 def write_report(root: Path, *results: dict[str, Any]) -> None:
     (root / "docs").mkdir()
     for page in report.PAGES:
         (root / page).write_text(
-            "".join(f"<!-- begin {n} -->\n<!-- end {n} -->\n" for n in ("means", "cases", "headline"))
+            "".join(f"<!-- begin {n} -->\n<!-- end {n} -->\n" for n in ("means", "cases", "headline", "memory"))
         )
     (root / "run.json").write_text(json.dumps({"machine": MACHINE, "results": results, "host_microseconds": {}}))
     assert report.main([str(root / "run.json"), "--root", str(root)]) == 0
