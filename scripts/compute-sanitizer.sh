@@ -20,11 +20,13 @@ cases=(
   "cluster|x -> batch_norm(training=true)|--in x=bf16:64x40x7x7"
   "grid|x -> batch_norm(m, v, training=true)|--in x=f32:8x3x40000 --in m=f32:3 --in v=f32:3"
   "grid|x -> batch_norm(training=true)|--in x=bf16:40000x64"
+  "grid vector=8|x -> batch_norm(training=true)|--in x=bf16:12x8x101x101"
   "split|x -> group_norm(4) -> silu|--in x=f32:2x40x64x64:channels_last"
   "hopper grid|$norm|$(product bf16 328)"
   "hopper cluster=2x1 grid|$norm|$(product f32 328)"
   "hopper cluster=1x2 split|$norm|$(product f32 328) --matmul tf32"
   "hopper paired|x -> matmul(w) -> gelu|--in x=f16:3x136x200 --in w=f16:3x200x136"
+  "hopper cluster=2x1 pipelined grid|$norm|$(product bf16 328)"
   "hopper repacked|x -> linear(w) -> group_norm(8) -> amin(dim=1)|--in x=bf16:130x203 --in w=bf16:192x203"
   "portable grid|$norm|$(product f32 77)"
   "portable split|$norm|$(product bf16 77)"
@@ -40,6 +42,7 @@ cases=(
   "portable|$convolution|$(image bf16 8)"
   "recomputed|$convolution|$(image bf16 8)"
   "sliding|x -> conv2d(w, padding=1, groups=6)|--in x=bf16:2x6x19x24 --in w=bf16:6x1x3x3"
+  "sliding steps=7 repacked|x -> conv2d(w, groups=8)|--in x=bf16:2x8x19x24:channels_last --in w=bf16:8x1x7x7"
 )
 
 # shellcheck disable=SC2329  # called through xargs

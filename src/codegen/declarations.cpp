@@ -106,7 +106,7 @@ class DeclarationWriter {
 
   [[nodiscard]] bool is_linear(const plan::Access& access) const {
     return std::all_of(schedule_.dims.begin(), schedule_.dims.end(), [&](const plan::Dimension& dim) {
-      return plan::spans(access.offset, dim.axes, kernel_.axes).size() <= 1;
+      return dim.tiling.slots() == 1 || plan::spans(access.offset, dim.axes, kernel_.axes).size() <= 1;
     });
   }
 

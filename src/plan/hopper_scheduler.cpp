@@ -12,6 +12,13 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kHopperRows = 128;
+/// The widest tile that can wait in shared memory beside a ring of three. With a second warpgroup for its stages, the
+/// multipliers would start with too few registers for the accumulators of one instruction.
+constexpr int kMostPipelinedColumns = 192;
+constexpr int kPipelinedStageThreads = 128;
+
+/// What the tensor cores do while a tile's stages run: nothing, another block's tile, or this block's next.
+enum class Overlap : std::uint8_t { none, paired, pipelined };
 
 /// Whether a later stage that reads the tile again would have more to redo than adding a bias.
 bool repeats_work(const Kernel& kernel) {
@@ -37,18 +44,25 @@ class HopperSearch {
         is_split_(product_.is(MatmulMode::split)) {}
 
   void run() {
-    for (const int columns : {256, 192, 128, 64, 32, 16}) {
+    for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
       const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
       if (mostly_empty || (is_split_ && columns > 128)) continue;
-      try_tile(columns, 1, 1, 1);
-      if (columns <= 128 && !is_split_) try_tile(columns, 1, 1, 2);
-      if (!search_.options.co_resident || search_.options.target.max_cluster_size < 2) continue;
-      try_tile(columns, 2, 1, 1);
-      try_tile(columns, 1, 2, 1);
+      try_clusters(columns, Overlap::none);
+      if (is_split_) continue;
+      if (columns <= 128) try_tile(columns, 1, 1, Overlap::paired);
+      if (columns <= kMostPipelinedColumns && search_.may_pipeline(kPipelinedStageThreads))
+        try_clusters(columns, Overlap::pipelined);
     }
   }
 
  private:
+  void try_clusters(int columns, Overlap overlap) {
+    try_tile(columns, 1, 1, overlap);
+    if (!search_.options.co_resident || search_.options.target.max_cluster_size < 2) return;
+    try_tile(columns, 2, 1, overlap);
+    try_tile(columns, 1, 2, overlap);
+  }
+
   /// Whether a tensor map can describe the operand, with its K or else its rows contiguous.
   [[nodiscard]] bool is_mappable(const FactorSchedule& factor, bool k_major) const {
     const Access& access = factor.access;
@@ -82,13 +96,16 @@ class HopperSearch {
                std::numeric_limits<int>::max() / 4;
   }
 
-  void try_tile(int columns, int cluster_rows, int cluster_columns, int blocks_per_sm) {
+  void try_tile(int columns, int cluster_rows, int cluster_columns, Overlap overlap) {
+    const int blocks_per_sm = overlap == Overlap::paired ? 2 : 1;
+    const bool pipelined = overlap == Overlap::pipelined;
     ProductSchedule product = sides_;
     product.loop = MainLoop::hopper;
     product.rows = kHopperRows;
     product.columns = columns;
     product.cluster_rows = cluster_rows;
     product.cluster_columns = cluster_columns;
+    product.queued_tiles = pipelined ? 1 : 0;
     product.b.planes = is_split_ ? 2 : 1;
     // Stages that split a side may start its tiles at any row, which only a K-major box can.
     const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
@@ -99,9 +116,13 @@ class HopperSearch {
     }
     if (!may_copy_input_ && (swapped_ ? product.b : product.a).repacked) return;
     const std::string words =
-        fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns, blocks_per_sm > 1 ? " paired" : "",
+        fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns,
+                    blocks_per_sm > 1 ? " paired"
+                    : pipelined       ? " pipelined"
+                                      : "",
                     swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");
-    const StageBudget budget = {.threads = kConsumerThreads, .holds_tile = blocks_per_sm == 1 && repeats_work(kernel_)};
+    const StageBudget budget = {.threads = pipelined ? kPipelinedStageThreads : kConsumerThreads,
+                                .holds_tile = overlap == Overlap::none && repeats_work(kernel_)};
     search_.for_each_epilogue(product, budget, [&](Schedule& schedule, const StageCost& stages) {
       const bool fills_cluster =
           tile_count(schedule, Side::row) >= cluster_rows && tile_count(schedule, Side::column) >= cluster_columns;
@@ -109,7 +130,8 @@ class HopperSearch {
       schedule.product.value().a.read_once = tile_count(schedule, Side::column) == 1 &&
                                              2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
       schedule.blocks_per_sm = blocks_per_sm;
-      schedule.threads = blocks_per_sm == 1 ? kWarpgroupLoopThreads : kConsumerThreads + 32;
+      schedule.threads =
+          blocks_per_sm > 1 ? kConsumerThreads + 32 : kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
       schedule.cluster_size = cluster_rows * cluster_columns;
       if (!search_.place_ring(schedule, (kHopperRows + columns * product.b.planes) * kLineBytes, 8, 0)) return;
       const std::int64_t steps = ceil_div(product.depth_extent * product_.element_bytes(), kLineBytes);

@@ -10,6 +10,7 @@
 
 #include "plan/dimensions.hpp"
 #include "plan/fusion.hpp"
+#include "plan/join_axes.hpp"
 #include "plan/launch.hpp"
 #include "plan/memory_plan.hpp"
 #include "plan/repack.hpp"
@@ -29,6 +30,17 @@ std::optional<std::size_t> proposed_split(const Kernel& kernel, const Schedule& 
   return std::nullopt;
 }
 
+/// Whether a product's kernel stores a value for each of its own, with a statistic applied.
+bool applies_statistic(const Kernel& kernel) {
+  return kernel.product && std::any_of(kernel.stores.begin(), kernel.stores.end(), [&](const Store& store) {
+           return kernel.values[store.value].stage > 0 && store.access.varies() == kernel.value_axes();
+         });
+}
+
+void exclude_last_reduction(const Fusion& fusion, std::string_view reason, Limits& limits) {
+  for (const ir::NodeId node : fusion.reduction_nodes.back()) limits.excluded[node] = reason;
+}
+
 /// What decides how a product rounds: its loop, the cells of a chunk, and which operand is on the left.
 using SumOrder = std::tuple<MainLoop, int, bool>;
 
@@ -40,8 +52,8 @@ SumOrder sum_order(const Kernel& kernel, const Schedule& schedule) {
 
 class Partitioner {
  public:
-  Partitioner(const ir::Graph& graph, const Options& options)
-      : graph_(graph), options_(options), ledger_(graph, options.aligned) {}
+  Partitioner(const ir::Graph& graph, const Options& options, Statistics statistics)
+      : graph_(graph), options_(options), statistics_(statistics), ledger_(graph, options.aligned) {}
 
   std::optional<Plan> run() {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
@@ -67,6 +79,11 @@ class Partitioner {
   void plan_kernel(ir::NodeId root) {
     for (Limits limits;;) {
       Fusion fusion = with_operands_stored([&] { return fuse(ledger_, root, limits, options_.matmul); });
+      if (statistics_ == Statistics::last_deferred && limits.excluded.empty() && applies_statistic(fusion.kernel)) {
+        exclude_last_reduction(fusion, "it is faster in a launch of its own", limits);
+        continue;
+      }
+      join_axes(fusion.kernel);
       std::vector<Schedule> ranked = rank(fusion.kernel);
       const bool agrees = !fusion.kernel.product || ranked.empty() || follow_original(root, fusion.kernel, ranked);
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
@@ -91,9 +108,7 @@ class Partitioner {
       if (summarises && std::all_of(reductions.begin() + static_cast<int>(*split), reductions.end(), includes_split)) {
         limits.split.insert(fusion.reduction_nodes[*split].begin(), fusion.reduction_nodes[*split].end());
       } else {
-        for (const ir::NodeId node : fusion.reduction_nodes.back()) {
-          limits.excluded[node] = "its groups do not fit the tiles of this kernel";
-        }
+        exclude_last_reduction(fusion, "its groups do not fit the tiles of this kernel", limits);
       }
     }
   }
@@ -206,6 +221,7 @@ class Partitioner {
     ScheduledKernel scheduled{std::move(kernel), std::move(ranked.front()), std::nullopt, {}};
     place_mail(scheduled);
     if (scheduled.schedule.product) repack_factors(scheduled);
+    repack_loads(scheduled);
     follow_previous(scheduled, info);
     plan_.steps.emplace_back(make_launch(std::move(scheduled), std::move(info)));
   }
@@ -253,8 +269,19 @@ class Partitioner {
     }
   }
 
+  void repack_loads(ScheduledKernel& scheduled) {
+    Kernel& kernel = scheduled.kernel;
+    for (const ValueId load : scheduled.schedule.repacked_loads) {
+      const Array shape = repacked_array(kernel, load);
+      const Array copy = ledger_.allocate(shape.dtype, shape.elements);
+      launch_helper(repack(kernel, load, scheduled.schedule.dims[0], copy), "repack operand",
+                    "neighbouring threads need neighbouring elements of this operand");
+    }
+  }
+
   const ir::Graph& graph_;
   const Options& options_;
+  const Statistics statistics_;
   Ledger ledger_;
   Plan plan_;
   bool l2_holds_end_ = false;
@@ -264,8 +291,8 @@ class Partitioner {
 
 }  // namespace
 
-std::optional<Plan> partition(const ir::Graph& graph, const Options& options) {
-  return Partitioner(graph, options).run();
+std::optional<Plan> partition(const ir::Graph& graph, const Options& options, Statistics statistics) {
+  return Partitioner(graph, options, statistics).run();
 }
 
 }  // namespace fusechain::plan

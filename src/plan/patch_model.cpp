@@ -94,7 +94,7 @@ double patch_tile_microseconds(const Kernel& kernel, const Schedule& schedule, c
   const Work multiply = multiplying(product, patch, chunks);
   const Work gather = gathering(product, patch, chunks, kernel.product.value().element_bytes());
   const Work finish = finishing(schedule, stages);
-  const double staged_lines = product.rows * product.columns * 4.0 / kLineBytes / kCyclesPerMicrosecond;
+  const double staged_lines = staging_microseconds(product);
   const double staging = kStagingWeight * staged_lines;
   const int stage_bytes = product.phase_columns() * product.b.planes * kLineBytes;
   // Stages that take the tile in one chunk are done with its shared memory at once.

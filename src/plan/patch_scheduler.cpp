@@ -12,10 +12,8 @@
 namespace fusechain::plan {
 namespace {
 
-constexpr int kPipelinedThreads = kWarpgroupLoopThreads + kConsumerThreads;
 constexpr int kMostPatches = 6;
-/// For the rings of patches and of two queued tiles.
-constexpr int kPatchBarrierBytes = 16 * (kMostPatches + 2);
+constexpr int kPatchBarrierBytes = 16 * kMostPatches;
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;
 constexpr int kMostKeptSteps = 64;
@@ -112,8 +110,7 @@ class PatchSearch {
     product.columns = width * phases_;
     product.patch = patch;
     try_stages(product, false);
-    if (accumulators <= 64 && search_.options.target.max_threads_per_block >= kPipelinedThreads)
-      try_stages(product, true);
+    if (accumulators <= 64 && search_.may_pipeline(kConsumerThreads)) try_stages(product, true);
   }
 
   void try_stages(const ProductSchedule& product, bool pipelined) {
@@ -134,7 +131,7 @@ class PatchSearch {
       if (cells == std::exchange(previous, cells)) continue;
       Schedule schedule = prototype;
       ProductSchedule& product = schedule.product.value();
-      schedule.threads = pipelined ? kPipelinedThreads : kWarpgroupLoopThreads;
+      schedule.threads = kWarpgroupLoopThreads + (pipelined ? kConsumerThreads : 0);
       product.patch.value().cells = static_cast<int>(cells);
       if (!place_memory(schedule, pipelined)) continue;
       ++offered;

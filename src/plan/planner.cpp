@@ -29,28 +29,46 @@ double estimate(const Plan& plan) {
   return microseconds;
 }
 
+bool fuses_statistic(const Plan& plan) {
+  return std::any_of(plan.steps.begin(), plan.steps.end(), [](const Step& step) {
+    const auto* launch = std::get_if<Launch>(&step);
+    return launch != nullptr && launch->info.family == "contract" && !launch->info.residency.empty();
+  });
+}
+
 /// Keeps the best plan of a graph and its rewrites.
 class Contest {
  public:
   Contest(const ir::Graph& graph, const Options& options)
-      : options_(options), original_(graph), plan_(partition(graph, options).value()) {}
+      : options_(options), original_(graph), plan_(partition(graph, options, Statistics::fused).value()) {}
 
   void enter(std::string_view word, std::optional<ir::Graph> rewritten) {
-    std::optional<Plan> other = rewritten ? partition(*rewritten, options_) : std::nullopt;
-    if (!other) return;
-    const int nearer = plan_distance(plan_, options_.schedule) - plan_distance(*other, options_.schedule);
     // A rewrite that sums in shorter runs rounds less, which decides a close call.
-    const bool cheaper = estimate(*other) < 1.03 * estimate(plan_) && !forced_;
-    forced_ |= options_.schedule == word;
-    if (options_.schedule != word && nearer <= 0 && (nearer < 0 || !cheaper)) return;
-    winner_ = std::move(rewritten);
-    plan_ = std::move(*other);
+    if (rewritten && challenge(word, partition(*rewritten, options_, Statistics::fused), 1.03)) {
+      winner_ = std::move(rewritten);
+    }
+  }
+
+  /// A statistic can force a small tile on its product, or make it wait. A close call goes to the fewer launches.
+  void enter_deferred() {
+    if (fuses_statistic(plan_)) challenge("deferred", partition(graph(), options_, Statistics::last_deferred), 0.93);
   }
 
   [[nodiscard]] const ir::Graph& graph() const { return winner_ ? *winner_ : original_; }
   Plan take_plan() { return std::move(plan_); }
 
  private:
+  /// True if `other` wins: by being asked for, or with an estimate below `handicap` times the best so far.
+  bool challenge(std::string_view word, std::optional<Plan> other, double handicap) {
+    if (!other) return false;
+    const int nearer = plan_distance(plan_, options_.schedule) - plan_distance(*other, options_.schedule);
+    const bool cheaper = estimate(*other) < handicap * estimate(plan_) && !forced_;
+    forced_ |= options_.schedule == word;
+    if (options_.schedule != word && nearer <= 0 && (nearer < 0 || !cheaper)) return false;
+    plan_ = std::move(*other);
+    return true;
+  }
+
   const Options& options_;
   const ir::Graph& original_;
   std::optional<ir::Graph> winner_;
@@ -73,6 +91,7 @@ Plan make_plan(const ir::Graph& graph, const Options& options) {
     contest.enter("streamed", streamed);
     enter_split_k(*streamed);
   }
+  contest.enter_deferred();
   contest.enter("recomputed", repeat_cheap_convolutions(contest.graph()));
   return contest.take_plan();
 }

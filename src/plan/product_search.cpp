@@ -16,6 +16,8 @@ namespace {
 /// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
 constexpr int kBandRows = 16;
 constexpr double kClusterMicroseconds = 1.2;  // of its barriers at either end
+/// Of stages that have one warp on each scheduler, with no other to hide its latencies.
+constexpr double kLoneWarpSlowness = 1.5;
 /// A close call goes to an exchange, which needs two launches fewer and no stored product.
 constexpr double kExchangeFavour = 0.985;
 
@@ -41,18 +43,25 @@ bool groups_are_runs(const Schedule& schedule) {
          run % schedule.product.value().cluster_rows == 0;
 }
 
-/// The time from one tile to the next, where the multipliers run the stages and no warps gather.
+/// The mean time of each of an SM's `tiles`, where no warps gather.
 double tile_microseconds(const Kernel& kernel, const Schedule& schedule, const StageCost& stages, const LoopCost& loop,
-                         bool has_next_tile) {
+                         double tiles) {
   const ProductSchedule& product = schedule.product.value();
-  const double staging =
-      product.rows * product.columns * 4.0 * (1 + kernel.stage_count()) / 128 / kCyclesPerMicrosecond;
+  const double staging = staging_microseconds(product) * (1 + kernel.stage_count());
   const double multiply = loop.multiply_microseconds;
   // An exchange also waits for the slowest of its main loops.
   const double straggling = schedule.across != 0 ? 0.01 * multiply : 0;
-  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
-  const double epilogue = staging + waiting + overlapped({stages.issue_microseconds, stages.transfer_microseconds});
-  const bool takes_turns = schedule.blocks_per_sm > 1 && has_next_tile;
+  // Blocks that all wait for each other cannot fill each other's waits.
+  const bool in_step = 2 * product_over(schedule, schedule.across, &Tiling::blocks) > schedule.blocks;
+  const int sharers = in_step ? 1 : schedule.blocks_per_sm;
+  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / sharers;
+  const double issue = stages.issue_microseconds * (product.queued_tiles > 0 ? kLoneWarpSlowness : 1);
+  const double epilogue = staging + waiting + overlapped({issue, stages.transfer_microseconds});
+  if (product.queued_tiles > 0) {
+    const double beside = overlapped({multiply + staging, epilogue});
+    return beside + (multiply + epilogue - beside) / tiles;
+  }
+  const bool takes_turns = sharers > 1 && tiles > 1;
   return takes_turns ? 1.1 * overlapped({multiply, epilogue}) : multiply + epilogue;
 }
 
@@ -73,6 +82,10 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b)
   product.depth = in_order_of((follow_b ? b : a).offset, depth);
   product.depth_extent = kernel.extent_of(product.depth);
   return product;
+}
+
+double staging_microseconds(const ProductSchedule& product) {
+  return product.rows * product.columns * 4.0 / kLineBytes / kCyclesPerMicrosecond;
 }
 
 double wasted_bytes(const Kernel& kernel, const Schedule& schedule) {
@@ -104,7 +117,7 @@ void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudge
 std::optional<int> ProductSearch::place_ring(Schedule& schedule, int stage_bytes, int most_stages,
                                              int own_bytes) const {
   ProductSchedule& product = schedule.product.value();
-  const auto barrier_bytes = static_cast<int>(round_up(16 * most_stages + 8, 256));
+  const auto barrier_bytes = static_cast<int>(round_up(16 * (most_stages + product.queued_tiles) + 8, 256));
   const int free_bytes = shared_bytes_each(options.target, schedule.blocks_per_sm) -
                          place_scratch(kernel, schedule, 0) - barrier_bytes - own_bytes;
   const int staged_bytes = product.staged_bytes * std::max(product.queued_tiles, 1);
@@ -178,7 +191,8 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
   const auto rows = static_cast<double>(tile_count(schedule, Side::row));
   const auto columns = static_cast<double>(tile_count(schedule, Side::column));
   const auto band = static_cast<double>(product.band * product.cluster_rows);
-  const double wave_columns = std::clamp(options.target.sm_count * schedule.blocks_per_sm / band, 1.0, columns);
+  const std::int64_t wave = std::min<std::int64_t>(schedule.blocks, options.target.sm_count * schedule.blocks_per_sm);
+  const double wave_columns = std::clamp(static_cast<double>(wave) / band, 1.0, columns);
   const auto a = static_cast<double>(kernel.bytes(product.a.access));
   const auto b = static_cast<double>(kernel.bytes(product.b.access) * product.b.planes);
   const double kept = 0.4 * static_cast<double>(options.target.l2_bytes * tile_count(schedule, Side::batch));
@@ -190,7 +204,7 @@ double ProductSearch::microseconds(const Schedule& schedule, const StageCost& st
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms));
   const double tile = product.patch ? patch_tile_microseconds(kernel, schedule, stages)
-                                    : tile_microseconds(kernel, schedule, stages, loop, tiles_per_sm > 1);
+                                    : tile_microseconds(kernel, schedule, stages, loop, tiles_per_sm);
 
   const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + loop.wasted_bytes;
   // Tiles come from memory in short pieces of many rows, which measures slower than a stream.

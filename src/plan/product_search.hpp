@@ -33,6 +33,10 @@ class ProductSearch {
   ProductSearch(const Kernel& kernel, const Options& options) : kernel(kernel), options(options) {}
 
   [[nodiscard]] bool has_wgmma() const;
+  /// Whether a block has room for the stages to have this many threads of their own.
+  [[nodiscard]] bool may_pipeline(int stage_threads) const {
+    return kWarpgroupLoopThreads + stage_threads <= options.target.max_threads_per_block;
+  }
 
   /// Lays the stages out over the product's tile, with and without an exchange where that makes a difference.
   void for_each_epilogue(const ProductSchedule& product, StageBudget budget,
@@ -62,6 +66,9 @@ void search_portable(ProductSearch& search, bool swapped);
 void search_hopper(ProductSearch& search, bool swapped, bool may_copy_input);
 /// True if the first operand is an image that the patch loop can read in place, so that no launch may copy it.
 bool search_patches(ProductSearch& search);
+
+/// What shared memory takes to write, or to read, a staged tile once.
+double staging_microseconds(const ProductSchedule& product);
 
 /// For `LoopCost`. The tiles of a convolution may store short or scattered pieces of rows.
 double wasted_bytes(const Kernel& kernel, const Schedule& schedule);

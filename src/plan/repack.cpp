@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "plan/arithmetic.hpp"
+#include "plan/dimensions.hpp"
 #include "plan/patch.hpp"
 
 namespace fusechain::plan {
@@ -85,6 +86,14 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
   }
 }
 
+/// A kernel, as yet empty, over these of another's axes.
+Kernel kernel_over(const Kernel& other, AxisSet axes) {
+  Kernel kernel;
+  kernel.axes.assign(other.axes.size(), 1);
+  for (const int axis : members(axes)) kernel.axes[axis] = other.axes[axis];
+  return kernel;
+}
+
 }  // namespace
 
 std::int64_t repacked_pitch(const ProductSchedule& product) {
@@ -102,9 +111,7 @@ Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedu
                            flattened(product.batch, kernel.axes, plane * factor.planes),
                        {}};
   const Affine k = product.patch ? Affine() : flattened(product.depth, kernel.axes);
-  Kernel result;
-  result.axes.assign(kernel.axes.size(), 1);
-  for (const int axis : members((rows.offset + k).varies())) result.axes[axis] = kernel.axes[axis];
+  Kernel result = kernel_over(kernel, (rows.offset + k).varies());
   Copier copier(result, rows, factor.planes, plane);
   if (product.patch) {
     copy_for_patches(kernel, *product.patch, factor.access, result, copier);
@@ -112,6 +119,33 @@ Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedu
     copier.store(result.add(Load{factor.access}), k, {});
   }
   factor.access = {copy, rows.offset + k, {}};
+  return result;
+}
+
+std::vector<ValueId> scattered_loads(const Kernel& kernel, const Dimension& dim) {
+  std::vector<ValueId> found;
+  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
+    const auto* load = kernel.values[id].as<Load>();
+    if (load == nullptr || load->access.offset.stride(dim.axes[0]) <= 1) continue;
+    const AxisSet axes = load->access.varies();
+    const bool is_small = 64 * point_count(kernel.axes, axes) <= point_count(kernel.axes, kernel.value_axes());
+    if (is_small && (axes & dim.set()) == dim.set() && axes != dim.set()) found.push_back(id);
+  }
+  return found;
+}
+
+Array repacked_array(const Kernel& kernel, ValueId load) {
+  const Access& access = std::get<Load>(kernel.values[load].operation).access;
+  return {.dtype = access.array.dtype, .elements = point_count(kernel.axes, access.varies())};
+}
+
+Kernel repack(Kernel& kernel, ValueId load, const Dimension& dim, const Array& copy) {
+  Access& access = std::get<Load>(kernel.values[load].operation).access;
+  std::vector<int> order = dim.axes;
+  for (const int axis : in_order_of(access.offset, access.varies() & ~dim.set())) order.push_back(axis);
+  const Access to = {copy, flattened(order, kernel.axes), {}};
+  Kernel result = kernel_over(kernel, set_of(order));
+  result.stores.push_back({to, result.add(Load{std::exchange(access, to)})});
   return result;
 }
 

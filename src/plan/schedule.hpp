@@ -163,6 +163,8 @@ struct Schedule {
 
   bool sliding = false;    ///< whether a thread holds whole windows of neighbouring outputs
   bool backwards = false;  ///< whether a stream starts with its last block
+  /// The small loads of a stream that an earlier launch copies, with dimension 0 fastest.
+  std::vector<ValueId> repacked_loads;
   std::optional<ProductSchedule> product;
 
   std::int64_t blocks = 1;

@@ -12,9 +12,8 @@ namespace {
 
 constexpr std::string_view kWords =
     "pointwise thread warp block cluster grid split hopper patch portable paired direct swapped repacked split-k "
-    "streamed "
-    "recomputed pipelined sliding threads= width= vector= chunk= parts= teams= steps= registers= shared= tile= "
-    "cluster= box= channels=";
+    "streamed recomputed deferred pipelined sliding threads= width= vector= chunk= parts= teams= steps= registers= "
+    "shared= tile= cluster= box= channels=";
 
 bool has_word(std::string_view text, std::string_view word) {
   return fmt::format(" {} ", text).find(fmt::format(" {} ", word)) != std::string::npos;

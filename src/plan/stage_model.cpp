@@ -181,6 +181,9 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     // Each address that is no constant step from the last has registers of its own.
     cost.registers += transfer.divisions > 0 && transfer.bulk ? static_cast<int>(runs) : 0;
     if (!transfer.load) continue;
+    if (transfer.bulk && transfer.passes > 1 && transfer.run.bytes(*transfer.access) <= 4) {
+      issued += 5.7 * static_cast<double>(runs * schedule.shared_steps);  // the copies into shared memory
+    }
     const std::int64_t words =
         runs * (schedule.sliding ? transfer.run.length : ceil_div(transfer.run.bytes(*transfer.access), 4));
     const bool held = transfer.bulk && (transfer.passes > 1 || schedule.product);
@@ -188,8 +191,10 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     small_loads += transfer.bulk ? 0 : words;
   }
   cost.registers += static_cast<int>(std::min<std::int64_t>(small_loads, chunk + 8));
-  // The compiler interleaves unrolled steps.
-  if (schedule.register_steps > 1) cost.registers += static_cast<int>(std::min(4 * long_functions_, 40.0));
+  // The compiler interleaves unrolled steps, and keeps their masks.
+  if (schedule.register_steps > 1) {
+    cost.registers += static_cast<int>(std::min(4 * long_functions_, 40.0)) + (schedule.skew ? 12 : 0);
+  }
 
   for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
     const Reduction& reduction = kernel_.reductions[r];
@@ -226,7 +231,10 @@ double StageModel::memory_overhead(const Schedule& schedule, const Transfer& tra
   const double lost = (per_block < 128 ? 21 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130);
   const double scattered = std::min(3.2 / per_warp, 0.034);
   if (transfer.load) return 0.85 * (lost / std::max(per_block, 32.0) + scattered);
-  const double partial = !transfer.misaligned ? 0 : transfer.run.length == 1 && !rows_adjoin ? 64 : 1.8;
+  const double partial = !transfer.misaligned                       ? 0
+                         : transfer.run.length == 1 && !rows_adjoin ? 64
+                         : schedule.skew                            ? 12
+                                                                    : 1.8;
   return 1.15 * (lost / std::max(per_block, 32.0) + 1.5 * scattered + partial / std::max(per_warp, 32.0));
 }
 

@@ -77,18 +77,37 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   return schedule;
 }
 
+/// Whether some load runs along dimension 0, but is not aligned to its vectors.
+bool loads_singly(const Kernel& kernel, const Schedule& schedule) {
+  const std::vector<const Access*> accesses = kernel.accesses();
+  return std::any_of(accesses.begin(), accesses.end(), [&](const Access* access) {
+    return contiguous_extent(kernel, *access, schedule.dims[0]) > 1 && run_of(kernel, schedule, *access).length == 1;
+  });
+}
+
 }  // namespace
 
 std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
   std::vector<Schedule> all = {prototype_of(kernel, false)};
   const Access* principal = principal_access(kernel);
-  if (kernel.reductions.empty() || principal == nullptr) return all;
+  if (principal == nullptr) return all;
 
   const Dimension fastest = all[0].dims[0];
-  if (!is_reduced(kernel, fastest) && fastest.tiling.vector > 2) {
+  const auto add_narrower = [&](int vector) {
+    Schedule narrower = all[0];
+    narrower.skew.reset();
+    narrower.dims[0].tiling.vector = vector;
+    all.push_back(std::move(narrower));
+  };
+  if (kernel.reductions.empty()) {
+    // The wider a vector, the more lines a warp touches with each element that it has to load singly.
+    if (fastest.tiling.vector > 2 && loads_singly(kernel, all[0])) add_narrower(2);
+  } else if (all[0].skew) {
+    // Each element of a skewed vector is masked too.
+    add_narrower(aligned_run(kernel, *principal, fastest, fastest.tiling.vector));
+  } else if (!is_reduced(kernel, fastest) && fastest.tiling.vector > 2) {
     // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
-    all.push_back(all[0]);
-    all.back().dims[0].tiling.vector /= 2;
+    add_narrower(fastest.tiling.vector / 2);
   } else if (const std::int64_t piece = contiguous_extent(kernel, *principal, fastest); piece < fastest.extent) {
     // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too. Pieces
     // of odd length can only be skewed as a dimension of their own.

@@ -36,8 +36,9 @@ class StreamModel {
     const double per_sm = std::ceil(tiles_ / sms_);
     const Traffic again = reread_traffic();
     const double bytes = model_.memory_bytes(schedule_, !is_split_) + again.memory + split_bytes();
-    // A scheduler with few warps cannot hide the latency of their instructions.
-    const double issue = cost.issue_microseconds * (0.8 + 6 / (at_once_ / sms_ * schedule_.threads / 32));
+    // A scheduler with few warps cannot hide the latency of their instructions, unless each loops over many sums.
+    const double warps = at_once_ / sms_ * schedule_.threads / 32;
+    const double issue = cost.issue_microseconds * (0.8 + (schedule_.sliding && steps_ > 1 ? 3 : 6) / warps);
     const double moving = (bytes + again.l2) / tiles_ * (at_once_ / sms_) / kSmBytesPerMicrosecond;
     const double life = (trips() + 0.3) * kTripMicroseconds + cost.merge_microseconds + 0.72 * issue + moving;
     const double memory = bytes / memory_rate(target_);
@@ -89,6 +90,7 @@ class StreamModel {
 
   [[nodiscard]] double other_launches() const {
     double microseconds = schedule_.teams > 0 ? kLaunchMicroseconds : 0;  // zeroing the mailboxes
+    microseconds += kLaunchMicroseconds * static_cast<double>(schedule_.repacked_loads.size());
     for (std::size_t r = 0; r < schedule_.scopes.size(); ++r) {
       if (schedule_.scopes[r] != Scope::split) continue;
       microseconds += kSplitLaunchMicroseconds * (is_applied_later(kernel_.reductions[r]) && steps_ > 1 ? 2 : 1.2);

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "plan/arithmetic.hpp"
+#include "plan/repack.hpp"
 #include "plan/schedulers.hpp"
 #include "plan/sliding.hpp"
 #include "plan/stream_dimensions.hpp"
@@ -45,8 +46,8 @@ class StreamSearch {
       if (is_reduced(kernel_, dim) && can_step(kernel_, dim) && longer) stepped_ = d;
     }
     try_block_sizes();
-    // Blocks can share a group along the stepped dimension only. So a group of many skewed rows stays on the chip only
-    // if each block takes whole rows, and steps from one to the next.
+    // A group with more skewed rows than a team has blocks stays on the chip only if each block takes whole rows, and
+    // steps from one to the next.
     const Dimension& slowest = prototype_.dims.back();
     if (prototype_.skew && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) &&
         can_step(kernel_, slowest)) {
@@ -134,18 +135,18 @@ class StreamSearch {
 
     std::vector<Sharing> all{{Scope::block}};
     if (per_thread == 1) return all;
-    const std::int64_t groups = product_over(schedule, ~dim.set(), &Tiling::blocks);
     const auto& reductions = kernel_.reductions;
     if (options_.co_resident && !reductions[0].is_split) {
       for (int size = 2; size <= std::min<std::int64_t>(target_.max_cluster_size, per_thread); size *= 2) {
         if (per_thread / size <= 32 * room(schedule)) all.push_back({Scope::cluster, size});
       }
-      for (const int blocks_per_sm : {1, 2}) add_grid_sharings(schedule, groups, blocks_per_sm, all);
+      for (const int blocks_per_sm : {1, 2}) add_grid_sharings(schedule, blocks_per_sm, all);
     }
     if (reductions[0].of_partials) return all;
     std::set<std::int64_t> parts;
     for (const int steps : {1, 4, 16, 64}) parts.insert(ceil_div(per_thread, std::int64_t{steps} * room(schedule)));
-    parts.insert(std::clamp<std::int64_t>(2 * target_.sm_count / groups, 2, per_thread));
+    const std::int64_t others = product_over(schedule, ~dim.set(), &Tiling::blocks);
+    parts.insert(std::clamp<std::int64_t>(2 * target_.sm_count / others, 2, per_thread));
     for (const std::int64_t count : parts) {
       if (count > 1) all.push_back({Scope::split, count});
     }
@@ -153,20 +154,35 @@ class StreamSearch {
   }
 
   /// As many teams as leave each enough blocks to hold its group, and twice as many.
-  void add_grid_sharings(const Schedule& schedule, std::int64_t groups, int blocks_per_sm,
-                         std::vector<Sharing>& all) const {
+  void add_grid_sharings(const Schedule& schedule, int blocks_per_sm, std::vector<Sharing>& all) const {
     const std::int64_t per_thread = schedule.dims[*stepped_].tiling.blocks;
+    const std::int64_t rows = product_over(schedule, team_axes(), &Tiling::blocks) / per_thread;
+    const std::int64_t groups = product_over(schedule, ~team_axes(), &Tiling::blocks);
     const std::int64_t resident = std::int64_t{target_.sm_count} * blocks_per_sm;
-    const std::int64_t group_bytes = per_thread * schedule.threads * model_.chunk_bytes(schedule);
+    const std::int64_t group_bytes = rows * per_thread * schedule.threads * model_.chunk_bytes(schedule);
     const std::int64_t capacity = std::int64_t{target_.shared_bytes_per_block} * 3 / 2 / blocks_per_sm;
     const std::int64_t most =
         std::clamp<std::int64_t>(resident * capacity / std::max<std::int64_t>(group_bytes, 1), 1, groups);
     if (most > resident / 2 && groups > 4 * resident) return;  // clusters do that better
     std::set<std::int64_t> sizes;
     for (const std::int64_t teams : {most, ceil_div(groups, ceil_div(groups, most)), ceil_div(most, 2)}) {
-      sizes.insert(std::min(std::max<std::int64_t>(resident / teams, 2), per_thread));
+      sizes.insert(std::min(std::max<std::int64_t>(resident / teams / rows, rows > 1 ? 1 : 2), per_thread));
     }
     for (const std::int64_t size : sizes) all.push_back({Scope::grid, size, blocks_per_sm});
+  }
+
+  /// What the blocks of a team share out: the stepped dimension, and the several rows of a skewed group.
+  [[nodiscard]] AxisSet team_axes() const {
+    AxisSet axes = prototype_.dims[*stepped_].set();
+    for (const Dimension& dim : prototype_.dims) {
+      if (prototype_.skew && stepped_ == 0 && is_reduced(kernel_, dim) && can_step(kernel_, dim)) axes |= dim.set();
+    }
+    return axes;
+  }
+
+  /// The dimensions along which the blocks of the candidates being finished share a group.
+  [[nodiscard]] AxisSet shared_axes() const {
+    return !stepped_ ? 0 : sharing_.scope == Scope::grid ? team_axes() : prototype_.dims[*stepped_].set();
   }
 
   void try_sharing(Schedule schedule, const Sharing& sharing) {
@@ -183,9 +199,10 @@ class StreamSearch {
     tiling.repeats = static_cast<int>(repeats);
     tiling.steps = static_cast<int>(ceil_div(per_thread, repeats));
     tiling.blocks = sharing.scope == Scope::cluster ? sharing.blocks : ceil_div(total, repeats * tiling.steps);
-    if (tiling.blocks == 1 && sharing.scope != Scope::block) return;
     sharing_ = sharing;
-    if (tiling.steps == 1 && tiling.blocks == 1) return try_kept_repeats(schedule);
+    const bool is_shared = product_over(schedule, shared_axes(), &Tiling::blocks) > 1;
+    if (!is_shared && sharing.scope != Scope::block) return;
+    if (tiling.steps == 1 && !is_shared) return try_kept_repeats(schedule);
     if (tiling.steps == 1 || sharing.scope == Scope::split || model_.rereads(schedule).empty()) return finish(schedule);
     try_holding(schedule);
   }
@@ -236,9 +253,9 @@ class StreamSearch {
     schedule.scopes.clear();
     for (const Reduction& reduction : kernel_.reductions) {
       const std::int64_t blocks = product_over(schedule, reduction.reduced, &Tiling::blocks);
-      const bool only_stepped = stepped_ && blocks == schedule.dims[*stepped_].tiling.blocks &&
-                                (reduction.reduced & schedule.dims[*stepped_].set()) != 0;
-      const Scope across_blocks = only_stepped ? sharing_.scope : Scope::split;
+      const bool is_shared =
+          (shared_axes() & ~reduction.reduced) == 0 && blocks == product_over(schedule, shared_axes(), &Tiling::blocks);
+      const Scope across_blocks = is_shared ? sharing_.scope : Scope::split;
       schedule.scopes.push_back(reduction.is_split ? Scope::split : blocks == 1 ? Scope::block : across_blocks);
     }
   }
@@ -272,10 +289,10 @@ class StreamSearch {
 
     schedule.blocks = product_over(schedule, kAllAxes, &Tiling::blocks);
     const std::int64_t tiles = schedule.blocks;
-    if (cooperates) schedule.across = schedule.dims[*stepped_].set();
+    if (cooperates) schedule.across = shared_axes();
     if (sharing_.scope == Scope::cluster) schedule.cluster_size = static_cast<int>(sharing_.blocks);
     if (sharing_.scope == Scope::grid) {
-      const std::int64_t size = schedule.dims[*stepped_].tiling.blocks;
+      const std::int64_t size = product_over(schedule, schedule.across, &Tiling::blocks);
       schedule.teams = static_cast<int>(std::min(tiles / size, target_.sm_count * sharing_.blocks_per_sm / size));
       schedule.blocks = schedule.teams * size;
       schedule.blocks_per_sm = sharing_.blocks_per_sm;
@@ -302,10 +319,14 @@ class StreamSearch {
     std::string name = kernel_.reductions.empty() ? "pointwise" : residency(kernel_, schedule, 0);
     name += fmt::format(" threads={} width={} vector={} chunk={}", schedule.threads, schedule.dims[0].tiling.threads,
                         schedule.dims[0].tiling.vector, chunk_elements(schedule));
-    if (schedule.sliding) return name + " sliding";
+    if (schedule.sliding) {
+      if (const Dimension* stepped = stepped_dimension(schedule)) name += fmt::format(" steps={}", stepped->extent);
+      return name + (schedule.repacked_loads.empty() ? " sliding" : " sliding repacked");
+    }
     if (!stepped_) return name;
     const Tiling& tiling = schedule.dims[*stepped_].tiling;
-    if (tiling.blocks > 1) name += fmt::format(" parts={}", tiling.blocks);
+    const std::int64_t parts = product_over(schedule, shared_axes(), &Tiling::blocks);
+    if (parts > 1) name += fmt::format(" parts={}", parts);
     if (schedule.teams > 0) name += fmt::format(" teams={}", schedule.teams);
     if (tiling.steps > 1) name += fmt::format(" steps={}", tiling.steps);
     if (schedule.resident_offsets.empty()) return name;
@@ -326,10 +347,19 @@ class StreamSearch {
 
 std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options) {
   std::vector<Schedule> found;
-  const int sliding_threads = std::min(options.target.max_threads_per_block, 128);
-  for (const std::vector<Schedule>& prototypes :
-       {stream_prototypes(kernel), sliding_tilings(kernel, sliding_threads)}) {
-    for (const Schedule& prototype : prototypes) StreamSearch(kernel, options, prototype, found).run();
+  for (const Schedule& prototype : stream_prototypes(kernel)) StreamSearch(kernel, options, prototype, found).run();
+
+  std::vector<Schedule> sliding = sliding_tilings(kernel, std::min(options.target.max_threads_per_block, 128));
+  if (sliding.empty()) return found;
+  // Threads that differ in their channel would each touch a line of their own in a depthwise convolution's weights.
+  const Dimension fastest = sliding[0].dims[0];
+  const std::vector<ValueId> scattered = scattered_loads(kernel, fastest);
+  Kernel repacked = kernel;
+  for (const ValueId load : scattered) repack(repacked, load, fastest, repacked_array(kernel, load));
+  for (Schedule& tiling : sliding) {
+    StreamSearch(kernel, options, tiling, found).run();
+    tiling.repacked_loads = scattered;
+    if (!scattered.empty()) StreamSearch(repacked, options, tiling, found).run();
   }
   return found;
 }

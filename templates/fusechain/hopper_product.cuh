@@ -1,10 +1,9 @@
 // The sm_90a main loop. One thread feeds a ring of stages with TMA while two warpgroups multiply with wgmma, 64 rows
-// each, and then run the stages. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
+// each. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
 #pragma once
 
+#include "fusechain/handover.cuh"
 #include "fusechain/primitives/wgmma.cuh"
-#include "fusechain/product_tile.cuh"
-#include "fusechain/ring.cuh"
 
 namespace fc {
 
@@ -14,12 +13,11 @@ class HopperProduct {
   static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
   // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
   // loop takes steps in pairs.
-  static constexpr int kPrepareStep = kSteps > 2 ? (kSteps - 2) / 2 * 2 : 0;
+  static constexpr int kPrepareStep = kSteps > 2 && P::kQueuedTiles == 0 ? (kSteps - 2) / 2 * 2 : 0;
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
-  static constexpr int kConsumerWarps = L::kThreads / 32;
-  // Then the loader is a whole warpgroup, only so that it can hand its registers to the others. Else it is one warp.
+  // Then the loader is a whole warpgroup, only so that it can hand its registers to the stages. Else it is one warp.
   static constexpr bool kHasSmToItself = P::kBlocksPerSm == 1;
 
   struct Stage {
@@ -27,28 +25,38 @@ class HopperProduct {
     char b[kPlanes][P::kColumns * kLineBytes];
   };
 
-  using Ring = StageRing<L, P, Stage>;
+  using Ring = StageRing<P, Stage>;
   using Cursor = typename Ring::Cursor;
   using Tiles = TileOrder<L, P>;
+  using Finished = Handover<L, P, Ring>;
   using Accumulators = float[P::kColumns / 2];
+
+  static constexpr int kLoaderRegisters = 40;
+  static constexpr int kStageRegisters = Finished::grown_registers(L::kThreads, kLoaderRegisters);
 
  public:
   template <class Prepare, class Stages>
   static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Prepare& prepare, Stages& stages) {
-    if (thread_index() == 0) Ring::init();
-    if constexpr (kCluster == 1) sync_threads<L::kThreads + (kHasSmToItself ? 128 : 32)>();
+    if (thread_index() == 0) Finished::init();
+    if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + (kHasSmToItself ? 128 : 32)>();
     Ring::sync_cluster();
-    if (thread_index() == L::kThreads) prefetch_first_steps(a, b);
+    if (thread_index() == Finished::kFirstLoader) prefetch_first_steps(a, b);
     follow_previous_launch();
-    if (warp_uniform(digit<32>(thread_index())) >= kConsumerWarps) {
-      if constexpr (kHasSmToItself) shrink_registers<40>();
-      if (thread_index() == L::kThreads) produce(a, b);
+    // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
+    const int warp_start = warp_uniform(thread_index() & ~31);
+    if (warp_start >= Finished::kFirstLoader) {
+      if constexpr (kHasSmToItself) shrink_registers<kLoaderRegisters>();
+      if (thread_index() == Finished::kFirstLoader) produce(a, b);
       sync_warp();
       Ring::sync_cluster();
+    } else if (Finished::kPipelined && warp_start < L::kThreads) {
+      grow_registers<kStageRegisters>();
+      Finished().finish_tiles(prepare, stages);
+      Ring::sync_cluster();
     } else {
-      if constexpr (kHasSmToItself) grow_registers<232>();
+      if constexpr (kHasSmToItself && !Finished::kPipelined) grow_registers<kStageRegisters>();
       consume(prepare, stages);
-      Ring::sync_cluster();  // a block must outlive its peer's arrivals
+      Ring::sync_cluster();
     }
   }
 
@@ -91,11 +99,12 @@ class HopperProduct {
   template <class Prepare, class Stages>
   static FC_DEVICE void consume(Prepare& prepare, Stages& stages) {
     Cursor at;
+    Finished finished;
     Tiles::for_each([&](const TilePlace<L>& tile) {
       Accumulators d = {};
 #pragma unroll 1
       for (int begin = 0; begin < kSteps; begin = begin < kPrepareStep ? kPrepareStep : kSteps) {
-        if (begin == kPrepareStep && tile.is_real) prepare_stages<L>(tile.block, prepare);
+        if (begin == kPrepareStep) Finished::announce(tile, prepare);
         // Otherwise the descriptors are worked out per lane, and moved to uniform registers between instructions.
         at.slot = warp_uniform(at.slot);
         const int steps = warp_uniform(begin < kPrepareStep ? kPrepareStep : kSteps - kPrepareStep);
@@ -105,10 +114,7 @@ class HopperProduct {
           multiply(d, at, steps);
         }
       }
-      sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
-      Staging<L, P>().put(digit<32>(thread_index()) * 16, 0, d);
-      sync_stages<L>();
-      run_stages(tile, stages, Staging<L, P>(), [] { Ring::release_staging(); });
+      finished.pass(tile, stages, [&](const auto& staging) { staging.put(digit<32, 8>(thread_index()) * 16, 0, d); });
     });
   }
 
@@ -120,7 +126,7 @@ class HopperProduct {
   }
 
   static FC_DEVICE void multiply(Accumulators& d, Cursor& at, int steps) {
-    const int own_rows = warp_uniform(digit<128>(thread_index())) * 64 * kLineBytes;
+    const int own_rows = warp_uniform(digit<128, 2>(thread_index())) * 64 * kLineBytes;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       Ring::wait_until_full(at);

@@ -39,7 +39,7 @@ class PatchMultiplier {
   struct Stage {
     char b[kPlanes][kWidth * kLineBytes];
   };
-  using Ring = StageRing<L, P, Stage>;
+  using Ring = StageRing<P, Stage>;
   // For each step, how far its even cells and its odd ones lie from a row's first pixel. Half a warp reads each.
   using Distances = Words<16>[kSteps][2];
 

@@ -1,11 +1,9 @@
 // The sm_90a main loop of convolutions. Three warps gather patches of the input and one thread fetches the weights with
-// TMA, while two warpgroups multiply. K is short, so the stages take about as long as that: with `P::kQueuedTiles` they
-// have two further warpgroups and run beside the next tile's product. Otherwise the multipliers run them, and have the
-// registers for a tile twice the size.
+// TMA, while two warpgroups multiply.
 #pragma once
 
+#include "fusechain/handover.cuh"
 #include "fusechain/patch_multiplier.cuh"
-#include "fusechain/product_tile.cuh"
 
 namespace fc {
 
@@ -15,29 +13,20 @@ class PatchProduct {
   using Multiplier = PatchMultiplier<L, P, A>;
   using Ring = typename Multiplier::Ring;
   using Tiles = TileOrder<L, P>;
+  using Finished = Handover<L, P, Ring>;
 
-  static constexpr bool kPipelined = P::kQueuedTiles > 0;
-  static constexpr int kQueue = kPipelined ? P::kQueuedTiles : 1;
   static constexpr int kChunks = ceil_div(A::kChannels, Pixels::kChannels);
 
-  // The threads, in order: the stages', the multipliers where those are others, and the gatherers. The last warp
-  // fetches the weights instead of gathering, unless they are kept.
-  static constexpr int kMultipliers = 256;
+  // The last warp of the loaders fetches the weights instead of gathering, unless they are kept.
   static constexpr int kGatherers = P::kKeepsWeights ? 128 : 96;
-  static constexpr int kFirstGatherer = kPipelined ? L::kThreads + kMultipliers : kMultipliers;
+  static constexpr int kFirstGatherer = Finished::kFirstLoader;
   static constexpr int kThreads = kFirstGatherer + 128;
-  static_assert(L::kThreads == kMultipliers, "the ring of weights counts its readers by the stages' warps");
-
-  // Every thread starts with an equal share of the registers, which the stages' own warps keep.
-  static constexpr int kStartingRegisters = 65536 / kThreads / 8 * 8;
-  static constexpr int kGathererRegisters = kPipelined ? 64 : 72;
-  static constexpr int kMultiplierRegisters = kStartingRegisters + (kStartingRegisters - kGathererRegisters) / 2;
+  static constexpr int kGathererRegisters = Finished::kPipelined ? 64 : 72;
 
   struct Shared {
     char patches[A::kPatches][Pixels::kBytes];
     typename Multiplier::Distances distances;
     RingBarriers<A::kPatches> gathered;
-    RingBarriers<kQueue> staged;
   };
   static_assert(sizeof(Shared) <= A::kSharedBytes);
 
@@ -46,8 +35,7 @@ class PatchProduct {
   static FC_DEVICE void run(const typename A::Element* a, const TensorMap& b, Prepare& prepare, Stages& stages) {
     if (thread_index() == 0) {
       shared().gathered.init(kGatherers, kMultipliers);
-      shared().staged.init(kMultipliers, L::kThreads);
-      Ring::init();
+      Finished::init();
     }
     Multiplier::template tabulate<kThreads>(shared().distances);
     sync_threads<kThreads>();
@@ -65,11 +53,11 @@ class PatchProduct {
       }
       sync_warp();
       Ring::sync_cluster();
-    } else if (kPipelined && warp_start < L::kThreads) {
-      finish_tiles(prepare, stages);
+    } else if (Finished::kPipelined && warp_start < L::kThreads) {
+      Finished().finish_tiles(prepare, stages);
       Ring::sync_cluster();
     } else {
-      grow_registers<kMultiplierRegisters>();
+      grow_registers<Finished::grown_registers(kMultipliers, kGathererRegisters)>();
       multiply_tiles(prepare, stages);
       Ring::sync_cluster();
     }
@@ -126,44 +114,18 @@ class PatchProduct {
   static FC_DEVICE void multiply_tiles(Prepare& prepare, Stages& stages) {
     typename Ring::Cursor weights;
     RingCursor<A::kPatches> patch;
-    RingCursor<kQueue> queued;
+    Finished finished;
     Tiles::for_each([&](const TilePlace<L>& tile) {
       Multiplier multiplier(shared().distances);
       if constexpr (P::kKeepsWeights) weights = {};
 #pragma unroll 1
       for (int chunk = 0; chunk < kChunks; ++chunk, patch = patch.next()) {
-        if constexpr (!kPipelined) {
-          if (chunk == kChunks - 1 && tile.is_real) prepare_stages<L>(tile.block, prepare);
-        }
+        if (chunk == kChunks - 1) Finished::announce(tile, prepare);
         shared().gathered.wait_until_full(patch);
         multiplier.multiply(shared().patches[patch.slot], weights, [&] { shared().gathered.mark_empty(patch); });
       }
-      if constexpr (kPipelined) {
-        shared().staged.wait_until_empty(queued);
-        multiplier.stage(Staging<L, P>(queued.slot * P::kStagedBytes));
-        shared().staged.mark_full(queued);
-        queued = queued.next();
-      } else {
-        sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
-        multiplier.stage(Staging<L, P>());
-        sync_stages<L>();
-        run_stages(tile, stages, Staging<L, P>(), [] { Ring::release_staging(); });
-      }
+      finished.pass(tile, stages, [&](const auto& staging) { multiplier.stage(staging); });
     });
-  }
-
-  template <class Prepare, class Stages>
-  static FC_DEVICE void finish_tiles(Prepare& prepare, Stages& stages) {
-    if constexpr (kPipelined) {
-      RingCursor<kQueue> queued;
-      Tiles::for_each([&](const TilePlace<L>& tile) {
-        if (tile.is_real) prepare_stages<L>(tile.block, prepare);
-        shared().staged.wait_until_full(queued);
-        run_stages(tile, stages, Staging<L, P>(queued.slot * P::kStagedBytes),
-                   [&] { shared().staged.mark_empty(queued); });
-        queued = queued.next();
-      });
-    }
   }
 };
 

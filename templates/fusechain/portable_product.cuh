@@ -220,7 +220,7 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
       const Stage& stage = ring[digit<1, P::kStages>(step)];
       accumulators.multiply(stage.a, stage.b);
     }
-    prepare_stages<L>(tile.block, prepare);
+    prepare_stages(tile, prepare);
     sync_stages<L>();
     accumulators.stage();
     sync_stages<L>();

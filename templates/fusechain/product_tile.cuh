@@ -29,7 +29,9 @@ struct ProductDefaults {
 template <class L>
 struct TilePlace {
   typename L::Point block;
-  bool is_real;  // a cluster at the edge may have a block with no tile of its own
+  // A cluster at the edge may have a block with no tile of its own. That one repeats its peer's product, since TMA
+  // fills rows past the end at half the speed that it fetches others.
+  bool is_real;
 };
 
 // Tiles are numbered by cluster. They go down a band of `P::kBand` rows, then across, so that those in flight share
@@ -56,9 +58,11 @@ struct TileOrder {
     const int column = in_band / height * P::kClusterColumns + rank / P::kClusterRows;
 
     auto block = L::template with_number<kBatchDims>({}, digit<kDown * kAcross>(number));
-    block = L::template with_number<P::kRowDims>(block, row);
-    block = L::template with_number<P::kColumnDims>(block, column);
-    return {block, kCluster == 1 || (row < kRowTiles && column < kColumnTiles)};
+    const bool below_end = kRowTiles % P::kClusterRows != 0 && row == kRowTiles;
+    const bool right_of_end = kColumnTiles % P::kClusterColumns != 0 && column == kColumnTiles;
+    block = L::template with_number<P::kRowDims>(block, row - below_end);
+    block = L::template with_number<P::kColumnDims>(block, column - right_of_end);
+    return {block, !below_end && !right_of_end};
   }
 
   // The block's next real tile, or this one if there is none.
@@ -157,9 +161,9 @@ struct ProductTile : Tile<L> {
 
 // Shortly before a tile's product is finished, lets the stages send for their operands.
 template <class L, class Prepare>
-FC_DEVICE void prepare_stages(const typename L::Point& block, Prepare& prepare) {
+FC_DEVICE void prepare_stages(const TilePlace<L>& place, Prepare& prepare) {
 #pragma unroll 1
-  for (int slice = 0; slice < L::kSlices; ++slice) prepare(Tile<L>(block, slice));
+  for (int slice = 0; place.is_real && slice < L::kSlices; ++slice) prepare(Tile<L>(place.block, slice));
 }
 
 // Runs the stages over a tile that is staged whole, and calls `release` once they have read it for the last time.

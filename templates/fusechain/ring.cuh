@@ -9,6 +9,8 @@ namespace fc {
 
 // TMA and wgmma take operands in lines of this many bytes.
 inline constexpr int kLineBytes = 128;
+// Two warpgroups.
+inline constexpr int kMultipliers = 256;
 
 // The defaults of a generated operand. Its tensor map has the dimensions K, row and batch, the first two swapped
 // unless it is K-major, and a box of 128 bytes of K by `kBoxRows` rows.
@@ -66,7 +68,7 @@ struct RingBarriers {
 };
 
 // The ring of `Stage`s that one thread fills by TMA. It starts shared memory, and the staged tile may overlap its end.
-template <class L, class P, class Stage>
+template <class P, class Stage>
 class StageRing {
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // The staged tile overlaps the ring from this stage on.
@@ -78,10 +80,13 @@ class StageRing {
   static FC_DEVICE Stage& stage(const Cursor& at) { return reinterpret_cast<Stage*>(shared_memory())[at.slot]; }
 
   static FC_DEVICE void init() {
-    barriers().init(1, L::kThreads / 32 * kCluster);
-    barriers().staging_free.init(L::kThreads / 32 * kCluster);
+    barriers().init(1, kMultipliers / 32 * kCluster);
+    barriers().staging_free.init(kMultipliers / 32 * kCluster);
     publish_barriers();
   }
+
+  // The planner leaves room here for the barriers of a queue of tiles.
+  static FC_DEVICE char* past_barriers() { return reinterpret_cast<char*>(&barriers() + 1); }
 
   static FC_DEVICE void sync_cluster() {
     if constexpr (kCluster > 1) cluster_arrive(), cluster_wait();

@@ -68,9 +68,14 @@ constexpr std::array kOnGpuOnly = {
     "x -> linear(w) -> batch_norm(training=true) | x=f32:2176x72 w=f32:2304x72@0,0.125 --matmul=tf32",
     "x -> linear(w) -> relu | x=f32:2176x72 w=f32:2304x72@0,0.125 --schedule=hopper",
     "x -> linear(w) -> add(y) | x=bf16:2176x72 w=bf16:2304x72@0,0.125 y=bf16:2176x2304 --schedule=paired",
+    "x -> linear(w) -> group_norm(36) | x=bf16:4200x200 w=bf16:2304x200@0,0.07 --schedule=tile=128x192,pipelined",
+    "x -> linear(w) -> softmax(1) | x=f32:8300x72 w=f32:640x72@0,0.125 --matmul=tf32 "
+    "--schedule=cluster=2x1,pipelined,grid",
     // A row across more than 32 tiles, whose statistics are relayed.
     "x -> linear(w) -> softmax(1) | x=bf16:128x64 w=bf16:12000x64@0,0.125 --schedule=grid",
     "x -> conv2d(w, b) -> instance_norm | x=bf16:6x8x126x128 w=bf16:16x8x3x3@0,0.125 b=bf16:16 --schedule=patch",
+    // Blocks that share both the odd planes of a group and each plane.
+    "x -> batch_norm(training=true) | x=bf16:12x8x255x255 --schedule=grid,vector=8",
     // Images across many tiles, which are held in registers or queued while their statistics are relayed.
     "x -> conv2d(w) -> instance_norm | x=bf16:5x8x100x102 w=bf16:128x8x3x3@0,0.125 --schedule=tile=256x128,grid",
     "x -> conv2d(w) -> instance_norm | x=f32:4x48x82x66 w=f32:128x48x3x3@0,0.05 --matmul=tf32 "
@@ -83,6 +88,9 @@ constexpr std::array kOthers = {
     "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20@-77.7,0 m=f32:8 v=f32:8@1,0.25",
     "x -> batch_norm(training=true) | x=bf16:24x8x13x15 --schedule=cluster,vector=8",
     "x -> batch_norm(training=true) | x=f32:6x4x27x27@50,1 --schedule=vector=4",
+    "x -> batch_norm(training=true) | x=f32:6x4x27x27@50,1 --schedule=grid,vector=4",
+    "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=1",
+    "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=8",
     "x -> group_norm(4) | x=f16:3x8x15x15@60000,0",
     "x -> group_norm(4) | x=f16:3x8x15x15@0,15000",
     "x -> var(1) | x=f32:4x3000@3000,1",
@@ -100,6 +108,14 @@ constexpr std::array kOthers = {
     "x -> linear(w) | x=f32:64x64@0,1e-30 w=f32:64x64@0,1e25 --schedule=hopper",
     "x -> linear(w, b) -> gelu -> layer_norm([301]) | x=bf16:131x64 w=bf16:301x64@0,0.125 b=bf16:301 "
     "--schedule=hopper,tile=128x256,grid",
+    "x -> linear(w) -> softmax(1) | x=bf16:131x72 w=bf16:440x72@0,0.125 --schedule=tile=128x224 --target=h100",
+    "x -> linear(w) -> relu | x=f32:260x72 w=f32:190x72@0,0.125 --schedule=hopper,tile=128x96",
+    "x -> linear(w) -> add(y) -> layer_norm([264]) | x=bf16:520x72 w=bf16:264x72@0,0.125 y=bf16:520x264 "
+    "--schedule=hopper,pipelined,grid",
+    "x -> linear(w) -> gelu | x=bf16:300x136 w=bf16:380x136@0,0.1 --schedule=tile=128x192,cluster=2x1,pipelined "
+    "--target=h100",
+    "x -> linear(w) -> batch_norm(training=true) -> softmax(1) | x=bf16:72x64 w=bf16:136x64@0,0.125 "
+    "--schedule=deferred",
     "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
     "x -> linear(w) -> softmax(1) | x=f32:24x1024 w=f32:40x1024@0,0.03 --schedule=split-k",
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
@@ -108,6 +124,7 @@ constexpr std::array kOthers = {
     "x -> conv3d(w, padding=1) -> amin(1) | x=f16:1x8x6x10x12 w=f16:24x8x3x3x3@0,0.06 --schedule=patch",
     "x -> conv1d(w, dilation=3, groups=2) -> gelu | x=bf16:2x24x333 w=bf16:40x12x5@0,0.125 --schedule=patch",
     "x -> conv2d(w) -> relu | x=f32:2x24x12x12 w=f32:160x24x1x1@0,0.25 --schedule=patch --matmul=tf32",
+    "x -> conv2d(w) -> batch_norm(training=true) | x=bf16:7x24x7x7 w=bf16:40x24x1x1@0,0.25 --schedule=box=2x64",
     "x -> conv2d(w, stride=2) | x=bf16:2x24x18x18 w=bf16:96x24x1x1@0,0.25 --schedule=patch --misaligned",
     "x -> conv2d(w) -> avg_pool2d(3) -> sum([1, 2, 3]) | x=f32:2x8x22x25 w=f32:16x8x3x3@0,0.125 --schedule=patch",
     "x -> conv2d(w) -> relu | x=bf16:1x16x20x20 w=bf16:128x16x3x3@0,0.1 --schedule=tile=128x128,pipelined,cluster=2x1 "
@@ -136,6 +153,10 @@ constexpr std::array kOthers = {
     "x -> conv_transpose2d(w, stride=2, groups=4) | x=f32:1x4x12x12@0,1,inf w=f32:4x1x3x3 --schedule=streamed",
     "x -> conv2d(w, b, padding=1, groups=6) -> hardswish | x=bf16:2x6x19x24 w=bf16:6x1x3x3 b=bf16:6 --schedule=sliding",
     "x -> conv2d(w, stride=2, groups=8) | x=f32:2x8x21x17:channels_last w=f32:16x1x5x5 --schedule=sliding",
+    "x -> conv2d(w, padding=3, groups=8) | x=bf16:2x8x15x13:channels_last w=bf16:8x1x7x7 "
+    "--schedule=sliding,steps=7,repacked",
+    "x -> conv3d(w, padding=2, groups=2) | x=f32:1x2x7x9x11 w=f32:2x1x5x5x5@0,0.1 --schedule=sliding,steps=25",
+    "x -> max_pool2d(13, stride=1, padding=6) | x=f32:1x3x20x20@-5,1 --schedule=sliding,steps=13",
     "x -> pad([2, 0], value=1) -> conv1d(w) -> pad([1, 1]) -> max_pool1d(3, padding=1) | x=f32:2x8x30 "
     "w=f32:8x8x3@0,0.1",
     "x -> pad([0, 0, 0, 8], value=-inf) -> maximum(x -> pad([0, 0, 8, 0], value=-inf)) -> group_norm(4) | "

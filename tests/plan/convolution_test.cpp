@@ -116,9 +116,33 @@ TEST_CASE("depthwise convolutions and overlapping pools slide, with their neighb
   CAPTURE(arch, layout, chain);
   const std::vector<LaunchInfo> all =
       launches(fmt::format("{} | x=bf16:128x256x56x56{} w=bf16:256x1x3x3", chain, layout), on(arch));
-  REQUIRE(all.size() == 1);
-  CHECK(all[0].schedule.ends_with("sliding"));
-  CHECK(all[0].operators == operators);
+  CHECK(all.back().schedule.find("sliding") != std::string::npos);
+  CHECK(all.back().operators == operators);
+  // Only the weights may be copied.
+  CHECK((all.size() == 1 || (all.size() == 2 && all[0].bytes_moved < 1 << 16)));
+}
+
+TEST_CASE("a window too large to unroll slides row by row") {
+  const std::string layout = GENERATE("", ":channels_last");
+  const int size = GENERATE(7, 13, 31);
+  CAPTURE(layout, size);
+  const std::string text = "x -> conv2d(w, padding={0}, groups=96) | x=bf16:32x96x56x56{1} w=bf16:96x1x{2}x{2}";
+  const std::string schedule = launches(fmt::format(fmt::runtime(text), size / 2, layout, size)).back().schedule;
+  CHECK(schedule.find(fmt::format("steps={} sliding", size)) != std::string::npos);
+  CHECK(schedule.ends_with("repacked") == !layout.empty());
+}
+
+TEST_CASE("the tiles of a 1 x 1 convolution run across the ends of its lines") {
+  const auto axes_of_box = [](const std::string& chain) {
+    const std::string schedule =
+        launches(chain + " | x=bf16:64x256x28x28 w=bf16:512x256x1x1", on("sm_90", MatmulMode::split, "patch"))
+            .back()
+            .schedule;
+    const std::string box = schedule.substr(schedule.find("box=") + 4);
+    return 1 + std::count(box.begin(), std::find(box.begin(), box.end(), ' '), 'x');
+  };
+  CHECK(axes_of_box("x -> conv2d(w) -> relu") == 2);
+  CHECK(axes_of_box("x -> conv2d(w, stride=2) -> relu") == 3);
 }
 
 }  // namespace

@@ -96,6 +96,8 @@ FC_WIDTH(160, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_TEN(6) "%70,%71,%72,%73,%7
          80, 81, 82, 83, 84, 85, FC_D32(0), FC_D32(32), FC_D8(64), FC_D8(72))
 FC_WIDTH(192, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) "%90,%91,%92,%93,%94,%95",
          96, 97, 98, 99, 100, 101, FC_D32(0), FC_D32(32), FC_D32(64))
+FC_WIDTH(224, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_TEN(9) FC_TEN(10) "%110,%111",
+         112, 113, 114, 115, 116, 117, FC_D32(0), FC_D32(32), FC_D32(64), FC_D8(96), FC_D8(104))
 FC_WIDTH(256, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_THIRTY(9, 10, 11)
          "%120,%121,%122,%123,%124,%125,%126,%127",
          128, 129, 130, 131, 132, 133, FC_D32(0), FC_D32(32), FC_D32(64), FC_D32(96))
@@ -104,7 +106,7 @@ FC_WIDTH(256, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_THIRTY(
 }  // namespace detail
 
 // d (+)= a * b for 64 rows and N columns over 32 bytes of K, both operands in shared memory.
-// N is 16, 32, 64, 96, 128, 160, 192 or 256.
+// N is 16, or a multiple of 32 up to 256.
 template <Operands Type, int N, bool MnMajorA, bool MnMajorB>
 FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
   detail::Wgmma<N>::template from_shared<Type, MnMajorA, MnMajorB>(d, a, b, accumulate);
