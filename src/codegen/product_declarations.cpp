@@ -1,6 +1,8 @@
 #include "codegen/product_declarations.hpp"
 
 #include <limits>
+#include <span>
+#include <tuple>
 
 #include <fmt/format.h>
 
@@ -46,7 +48,6 @@ class ProductWriter {
       out_.constant("int", "kWarpRows", product_.warp_rows);
     } else {
       out_.constant("bool", "kSplit", mode == MatmulMode::split);
-      out_.constant_unless(1, "int", "kBlocksPerSm", schedule_.blocks_per_sm);
     }
     if (!product_.patch) out_.constant("L::Index", "kDepth", product_.depth_extent);
     out_.line("static constexpr int kRows = {}, kColumns = {}, kStages = {};", product_.rows, product_.columns,
@@ -89,7 +90,24 @@ class ProductWriter {
     out_.constant("int", "kBoxRows", factor.box_rows);
     out_.constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
     out_.constant_if_set("bool", "kIsReadOnce", factor.read_once);
+    if (factor.im2col) write_slides(*factor.im2col);
     out_.close_struct();
+  }
+
+  void write_slides(const plan::Im2col& image) {
+    out_.constant("int", "kChannels", image.channels);
+    out_.open("static constexpr Slide kSlides[] =");
+    for (const plan::Slide& slide : std::span(image.slides).first<3>()) {
+      std::string text = fmt::format(".outputs = {}", slide.outputs);
+      for (const auto& [name, value, usual] : {std::tuple("taps", slide.taps, 1),
+                                               {"start", slide.start, 0},
+                                               {"stride", slide.stride, 1},
+                                               {"dilation", slide.dilation, 1}}) {
+        if (value != usual) text += fmt::format(", .{} = {}", name, value);
+      }
+      out_.line("{{{}}},", text);
+    }
+    out_.close(";");
   }
 
   void write_copied(std::string_view name, const plan::FactorSchedule& factor) {

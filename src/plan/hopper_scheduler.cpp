@@ -5,7 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "plan/arithmetic.hpp"
+#include "plan/hopper_model.hpp"
+#include "plan/im2col.hpp"
 #include "plan/product_search.hpp"
 
 namespace fusechain::plan {
@@ -16,9 +17,8 @@ constexpr int kHopperRows = 128;
 /// multipliers would start with too few registers for the accumulators of one instruction.
 constexpr int kMostPipelinedColumns = 192;
 constexpr int kPipelinedStageThreads = 128;
-
-/// What the tensor cores do while a tile's stages run: nothing, another block's tile, or this block's next.
-enum class Overlap : std::uint8_t { none, paired, pipelined };
+/// What those may need of the 208 registers that each has.
+constexpr int kPipelinedRegisters = 176;
 
 /// Whether a later stage that reads the tile again would have more to redo than adding a bias.
 bool repeats_work(const Kernel& kernel) {
@@ -41,26 +41,30 @@ class HopperSearch {
         sides_(swapped ? sides_of(kernel_, product_.b, product_.a) : sides_of(kernel_, product_.a, product_.b)),
         swapped_(swapped),
         may_copy_input_(may_copy_input),
-        is_split_(product_.is(MatmulMode::split)) {}
+        is_split_(product_.is(MatmulMode::split)) {
+    FactorSchedule& input = swapped ? sides_.b : sides_.a;
+    if (!is_mappable(input, true)) input.im2col = find_im2col(kernel_);
+    if (!input.im2col) return;
+    input.rows = input.im2col->rows;
+    sides_.depth = input.im2col->depth;
+  }
 
   void run() {
     for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
       const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
       if (mostly_empty || (is_split_ && columns > 128)) continue;
-      try_clusters(columns, Overlap::none);
-      if (is_split_) continue;
-      if (columns <= 128) try_tile(columns, 1, 1, Overlap::paired);
-      if (columns <= kMostPipelinedColumns && search_.may_pipeline(kPipelinedStageThreads))
-        try_clusters(columns, Overlap::pipelined);
+      try_clusters(columns, false);
+      const bool may_pipeline = !is_split_ && search_.may_pipeline(kPipelinedStageThreads);
+      if (may_pipeline && columns <= kMostPipelinedColumns) try_clusters(columns, true);
     }
   }
 
  private:
-  void try_clusters(int columns, Overlap overlap) {
-    try_tile(columns, 1, 1, overlap);
+  void try_clusters(int columns, bool pipelined) {
+    try_tile(columns, 1, 1, pipelined);
     if (!search_.options.co_resident || search_.options.target.max_cluster_size < 2) return;
-    try_tile(columns, 2, 1, overlap);
-    try_tile(columns, 1, 2, overlap);
+    try_tile(columns, 2, 1, pipelined);
+    try_tile(columns, 1, 2, pipelined);
   }
 
   /// Whether a tensor map can describe the operand, with its K or else its rows contiguous.
@@ -80,6 +84,7 @@ class HopperSearch {
   /// False if the operand would have to be unfolded, or copied for no better reason than a misaligned pointer.
   bool choose_boxes(FactorSchedule& factor, int rows, int sharers, bool must_repack, bool may_be_mn_major) const {
     factor.box_rows = rows / sharers;
+    if (factor.im2col) return !must_repack;
     if (!must_repack && is_mappable(factor, true)) return true;
     if (!must_repack && may_be_mn_major && product_.element_bytes() == 2 && rows % (64 * sharers) == 0 &&
         is_mappable(factor, false)) {
@@ -96,9 +101,7 @@ class HopperSearch {
                std::numeric_limits<int>::max() / 4;
   }
 
-  void try_tile(int columns, int cluster_rows, int cluster_columns, Overlap overlap) {
-    const int blocks_per_sm = overlap == Overlap::paired ? 2 : 1;
-    const bool pipelined = overlap == Overlap::pipelined;
+  void try_tile(int columns, int cluster_rows, int cluster_columns, bool pipelined) {
     ProductSchedule product = sides_;
     product.loop = MainLoop::hopper;
     product.rows = kHopperRows;
@@ -115,45 +118,32 @@ class HopperSearch {
       return;
     }
     if (!may_copy_input_ && (swapped_ ? product.b : product.a).repacked) return;
-    const std::string words =
-        fmt::format("cluster={}x{}{} {}{}", cluster_rows, cluster_columns,
-                    blocks_per_sm > 1 ? " paired"
-                    : pipelined       ? " pipelined"
-                                      : "",
-                    swapped_ ? "swapped" : "direct", product.a.repacked || product.b.repacked ? " repacked" : "");
-    const StageBudget budget = {.threads = pipelined ? kPipelinedStageThreads : kConsumerThreads,
-                                .holds_tile = overlap == Overlap::none && repeats_work(kernel_)};
+    const StageBudget budget = pipelined
+                                   ? StageBudget{.threads = kPipelinedStageThreads, .registers = kPipelinedRegisters}
+                                   : StageBudget{.threads = kConsumerThreads, .holds_tile = repeats_work(kernel_)};
     search_.for_each_epilogue(product, budget, [&](Schedule& schedule, const StageCost& stages) {
-      const bool fills_cluster =
-          tile_count(schedule, Side::row) >= cluster_rows && tile_count(schedule, Side::column) >= cluster_columns;
-      if (!fills_cluster || (blocks_per_sm > 1 && stages.registers > kCrowdedRegisters)) return;
-      schedule.product.value().a.read_once = tile_count(schedule, Side::column) == 1 &&
+      if (tile_count(schedule, Side::row) < cluster_rows || tile_count(schedule, Side::column) < cluster_columns)
+        return;
+      schedule.product.value().a.read_once = !product.a.im2col && tile_count(schedule, Side::column) == 1 &&
                                              2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
-      schedule.blocks_per_sm = blocks_per_sm;
-      schedule.threads =
-          blocks_per_sm > 1 ? kConsumerThreads + 32 : kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
+      schedule.threads = kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
       schedule.cluster_size = cluster_rows * cluster_columns;
       if (!search_.place_ring(schedule, (kHopperRows + columns * product.b.planes) * kLineBytes, 8, 0)) return;
-      const std::int64_t steps = ceil_div(product.depth_extent * product_.element_bytes(), kLineBytes);
-      search_.offer(schedule, stages, {ring_microseconds(schedule, steps, step_microseconds(product))}, words);
+      search_.offer(schedule, stages, hopper_loop_cost(kernel_, schedule, search_.options.target), words(product));
     });
   }
 
-  /// The tensor cores, shared memory or L2, whichever is slowest.
-  [[nodiscard]] double step_microseconds(const ProductSchedule& product) const {
-    const double rows = product.rows;
-    const double columns = product.columns * product.b.planes;
-    const double tensor = 4 * columns * (is_split_ ? 1.06 : 1);
-    const double shared = 1.6 * rows + 3 * columns;
-    const double fetched = (rows / product.cluster_columns + columns / product.cluster_rows) * kLineBytes;
-    return std::max(tensor, shared) / kTensorCyclesPerMicrosecond + 0.05 * fetched / kL2BytesPerMicrosecondPerSm +
-           std::max(0.0, fetched / kL2BytesPerMicrosecondPerSm - tensor / kTensorCyclesPerMicrosecond) / 2;
+  [[nodiscard]] std::string words(const ProductSchedule& product) const {
+    return fmt::format("cluster={}x{}{} {}{}{}", product.cluster_rows, product.cluster_columns,
+                       product.queued_tiles > 0 ? " pipelined" : "", swapped_ ? "swapped" : "direct",
+                       product.a.im2col || product.b.im2col ? " im2col" : "",
+                       product.a.repacked || product.b.repacked ? " repacked" : "");
   }
 
   ProductSearch& search_;
   const Kernel& kernel_;
   const Product& product_;
-  const ProductSchedule sides_;
+  ProductSchedule sides_;
   const bool swapped_;
   const bool may_copy_input_;
   const bool is_split_;

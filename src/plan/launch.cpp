@@ -5,18 +5,32 @@
 #include <utility>
 
 #include "plan/dimensions.hpp"
+#include "plan/im2col.hpp"
 #include "plan/repack.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
+void describe_image(const Im2col& image, int size, TensorMapArgument& map) {
+  map.byte_offset = image.offset * size;
+  map.extents = {static_cast<std::uint64_t>(image.channels)};
+  for (const Slide& slide : image.slides) {
+    map.extents.push_back(slide.extent);
+    map.byte_strides.push_back(slide.pitch * size);
+  }
+  WindowStarts& windows = map.windows.emplace();
+  for (std::size_t s = 0; s < windows.steps.size(); ++s) {
+    windows.lower_corner[s] = static_cast<int>(image.slides[s].start);
+    windows.upper_corner[s] = static_cast<int>(upper_corner(image.slides[s]));
+    windows.steps[s] = static_cast<std::uint32_t>(image.slides[s].stride);
+  }
+}
+
+void describe_matrix(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor,
+                     TensorMapArgument& map) {
   const Access& access = factor.access;
   const int size = size_of(access.array.dtype);
-  TensorMapArgument map;
-  map.buffer = access.array.buffer;
   map.byte_offset = access.offset.offset() * size;
-  map.round_to_tf32 = size == 4 && kernel.product.value().mode == MatmulMode::tf32;
   const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
   const std::int64_t rows = kernel.extent_of(factor.rows);
   const std::int64_t line_count = factor.k_major ? rows : product.depth_extent;
@@ -28,7 +42,20 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
   const std::int64_t batch_stride =
       product.batch.empty() ? line_stride * line_count : access.offset.stride(product.batch[0]) / factor.planes;
   map.byte_strides = {static_cast<std::uint64_t>(line_stride * size), static_cast<std::uint64_t>(batch_stride * size)};
-  map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.box_rows), 1};
+  map.box.push_back(1);
+}
+
+TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
+  const int size = size_of(factor.access.array.dtype);
+  TensorMapArgument map;
+  map.buffer = factor.access.array.buffer;
+  map.round_to_tf32 = kernel.product.value().is(MatmulMode::tf32);
+  map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.box_rows)};
+  if (factor.im2col) {
+    describe_image(*factor.im2col, size, map);
+  } else {
+    describe_matrix(kernel, product, factor, map);
+  }
   return map;
 }
 

@@ -237,7 +237,8 @@ class Partitioner {
     info.overlaps_previous = previous != nullptr && !scheduled.mail && options_.target.arch >= 90;
     if (!info.overlaps_previous || !schedule.product) return;
     for (FactorSchedule* factor : {&schedule.product->a, &schedule.product->b}) {
-      factor->ready_early = ledger_.buffers()[factor->access.array.buffer].kind == Buffer::Kind::input;
+      factor->ready_early =
+          !factor->im2col && ledger_.buffers()[factor->access.array.buffer].kind == Buffer::Kind::input;
     }
   }
 

@@ -12,13 +12,13 @@
 namespace fusechain::plan {
 namespace {
 
+/// What the stages may need where each of their threads has 96.
+constexpr int kCrowdedRegisters = 80;
 constexpr int kMostPatches = 6;
 constexpr int kPatchBarrierBytes = 16 * kMostPatches;
 // With fewer pixels in a line of the tile, the eight rows of an ldmatrix meet in banks.
 constexpr std::int64_t kLeastLine = 8;
 constexpr int kMostKeptSteps = 64;
-// Neighbouring tiles are in flight together, so L2 joins most of the short pieces that they store.
-constexpr double kUnjoinedShare = 0.25;
 
 class PatchSearch {
  public:
@@ -147,7 +147,14 @@ class PatchSearch {
     ProductSchedule& product = schedule.product.value();
     schedule.cluster_size = product.cluster_rows = cluster_size;
     product.b.box_rows = product.phase_columns() / cluster_size;
-    search_.offer(schedule, stages, {.wasted_bytes = kUnjoinedShare * waste}, words(schedule));
+    search_.offer(schedule, stages, {.wasted_bytes = unjoined_share(schedule) * waste}, words(schedule));
+  }
+
+  /// Neighbouring tiles are in flight together, so L2 joins most of the short pieces that they store. Odd lines of
+  /// float32 pass through it too quickly for that, above all in the bursts of a loop that stops to store.
+  [[nodiscard]] double unjoined_share(const Schedule& schedule) const {
+    if (element_bytes_ < 4 || schedule.dims[0].tiling.vector > 1) return 0.25;
+    return schedule.product.value().queued_tiles > 0 ? 0.5 : 0.7;
   }
 
   /// First keeps the weights, then queues a second tile, then gathers further ahead, as far as each fits.

@@ -1,9 +1,11 @@
 // A plan is plain data: buffers, and steps over them. Replaying it needs no knowledge of kernel families.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -39,8 +41,15 @@ struct ScalarArgument {
   int slot;
 };
 
-/// Passes a tiled CUtensorMap by value: 128-byte swizzle, 256-byte L2 promotion, no interleave, element strides of 1,
-/// and zeros outside the extents. Dimensions are listed fastest first.
+/// The pixels where an im2col map's windows start: in steps, between two corners that count from those of the image.
+struct WindowStarts {
+  std::array<int, 3> lower_corner;
+  std::array<int, 3> upper_corner;
+  std::array<std::uint32_t, 3> steps;
+};
+
+/// Passes a CUtensorMap by value: 128-byte swizzle, 256-byte L2 promotion, no interleave, and zeros outside the
+/// extents. Dimensions are listed fastest first.
 struct TensorMapArgument {
   BufferId buffer;
   std::size_t byte_offset = 0;
@@ -48,6 +57,8 @@ struct TensorMapArgument {
   std::vector<std::uint64_t> extents;
   std::vector<std::uint64_t> byte_strides;  ///< of every dimension but the first
   std::vector<std::uint32_t> box;
+  /// Makes it an im2col map of rank 5, whose box is a number of channels and of windows.
+  std::optional<WindowStarts> windows = std::nullopt;
 };
 
 using Argument = std::variant<PointerArgument, ScalarArgument, TensorMapArgument>;

@@ -51,7 +51,10 @@ class Contest {
 
   /// A statistic can force a small tile on its product, or make it wait. A close call goes to the fewer launches.
   void enter_deferred() {
-    if (fuses_statistic(plan_)) challenge("deferred", partition(graph(), options_, Statistics::last_deferred), 0.93);
+    if (!fuses_statistic(plan_)) return;
+    std::optional<Plan> other = partition(graph(), options_, Statistics::last_deferred);
+    const bool is_shorter = other && other->steps.size() < plan_.steps.size();
+    challenge("deferred", std::move(other), is_shorter ? 0.97 : 0.93);
   }
 
   [[nodiscard]] const ir::Graph& graph() const { return winner_ ? *winner_ : original_; }

@@ -15,9 +15,10 @@ namespace {
 
 /// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
 constexpr int kBandRows = 16;
-constexpr double kClusterMicroseconds = 1.2;  // of its barriers at either end
-/// Of stages that have one warp on each scheduler, with no other to hide its latencies.
-constexpr double kLoneWarpSlowness = 1.5;
+constexpr double kClusterMicroseconds = 3;  // of its barriers at either end
+/// The latency of a chunk, where the stages have one warp on each scheduler and so no other to hide it.
+constexpr double kLoneChunkMicroseconds = 0.1;
+constexpr double kPipelinedExchangeSlowness = 1.1;
 /// A close call goes to an exchange, which needs two launches fewer and no stored product.
 constexpr double kExchangeFavour = 0.985;
 
@@ -47,21 +48,22 @@ bool groups_are_runs(const Schedule& schedule) {
 double tile_microseconds(const Kernel& kernel, const Schedule& schedule, const StageCost& stages, const LoopCost& loop,
                          double tiles) {
   const ProductSchedule& product = schedule.product.value();
+  const bool pipelined = product.queued_tiles > 0;
   const double staging = staging_microseconds(product) * (1 + kernel.stage_count());
   const double multiply = loop.multiply_microseconds;
   // An exchange also waits for the slowest of its main loops.
   const double straggling = schedule.across != 0 ? 0.01 * multiply : 0;
-  // Blocks that all wait for each other cannot fill each other's waits.
-  const bool in_step = 2 * product_over(schedule, schedule.across, &Tiling::blocks) > schedule.blocks;
-  const int sharers = in_step ? 1 : schedule.blocks_per_sm;
-  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / sharers;
-  const double issue = stages.issue_microseconds * (product.queued_tiles > 0 ? kLoneWarpSlowness : 1);
+  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
+  const auto chunks = static_cast<double>(kernel.stage_count() * product_over(schedule, kAllAxes, &Tiling::slices) *
+                                          product_over(schedule, kAllAxes, &Tiling::steps));
+  const double issue = stages.issue_microseconds + (pipelined ? kLoneChunkMicroseconds * chunks : 0);
   const double epilogue = staging + waiting + overlapped({issue, stages.transfer_microseconds});
-  if (product.queued_tiles > 0) {
+  if (pipelined) {
+    // The last tile's stages have no product to hide behind.
     const double beside = overlapped({multiply + staging, epilogue});
-    return beside + (multiply + epilogue - beside) / tiles;
+    return (schedule.across != 0 ? kPipelinedExchangeSlowness : 1) * beside + (multiply + epilogue - beside) / tiles;
   }
-  const bool takes_turns = sharers > 1 && tiles > 1;
+  const bool takes_turns = schedule.blocks_per_sm > 1 && tiles > 1;
   return takes_turns ? 1.1 * overlapped({multiply, epilogue}) : multiply + epilogue;
 }
 

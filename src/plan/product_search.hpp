@@ -12,8 +12,6 @@ namespace fusechain::plan {
 /// The two warpgroups of an sm_90 loop that multiply and run the stages, and those with the loaders' warpgroup.
 inline constexpr int kConsumerThreads = 256;
 inline constexpr int kWarpgroupLoopThreads = kConsumerThreads + 128;
-/// What the stages may need where each of their threads has 96.
-inline constexpr int kCrowdedRegisters = 80;
 inline constexpr double kL2BytesPerMicrosecondPerSm = 55e3;
 /// Tensor cores under sustained load run below the clock that the stages see.
 inline constexpr double kTensorCyclesPerMicrosecond = 1650;

@@ -2,6 +2,7 @@
 // templates/fusechain/layout.cuh is the device's view of the same numbers.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -55,6 +56,26 @@ constexpr std::string_view to_string(MainLoop loop) {
   return loop == MainLoop::portable ? "portable" : loop == MainLoop::hopper ? "hopper" : "patch";
 }
 
+/// How windows move along one dimension of an image.
+struct Slide {
+  std::int64_t extent = 1;
+  std::int64_t pitch = 0;  ///< in elements, from one pixel to the next
+  std::int64_t outputs = 1;
+  std::int64_t taps = 1;
+  std::int64_t start = 0;  ///< of the first window; negative with padding
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+};
+
+/// A channels-last image as a matrix, with a row for each window.
+struct Im2col {
+  std::int64_t offset = 0;  ///< of pixel 0 and channel 0
+  std::int64_t channels = 1;
+  std::array<Slide, 4> slides;  ///< fastest first
+  std::vector<int> rows;        ///< the axes of the outputs, in that order
+  std::vector<int> depth;       ///< that of the channels, and then those of the taps
+};
+
 /// How a main loop reads one operand.
 struct FactorSchedule {
   Access access;
@@ -63,10 +84,11 @@ struct FactorSchedule {
   int run = 1;       ///< portable: elements per copy
   int box_rows = 0;  ///< rows per TMA box, or zero where TMA does not read it
 
-  bool ready_early = false;  ///< worth fetching into L2 while the launch before still runs
-  bool read_once = false;    ///< by one block, and too large to stay in L2 until the next call
-  bool repacked = false;     ///< an earlier launch copies it into a form that TMA and wgmma take
-  int planes = 1;            ///< two where that launch also splits it
+  bool ready_early = false;                     ///< worth fetching into L2 while the launch before still runs
+  bool read_once = false;                       ///< by one block, and too large to stay in L2 until the next call
+  bool repacked = false;                        ///< an earlier launch copies it into a form that TMA and wgmma take
+  int planes = 1;                               ///< two where that launch also splits it
+  std::optional<Im2col> im2col = std::nullopt;  ///< where TMA unfolds it
 };
 
 /// The outputs of a transposed convolution that have one position within a stride, and so the same taps.

@@ -11,7 +11,7 @@ namespace fusechain::plan {
 namespace {
 
 constexpr std::string_view kWords =
-    "pointwise thread warp block cluster grid split hopper patch portable paired direct swapped repacked split-k "
+    "pointwise thread warp block cluster grid split hopper patch portable direct swapped repacked im2col split-k "
     "streamed recomputed deferred pipelined sliding threads= width= vector= chunk= parts= teams= steps= registers= "
     "shared= tile= cluster= box= channels=";
 

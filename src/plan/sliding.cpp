@@ -113,6 +113,7 @@ std::vector<Schedule> sliding_tilings(const Kernel& kernel, int threads) {
   for (const AxisSet stepped : stepped_taps(kernel)) {
     if (dims == 0 || point_count(kernel.axes, own & ~stepped) > kMostTerms) continue;
     Schedule single = one_window(kernel, *load, own, stepped);
+    if (stepped != 0 && !can_step(kernel, single.dims.back())) continue;
     single.threads = threads;
     const std::size_t widened = slides_along(kernel, *load, single.dims[0]) ? std::min<std::size_t>(dims, 2) : dims;
     for (const Schedule& schedule : with_neighbours(single, widened)) {

@@ -259,6 +259,13 @@ std::pair<double, double> StageModel::parameter_bytes(const Schedule& schedule) 
   return {size, per_tile};
 }
 
+bool StageModel::steps_through_parameters(const Schedule& schedule) const {
+  const Dimension* stepped = stepped_dimension(schedule);
+  return stepped != nullptr && std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& transfer) {
+           return transfer.load && !transfer.bulk && has(transfer.varies, stepped->axes[0]);
+         });
+}
+
 int StageModel::chunk_bytes(const Schedule& schedule) const {
   std::int64_t bytes = 0;
   for (const Transfer& transfer : transfers_) {

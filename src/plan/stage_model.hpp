@@ -52,6 +52,8 @@ class StageModel {
   [[nodiscard]] double memory_bytes(const Schedule& schedule, bool stores_here) const;
   /// The size of what the small loads read, and how much of that all threads together read in one tile.
   [[nodiscard]] std::pair<double, double> parameter_bytes(const Schedule& schedule) const;
+  /// Whether a small load has other elements in each slot of each step.
+  [[nodiscard]] bool steps_through_parameters(const Schedule& schedule) const;
   /// The bytes that one thread's bulk loads fetch in one step.
   [[nodiscard]] int chunk_bytes(const Schedule& schedule) const;
 

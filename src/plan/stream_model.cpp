@@ -42,8 +42,11 @@ class StreamModel {
     const double moving = (bytes + again.l2) / tiles_ * (at_once_ / sms_) / kSmBytesPerMicrosecond;
     const double life = (trips() + 0.3) * kTripMicroseconds + cost.merge_microseconds + 0.72 * issue + moving;
     const double memory = bytes / memory_rate(target_);
-    // Between near equals, the shorter code compiles faster.
-    const double code = schedule_.prefetched_steps > 0 ? 0 : 2e-3 * schedule_.register_steps * memory;
+    // Between near equals, the shorter code compiles faster. Unrolled steps also load all their parameters at once.
+    const double unrolling = schedule_.prefetched_steps > 0               ? 0
+                             : model_.steps_through_parameters(schedule_) ? 6e-3
+                                                                          : 2e-3;
+    const double code = unrolling * schedule_.register_steps * memory;
     return overlapped({memory, per_sm * issue, per_sm * cost.transfer_microseconds, waves * life}) +
            waves * stall(cost.merge_microseconds + 0.2 * issue * occupancy_) + other_launches() + code;
   }

@@ -128,6 +128,11 @@ using GetProcAddress = Result (*)(const char*, void**, int, std::uint64_t, Enum*
                                                                         const std::uint64_t*, const std::uint64_t*,    \
                                                                         const std::uint32_t*, const std::uint32_t*,    \
                                                                         Enum, Enum, Enum, Enum))                       \
+  X(encode_im2col_map,      cuTensorMapEncodeIm2col,            12000, (TensorMap*, Enum, std::uint32_t, void*,        \
+                                                                        const std::uint64_t*, const std::uint64_t*,    \
+                                                                        const int*, const int*, std::uint32_t,         \
+                                                                        std::uint32_t, const std::uint32_t*,           \
+                                                                        Enum, Enum, Enum, Enum))                       \
   X(allocate,               cuMemAlloc,                          3020, (Address*, std::size_t))                        \
   X(free,                   cuMemFree,                           3020, (Address))                                      \
   X(fill,                   cuMemsetD8Async,                     3020, (Address, unsigned char, std::size_t, Stream))  \

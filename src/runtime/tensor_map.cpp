@@ -24,7 +24,8 @@ cu::Enum element_type(DType dtype) {
 TensorMapEncoder::TensorMapEncoder(plan::TensorMapArgument recipe, DType dtype)
     : recipe_(std::move(recipe)), element_type_(recipe_.round_to_tf32 ? cu::kMapTfloat32 : element_type(dtype)) {
   const std::size_t rank = recipe_.extents.size();
-  if (rank > kElementStrides.size() || recipe_.box.size() != rank || recipe_.byte_strides.size() + 1 != rank) {
+  const bool has_box = recipe_.windows ? rank == 5 && recipe_.box.size() == 2 : recipe_.box.size() == rank;
+  if (rank > kElementStrides.size() || !has_box || recipe_.byte_strides.size() + 1 != rank) {
     throw std::logic_error("the plan has a malformed tensor map");
   }
   recipe_.byte_strides.push_back(0);  // the driver wants an array even for one dimension
@@ -36,14 +37,27 @@ cu::TensorMap TensorMapEncoder::encode(const Driver& driver, cu::Address buffer)
 
   cu::TensorMap map{};
   auto* start = reinterpret_cast<void*>(buffer + recipe_.byte_offset);
-  driver.check(driver.encode_tensor_map(&map, element_type_, static_cast<std::uint32_t>(recipe_.extents.size()), start,
-                                        recipe_.extents.data(), recipe_.byte_strides.data(), recipe_.box.data(),
-                                        kElementStrides.data(), cu::kMapInterleaveNone, cu::kMapSwizzle128,
-                                        cu::kMapL2Promotion256, cu::kMapFillZero),
+  driver.check(recipe_.windows ? encode_im2col(driver, map, start, *recipe_.windows) : encode_tiled(driver, map, start),
                "encode a tensor map");
   latest_ = map;
   latest_buffer_ = buffer;
   return map;
+}
+
+cu::Result TensorMapEncoder::encode_tiled(const Driver& driver, cu::TensorMap& map, void* start) const {
+  return driver.encode_tensor_map(&map, element_type_, static_cast<std::uint32_t>(recipe_.extents.size()), start,
+                                  recipe_.extents.data(), recipe_.byte_strides.data(), recipe_.box.data(),
+                                  kElementStrides.data(), cu::kMapInterleaveNone, cu::kMapSwizzle128,
+                                  cu::kMapL2Promotion256, cu::kMapFillZero);
+}
+
+cu::Result TensorMapEncoder::encode_im2col(const Driver& driver, cu::TensorMap& map, void* start,
+                                           const plan::WindowStarts& windows) const {
+  const std::array<std::uint32_t, 5> steps = {1, windows.steps[0], windows.steps[1], windows.steps[2], 1};
+  return driver.encode_im2col_map(&map, element_type_, steps.size(), start, recipe_.extents.data(),
+                                  recipe_.byte_strides.data(), windows.lower_corner.data(), windows.upper_corner.data(),
+                                  recipe_.box[0], recipe_.box[1], steps.data(), cu::kMapInterleaveNone,
+                                  cu::kMapSwizzle128, cu::kMapL2Promotion256, cu::kMapFillZero);
 }
 
 }  // namespace fusechain::runtime

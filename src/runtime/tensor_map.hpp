@@ -16,6 +16,10 @@ class TensorMapEncoder {
   cu::TensorMap encode(const Driver& driver, cu::Address buffer);
 
  private:
+  cu::Result encode_tiled(const Driver& driver, cu::TensorMap& map, void* start) const;
+  cu::Result encode_im2col(const Driver& driver, cu::TensorMap& map, void* start,
+                           const plan::WindowStarts& windows) const;
+
   cu::TensorMap latest_{};
   cu::Address latest_buffer_ = 0;
   std::mutex mutex_;

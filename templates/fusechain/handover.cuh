@@ -16,13 +16,6 @@ class Handover {
   // The threads, in order: the stages', the multipliers where those are others, and the loaders.
   static constexpr int kFirstLoader = kPipelined ? L::kThreads + kMultipliers : kMultipliers;
 
-  // Every thread starts with an equal share of the registers. This is what `threads` of them can have once a warpgroup
-  // of loaders keeps only `loader_registers`.
-  static constexpr int grown_registers(int threads, int loader_registers) {
-    const int share = 65536 / (kFirstLoader + 128) / 8 * 8;
-    return (share + (share - loader_registers) * 128 / threads) / 8 * 8;
-  }
-
   static FC_DEVICE void init() {
     if constexpr (kPipelined) queue().init(kMultipliers, L::kThreads);
     Ring::init();

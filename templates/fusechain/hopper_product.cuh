@@ -17,8 +17,6 @@ class HopperProduct {
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
-  // Then the loader is a whole warpgroup, only so that it can hand its registers to the stages. Else it is one warp.
-  static constexpr bool kHasSmToItself = P::kBlocksPerSm == 1;
 
   struct Stage {
     char a[P::kRows * kLineBytes];
@@ -31,21 +29,23 @@ class HopperProduct {
   using Finished = Handover<L, P, Ring>;
   using Accumulators = float[P::kColumns / 2];
 
-  static constexpr int kLoaderRegisters = 40;
-  static constexpr int kStageRegisters = Finished::grown_registers(L::kThreads, kLoaderRegisters);
+  // The loader is a whole warpgroup only so that it can hand its registers to the others.
+  static constexpr int kLoaderRegisters = Finished::kPipelined ? 32 : 40;
+  static constexpr int kMultiplierRegisters = Finished::kPipelined ? 136 : 232;
+  static constexpr int kStageRegisters = 208;  // in a warpgroup of their own
 
  public:
   template <class Prepare, class Stages>
   static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Prepare& prepare, Stages& stages) {
     if (thread_index() == 0) Finished::init();
-    if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + (kHasSmToItself ? 128 : 32)>();
+    if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + 128>();
     Ring::sync_cluster();
     if (thread_index() == Finished::kFirstLoader) prefetch_first_steps(a, b);
     follow_previous_launch();
     // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
     const int warp_start = warp_uniform(thread_index() & ~31);
     if (warp_start >= Finished::kFirstLoader) {
-      if constexpr (kHasSmToItself) shrink_registers<kLoaderRegisters>();
+      shrink_registers<kLoaderRegisters>();
       if (thread_index() == Finished::kFirstLoader) produce(a, b);
       sync_warp();
       Ring::sync_cluster();
@@ -54,7 +54,7 @@ class HopperProduct {
       Finished().finish_tiles(prepare, stages);
       Ring::sync_cluster();
     } else {
-      if constexpr (kHasSmToItself && !Finished::kPipelined) grow_registers<kStageRegisters>();
+      grow_registers<kMultiplierRegisters>();
       consume(prepare, stages);
       Ring::sync_cluster();
     }

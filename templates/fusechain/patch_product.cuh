@@ -21,7 +21,11 @@ class PatchProduct {
   static constexpr int kGatherers = P::kKeepsWeights ? 128 : 96;
   static constexpr int kFirstGatherer = Finished::kFirstLoader;
   static constexpr int kThreads = kFirstGatherer + 128;
+
+  // Every thread starts with an equal share of the registers, which the stages' own warps keep.
+  static constexpr int kStartingRegisters = 65536 / kThreads / 8 * 8;
   static constexpr int kGathererRegisters = Finished::kPipelined ? 64 : 72;
+  static constexpr int kMultiplierRegisters = kStartingRegisters + (kStartingRegisters - kGathererRegisters) / 2;
 
   struct Shared {
     char patches[A::kPatches][Pixels::kBytes];
@@ -57,7 +61,7 @@ class PatchProduct {
       Finished().finish_tiles(prepare, stages);
       Ring::sync_cluster();
     } else {
-      grow_registers<Finished::grown_registers(kMultipliers, kGathererRegisters)>();
+      grow_registers<kMultiplierRegisters>();
       multiply_tiles(prepare, stages);
       Ring::sync_cluster();
     }

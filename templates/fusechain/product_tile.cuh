@@ -16,8 +16,6 @@ struct ProductDefaults {
   // A cluster's blocks take adjacent tiles, and share the operand that these have in common.
   static constexpr int kClusterRows = 1;
   static constexpr int kClusterColumns = 1;
-  // With two blocks on an SM, one multiplies while the other runs its stages.
-  static constexpr int kBlocksPerSm = 1;
   // Where the stages have warps of their own, how many staged tiles may wait for them.
   static constexpr int kQueuedTiles = 0;
   // Whether every tile has the same B, and all of it stays in shared memory.

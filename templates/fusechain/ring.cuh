@@ -1,43 +1,14 @@
 // Rings of shared-memory buffers that loader warps fill and the multiplying warps empty: sm_90.
 #pragma once
 
-#include "fusechain/layout.cuh"
+#include "fusechain/mapped_factor.cuh"
 #include "fusechain/primitives/cluster.cuh"
 #include "fusechain/primitives/tma.cuh"
 
 namespace fc {
 
-// TMA and wgmma take operands in lines of this many bytes.
-inline constexpr int kLineBytes = 128;
 // Two warpgroups.
 inline constexpr int kMultipliers = 256;
-
-// The defaults of a generated operand. Its tensor map has the dimensions K, row and batch, the first two swapped
-// unless it is K-major, and a box of 128 bytes of K by `kBoxRows` rows.
-struct MappedFactor {
-  static constexpr bool kKMajor = true;
-  // Whether it is known to be complete while the launch before this one still runs.
-  static constexpr bool kIsReadyEarly = false;
-  static constexpr bool kIsReadOnce = false;
-};
-
-// The `Sharers` blocks that need these rows take turns at the boxes, and each sends its own to all.
-template <class F, int Rows, int Sharers>
-FC_DEVICE void load_rows(char* to, const TensorMap& map, Barrier& full, int k, int first_row, int z) {
-#pragma unroll
-  for (int first = 0; first < Rows; first += Sharers * F::kBoxRows) {
-    const int row = first + digit<1, Sharers>(block_index()) * F::kBoxRows;
-    const int x = F::kKMajor ? k : first_row + row;
-    const int y = F::kKMajor ? first_row + row : k;
-    if constexpr (F::kIsReadOnce) {
-      load_box_once(to + row * kLineBytes, map, full, x, y, z);
-    } else if constexpr (Sharers == 1) {
-      load_box(to + row * kLineBytes, map, full, x, y, z);
-    } else {
-      multicast_box(to + row * kLineBytes, map, full, x, y, z, (1 << Sharers) - 1);
-    }
-  }
-}
 
 // A place in a ring, and the parity of the lap.
 template <int Slots>

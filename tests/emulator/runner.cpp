@@ -1,6 +1,7 @@
 #include "emulator/runner.hpp"
 
 #include <fmt/core.h>
+#include <algorithm>
 
 #include <string_view>
 
@@ -47,28 +48,48 @@ class Image {
   }
 };
 
-// Checks what cuTensorMapEncodeTiled checks, and that the map stays inside its buffer.
+void encode_windows(const plan::WindowStarts& windows, TensorMap& encoded) {
+  encoded.has_windows = true;
+  for (std::size_t dim = 0; dim < 3; ++dim) {
+    for (const int corner : {windows.lower_corner[dim], windows.upper_corner[dim]})
+      require(corner >= -16 && corner <= 15, "the corners of an im2col map of rank 5 are from -16 to 15");
+    require(windows.steps[dim] >= 1 && windows.steps[dim] <= 8, "windows are from 1 to 8 pixels apart");
+    encoded.first_start[dim] = windows.lower_corner[dim];
+    encoded.last_start[dim] = static_cast<int>(encoded.extents[dim + 1] - 1 + windows.upper_corner[dim]);
+    encoded.steps[dim] = static_cast<int>(windows.steps[dim]);
+    require(encoded.first_start[dim] <= encoded.last_start[dim], "an im2col map has a window");
+  }
+}
+
+// Checks what the driver's encoders check, and that the map stays inside its buffer.
 TensorMap encode(const plan::TensorMapArgument& map, fusechain::DType dtype, Range buffer) {
   const std::uint64_t element_bytes = size_of(dtype);
-  require(map.extents.size() == 3 && map.box.size() == 3 && map.byte_strides.size() == 2, "a tensor map has rank 3");
+  const std::size_t rank = map.windows ? 5 : 3;
+  require(map.extents.size() == rank && map.byte_strides.size() == rank - 1 && map.box.size() == (map.windows ? 2 : 3),
+          "a tensor map has rank 3, or 5 with windows");
   require(!map.round_to_tf32 || dtype == fusechain::f32, "only f32 is rounded to tf32");
   require((buffer.offset + map.byte_offset) % 16 == 0, "a tensor map starts at a multiple of 16 bytes");
   require(map.box[0] * element_bytes == 128, "a box is as wide as its 128-byte swizzle");
 
   TensorMap encoded{};
   encoded.round_to_tf32 = map.round_to_tf32;
+  std::ranges::fill(encoded.extents, 1);
+  std::ranges::fill(encoded.box, 1);
   std::uint64_t end = map.byte_offset + element_bytes;
-  for (std::size_t dim = 0; dim < 3; ++dim) {
+  for (std::size_t dim = 0; dim < rank; ++dim) {
     const std::uint64_t stride = dim == 0 ? element_bytes : map.byte_strides[dim - 1];
     require(map.extents[dim] >= 1 && map.extents[dim] <= 1ULL << 32, "a tensor map's extents are from 1 to 2^32");
     require(dim == 0 || (stride % 16 == 0 && stride < 1ULL << 40), "byte strides are multiples of 16, below 2^40");
-    require(map.box[dim] >= 1 && map.box[dim] <= 256, "a box's sides are from 1 to 256");
     encoded.extents[dim] = static_cast<long long>(map.extents[dim]);
     encoded.byte_strides[dim] = static_cast<long long>(stride);
-    encoded.box[dim] = static_cast<int>(map.box[dim]);
     end += (map.extents[dim] - 1) * stride;
   }
+  for (std::size_t dim = 0; dim < map.box.size(); ++dim) {
+    require(map.box[dim] >= 1 && map.box[dim] <= 256, "a box's sides are from 1 to 256");
+    encoded.box[dim] = static_cast<int>(map.box[dim]);
+  }
   require(end <= buffer.bytes, "a tensor map stays inside its buffer");
+  if (map.windows) encode_windows(*map.windows, encoded);
   return encoded;
 }
 

@@ -67,7 +67,7 @@ constexpr std::array kOnGpuOnly = {
     "x -> linear(w) -> instance_norm | x=bf16:2176x72 w=bf16:2304x72@0,0.125",
     "x -> linear(w) -> batch_norm(training=true) | x=f32:2176x72 w=f32:2304x72@0,0.125 --matmul=tf32",
     "x -> linear(w) -> relu | x=f32:2176x72 w=f32:2304x72@0,0.125 --schedule=hopper",
-    "x -> linear(w) -> add(y) | x=bf16:2176x72 w=bf16:2304x72@0,0.125 y=bf16:2176x2304 --schedule=paired",
+    "x -> linear(w) -> add(y) | x=bf16:2176x72 w=bf16:2304x72@0,0.125 y=bf16:2176x2304 --schedule=pipelined",
     "x -> linear(w) -> group_norm(36) | x=bf16:4200x200 w=bf16:2304x200@0,0.07 --schedule=tile=128x192,pipelined",
     "x -> linear(w) -> softmax(1) | x=f32:8300x72 w=f32:640x72@0,0.125 --matmul=tf32 "
     "--schedule=cluster=2x1,pipelined,grid",
@@ -80,7 +80,7 @@ constexpr std::array kOnGpuOnly = {
     "x -> conv2d(w) -> instance_norm | x=bf16:5x8x100x102 w=bf16:128x8x3x3@0,0.125 --schedule=tile=256x128,grid",
     "x -> conv2d(w) -> instance_norm | x=f32:4x48x82x66 w=f32:128x48x3x3@0,0.05 --matmul=tf32 "
     "--schedule=tile=128x128,cluster=2x1,pipelined,grid",
-    "x -> conv1d(w) -> relu | x=f32:3x40x1500 w=f32:520x40x3@0,0.1 --schedule=tile=128x32",
+    "x -> conv1d(w) -> relu | x=f32:3x40x1500 w=f32:520x40x3@0,0.1 --schedule=tile=128x64",
 };
 
 constexpr std::array kOthers = {
@@ -107,7 +107,7 @@ constexpr std::array kOthers = {
     "x -> linear(w) | x=f16:33x77 w=f16:51x77 --misaligned",
     "x -> linear(w) | x=f32:64x64@0,1e-30 w=f32:64x64@0,1e25 --schedule=hopper",
     "x -> linear(w, b) -> gelu -> layer_norm([301]) | x=bf16:131x64 w=bf16:301x64@0,0.125 b=bf16:301 "
-    "--schedule=hopper,tile=128x256,grid",
+    "--schedule=hopper,tile=128x256,grid --target=h100",
     "x -> linear(w) -> softmax(1) | x=bf16:131x72 w=bf16:440x72@0,0.125 --schedule=tile=128x224 --target=h100",
     "x -> linear(w) -> relu | x=f32:260x72 w=f32:190x72@0,0.125 --schedule=hopper,tile=128x96",
     "x -> linear(w) -> add(y) -> layer_norm([264]) | x=bf16:520x72 w=bf16:264x72@0,0.125 y=bf16:520x264 "
@@ -121,13 +121,24 @@ constexpr std::array kOthers = {
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
     "x -> silu -> linear(w) -> relu | x=f32:3x301 w=f32:50x301@0,0.06 --schedule=streamed",
     "x -> rms_norm([256]) -> matmul(w) | x=bf16:2x256 w=bf16:256x72@0,0.06 --schedule=streamed",
+    // Each dimension has a stride, padding and dilation of its own, so that none can be taken for another.
+    "x -> conv3d(w, stride=[1, 2, 3], padding=[2, 0, 1], dilation=[2, 1, 3]) -> relu | "
+    "x=bf16:2x64x5x9x14:channels_last w=bf16:24x64x2x3x2@0,0.04 --schedule=im2col,direct",
+    "x -> conv2d(w, padding=[1, 2]) -> add(x) | x=f16:5x64x9x7:channels_last w=f16:64x64x3x5:channels_last@0,0.03 "
+    "--schedule=im2col,swapped",
+    "x -> conv2d(w, padding=1) -> group_norm(4) | x=f32:3x32x13x13:channels_last w=f32:136x32x3x3@0,0.06 "
+    "--schedule=im2col,cluster=1x2",
+    "x -> conv2d(w, stride=2) -> batch_norm(training=true) | x=f32:7x64x14x14:channels_last w=f32:40x64x1x1@0,0.125 "
+    "--schedule=im2col,pipelined --matmul=tf32",
+    "x -> permute([0, 2, 1]) -> conv1d(w, padding=16, dilation=15) | x=bf16:1x300x64 w=bf16:16x64x3@0,0.07 "
+    "--schedule=im2col",
     "x -> conv3d(w, padding=1) -> amin(1) | x=f16:1x8x6x10x12 w=f16:24x8x3x3x3@0,0.06 --schedule=patch",
     "x -> conv1d(w, dilation=3, groups=2) -> gelu | x=bf16:2x24x333 w=bf16:40x12x5@0,0.125 --schedule=patch",
     "x -> conv2d(w) -> relu | x=f32:2x24x12x12 w=f32:160x24x1x1@0,0.25 --schedule=patch --matmul=tf32",
     "x -> conv2d(w) -> batch_norm(training=true) | x=bf16:7x24x7x7 w=bf16:40x24x1x1@0,0.25 --schedule=box=2x64",
     "x -> conv2d(w, stride=2) | x=bf16:2x24x18x18 w=bf16:96x24x1x1@0,0.25 --schedule=patch --misaligned",
     "x -> conv2d(w) -> avg_pool2d(3) -> sum([1, 2, 3]) | x=f32:2x8x22x25 w=f32:16x8x3x3@0,0.125 --schedule=patch",
-    "x -> conv2d(w) -> relu | x=bf16:1x16x20x20 w=bf16:128x16x3x3@0,0.1 --schedule=tile=128x128,pipelined,cluster=2x1 "
+    "x -> conv2d(w) -> relu | x=bf16:1x96x18x18 w=bf16:128x96x3x3@0,0.03 --schedule=tile=128x128,pipelined,cluster=2x1 "
     "--target=h100",
     "x -> conv2d(w) -> group_norm(4) -> max_pool2d(4) | x=f32:2x4x24x40 w=f32:16x4x3x3@0,0.125 --schedule=recomputed",
     "x -> conv2d(w) -> instance_norm | x=bf16:3x16x10x66 w=bf16:32x16x3x3@0,0.1 --schedule=patch,pipelined,grid",
@@ -136,7 +147,8 @@ constexpr std::array kOthers = {
     "x -> conv2d(w) -> instance_norm | x=bf16:3x8x10x64 w=bf16:128x8x3x3@0,0.125 --schedule=tile=256x128,grid "
     "--target=h100",
     "x -> conv_transpose2d(w, stride=2) -> relu | x=bf16:2x32x9x12 w=bf16:32x24x2x2@0,0.125 --schedule=patch",
-    "x -> conv_transpose3d(w, stride=2, padding=1) | x=f32:1x8x4x6x8 w=f32:8x16x4x4x4@0,0.125 --schedule=patch",
+    "x -> conv_transpose3d(w, stride=2, padding=1) | x=f32:1x8x4x6x8 w=f32:8x16x4x4x4@0,0.125 --schedule=patch "
+    "--target=h100",
     "x -> conv_transpose1d(w, stride=3, dilation=2, output_padding=2) | x=f32:2x8x50 w=f32:8x8x4@0,0.125",
     "x -> conv2d(w) -> instance_norm | x=f32:2x20x20x20@77.7,0 w=f32:16x20x3x3 --schedule=recomputed",
     // A tap that an output lacks must not bring it a neighbour's infinity.
@@ -157,6 +169,9 @@ constexpr std::array kOthers = {
     "--schedule=sliding,steps=7,repacked",
     "x -> conv3d(w, padding=2, groups=2) | x=f32:1x2x7x9x11 w=f32:2x1x5x5x5@0,0.1 --schedule=sliding,steps=25",
     "x -> max_pool2d(13, stride=1, padding=6) | x=f32:1x3x20x20@-5,1 --schedule=sliding,steps=13",
+    // Its first groups look like large windows, but a later statistic has a result for each of their rows.
+    "h = x -> batch_norm(training=true); a = h -> amin(3, keepdim=true) -> sub(h); b = y -> sum(1); return a, b | "
+    "x=f32:10x18x13x3/720x40x3x1 y=f32:70x3 --schedule=thread",
     "x -> pad([2, 0], value=1) -> conv1d(w) -> pad([1, 1]) -> max_pool1d(3, padding=1) | x=f32:2x8x30 "
     "w=f32:8x8x3@0,0.1",
     "x -> pad([0, 0, 0, 8], value=-inf) -> maximum(x -> pad([0, 0, 8, 0], value=-inf)) -> group_norm(4) | "

@@ -16,6 +16,7 @@
 #include "kernels/back_ends.hpp"
 #include "kernels/directed_cases.hpp"
 #include "kernels/random_case.hpp"
+#include "plan/schedule_words.hpp"
 #include "support/catch.hpp"
 
 namespace fusechain::test {
@@ -68,6 +69,17 @@ void check_reach(const std::vector<Verdict>& verdicts) {
   }
 }
 
+/// A kernel without the schedule that a case asks for keeps its default, and the case would pass without testing it.
+void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>& verdicts) {
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const std::string& wanted = cases[i].schedule;
+    if (wanted == "split-k" || wanted == "streamed" || wanted == "deferred" || wanted == "recomputed") continue;
+    const auto has_it = [&](const LaunchInfo& launch) { return plan::distance(launch.schedule, wanted) < 2; };
+    INFO("no launch has the schedule of " << to_string(cases[i]));
+    CHECK((wanted.empty() || std::any_of(verdicts[i].launches.begin(), verdicts[i].launches.end(), has_it)));
+  }
+}
+
 void run_given_case(std::vector<Verdict> (*back_end)(const std::vector<Case>&)) {
   const char* line = std::getenv("FUSECHAIN_CASE");
   if (line == nullptr) FAIL("FUSECHAIN_CASE is not set");
@@ -79,8 +91,10 @@ void run_given_case(std::vector<Verdict> (*back_end)(const std::vector<Case>&)) 
 }
 
 TEST_CASE("directed cases match the reference on the emulator", "[directed]") {
-  const std::vector<Verdict> verdicts = run_on_emulator(directed_cases(Size::emulator));
+  const std::vector<Case> cases = directed_cases(Size::emulator);
+  const std::vector<Verdict> verdicts = run_on_emulator(cases);
   check_all_pass(verdicts);
+  check_schedules(cases, verdicts);
   check_reach(verdicts);
 }
 
@@ -100,6 +114,7 @@ TEST_CASE("compile-gpu", "[.]") {
   std::vector<Case> cases = directed_cases(Size::gpu);
   for (Case& test : random_cases(Size::gpu, kGpuCases)) cases.push_back(std::move(test));
   const std::vector<Verdict> verdicts = compile_for_gpu(cases);
+  check_schedules(directed_cases(Size::gpu), verdicts);
   CHECK(std::all_of(verdicts.begin(), verdicts.end(), [](const Verdict& verdict) { return verdict.failure.empty(); }));
   check_reach(verdicts);
 }

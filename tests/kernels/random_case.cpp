@@ -44,7 +44,7 @@ class Generator {
     using G = Generator;
     (this->*random_.pick({&G::pointwise_chain, &G::statistic_chain, &G::statistic_chain, &G::statistic_chain,
                           &G::statistic_chain, &G::product_chain, &G::product_chain, &G::pool_chain,
-                          &G::convolution_chain, &G::convolution_chain}))();
+                          &G::convolution_chain, &G::convolution_chain, &G::im2col_chain}))();
     if (values_.size() < 2) grow(&G::pointwise);
     if (values_.size() < 2)
       return random_case(random_.next(), on_gpu_ ? Size::gpu : Size::emulator);  // x0 is too large
@@ -80,7 +80,7 @@ class Generator {
   }
 
   void product_chain() {
-    choose_main_loop({"", "", "hopper", "hopper", "portable", "split", "grid", "paired", "streamed"});
+    choose_main_loop({"", "", "hopper", "hopper", "portable", "split", "grid", "pipelined", "streamed", "deferred"});
     Shape shape = random_.one_in(3) ? draw_shape({1, 2}, 6) : Shape{};
     const double rows = budget(4, 300, 2000) / std::max<double>(1, ir::element_count(shape));
     if (!random_.one_in(12)) shape.push_back(draw_extent(rows));
@@ -116,6 +116,17 @@ class Generator {
     if (random_.one_in(4)) decorate(1), grow(&Generator::pool);
     epilogue();
     if (random_.one_in(5)) grow(&Generator::pool);
+  }
+
+  /// A channels-last image with whole lines of channels, which TMA can unfold.
+  void im2col_chain() {
+    choose_main_loop({"im2col", "im2col direct", "im2col swapped", "im2col pipelined", "im2col cluster=2x1"});
+    Shape shape = draw_shape({2, 2, 3}, budget(20, 150, 4000));
+    shape.insert(shape.begin(), {random_.between(1, 3), dtype_ == f32 ? 32 * random_.between(1, 2) : 64});
+    start(shape);
+    case_.tensors.at(values_.back().name).spec = {dtype_, shape, channels_last};
+    grow(&Generator::convolution);
+    epilogue();
   }
 
   void choose_main_loop(std::initializer_list<const char*> schedules) {

@@ -31,6 +31,7 @@ constexpr std::array kStreams = {
     Specimen{"x -> group_norm(8) -> silu | x={0}:32x64x512x512", "grid"},
     Specimen{"x -> batch_norm(m, v, training=true) | x={0}:128x256x56x56:channels_last m=f32:256 v=f32:256", "split"},
     Specimen{"x -> conv2d(w, padding=1, groups=256) -> gelu | x={0}:128x256x56x56 w={0}:256x1x3x3", "sliding"},
+    Specimen{"x -> conv2d(w, padding=3, groups=96) | x={0}:128x96x56x56:channels_last w={0}:96x1x7x7", "sliding"},
 };
 
 // Each precision meets several of these, on each main loop that has it.
@@ -88,12 +89,13 @@ Batch batch_for(std::size_t turn) {
     if (arch != "sm_90") continue;
     batch.add(kProducts[(p + 2) % kProducts.size()], kPrecisions[p].dtype, options);
     for (const std::size_t c : {p, p + 1})
-      batch.add(kConvolutions[c % kConvolutions.size()], kPrecisions[p].dtype, options);
+      batch.add(kConvolutions[c % kConvolutions.size()], kPrecisions[p].dtype, on(arch, kPrecisions[p].mode, "patch"));
   }
   if (arch == "sm_90") {
     batch.add(kProducts[0], "bf16", on(arch));
     batch.add(kProducts[3], "f32", on(arch));
-    batch.add(kProducts[3], "bf16", on(arch, MatmulMode::split, "paired"));
+    batch.add(kProducts[2], "bf16", on(arch, MatmulMode::split, "tile=128x192 pipelined"));
+    batch.add(kConvolutions[1], "f16", on(arch, MatmulMode::split, "im2col pipelined"));
   }
   return batch;
 }

@@ -35,8 +35,25 @@ TEST_CASE("a convolution reads its input in place with wgmma, in either layout a
   CAPTURE(text, to_string(mode));
   const std::vector<LaunchInfo> all = main_launches(text, on("sm_90", mode));
   REQUIRE(all.size() == 1);
-  CHECK(all[0].schedule.starts_with("patch"));
+  CHECK((all[0].schedule.starts_with("patch") || all[0].schedule.find("im2col") != std::string::npos));
   CHECK(plan_of(text, on("sm_90", mode)).workspace_bytes < 2 * kMiB);
+}
+
+TEST_CASE("TMA unfolds a channels-last image only within the limits of a tensor map") {
+  const auto [options, channels, unfolds] =
+      GENERATE(table<std::string, int, bool>({{"padding=1", 128, true},
+                                              {"padding=1", 96, false},
+                                              {"padding=16, dilation=15", 64, true},
+                                              {"padding=17, dilation=15", 64, false},
+                                              {"padding=16, dilation=16", 64, false},
+                                              {"dilation=9", 64, false},
+                                              {"stride=8", 64, true},
+                                              {"stride=9", 64, false}}));
+  const std::string text =
+      fmt::format("x -> conv2d(w, {0}) | x=bf16:8x{1}x56x56:channels_last w=bf16:64x{1}x3x3", options, channels);
+  CAPTURE(text);
+  const std::string schedule = launches(text, on("sm_90", MatmulMode::split, "im2col")).back().schedule;
+  CHECK((schedule.find("im2col") != std::string::npos) == unfolds);
 }
 
 TEST_CASE("a transposed convolution multiplies each input by each weight once") {

@@ -105,6 +105,24 @@ TEST_CASE("batchnorm, running statistics included, takes at most three launches 
   CHECK(plan_of(kBatchNorm, options).workspace_bytes <= 16 * kMiB);
 }
 
+TEST_CASE("a batch norm of large odd planes is one launch of whole vectors") {
+  const std::vector<LaunchInfo> all = launches("x -> batch_norm(training=true) | x=bf16:64x16x511x511");
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].residency == Words{"grid"});
+  CHECK(all[0].schedule.find("vector=8") != std::string::npos);
+}
+
+TEST_CASE("a statistic that would force a small tile on its product gets a launch of its own") {
+  const std::string operands = " | x=bf16:1024x8192 w=bf16:8192x8192";
+  const std::vector<LaunchInfo> all = launches("x -> linear(w) -> batch_norm(training=true) -> softmax(1)" + operands);
+  REQUIRE(all.size() == 2);
+  CHECK(all[0].residency.size() == 1);
+  CHECK(all[1].operators == Words{"softmax"});
+  // Deferring this one would write a product that is otherwise only reduced.
+  const plan::Options deferred = on("sm_90", MatmulMode::split, "deferred");
+  CHECK(launches("x -> linear(w) -> logsumexp(1)" + operands, deferred)[0].residency.size() == 1);
+}
+
 TEST_CASE("a norm after a product costs at most one more launch on an H100, and two on an A100") {
   const std::string arch = GENERATE("sm_80", "sm_90");
   const std::string dtype = GENERATE("f32", "bf16");

@@ -246,6 +246,16 @@ struct FakeGpu::Entries {
                    box[0]};
     return cu::kSuccess;
   }
+  static cu::Result encode_im2col_map(cu::TensorMap* map, cu::Enum type, std::uint32_t rank, void* address,
+                                      const std::uint64_t* extents, const std::uint64_t* strides, const int* lower,
+                                      const int* upper, std::uint32_t channels, std::uint32_t pixels,
+                                      const std::uint32_t* steps, cu::Enum interleave, cu::Enum swizzle,
+                                      cu::Enum promotion, cu::Enum fill) {
+    const cu::Result result = encode_tensor_map(map, type, rank, address, extents, strides, &channels, steps,
+                                                interleave, swizzle, promotion, fill);
+    std::ranges::copy(std::array<std::int64_t, 4>{pixels, lower[0], upper[0], steps[1]}, map->opaque.begin() + 6);
+    return result;
+  }
 
   // Device memory is host memory.
   static cu::Result allocate(cu::Address* address, std::size_t bytes) {

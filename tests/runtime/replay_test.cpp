@@ -117,6 +117,18 @@ TEST_CASE_METHOD(ReplayFixture, "a tensor map is encoded again only when its poi
   CHECK(replay(0x2000) == kMaps - 1);
 }
 
+TEST_CASE_METHOD(ReplayFixture, "an im2col map is encoded with its corners and steps") {
+  const plan::WindowStarts windows = {.lower_corner = {1, 0, 0}, .upper_corner = {3, 0, 0}, .steps = {2, 1, 1}};
+  const plan::TensorMapArgument map{0, 0, false, {64, 9, 9, 1, 1}, {128, 1152, 16, 16}, {64, 96}, windows};
+  const auto loaded = load(plan_of({plan::Launch{geometry(1), {map}, nullptr}}));
+  gpu.on_launch = [&](void** parameters) {
+    CHECK(parameter<cu::TensorMap>(parameters, 0).opaque ==
+          std::array<std::uint64_t, 16>{0x1000, cu::kMapBfloat16, 5, 64, 128, 64, 96, 1, 3, 2});
+  };
+  loaded->replay(queue(), {std::array<Argument, 2>{0, 0x1000ULL}, std::array<Argument, 1>{0x9000ULL}});
+  CHECK(gpu.maps_encoded == 1);
+}
+
 TEST_CASE_METHOD(ReplayFixture, "a plan fits only if the blocks that wait for each other can be resident") {
   CHECK(load(geometry(100000))->fits());
   CHECK(load(geometry(132, 1, true))->fits());

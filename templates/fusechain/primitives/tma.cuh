@@ -82,4 +82,28 @@ FC_DEVICE void multicast_box(void* shared, const TensorMap& map, Barrier& barrie
       : "memory");
 }
 
+// Where a box of an im2col map starts: a channel, the first pixel of a window, and how far a tap lies from that.
+struct WindowTap {
+  int channel, x, y, z, image;
+  u16 tap_x, tap_y, tap_z;
+};
+
+// Copies one tap of consecutive windows, a line of channels for each, and otherwise works like `load_box`.
+FC_DEVICE void load_windows(void* shared, const TensorMap& map, Barrier& barrier, const WindowTap& at) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(detail::shared_address(shared)),
+      "l"(&map), "r"(barrier.address()), "r"(at.channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.image), "h"(at.tap_x),
+      "h"(at.tap_y), "h"(at.tap_z)
+      : "memory");
+}
+FC_DEVICE void multicast_windows(void* shared, const TensorMap& map, Barrier& barrier, const WindowTap& at, u16 ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}, %11;" ::"r"(detail::shared_address(shared)),
+      "l"(&map), "r"(barrier.address()), "r"(at.channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.image), "h"(at.tap_x),
+      "h"(at.tap_y), "h"(at.tap_z), "h"(ranks)
+      : "memory");
+}
+
 }  // namespace fc

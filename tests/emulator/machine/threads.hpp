@@ -42,7 +42,8 @@ struct AsyncCopy {
 struct Box {
   unsigned address;
   TensorMap map;
-  std::array<int, 3> start;
+  std::array<int, 5> start;
+  std::array<int, 5> tap = {};  ///< added to each position of an im2col box
 };
 
 struct MBarrier {

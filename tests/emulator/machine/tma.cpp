@@ -26,22 +26,40 @@ std::uint32_t round_to_nearest_even_tf32(std::uint32_t bits) {
   return (bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
 }
 
-void land(const Box& box, Block& block) {
+/// Moves on to the next line of a box: through its rows and planes, or from window to window.
+void advance(const Box& box, std::array<int, 5>& at) {
   const TensorMap& map = box.map;
-  const auto element_bytes = static_cast<unsigned>(map.byte_strides[0]);
-  unsigned address = box.address;
-  for (int z = box.start[2]; z < box.start[2] + map.box[2]; ++z) {
-    for (int y = box.start[1]; y < box.start[1] + map.box[1]; ++y) {
-      const bool line_inside = z >= 0 && z < map.extents[2] && y >= 0 && y < map.extents[1];
-      for (int x = box.start[0]; x < box.start[0] + map.box[0]; ++x, address += element_bytes) {
-        std::uint32_t bits = 0;
-        if (line_inside && x >= 0 && x < map.extents[0]) {
-          const auto offset = x * map.byte_strides[0] + y * map.byte_strides[1] + z * map.byte_strides[2];
-          std::memcpy(&bits, map.base + offset, element_bytes);
-        }
-        if (map.round_to_tf32) bits = round_to_nearest_even_tf32(bits);
-        std::memcpy(block.shared + (swizzle(address) - kSharedBase), &bits, element_bytes);
-      }
+  if (!map.has_windows) {
+    if (++at[1] == box.start[1] + map.box[1]) at = {at[0], box.start[1], at[2] + 1};
+    return;
+  }
+  for (int d = 0; d < 3; ++d) {
+    if ((at[d + 1] += map.steps[d]) <= map.last_start[d]) return;
+    at[d + 1] = map.first_start[d];
+  }
+  ++at[4];
+}
+
+std::uint32_t element_at(const Box& box, const std::array<int, 5>& at) {
+  const TensorMap& map = box.map;
+  const char* address = map.base;
+  for (int d = 0; d < 5; ++d) {
+    const int position = at[d] + box.tap[d];
+    if (position < 0 || position >= map.extents[d]) return 0;
+    address += position * map.byte_strides[d];
+  }
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, address, map.byte_strides[0]);
+  return map.round_to_tf32 ? round_to_nearest_even_tf32(bits) : bits;
+}
+
+void land(const Box& box, Block& block) {
+  const auto element_bytes = static_cast<unsigned>(box.map.byte_strides[0]);
+  std::array<int, 5> at = box.start;
+  for (unsigned address = box.address; address < box.address + bytes_of(box); advance(box, at)) {
+    for (at[0] = box.start[0]; at[0] < box.start[0] + box.map.box[0]; ++at[0], address += element_bytes) {
+      const std::uint32_t bits = element_at(box, at);
+      std::memcpy(block.shared + (swizzle(address) - kSharedBase), &bits, element_bytes);
     }
   }
 }
@@ -84,6 +102,29 @@ void send(const Box& box, Block& block, unsigned barrier_address) {
   if (!barrier.waiters.empty()) land_until_phase_ends(barrier, block);
 }
 
+void multicast(const Box& box, void* barrier, unsigned ranks) {
+  for (int rank = 0; ranks >> rank != 0; ++rank) {
+    if ((ranks >> rank & 1) != 0) send(box, peer(rank, "a multicast"), shared_address(barrier));
+  }
+}
+
+Box tiled_box(void* shared, const TensorMap& map, int x, int y, int z) {
+  if (map.has_windows) fail("a tiled copy from an im2col map");
+  return {shared_address(shared), map, {x, y, z}};
+}
+
+Box box_of_windows(void* shared, const TensorMap& map, const WindowTap& at) {
+  if (!map.has_windows) fail("an im2col copy from a tiled map");
+  const Box box = {
+      shared_address(shared), map, {at.channel, at.x, at.y, at.z, at.image}, {0, at.tap_x, at.tap_y, at.tap_z}};
+  for (int d = 0; d < 3; ++d) {
+    const int start = box.start[d + 1];
+    if (start < map.first_start[d] || start > map.last_start[d]) fail("a window starts at %d, past a corner", start);
+    if (box.tap[d + 1] > 31) fail("a tap lies %d pixels into its window", box.tap[d + 1]);
+  }
+  return box;
+}
+
 }  // namespace
 
 void mbarrier_init(void* barrier, int arrivals) {
@@ -111,14 +152,19 @@ void mbarrier_wait(void* barrier, unsigned parity) {
 }
 
 void load_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z) {
-  send({shared_address(shared), map, {x, y, z}}, *self().block, shared_address(barrier));
+  send(tiled_box(shared, map, x, y, z), *self().block, shared_address(barrier));
 }
 
 void multicast_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z, unsigned ranks) {
-  for (int rank = 0; ranks >> rank != 0; ++rank) {
-    if ((ranks >> rank & 1) == 0) continue;
-    send({shared_address(shared), map, {x, y, z}}, peer(rank, "multicast_box"), shared_address(barrier));
-  }
+  multicast(tiled_box(shared, map, x, y, z), barrier, ranks);
+}
+
+void load_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at) {
+  send(box_of_windows(shared, map, at), *self().block, shared_address(barrier));
+}
+
+void multicast_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at, unsigned ranks) {
+  multicast(box_of_windows(shared, map, at), barrier, ranks);
 }
 
 }  // namespace emu

@@ -10,10 +10,20 @@ inline constexpr int kLanes = 32;
 /// The emulator's CUtensorMap. Dimensions are listed fastest first.
 struct TensorMap {
   const char* base;
-  long long extents[3];
-  long long byte_strides[3];
+  long long extents[5];
+  long long byte_strides[5];
   int box[3];
   bool round_to_tf32;
+  // Of an im2col map: where its windows start, along the three dimensions after the channels.
+  bool has_windows;
+  int first_start[3];
+  int last_start[3];
+  int steps[3];
+};
+
+struct WindowTap {
+  int channel, x, y, z, image;
+  unsigned short tap_x, tap_y, tap_z;
 };
 
 /// One kernel parameter: the member that matches its type is set.
@@ -85,6 +95,8 @@ void mbarrier_arrive_at(void* barrier, int rank);
 void mbarrier_wait(void* barrier, unsigned parity);
 void load_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z);
 void multicast_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z, unsigned ranks);
+void load_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at);
+void multicast_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at, unsigned ranks);
 
 // tensor_cores.cpp
 void load_matrices(unsigned* matrices, const void* shared_row, bool transpose);

@@ -37,4 +37,13 @@ inline void multicast_box(void* shared, const TensorMap& map, Barrier& barrier, 
   emu::multicast_box(shared, map.fields, &barrier, x, y, z, ranks);
 }
 
+using WindowTap = emu::WindowTap;
+
+inline void load_windows(void* shared, const TensorMap& map, Barrier& barrier, const WindowTap& at) {
+  emu::load_windows(shared, map.fields, &barrier, at);
+}
+inline void multicast_windows(void* shared, const TensorMap& map, Barrier& barrier, const WindowTap& at, u16 ranks) {
+  emu::multicast_windows(shared, map.fields, &barrier, at, ranks);
+}
+
 }  // namespace fc
