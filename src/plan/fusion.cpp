@@ -129,7 +129,16 @@ class Growth {
     }
   }
 
+  /// Whether the node applies one of this kernel's statistics to each of its points.
+  [[nodiscard]] bool applies_statistic(ir::NodeId node) const {
+    const std::optional<ir::NodeId> anchor = ledger_.last_anchor(node);
+    return anchor && !ledger_.is_finished(*anchor) &&
+           ir::element_count(graph_[node].shape) > ir::element_count(graph_[*anchor].shape);
+  }
+
   void admit_map(ir::NodeId node) {
+    if (!limits_.applies_statistics && applies_statistic(node))
+      throw Refusal{"it is cheaper to compute where it is used than to store", {}};
     std::optional<Refusal> refusal;
     for (const ir::NodeId operand : graph_[node].operands) {
       const auto member = members_.find(operand);

@@ -13,6 +13,7 @@ namespace fusechain::plan {
 /// What the scheduler has ruled out for this kernel.
 struct Limits {
   std::map<ir::NodeId, std::string> excluded;  ///< with the reason
+  bool applies_statistics = true;              ///< else it only hands them over
   std::set<ir::NodeId> split;                  ///< Reduce nodes that end in partials
 };
 

@@ -77,7 +77,10 @@ class HopperSearch {
       if (found[0].extent > std::numeric_limits<int>::max() / 4) return false;
       return contiguous ? found[0].stride == 1 : found[0].stride % unit == 0 && found[0].stride > 0;
     };
-    return access.array.aligned && access.bounds.empty() && access.offset.offset() % unit == 0 &&
+    // A pool that leaves a remainder bounds the rows, and the map can end there.
+    const bool only_ends_early =
+        access.bounds.size() == 1 && access.bounds[0].position == flattened(factor.rows, kernel_.axes);
+    return access.array.aligned && (access.bounds.empty() || only_ends_early) && access.offset.offset() % unit == 0 &&
            fits(sides_.depth, k_major) && fits(factor.rows, !k_major) && fits(sides_.batch, false);
   }
 

@@ -32,7 +32,7 @@ void describe_matrix(const Kernel& kernel, const ProductSchedule& product, const
   const int size = size_of(access.array.dtype);
   map.byte_offset = access.offset.offset() * size;
   const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
-  const std::int64_t rows = kernel.extent_of(factor.rows);
+  const std::int64_t rows = access.bounds.empty() ? kernel.extent_of(factor.rows) : access.bounds[0].extent;
   const std::int64_t line_count = factor.k_major ? rows : product.depth_extent;
   map.extents = {static_cast<std::uint64_t>(factor.k_major ? product.depth_extent : rows),
                  static_cast<std::uint64_t>(line_count),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -30,11 +31,9 @@ std::optional<std::size_t> proposed_split(const Kernel& kernel, const Schedule& 
   return std::nullopt;
 }
 
-/// Whether a product's kernel stores a value for each of its own, with a statistic applied.
-bool applies_statistic(const Kernel& kernel) {
-  return kernel.product && std::any_of(kernel.stores.begin(), kernel.stores.end(), [&](const Store& store) {
-           return kernel.values[store.value].stage > 0 && store.access.varies() == kernel.value_axes();
-         });
+/// Whether it has a value for each point of the kernel, with a statistic applied.
+bool is_normalised(const Kernel& kernel, const Store& store) {
+  return kernel.values[store.value].stage > 0 && store.access.varies() == kernel.value_axes();
 }
 
 void exclude_last_reduction(const Fusion& fusion, std::string_view reason, Limits& limits) {
@@ -79,10 +78,7 @@ class Partitioner {
   void plan_kernel(ir::NodeId root) {
     for (Limits limits;;) {
       Fusion fusion = with_operands_stored([&] { return fuse(ledger_, root, limits, options_.matmul); });
-      if (statistics_ == Statistics::last_deferred && limits.excluded.empty() && applies_statistic(fusion.kernel)) {
-        exclude_last_reduction(fusion, "it is faster in a launch of its own", limits);
-        continue;
-      }
+      if (hold_back(fusion, limits)) continue;
       join_axes(fusion.kernel);
       std::vector<Schedule> ranked = rank(fusion.kernel);
       const bool agrees = !fusion.kernel.product || ranked.empty() || follow_original(root, fusion.kernel, ranked);
@@ -111,6 +107,23 @@ class Partitioner {
         exclude_last_reduction(fusion, "its groups do not fit the tiles of this kernel", limits);
       }
     }
+  }
+
+  /// Adds the limit that `statistics_` asks for, and returns whether there was one to add.
+  bool hold_back(const Fusion& fusion, Limits& limits) const {
+    const Kernel& kernel = fusion.kernel;
+    const auto stored = std::count_if(kernel.stores.begin(), kernel.stores.end(),
+                                      [&](const Store& store) { return is_normalised(kernel, store); });
+    const auto handed_over =
+        std::count_if(fusion.handovers.begin(), fusion.handovers.end(),
+                      [&](const Handover& handover) { return is_normalised(kernel, kernel.stores[handover.store]); });
+    if (stored == 0) return false;
+    if (statistics_ == Statistics::last_deferred && kernel.product && limits.excluded.empty()) {
+      exclude_last_reduction(fusion, "it is faster in a launch of its own", limits);
+      return true;
+    }
+    const bool is_for_later = statistics_ == Statistics::applied_later && !kernel.product && handed_over == stored;
+    return is_for_later && std::exchange(limits.applies_statistics, false);
   }
 
   /// A statistic must describe the very numbers that it is applied to, or a constant group would not come out as zero.

@@ -7,9 +7,12 @@
 
 namespace fusechain::plan {
 
-/// Whether a product's kernel takes every reduction that it can, or leaves the last to a later launch where it has
-/// to store as many values either way.
-enum class Statistics : std::uint8_t { fused, last_deferred };
+/// How far a kernel goes with its statistics.
+enum class Statistics : std::uint8_t {
+  fused,          ///< as far as it can
+  last_deferred,  ///< a product leaves the last to a later launch, if it stores as many values either way
+  applied_later,  ///< a stream stores them, instead of the normalised values that only later launches need
+};
 
 /// Each Reduce or Contract that no kernel has taken yet starts one, in order; then pointwise kernels write the sinks
 /// that are left. None if a repeated product cannot sum in the order of its original.

@@ -29,10 +29,11 @@ double estimate(const Plan& plan) {
   return microseconds;
 }
 
-bool fuses_statistic(const Plan& plan) {
-  return std::any_of(plan.steps.begin(), plan.steps.end(), [](const Step& step) {
+/// How many of its launches of this family have a statistic.
+std::ptrdiff_t statistic_count(const Plan& plan, std::string_view family) {
+  return std::count_if(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
     const auto* launch = std::get_if<Launch>(&step);
-    return launch != nullptr && launch->info.family == "contract" && !launch->info.residency.empty();
+    return launch != nullptr && launch->info.family == family && !launch->info.residency.empty();
   });
 }
 
@@ -51,10 +52,16 @@ class Contest {
 
   /// A statistic can force a small tile on its product, or make it wait. A close call goes to the fewer launches.
   void enter_deferred() {
-    if (!fuses_statistic(plan_)) return;
+    if (statistic_count(plan_, "contract") == 0) return;
     std::optional<Plan> other = partition(graph(), options_, Statistics::last_deferred);
     const bool is_shorter = other && other->steps.size() < plan_.steps.size();
     challenge("deferred", std::move(other), is_shorter ? 0.97 : 0.93);
+  }
+
+  /// A norm need not write what only a pool or another reduction reads.
+  void enter_applied_later() {
+    if (statistic_count(plan_, "reduce") < 2) return;
+    challenge("applied-later", partition(graph(), options_, Statistics::applied_later), 0.97);
   }
 
   [[nodiscard]] const ir::Graph& graph() const { return winner_ ? *winner_ : original_; }
@@ -95,6 +102,7 @@ Plan make_plan(const ir::Graph& graph, const Options& options) {
     enter_split_k(*streamed);
   }
   contest.enter_deferred();
+  contest.enter_applied_later();
   contest.enter("recomputed", repeat_cheap_convolutions(contest.graph()));
   return contest.take_plan();
 }

@@ -21,7 +21,8 @@ struct Options {
   /// Whether launches may need all their blocks, or a whole cluster, to be resident at once.
   bool co_resident = true;
   /// Words, separated by spaces. A kernel takes the best candidate whose name has all of them, if there is one.
-  /// The word "split-k", "streamed", "deferred" or "recomputed" instead forces that plan of products, where it applies.
+  /// The word "split-k", "streamed", "deferred", "applied-later" or "recomputed" instead forces that plan, where it
+  /// applies.
   std::string schedule;
 };
 

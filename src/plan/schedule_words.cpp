@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::string_view kWords =
     "pointwise thread warp block cluster grid split hopper patch portable direct swapped repacked im2col split-k "
-    "streamed recomputed deferred pipelined sliding threads= width= vector= chunk= parts= teams= steps= registers= "
+    "streamed recomputed deferred applied-later pipelined sliding threads= width= vector= chunk= parts= teams= steps= "
+    "registers= "
     "shared= tile= cluster= box= channels=";
 
 bool has_word(std::string_view text, std::string_view word) {

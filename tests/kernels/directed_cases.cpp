@@ -91,6 +91,8 @@ constexpr std::array kOthers = {
     "x -> batch_norm(training=true) | x=f32:6x4x27x27@50,1 --schedule=grid,vector=4",
     "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=1",
     "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=8",
+    "x -> batch_norm(m, v, training=true) -> relu -> max_pool2d(3, stride=2, padding=1) | x=bf16:3x8x18x22 m=f32:8 "
+    "v=f32:8@1,0.25 --schedule=applied-later",
     "x -> group_norm(4) | x=f16:3x8x15x15@60000,0",
     "x -> group_norm(4) | x=f16:3x8x15x15@0,15000",
     "x -> var(1) | x=f32:4x3000@3000,1",
@@ -116,6 +118,9 @@ constexpr std::array kOthers = {
     "--target=h100",
     "x -> linear(w) -> batch_norm(training=true) -> softmax(1) | x=bf16:72x64 w=bf16:136x64@0,0.125 "
     "--schedule=deferred",
+    "x -> linear(w, b) -> unsqueeze(1) -> max_pool1d(3) -> sum(2) | x=f32:72x72 w=f32:200x72@0,0.125 b=f32:200 "
+    "--schedule=hopper",
+    "x -> matmul(w) -> unsqueeze(0) -> avg_pool2d([5, 3]) | x=bf16:141x72 w=bf16:72x88@0,0.125",
     "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
     "x -> linear(w) -> softmax(1) | x=f32:24x1024 w=f32:40x1024@0,0.03 --schedule=split-k",
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",

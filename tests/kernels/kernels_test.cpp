@@ -71,9 +71,10 @@ void check_reach(const std::vector<Verdict>& verdicts) {
 
 /// A kernel without the schedule that a case asks for keeps its default, and the case would pass without testing it.
 void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>& verdicts) {
+  const std::set<std::string> whole_plans = {"split-k", "streamed", "deferred", "applied-later", "recomputed"};
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const std::string& wanted = cases[i].schedule;
-    if (wanted == "split-k" || wanted == "streamed" || wanted == "deferred" || wanted == "recomputed") continue;
+    if (whole_plans.contains(wanted)) continue;
     const auto has_it = [&](const LaunchInfo& launch) { return plan::distance(launch.schedule, wanted) < 2; };
     INFO("no launch has the schedule of " << to_string(cases[i]));
     CHECK((wanted.empty() || std::any_of(verdicts[i].launches.begin(), verdicts[i].launches.end(), has_it)));

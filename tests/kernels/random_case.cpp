@@ -69,7 +69,7 @@ class Generator {
   }
 
   void statistic_chain() {
-    case_.schedule = random_.pick({"", "", "thread", "warp", "block", "cluster", "grid", "split"});
+    case_.schedule = random_.pick({"", "", "thread", "warp", "block", "cluster", "grid", "split", "applied-later"});
     const bool wide = case_.schedule == "cluster" || case_.schedule == "grid" || case_.schedule == "split";
     start(draw_shape({1, 2, 2, 3, 3, 4, 4, 5}, budget(wide ? 3e3 : 30, 4e4, 4e6)));
     decorate(2);
@@ -101,8 +101,9 @@ class Generator {
   }
 
   void pool_chain() {
-    case_.schedule = random_.pick({"", "sliding"});
+    case_.schedule = random_.pick({"", "sliding", "applied-later"});
     start_image();
+    if (case_.schedule == "applied-later") grow(&Generator::channel_norm);
     grow(&Generator::pool);
     epilogue();
     if (random_.one_in(4)) grow(&Generator::pool);

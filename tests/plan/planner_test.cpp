@@ -123,6 +123,22 @@ TEST_CASE("a statistic that would force a small tile on its product gets a launc
   CHECK(launches("x -> linear(w) -> logsumexp(1)" + operands, deferred)[0].residency.size() == 1);
 }
 
+TEST_CASE("a norm that only a pool reads is never written") {
+  const std::string line = "x -> group_norm(8) -> relu -> max_pool2d(2) | x=bf16:64x96x112x112";
+  const std::vector<LaunchInfo> all = launches(line);
+  REQUIRE(all.size() == 2);
+  CHECK(all[1].operators == Words{"group_norm", "relu", "max_pool2d"});
+  CHECK(plan_of(line).workspace_bytes < kMiB);
+}
+
+TEST_CASE("a pool that leaves a remainder keeps its product on the Hopper loop") {
+  const std::string dtype = GENERATE("f32", "bf16");
+  const std::string line = "x -> linear(w) -> unsqueeze(1) -> max_pool1d(3) | x={0}:1024x8192 w={0}:8192x8192";
+  const LaunchInfo last = launches(fmt::format(fmt::runtime(line), dtype)).back();
+  CHECK(last.schedule.starts_with("hopper"));
+  CHECK(last.operators == Words{"linear", "max_pool1d"});
+}
+
 TEST_CASE("a norm after a product costs at most one more launch on an H100, and two on an A100") {
   const std::string arch = GENERATE("sm_80", "sm_90");
   const std::string dtype = GENERATE("f32", "bf16");
