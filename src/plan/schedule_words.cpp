@@ -13,8 +13,7 @@ namespace {
 constexpr std::string_view kWords =
     "pointwise thread warp block cluster grid split hopper patch portable direct swapped repacked im2col split-k "
     "streamed recomputed deferred applied-later pipelined sliding threads= width= vector= chunk= parts= teams= steps= "
-    "registers= "
-    "shared= tile= cluster= box= channels=";
+    "registers= shared= tile= cluster= box= channels=";
 
 bool has_word(std::string_view text, std::string_view word) {
   return fmt::format(" {} ", text).find(fmt::format(" {} ", word)) != std::string::npos;
