@@ -76,10 +76,13 @@ class Growth {
       if (is_exclusive(node)) fusion_.finished.push_back(node);
     }
     for (const auto& [node, index] : members_) {
+      const ir::Node& definition = graph_[node];
       if (node == wanted) {
-        hand_over(node, index, is_needed_densely(node) ? dense_strides(graph_[node].shape) : natural_strides(node));
-      } else if (is_exclusive(node) && !is_view(graph_[node]) && is_needed_later(node)) {
-        hand_over(node, index, natural_strides(node));
+        hand_over(node, index, definition.dtype,
+                  is_needed_densely(node) ? dense_strides(definition.shape) : natural_strides(node));
+      } else if (is_exclusive(node) && !is_view(definition)) {
+        const DType dtype = must_stay_unrounded(node) ? f32 : definition.dtype;
+        if (dtype != definition.dtype || is_needed_later(node)) hand_over(node, index, dtype, natural_strides(node));
       }
     }
     describe();
@@ -199,6 +202,33 @@ class Growth {
     });
   }
 
+  /// The users of the node or of its Views that are outside this kernel. A Window counts as one.
+  void find_later_users(ir::NodeId node, std::vector<ir::NodeId>& found) const {
+    for (const ir::NodeId user : ledger_.users(node)) {
+      if (graph_[user].as<ir::View>() != nullptr) {
+        find_later_users(user, found);
+      } else if (is_view(graph_[user]) || !members_.contains(user)) {
+        found.push_back(user);
+      }
+    }
+  }
+
+  /// Whether it is a 16-bit statistic that a later launch applies to the unrounded values that it came from. Rounded, a
+  /// maximum would equal none of them. A product needs its operands in their own type.
+  bool must_stay_unrounded(ir::NodeId node) {
+    const Kernel& kernel = builder_.kernel();
+    const bool is_statistic = kernel.values[builder_.value(node, members_.at(node))].varies != kernel.value_axes();
+    if (size_of(graph_[node].dtype) != 2 || !is_statistic || rounds_reduced_values_) return false;
+    std::vector<ir::NodeId> users;
+    find_later_users(node, users);
+    bool is_applied = false;
+    for (const ir::NodeId user : users) {
+      if (is_view(graph_[user]) || graph_[user].as<ir::Contract>() != nullptr) return false;
+      is_applied |= ir::element_count(graph_[user].shape) > ir::element_count(graph_[node].shape);
+    }
+    return is_applied;
+  }
+
   /// A reshape that has failed once succeeds only on contiguous memory.
   [[nodiscard]] bool is_needed_densely(ir::NodeId node) const { return is_view(graph_[node]) || ledger_.find(node); }
 
@@ -210,8 +240,11 @@ class Growth {
   void store(ir::NodeId node, const Index& index, const Placement& placement) {
     const ValueId value = builder_.value(node, index);
     builder_.kernel().stores.push_back({placement.access(index, graph_[node].shape, domain_.axes()), value});
-    if (placement.array.dtype == graph_[node].dtype && has_later_user(node)) {
-      builder_.round_before_partials(value, graph_[node].dtype);
+    const DType dtype = placement.array.dtype;
+    if (dtype != graph_[node].dtype || size_of(dtype) != 2 || !has_later_user(node)) return;
+    builder_.round_before_partials(value, dtype);
+    for (const Reduction& reduction : builder_.kernel().reductions) {
+      rounds_reduced_values_ |= reduction.operands[0] == value;
     }
   }
 
@@ -223,11 +256,10 @@ class Growth {
     }
   }
 
-  void hand_over(ir::NodeId node, const Index& index, std::vector<std::int64_t> strides) {
+  void hand_over(ir::NodeId node, const Index& index, DType dtype, std::vector<std::int64_t> strides) {
     std::int64_t elements = 1;
     for (std::size_t dim = 0; dim < strides.size(); ++dim) elements += (graph_[node].shape[dim] - 1) * strides[dim];
     fusion_.handovers.push_back({node, strides, static_cast<int>(builder_.kernel().stores.size())});
-    const DType dtype = graph_[node].dtype;
     store(node, index,
           {{.dtype = dtype, .elements = elements, .aligned = ledger_.aligns(dtype, elements)}, 0, std::move(strides)});
   }
@@ -274,6 +306,7 @@ class Growth {
   std::map<ir::NodeId, std::string> refusals_;
   std::size_t adopted_ = 0;
   std::size_t sinks_reached_ = 0;
+  bool rounds_reduced_values_ = false;  // in storing them for a later launch, after they were reduced unrounded
   Fusion fusion_;
 };
 

@@ -194,7 +194,6 @@ void KernelBuilder::publish(ir::NodeId node, int reduction, const Index& index) 
 }
 
 void KernelBuilder::round_before_partials(ValueId value, DType dtype) {
-  if (size_of(dtype) != 2) return;
   for (Reduction& reduction : kernel_.reductions) {
     if (reduction.is_split && reduction.operands[0] == value) {
       reduction.operands[0] = intern(Apply{ir::Function::round, dtype}, {value});

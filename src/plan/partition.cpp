@@ -21,6 +21,9 @@
 namespace fusechain::plan {
 namespace {
 
+/// What a later launch may have to compute again. Without a bound, each norm of a chain would repeat all before it.
+constexpr std::size_t kMostRepeatedValues = 100;
+
 constexpr int kMailBytes = 16;
 
 /// The first reduction that the schedule wants split although the kernel finishes it.
@@ -122,7 +125,8 @@ class Partitioner {
       exclude_last_reduction(fusion, "it is faster in a launch of its own", limits);
       return true;
     }
-    const bool is_for_later = statistics_ == Statistics::applied_later && !kernel.product && handed_over == stored;
+    const bool is_for_later = statistics_ == Statistics::applied_later && !kernel.product && handed_over == stored &&
+                              kernel.values.size() <= kMostRepeatedValues;
     return is_for_later && std::exchange(limits.applies_statistics, false);
   }
 

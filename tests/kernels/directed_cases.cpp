@@ -93,6 +93,9 @@ constexpr std::array kOthers = {
     "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=8",
     "x -> batch_norm(m, v, training=true) -> relu -> max_pool2d(3, stride=2, padding=1) | x=bf16:3x8x18x22 m=f32:8 "
     "v=f32:8@1,0.25 --schedule=applied-later",
+    "h = x -> gelu; h -> sub(h -> mean(3, keepdim=true)) -> cast('f32') -> avg_pool2d(3, 2, 1) | "
+    "x=bf16:3x4x18x22@1.3,0 --schedule=applied-later",
+    "x -> div(x -> sum(1, keepdim=true)) | x=f16:2x30000@20,1 --schedule=split",
     "x -> group_norm(4) | x=f16:3x8x15x15@60000,0",
     "x -> group_norm(4) | x=f16:3x8x15x15@0,15000",
     "x -> var(1) | x=f32:4x3000@3000,1",

@@ -272,5 +272,34 @@ TEST_CASE("a pointwise prologue fuses into a product of one row") {
   CHECK(all[0].operators == Words{"mul", "linear", "relu"});
 }
 
+TEST_CASE("a 16-bit statistic reaches a later launch unrounded, unless a product reads it") {
+  const auto workspace_types = [](const std::string& line, const char* schedule) {
+    std::set<DType> types;
+    for (const plan::Buffer& buffer : plan_of(line, on("sm_90", MatmulMode::split, schedule)).buffers) {
+      if (buffer.kind == plan::Buffer::Kind::workspace) types.insert(buffer.dtype);
+    }
+    return types;
+  };
+  const std::string largest = "h = x -> sigmoid; m = h -> amax(3, keepdim=true); ";
+  CHECK(workspace_types(largest + "h -> eq(m) | x=bf16:1x1x2x30000", "split") == std::set{f32});
+  CHECK(workspace_types(largest + "h -> sub(m) -> avg_pool2d(3, 2, 1) | x=bf16:8x16x64x64", "applied-later") ==
+        std::set{f32});
+  CHECK(workspace_types("x -> mean(0) -> linear(w) | x=bf16:4x256x256 w=bf16:256x256", "") == std::set{bf16});
+}
+
+TEST_CASE("a chain of norms does not repeat all the earlier ones in each launch") {
+  const auto most_bytes_moved = [](int layers) {
+    std::string line = "h = x;";
+    for (int i = 0; i < layers; ++i) line += " h = h -> softmax(1) -> softmax(3) -> add(h);";
+    line += " return h | x=bf16:32x64x64x64";
+    std::int64_t most = 0;
+    for (const LaunchInfo& launch : launches(line, on("sm_90", MatmulMode::split, "applied-later"))) {
+      most = std::max(most, launch.bytes_moved);
+    }
+    return most;
+  };
+  CHECK(most_bytes_moved(40) == most_bytes_moved(20));
+}
+
 }  // namespace
 }  // namespace fusechain::test
