@@ -230,7 +230,7 @@ TEST_CASE("releasing code and scratch waits for the kernels that use them", "[gp
   const Runtime runtime;
   const OwnStream stream;
   // The smaller has no workspace, so that only the unloading can do the waiting.
-  Centring data(GENERATE(kLarge, kLarge / 1024), 4, stream);
+  Centring data(GENERATE(as<std::int64_t>(), kLarge, kLarge / 1024), 4, stream);
   DeviceBuffer delay(std::size_t{1} << 30);
   {
     const Function function = runtime.jit(centre());
