@@ -12,10 +12,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from fusechain._torch.call import Call, Refusal
+from fusechain._torch.call import Refusal
 from fusechain._torch.expression import Expr, Input, to_text
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import DTYPES, Lifetimes, Op, Scalar, Step, Storage, Tensor, tensors_in
+from fusechain._torch.translate import number_as, translate
 
 _DROPOUT_MASKS = {"bernoulli", "native_dropout"}
 
@@ -135,17 +136,8 @@ class ChainBuilder:
         self._missing |= {x: f"the indices of {op.name} are used" for x in tensors_in(op.result) if x not in values}
 
     def _lower(self, op: Op) -> dict[Tensor, Expr]:
-        rule = rule_for(op.schema)
-        if rule is None:
-            raise Refusal(f"there is no rule for {op.name}")
-        call = Call(op, self._read, self._target.tf32)
-        self._check(call.result)
-        values = rule(call)
-        call.refuse_ignored_options()
-        if not op.is_view and any(tensor.dtype != call.result.dtype for tensor in tensors_in(op.arguments)):
-            values = _cast(values, call.dtype)
-        pairs = zip(tensors_in(op.result), values if isinstance(values, tuple) else [values], strict=True)
-        return {tensor: value for tensor, value in pairs if value is not None}
+        self._check(tensors_in(op.result)[0])
+        return translate(op, self._read, self._target.tf32)
 
     def _check(self, tensor: Tensor) -> None:
         if tensor.dtype not in DTYPES:
@@ -164,7 +156,7 @@ class ChainBuilder:
         if tensor in self._values:
             return self._values[tensor]
         if tensor.is_constant and tensor.elements == 1 and not tensor.dtype.is_complex:
-            return _number_as(tensor, float(tensor.literal.item()))
+            return number_as(tensor, float(tensor.literal.item()))
         if tensor in self._missing:
             raise Refusal(self._missing[tensor])
         if tensor in self._views:
@@ -178,7 +170,7 @@ class ChainBuilder:
             raise Refusal("it reads memory that it has changed under another name")
         is_usable = tensor.dtype in DTYPES and tensor.device.type == self._target.device_type
         if tensor.shape == () and tensor.device.type == "cpu" and not is_usable and not tensor.dtype.is_complex:
-            return _number_as(tensor, self._inputs.setdefault(tensor, Input(tensor, is_number=True)))
+            return number_as(tensor, self._inputs.setdefault(tensor, Input(tensor, is_number=True)))
         self._check(tensor)
         return self._inputs.setdefault(tensor, Input(tensor, is_number=False))
 
@@ -214,18 +206,6 @@ class ChainBuilder:
         aliases = [alias for alias in tensor.storage.tensors if alias is not tensor]
         is_watched = any(self._lifetimes.is_needed(alias, index) for alias in aliases)
         return tensor.is_dense and not tensor.storage.is_shared and not is_watched
-
-
-def _cast(values: Any, dtype: str) -> Any:
-    """Settles a mixture of dtypes as the trace did, which matters in place: `half += single` stays half."""
-    if isinstance(values, tuple):
-        return tuple(value and _cast(value, dtype) for value in values)
-    return values if values.operator == "cast" and values.args[1] == dtype else values("cast", dtype)
-
-
-def _number_as(tensor: Tensor, number: Expr | float) -> Expr:
-    value = Expr("cast", number, DTYPES[tensor.dtype]) if tensor.dtype in DTYPES else Expr("mul", number, 1)
-    return value("expand", tensor.shape) if tensor.shape else value
 
 
 def _rearranged(value: Expr, source: Tensor, target: Tensor) -> Expr:

@@ -1,0 +1,31 @@
+"""The table of ATen operators that a chain can express.
+
+A rule serves the in-place and `out=` forms of its operator too, and every overload unless it names one. A composite
+operator without a rule is traced through its parts, which is how `multiply`, `chunk`, `einsum` and most other spellings
+arrive here. A rule for several results returns a tuple, with None for one that it cannot give.
+"""
+
+from typing import Any
+
+from fusechain._torch.rules import (
+    activations,
+    arithmetic,
+    copies,
+    joins,
+    logic,
+    norms,
+    pools,
+    products,
+    reductions,
+    views,
+)
+from fusechain._torch.rules.common import Rule
+from fusechain._torch.steps import functional_name
+
+_FAMILIES = (activations, arithmetic, copies, joins, logic, norms, pools, products, reductions, views)
+RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
+
+
+def rule_for(schema: Any) -> Rule | None:
+    name = functional_name(schema)
+    return RULES.get(name) or RULES.get(f"{name}.{schema.overload_name or 'default'}")

@@ -1,0 +1,31 @@
+"""Pools."""
+
+import math
+
+from fusechain._torch.call import Call, Refusal
+from fusechain._torch.expression import Expr
+from fusechain._torch.rules.common import RANKS, Rule
+
+
+def _pool(*options: str) -> Rule:
+    return lambda c: c.x(
+        c.op.name, c.kernel_size, **{name: getattr(c, name) for name in ("stride", "padding", "ceil_mode", *options)}
+    )
+
+
+def _adaptive_pool(c: Call, pool: str, reduction: str) -> Expr:
+    rank = len(c.output_size)
+    before, after = c.source.shape[-rank:], c.result.shape[-rank:]
+    if math.prod(after) == 1:
+        return c.x(reduction, list(range(-rank, 0)), keepdim=True)
+    if 0 in after or any(extent % windows for extent, windows in zip(before, after, strict=True)):
+        raise Refusal(f"its windows differ in size, since {list(after)} does not divide {list(before)}")
+    return c.x(f"{pool}{rank}d", [extent // windows for extent, windows in zip(before, after, strict=True)])
+
+
+RULES: dict[str, Rule] = {
+    **{f"max_pool{n}d": _pool("dilation") for n in RANKS},
+    **{f"avg_pool{n}d": _pool("count_include_pad", "divisor_override") for n in RANKS},
+    **{f"adaptive_avg_pool{n}d": lambda c: _adaptive_pool(c, "avg_pool", "mean") for n in RANKS},
+    **{f"adaptive_max_pool{n}d": lambda c: (_adaptive_pool(c, "max_pool", "amax"), None) for n in RANKS},
+}

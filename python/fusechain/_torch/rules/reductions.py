@@ -1,0 +1,59 @@
+"""Reductions."""
+
+import math
+from typing import Any
+
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr
+from fusechain._torch.rules.common import Rule
+
+
+def _reduce(c: Call, operator: str, x: Expr | None = None, **options: Any) -> Expr:
+    return (x or c.converted())(operator, dim=c.dim, keepdim=c.keepdim, **options)
+
+
+def _extreme(pairwise: str, reduction: str) -> Rule:
+    """`max` and `min` are of two tensors, of all of one, or along a dimension and with indices."""
+
+    def rule(c: Call) -> Any:
+        if c.traced("other") is not None:
+            return c.x(pairwise, c.other)
+        return _reduce(c, reduction) if c.dim is None else (_reduce(c, reduction), None)
+
+    return rule
+
+
+def _truth(c: Call, operator: str) -> Expr:
+    return c.converted() if c.dim == [] else _reduce(c, operator)  # here, no dimensions are not all of them
+
+
+def _spread(c: Call, operator: str) -> Expr:
+    return _reduce(c, operator, correction=c.correction if c.unbiased is None else int(c.unbiased))
+
+
+def _vector_norm(c: Call, order: float) -> Expr:
+    x = c.converted()
+    if math.isinf(order):
+        return _reduce(c, "amax" if order > 0 else "amin", x("abs"))
+    if order == 0:
+        return _reduce(c, "sum", x("ne", 0)("cast", c.dtype))
+    return _reduce(c, "sum", (x if order == 2 else x("abs"))("pow", order))("pow", 1 / order)
+
+
+def _loss(errors: Expr, c: Call) -> Expr:
+    return (errors, errors("mean"), errors("sum"))[int(c.reduction)]
+
+
+RULES: dict[str, Rule] = {
+    **{name: lambda c: _reduce(c, c.op.name) for name in ("sum", "mean", "amax", "amin", "logsumexp")},
+    **{name: lambda c: _spread(c, c.op.name) for name in ("var", "std")},
+    "var_mean": lambda c: (_spread(c, "var"), _reduce(c, "mean")),
+    "std_mean": lambda c: (_spread(c, "std"), _reduce(c, "mean")),
+    "max": _extreme("maximum", "amax"),
+    "min": _extreme("minimum", "amin"),
+    "any": lambda c: _truth(c, "amax"),
+    "all": lambda c: _truth(c, "amin"),
+    "aminmax": lambda c: (_reduce(c, "amin"), _reduce(c, "amax")),
+    "linalg_vector_norm": lambda c: _vector_norm(c, c.ord),
+    "mse_loss": lambda c: _loss((c.x - c.target)("square"), c),
+}

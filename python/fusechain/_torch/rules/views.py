@@ -1,0 +1,82 @@
+"""Views, and rearrangements of one tensor."""
+
+import itertools
+
+from fusechain._torch.call import Call, Refusal
+from fusechain._torch.expression import Expr
+from fusechain._torch.rules.common import RANKS, Rule, same
+
+
+def _reshape(c: Call) -> Expr:
+    c.traced("dim")
+    if c.result.dtype != c.source.dtype:
+        raise Refusal("it reads the bits of one dtype as another")
+    return c.x("reshape", c.result.shape)
+
+
+def _slice(c: Call) -> Expr:
+    dim, extent = c.dim % len(c.source.shape), c.source.shape[c.dim]
+    start, _, step = slice(c.start, c.end, c.step).indices(extent)
+    length = c.result.shape[dim]
+    first = min(start, extent - length * step)  # so that the last of the groups of `step` fits
+    if first < 0 or start - first >= step:
+        raise Refusal("its step does not divide the extent")
+    groups = c.x("narrow", dim, first, length * step)
+    return (
+        groups
+        if step == 1
+        else groups("unflatten", dim, [length, step])("narrow", dim + 1, start - first, 1)("squeeze", dim + 1)
+    )
+
+
+def _split(c: Call) -> tuple[Expr, ...]:
+    lengths = [piece.shape[c.dim] for piece in c.op.result]
+    starts = itertools.accumulate(lengths, initial=0)
+    return tuple(c.x("narrow", c.dim, start, length) for start, length in zip(starts, lengths, strict=False))
+
+
+def _select(c: Call, index: int) -> Expr:
+    return c.x("narrow", c.dim, index, 1)("reshape", c.result.shape)
+
+
+def _repeat(c: Call, dim_offset: int) -> Expr:
+    """Repeats each dimension as a whole, with an offset of 0, or each of its elements, with an offset of 1."""
+    shape = (1,) * (len(c.result.shape) - len(c.source.shape)) + c.source.shape
+    x = c.x("reshape", shape)
+    for dim, (before, after) in enumerate(zip(shape, c.result.shape, strict=True)):
+        if before != after:
+            size = [-1] * (len(shape) + 1)
+            size[dim + dim_offset] = after // before
+            x = x("unsqueeze", dim + dim_offset)("expand", size)("flatten", dim, dim + 1)
+    return x
+
+
+def _upsample_nearest(c: Call) -> Expr:
+    factors = [after / before for before, after in zip(c.source.shape[2:], c.result.shape[2:], strict=True)]
+    scales = [c.traced(name) for name in c.op.arguments if name.startswith("scales")]
+    if not all(f.is_integer() and scale in (None, f) for f, scale in zip(factors, scales, strict=True)):
+        raise Refusal("its scale is not a whole number")
+    return _repeat(c, 1)
+
+
+def _pixel_shuffle(c: Call) -> Expr:
+    factor, (channels, height, width) = c.upscale_factor, c.result.shape[-3:]
+    blocks = c.x("reshape", [-1, channels, factor, factor, height // factor, width // factor])
+    return blocks("permute", [0, 1, 4, 2, 5, 3])("reshape", c.result.shape)
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"), _reshape),
+    **dict.fromkeys(("alias", "detach"), lambda c: c.x),
+    **dict.fromkeys(("split", "split_with_sizes"), _split),
+    "permute": same("permute", "dims"),
+    "transpose": same("transpose", "dim0", "dim1"),
+    "t": lambda c: c.x("transpose", 0, -1),
+    "expand": lambda c: c.x("expand", c.result.shape),
+    "slice": _slice,
+    "select": lambda c: _select(c, c.index),
+    "unbind": lambda c: tuple(_select(c, index) for index in range(len(c.op.result))),
+    "repeat": lambda c: _repeat(c, 0),
+    **{f"upsample_nearest{n}d.default": _upsample_nearest for n in RANKS},
+    "pixel_shuffle": _pixel_shuffle,
+}
