@@ -58,9 +58,9 @@ class Case:
             for name, spec in self.workload.inputs.items()
         }
 
-    def function(self) -> fusechain.Function:
+    def function(self, arch: str | None = None) -> fusechain.Function:
         matmul = "tf32" if self.mode == "tf32" else "split"
-        return fusechain.jit(self.workload.chain, matmul=matmul, schedule=self.schedule)
+        return fusechain.jit(self.workload.chain, matmul=matmul, schedule=self.schedule, arch=arch)
 
 
 def load(path: Path = DEFAULT_FILE) -> list[Workload]:
