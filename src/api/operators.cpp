@@ -7,6 +7,7 @@
 
 #include "api/chain_access.hpp"
 #include "chain/operator.hpp"
+#include "ir/function.hpp"
 
 namespace fusechain {
 namespace {
@@ -111,6 +112,13 @@ Value record(std::string_view name, const std::vector<Given>& positional, const 
 
 }  // namespace
 
+#define FUSECHAIN_DEFINE_1(name) \
+  Value name(const Value& x) { return record(#name, {x}); }
+#define FUSECHAIN_DEFINE_2(name) \
+  Value name(const Operand& a, const Operand& b) { return record(#name, {a, b}); }
+#define FUSECHAIN_DEFINE(name, arity, ...) FUSECHAIN_DEFINE_##arity(name)
+FUSECHAIN_OPERATOR_FUNCTIONS(FUSECHAIN_DEFINE)
+
 Value add(const Operand& a, const Operand& b, const AddOptions& options) {
   return record("add", {a, b}, named(options));
 }
@@ -128,18 +136,8 @@ Value gt(const Operand& a, const Operand& b) { return record("gt", {a, b}); }
 Value ge(const Operand& a, const Operand& b) { return record("ge", {a, b}); }
 Value eq(const Operand& a, const Operand& b) { return record("eq", {a, b}); }
 Value ne(const Operand& a, const Operand& b) { return record("ne", {a, b}); }
-Value neg(const Value& x) { return record("neg", {x}); }
-Value abs(const Value& x) { return record("abs", {x}); }
 Value square(const Value& x) { return record("square", {x}); }
-Value sqrt(const Value& x) { return record("sqrt", {x}); }
-Value rsqrt(const Value& x) { return record("rsqrt", {x}); }
 Value reciprocal(const Value& x) { return record("reciprocal", {x}); }
-Value exp(const Value& x) { return record("exp", {x}); }
-Value log(const Value& x) { return record("log", {x}); }
-Value log1p(const Value& x) { return record("log1p", {x}); }
-Value erf(const Value& x) { return record("erf", {x}); }
-Value sin(const Value& x) { return record("sin", {x}); }
-Value cos(const Value& x) { return record("cos", {x}); }
 Value clamp(const Value& x, const Operand& min, const Operand& max) { return record("clamp", {x, min, max}); }
 Value clamp(const Value& x, const ClampOptions& options) { return record("clamp", {x}, named(options)); }
 Value where(const Value& condition, const Operand& a, const Operand& b) { return record("where", {condition, a, b}); }
@@ -153,8 +151,6 @@ Value selu(const Value& x) { return record("selu", {x}); }
 Value silu(const Value& x) { return record("silu", {x}); }
 Value swish(const Value& x) { return record("swish", {x}); }
 Value mish(const Value& x) { return record("mish", {x}); }
-Value sigmoid(const Value& x) { return record("sigmoid", {x}); }
-Value tanh(const Value& x) { return record("tanh", {x}); }
 Value softsign(const Value& x) { return record("softsign", {x}); }
 Value hardsigmoid(const Value& x) { return record("hardsigmoid", {x}); }
 Value hardswish(const Value& x) { return record("hardswish", {x}); }

@@ -210,7 +210,7 @@ ir::NodeId Call::retype(ir::NodeId id, DType dtype) const {
       if (view->kind == ir::View::Kind::expand) return graph_.expand(retype(node.operands[0], dtype), node.shape);
     } else if (const auto* reduce = node.as<ir::Reduce>()) {
       return graph_.reduce(reduce->statistic, node.operands[0], reduce->dims, dtype);
-    } else if (const auto* map = node.as<ir::Map>(); map != nullptr && map->function != Function::round) {
+    } else if (const auto* map = node.as<ir::Map>(); map != nullptr && map->function != Function::round_to) {
       return graph_.map(map->function, node.operands, dtype);
     }
   }

@@ -91,7 +91,7 @@ Expr Expr::contract(const Expr& other, ir::Contract contract) const {
   return {*graph_, graph_->contract(a, b, std::move(contract), dtype())};
 }
 
-Expr Expr::round(DType dtype) const { return {*graph_, graph_->map(Function::round, {node_}, dtype)}; }
+Expr Expr::round(DType dtype) const { return {*graph_, graph_->map(Function::round_to, {node_}, dtype)}; }
 
 Expr Expr::full(Shape shape, double value) const { return {*graph_, graph_->constant(value, std::move(shape), f32)}; }
 

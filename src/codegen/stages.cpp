@@ -14,48 +14,6 @@ using plan::ValueId;
 // Past this, a nested expression is harder to read than a named value.
 constexpr int kMaxNesting = 5;
 
-/// A function's text, with {0}, {1} and {2} for its operands.
-struct Spelling {
-  std::string_view pattern;
-  bool is_operator = false;  // then it needs parentheses inside another operator
-};
-
-Spelling spelling_of(ir::Function function) {
-  using enum ir::Function;
-  switch (function) {
-    case identity: return {"{0}", true};
-    case round: return {"round_to<{type}>({0})"};
-    case neg: return {"-{0}", true};
-    case abs: return {"fabsf({0})"};
-    case sqrt: return {"square_root({0})"};
-    case rsqrt: return {"reciprocal_square_root({0})"};
-    case exp: return {"expf({0})"};
-    case fast_exp: return {"fast_exp({0})"};
-    case expm1: return {"expm1f({0})"};
-    case log: return {"logf({0})"};
-    case log1p: return {"log1pf({0})"};
-    case erf: return {"erff({0})"};
-    case normal_cdf: return {"normal_cdf({0})"};
-    case sin: return {"sinf({0})"};
-    case cos: return {"cosf({0})"};
-    case tanh: return {"tanhf({0})"};
-    case sigmoid: return {"sigmoid({0})"};
-    case add: return {"{0} + {1}", true};
-    case sub: return {"subtract({0}, {1})"};
-    case mul: return {"{0} * {1}", true};
-    case div: return {"divide({0}, {1})"};
-    case pow: return {"powf({0}, {1})"};
-    case minimum: return {"minimum({0}, {1})"};
-    case maximum: return {"maximum({0}, {1})"};
-    case less: return {"{0} < {1} ? 1.0f : 0.0f", true};
-    case less_equal: return {"{0} <= {1} ? 1.0f : 0.0f", true};
-    case equal: return {"{0} == {1} ? 1.0f : 0.0f", true};
-    case not_equal: return {"{0} != {1} ? 1.0f : 0.0f", true};
-    case select: break;
-  }
-  return {"{0} != 0.0f ? {1} : {2}", true};
-}
-
 std::string_view combiner_type(ir::Combiner combiner) {
   switch (combiner) {
     case ir::Combiner::sum: return "Sum";
@@ -304,23 +262,24 @@ class StageWriter {
     if (const auto* literal = value.as<plan::Literal>()) return {float_literal(*literal), literal->bits >> 31 != 0};
 
     const auto* apply = value.as<plan::Apply>();
-    const Spelling spelling = apply != nullptr                     ? spelling_of(apply->function)
-                              : value.as<plan::SplitWord>()->cross ? Spelling{"split_cross({0})"}
-                                                                   : Spelling{"split_high({0})"};
+    const std::string_view pattern = apply != nullptr                     ? ir::row_of(apply->function).cuda
+                                     : value.as<plan::SplitWord>()->cross ? "split_cross({0})"
+                                                                          : "split_high({0})";
+    const bool is_operator = !pattern.ends_with(')');  // then it needs parentheses inside another operator
     std::array<std::string, 3> operands;
     for (std::size_t i = 0; i < value.operands.size(); ++i) {
       const ValueId operand = value.operands[i];
       if (inlined_[operand] || is_number(operand)) {
         const Expression inner = expression_of(operand, fragments);
-        operands[i] = spelling.is_operator && inner.is_operator ? "(" + inner.text + ")" : inner.text;
+        operands[i] = is_operator && inner.is_operator ? "(" + inner.text + ")" : inner.text;
       } else {
         operands[i] = fmt::format("x{}", operand);
         if (std::find(fragments.begin(), fragments.end(), operand) == fragments.end()) fragments.push_back(operand);
       }
     }
-    return {fmt::format(fmt::runtime(spelling.pattern), operands[0], operands[1], operands[2],
+    return {fmt::format(fmt::runtime(pattern), operands[0], operands[1], operands[2],
                         fmt::arg("type", storage_type(apply != nullptr ? apply->dtype : f32))),
-            spelling.is_operator};
+            is_operator};
   }
 
   Writer& out_;

@@ -1,5 +1,4 @@
-// The closed sets of scalar functions and statistics. templates/fusechain/functions.cuh and combiners.cuh are their
-// device twins.
+// The scalar functions. A row of the tables below is all that the library knows of one.
 #pragma once
 
 #include <cstdint>
@@ -8,62 +7,77 @@
 
 #include <fusechain/tensor_spec.hpp>
 
+// The columns are the members of FunctionRow. The operands are x, y and z, or {0}, {1} and {2} in CUDA, whose
+// functions are the math library's or in templates/. `r` is the magnitude of the result. Truth values are 0 and 1.
+// clang-format off
+
+/// Each of these is also the operator of that name, once operators.hpp declares it.
+#define FUSECHAIN_OPERATOR_FUNCTIONS(X) \
+  X(neg,     1, of_floats, -x,                     "-{0}",                         1, 0) \
+  X(abs,     1, of_floats, std::abs(x),            "fabsf({0})",                   1, 0) \
+  X(sqrt,    1, to_float,  std::sqrt(x),           "square_root({0})",             4, 8 * r) \
+  X(rsqrt,   1, to_float,  1 / std::sqrt(x),       "reciprocal_square_root({0})",  4, 8 * r) \
+  X(exp,     1, to_float,  std::exp(x),            "expf({0})",                    7, 8 * r) \
+  X(log,     1, to_float,  std::log(x),            "logf({0})",                   24, 8 * r) \
+  X(log1p,   1, to_float,  std::log1p(x),          "log1pf({0})",                 24, 8 * r) \
+  X(erf,     1, to_float,  std::erf(x),            "erff({0})",                   24, 8 * r) \
+  X(sin,     1, to_float,  std::sin(x),            "sinf({0})",                   50, 8 * r) \
+  X(cos,     1, to_float,  std::cos(x),            "cosf({0})",                   50, 8 * r) \
+  X(tanh,    1, to_float,  std::tanh(x),           "tanhf({0})",                  13, 8 * r) \
+  X(sigmoid, 1, to_float,  1 / (1 + std::exp(-x)), "sigmoid({0})",                 7, (8 + 2 * std::max(-x, 0.0)) * r)
+
+/// What the other operators are made of. `identity` changes only a node's dtype, and `round_to` rounds to it.
+#define FUSECHAIN_INTERNAL_FUNCTIONS(X) \
+  X(identity,   1, internal, x,                              "{0}",                       1, 0) \
+  X(round_to,   1, internal, ir::round_to(dtype, x),         "round_to<{type}>({0})",     1, 0) \
+  X(fast_exp,   1, internal, std::exp(x),                    "fast_exp({0})",             4, (8 + 2 * std::abs(x)) * r) \
+  X(expm1,      1, internal, std::expm1(x),                  "expm1f({0})",              24, 8 * r) \
+  X(normal_cdf, 1, internal, std::erfc(-x / sqrt2) / 2,      "normal_cdf({0})",          13, 8) \
+  X(add,        2, internal, x + y,                          "{0} + {1}",                 1, 2 * r) \
+  X(sub,        2, internal, x - y,                          "subtract({0}, {1})",        1, 2 * r) \
+  X(mul,        2, internal, (x * y),                        "{0} * {1}",                 1, 2 * r) \
+  X(div,        2, internal, x / y,                          "divide({0}, {1})",          4, 8 * r) \
+  X(pow,        2, internal, std::pow(x, y),                 "powf({0}, {1})",           50, 16 * r) \
+  X(minimum,    2, internal, x < y || std::isnan(x) ? x : y, "minimum({0}, {1})",         1, 0) \
+  X(maximum,    2, internal, x > y || std::isnan(x) ? x : y, "maximum({0}, {1})",         1, 0) \
+  X(less,       2, internal, x < y,                          "{0} < {1} ? 1.0f : 0.0f",   1, 0) \
+  X(less_equal, 2, internal, x <= y,                         "{0} <= {1} ? 1.0f : 0.0f",  1, 0) \
+  X(equal,      2, internal, x == y,                         "{0} == {1} ? 1.0f : 0.0f",  1, 0) \
+  X(not_equal,  2, internal, x != y,                         "{0} != {1} ? 1.0f : 0.0f",  1, 0) \
+  X(select,     3, internal, x != 0 ? y : z,                 "{0} != 0.0f ? {1} : {2}",   1, 0)
+
+// clang-format on
+
 namespace fusechain::ir {
 
-/// Truth values are 0 and 1.
+#define FUSECHAIN_NAME(name, ...) name,
 enum class Function : std::uint8_t {
-  identity,  ///< changes only the node's dtype
-  round,     ///< to the node's dtype; to `boolean`, anything but zero is 1
-  neg,
-  abs,
-  sqrt,
-  rsqrt,
-  exp,
-  fast_exp,  ///< exp, with a relative error that may grow to |x| ulps: for softmax and activations
-  expm1,
-  log,
-  log1p,
-  erf,
-  normal_cdf,  ///< (1 + erf(x / sqrt 2)) / 2
-  sin,
-  cos,
-  tanh,
-  sigmoid,
-  add,
-  sub,
-  mul,
-  div,
-  pow,
-  minimum,  ///< NaN if either operand is
-  maximum,  ///< NaN if either operand is
-  less,
-  less_equal,
-  equal,
-  not_equal,
-  select,  ///< the second operand where the first is not zero, else the third
+  FUSECHAIN_OPERATOR_FUNCTIONS(FUSECHAIN_NAME) FUSECHAIN_INTERNAL_FUNCTIONS(FUSECHAIN_NAME)
+};
+#undef FUSECHAIN_NAME
+
+/// What the operator of a function's name takes.
+enum class Offer : std::uint8_t {
+  internal,   ///< there is no such operator, or it has a lowering of its own
+  to_float,   ///< any dtype, and bool gives f32
+  of_floats,  ///< any but bool
 };
 
-int arity(Function function);
-/// The enumerator's name.
-std::string_view to_string(Function function);
-/// `function` in float64. `dtype` is the node's, which only `round` reads.
+struct FunctionRow {
+  Function function;
+  std::string_view name;
+  int arity;
+  Offer offer;
+  double (*meaning)(double x, double y, double z, DType dtype);  ///< in float64; `dtype` is the node's
+  std::string_view cuda;
+  int instructions;                     ///< that the CUDA expression takes, as the cost model counts them
+  double (*error)(double x, double r);  ///< a bound on what the CUDA expression adds, in units of 2^-24
+};
+
+std::span<const FunctionRow> functions();
+inline const FunctionRow& row_of(Function function) { return functions()[static_cast<std::size_t>(function)]; }
+
+/// `function` in float64, for a node of `dtype`.
 double apply(Function function, std::span<const double> operands, DType dtype);
-
-/// What a Reduce yields. Statistics of one combiner over the same values share their state.
-enum class Statistic : std::uint8_t {
-  sum,
-  max,       ///< NaN if any value is
-  min,       ///< NaN if any value is
-  mean,      ///< from the moments: exact for a constant group, but unspecified if a value is not finite
-  variance,  ///< from the moments; divides by the count
-  peak,      ///< from logsumexp: the largest value, or 0 if that is infinite; unspecified if a value is NaN
-  exp_sum,   ///< from logsumexp: the sum of exp(value - peak)
-};
-
-enum class Combiner : std::uint8_t { sum, max, min, moments, logsumexp };
-
-Combiner combiner_of(Statistic statistic);
-/// The enumerator's name.
-std::string_view to_string(Statistic statistic);
 
 }  // namespace fusechain::ir

@@ -178,7 +178,7 @@ NodeId Graph::window(NodeId x, const Window& window, std::int64_t positions, std
 }
 
 NodeId Graph::map(Function function, std::vector<NodeId> operands, DType dtype) {
-  require(std::ssize(operands) == arity(function), "a map has the wrong number of operands");
+  require(std::ssize(operands) == row_of(function).arity, "a map has the wrong number of operands");
   if (function == Function::identity && (*this)[operands[0]].dtype == dtype) return operands[0];
 
   const Shape shape = (*this)[operands[0]].shape;

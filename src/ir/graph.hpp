@@ -12,6 +12,7 @@
 #include <fusechain/tensor_spec.hpp>
 
 #include "ir/function.hpp"
+#include "ir/statistic.hpp"
 
 namespace fusechain::ir {
 
@@ -81,7 +82,7 @@ struct Node {
   Primitive primitive;
   std::vector<NodeId> operands;
   Shape shape;
-  /// What the value is rounded to if it is stored. Only `Function::round` rounds otherwise.
+  /// What the value is rounded to if it is stored. Only `Function::round_to` rounds otherwise.
   DType dtype = f32;
   /// The operator that made the node. For reports only: nothing may branch on it.
   std::string origin;

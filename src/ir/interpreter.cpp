@@ -92,7 +92,7 @@ class Interpreter {
   }
 
   std::vector<double> compute_map(const Node& node, const Positions& wanted) {
-    const Function function = node.as<Map>()->function;
+    const auto meaning = row_of(node.as<Map>()->function).meaning;
     std::vector<double> values(static_cast<std::size_t>(wanted.size()));
     double* out = values.data();
     const double* a = buffers_[0].data();
@@ -101,8 +101,7 @@ class Interpreter {
     for (const Positions::Run& run : wanted.runs()) {
       for_each_chunk({run.begin, 1, run.end - run.begin}, [&](const Line& chunk) {
         read_operands(node, chunk);
-        for (std::int64_t i = 0; i < chunk.count; ++i)
-          *out++ = ir::apply(function, std::array{a[i], b[i], c[i]}, node.dtype);
+        for (std::int64_t i = 0; i < chunk.count; ++i) *out++ = meaning(a[i], b[i], c[i], node.dtype);
       });
     }
     return values;

@@ -1,4 +1,4 @@
-// Runs a graph on the CPU in float64. Only `Function::round` rounds.
+// Runs a graph on the CPU in float64. Only `Function::round_to` rounds.
 #pragma once
 
 #include <cstdint>

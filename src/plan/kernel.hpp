@@ -9,6 +9,7 @@
 #include <fusechain/matmul_mode.hpp>
 
 #include "ir/function.hpp"
+#include "ir/statistic.hpp"
 #include "plan/affine.hpp"
 #include "plan/plan.hpp"
 
@@ -57,7 +58,7 @@ struct Scalar {
 
 struct Apply {
   ir::Function function;
-  DType dtype = f32;  ///< what `round` rounds to
+  DType dtype = f32;  ///< what `round_to` rounds to
   friend std::strong_ordering operator<=>(const Apply&, const Apply&) = default;
 };
 

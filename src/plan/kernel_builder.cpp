@@ -67,8 +67,8 @@ ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
   for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index));
   if (depth_ > 1 && kernel_.values.size() - before > kMaxValues) throw Refusal{kTooLong, node};
   const ir::Function function = graph_[node].as<ir::Map>()->function;
-  const DType dtype = function == ir::Function::round ? graph_[node].dtype : f32;
-  if (function == ir::Function::identity || (function == ir::Function::round && dtype == f32)) return operands[0];
+  const DType dtype = function == ir::Function::round_to ? graph_[node].dtype : f32;
+  if (function == ir::Function::identity || (function == ir::Function::round_to && dtype == f32)) return operands[0];
   return intern(Apply{function, dtype}, std::move(operands));
 }
 
@@ -196,7 +196,7 @@ void KernelBuilder::publish(ir::NodeId node, int reduction, const Index& index) 
 void KernelBuilder::round_before_partials(ValueId value, DType dtype) {
   for (Reduction& reduction : kernel_.reductions) {
     if (reduction.is_split && reduction.operands[0] == value) {
-      reduction.operands[0] = intern(Apply{ir::Function::round, dtype}, {value});
+      reduction.operands[0] = intern(Apply{ir::Function::round_to, dtype}, {value});
     }
   }
 }

@@ -10,28 +10,6 @@
 namespace fusechain::plan {
 namespace {
 
-double instructions(ir::Function function) {
-  using enum ir::Function;
-  switch (function) {
-    case pow:
-    case sin:
-    case cos: return 50;
-    case erf:
-    case expm1:
-    case log:
-    case log1p: return 24;
-    case tanh:
-    case normal_cdf: return 13;
-    case exp:
-    case sigmoid: return 7;
-    case div:
-    case sqrt:
-    case rsqrt:
-    case fast_exp: return 4;
-    default: return 1;
-  }
-}
-
 double instructions_per_value(const Reduction& reduction) {
   const int fields = field_count(reduction.combiner);
   if (fields == 1) return 1;
@@ -115,9 +93,9 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
     if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
     const auto* apply = value.as<Apply>();
-    if (apply != nullptr && value.varies == kernel.value_axes() && instructions(apply->function) > 1)
-      long_functions_ += instructions(apply->function);
-    arithmetic_[{value.varies, passes}] += apply != nullptr ? instructions(apply->function) : 0.26;
+    const double instructions = apply != nullptr ? ir::row_of(apply->function).instructions : 0.26;
+    if (value.varies == kernel.value_axes() && instructions > 1) long_functions_ += instructions;
+    arithmetic_[{value.varies, passes}] += instructions;
   }
   for (const Store& store : kernel.stores) add_transfer(store.access, std::nullopt, 1);
   for (const Reduction& reduction : kernel.reductions) {

@@ -19,7 +19,7 @@ std::string outline(const ir::Graph& graph) {
     const ir::Node& node = graph.nodes()[i];
     for (const ir::NodeId operand : node.operands) live[static_cast<std::size_t>(operand)] = true;
     std::string word = node.as<ir::Contract>() != nullptr ? "contract" : "";
-    if (const auto* map = node.as<ir::Map>()) word = to_string(map->function);
+    if (const auto* map = node.as<ir::Map>()) word = ir::row_of(map->function).name;
     if (const auto* reduce = node.as<ir::Reduce>()) word = to_string(reduce->statistic);
     if (word.empty()) continue;
     if (node.dtype != f32) word += ":" + std::string(to_string(node.dtype));

@@ -55,31 +55,6 @@ Estimate maybe_rounded(Estimate x, DType dtype) {
 // room: a kernel must spread them over many accumulators.
 double summation_units(double count) { return std::min({count, 4 + 3 * std::sqrt(count), 256.0}); }
 
-double own_error(Function function, double x, double result) {
-  const double rounding = kUnit * std::abs(result);
-  switch (function) {
-    case Function::add:
-    case Function::sub:
-    case Function::mul: return 2 * rounding;
-    case Function::div:
-    case Function::sqrt:
-    case Function::rsqrt:
-    case Function::exp:
-    case Function::expm1:
-    case Function::log:
-    case Function::log1p:
-    case Function::sin:
-    case Function::cos:
-    case Function::erf:
-    case Function::tanh: return 8 * rounding;
-    case Function::normal_cdf: return 8 * kUnit;
-    case Function::pow: return 16 * rounding;
-    case Function::fast_exp: return (8 + 2 * std::abs(x)) * rounding;
-    case Function::sigmoid: return (8 + 2 * std::max(-x, 0.0)) * rounding;
-    default: return 0;
-  }
-}
-
 // How far the operands' errors can move the result. Most functions take their extremes at a corner.
 double inherited_error(Function function, Estimate a, Estimate b, DType dtype, double result) {
   if (a.error == 0 && b.error == 0) return 0;
@@ -95,11 +70,11 @@ double inherited_error(Function function, Estimate a, Estimate b, DType dtype, d
   }
   if (function == Function::div && b.may_be_zero()) return kInfinity;
   if (function == Function::pow && a.may_be_zero() && b.low() <= 0) return kInfinity;
-  if (function == Function::round && dtype == boolean && a.may_be_zero()) return 1;
+  if (function == Function::round_to && dtype == boolean && a.may_be_zero()) return 1;
   double error = 0;
   for (int corner = 0; corner < (b.error == 0 ? 2 : 4); ++corner) {
     const std::array moved = {corner % 2 == 0 ? a.low() : a.high(), corner < 2 ? b.low() : b.high()};
-    error = std::max(error, distance(ir::apply(function, std::span(moved).first(arity(function)), dtype), result));
+    error = std::max(error, distance(ir::apply(function, moved, dtype), result));
   }
   return error;
 }
@@ -111,10 +86,11 @@ Estimate apply(Function function, Estimate a, Estimate b, Estimate c, DType dtyp
     return {chosen.value, distance(b.value, c.value) + std::max(b.error, c.error)};
   }
   const std::array values = {a.value, b.value};
-  const double result = ir::apply(function, std::span(values).first(arity(function)), dtype);
+  const double result = ir::apply(function, values, dtype);
   const auto surely_nan = [](Estimate x) { return std::isnan(x.value) && x.error == 0; };
   if (std::isnan(result) && (surely_nan(a) || surely_nan(b))) return {result, 0};
-  return computed(result, inherited_error(function, a, b, dtype, result), own_error(function, a.value, result));
+  return computed(result, inherited_error(function, a, b, dtype, result),
+                  kUnit * ir::row_of(function).error(a.value, std::abs(result)));
 }
 
 Estimate sum(std::span<const Estimate> group) {

@@ -3,8 +3,13 @@
 namespace fusechain::chain {
 namespace {
 
-Operator unary(std::string_view name, Result result, Function function) {
-  return {name, {input_operand()}, result, [=](Call& c) { return map(function, {c.input()}); }};
+Operator of_function(const ir::FunctionRow& row) {
+  const Result result = row.offer == ir::Offer::to_float ? Result::floating : Result::float_input;
+  std::vector<Parameter> operands = {input_operand(), {"other", Kind::operand}};
+  operands.resize(row.arity);
+  return {row.name, operands, result, [&row](Call& c) {
+            return row.arity == 1 ? map(row.function, {c.input()}) : map(row.function, {c.input(), c["other"]});
+          }};
 }
 
 Operator binary(std::string_view name, Result result, Expr (*formula)(const Expr&, const Expr&)) {
@@ -47,7 +52,7 @@ std::vector<Operator> arithmetic_operators() {
   using enum Result;
   using E = const Expr&;
   const std::vector<Parameter> scaled_pair = {input_operand(), {"other", Kind::operand}, {"alpha", Kind::scalar, 1.0}};
-  return {
+  std::vector<Operator> table = {
       {"add", scaled_pair, promoted, add},
       {"sub", scaled_pair, promoted, sub},
       binary("mul", promoted, [](E a, E b) { return a * b; }),
@@ -60,18 +65,6 @@ std::vector<Operator> arithmetic_operators() {
       binary("ge", mask, [](E a, E b) { return comparison<Function::less_equal>(b, a); }),
       binary("eq", mask, comparison<Function::equal>),
       binary("ne", mask, comparison<Function::not_equal>),
-      unary("neg", float_input, Function::neg),
-      unary("abs", float_input, Function::abs),
-      unary("sqrt", floating, Function::sqrt),
-      unary("rsqrt", floating, Function::rsqrt),
-      unary("exp", floating, Function::exp),
-      unary("log", floating, Function::log),
-      unary("log1p", floating, Function::log1p),
-      unary("erf", floating, Function::erf),
-      unary("sin", floating, Function::sin),
-      unary("cos", floating, Function::cos),
-      unary("tanh", floating, Function::tanh),
-      unary("sigmoid", floating, Function::sigmoid),
       {"square", {input_operand()}, floating, [](Call& c) { return pow(c.input(), 2); }},
       {"reciprocal", {input_operand()}, floating, [](Call& c) { return 1 / c.input(); }},
       {"pow",
@@ -92,6 +85,10 @@ std::vector<Operator> arithmetic_operators() {
        like_input,
        [](Call& c) { return c["input"].round(c.dtype()); }},
   };
+  for (const ir::FunctionRow& row : ir::functions()) {
+    if (row.offer != ir::Offer::internal) table.push_back(of_function(row));
+  }
+  return table;
 }
 
 }  // namespace fusechain::chain
