@@ -119,7 +119,7 @@ def _pytorch_functions() -> dict[str, Callable[..., Any]]:
 def _operator(name: str, exact: bool) -> Callable[..., Any]:
     if name == "cast":
         return _round_to if exact else _cast
-    if name in ("minimum", "maximum", "lt", "le", "gt", "ge", "eq", "ne"):
+    if name in ("atan2", "minimum", "maximum", "lt", "le", "gt", "ge", "eq", "ne"):
         return functools.partial(_with_numbers_as_tensors, _pytorch_functions()[name])
     return _RELAXED.get(name) or _pytorch_functions()[name]
 

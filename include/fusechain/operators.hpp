@@ -45,6 +45,14 @@ Value ne(const Operand& a, const Operand& b);
 Value neg(const Value& x);
 /// |x|.
 Value abs(const Value& x);
+/// The largest whole number that is at most x.
+Value floor(const Value& x);
+/// The smallest whole number that is at least x.
+Value ceil(const Value& x);
+/// The nearest whole number, and of two the even one.
+Value round(const Value& x);
+/// x without its fraction.
+Value trunc(const Value& x);
 /// x * x.
 Value square(const Value& x);
 /// The square root.
@@ -55,8 +63,16 @@ Value rsqrt(const Value& x);
 Value reciprocal(const Value& x);
 /// e to the power x.
 Value exp(const Value& x);
+/// 2 to the power x.
+Value exp2(const Value& x);
+/// exp(x) - 1, accurate near zero.
+Value expm1(const Value& x);
 /// The natural logarithm.
 Value log(const Value& x);
+/// The logarithm to base 2.
+Value log2(const Value& x);
+/// The logarithm to base 10.
+Value log10(const Value& x);
 /// log(1 + x), accurate near zero.
 Value log1p(const Value& x);
 /// The error function.
@@ -65,6 +81,14 @@ Value erf(const Value& x);
 Value sin(const Value& x);
 /// The cosine.
 Value cos(const Value& x);
+/// The tangent.
+Value tan(const Value& x);
+/// The angle of the point (b, a), from -pi to pi.
+Value atan2(const Operand& a, const Operand& b);
+/// The hyperbolic sine.
+Value sinh(const Value& x);
+/// The hyperbolic cosine.
+Value cosh(const Value& x);
 /// x limited to [min, max]. Either bound may be absent.
 Value clamp(const Value& x, const Operand& min, const Operand& max = {});
 Value clamp(const Value& x, const ClampOptions& options);

@@ -26,6 +26,7 @@ VARIANCES = ("var",)
 
 UNARY = [
     *("neg", "abs", "square", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "erf", "sin", "cos"),
+    *("floor", "ceil", "round", "trunc", "exp2", "expm1", "log2", "log10", "tan", "sinh", "cosh"),
     *("relu", "relu6", "selu", "silu", "swish", "mish", "sigmoid", "tanh", "softsign", "hardsigmoid", "hardswish"),
     *("leaky_relu", "leaky_relu(0.2)", "leaky_relu(negative_slope=-2.0)", "leaky_relu(0.0)", "elu", "elu(alpha=0.3)"),
     *("gelu", 'gelu(approximate="tanh")', "softplus", "softplus(2.0, 5.0)", "softplus(beta=-0.5, threshold=1.0)"),
@@ -34,7 +35,7 @@ UNARY = [
     *(f"pow({exponent})" for exponent in (0, 1, 2, 3, 4, -1, -2, 0.5, -0.5, 1.7, "inf")),
     *(f'cast("{dtype}")' for dtype in DTYPES),
 ]
-BINARY = ["add", "sub", "mul", "div", "pow", "minimum", "maximum", "lt", "le", "gt", "ge", "eq", "ne"]
+BINARY = ["add", "sub", "mul", "div", "pow", "atan2", "minimum", "maximum", "lt", "le", "gt", "ge", "eq", "ne"]
 ELEMENTWISE = [
     *(f"x -> {call}" for call in UNARY),
     *(f"x -> {name}(y)" for name in BINARY),
@@ -227,6 +228,20 @@ def test_scalars(call: str) -> None:
     ours = fusechain.evaluate(f"x -> {call}", x, 0.3).outputs["out"]
     assert ours.spec.dtype == "f16"
     torch.testing.assert_close(torch.tensor(ours.values), to_torch(f"x -> {call}", ["x", "a"])(x.double(), 0.3)["out"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("number", ["0.3", "a"])
+def test_a_step_sees_a_number_as_pytorch_does(dtype: Any, number: str) -> None:
+    calls = [f"{name}(N)" for name in ("eq", "ne", "lt", "le", "gt", "ge")]
+    calls += ["clamp(max=N) -> eq(N)", "masked_fill(x -> lt(0), N) -> ge(N)"]
+    if dtype == torch.float32:
+        calls += ["sub(N) -> gt(0)", 'sub(N) -> cast("bool")', "sub(N) -> ceil", "div(N) -> floor", "mul(10) -> trunc"]
+    x = torch.tensor([0.3, 0.6, 0.7, 0.1, -0.3], dtype=dtype)
+    for call in calls:
+        chain = f"input x; scalar a; x -> {call.replace('N', number)}"
+        expected = to_torch(chain.rpartition(";")[2].strip(), ["x", "a"])(x, 0.3)["out"]
+        assert fusechain.evaluate(chain, x, 0.3).outputs["out"].values.tolist() == expected.tolist(), call
 
 
 @pytest.mark.parametrize("workload", workloads.load(), ids=lambda workload: workload.name)

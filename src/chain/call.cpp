@@ -24,8 +24,8 @@ int wrap_dim(std::string_view name, std::int64_t dim, int rank) {
 
 }  // namespace
 
-Call::Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values)
-    : graph_(graph), step_(step), values_(values), dtype_(result_dtype()) {}
+Call::Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool rounds_numbers)
+    : graph_(graph), step_(step), values_(values), rounds_numbers_(rounds_numbers), dtype_(result_dtype()) {}
 
 Lowered Call::lower() {
   bool is_number = !has("dtype");
@@ -79,7 +79,8 @@ Expr Call::input() const {
 
 Expr Call::operator[](std::string_view name) const {
   const Lowered* value = lowered(argument(name));
-  return {graph_, value != nullptr ? value->node : graph_.constant(number(name), {}, f32)};
+  const Expr x(graph_, value != nullptr ? value->node : graph_.constant(number(name), {}, f32));
+  return rounds_numbers_ && (value == nullptr || value->is_number) ? x.round(f32) : x;
 }
 
 Expr Call::shaped(std::string_view name, const Shape& shape) const {

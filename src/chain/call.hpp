@@ -23,14 +23,17 @@ struct Lowered {
 /// One use of an operator, as its lowering sees it. Arguments are found by parameter name.
 class Call {
  public:
-  /// `values` has an entry for each earlier step.
-  Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values);
+  /// `values` has an entry for each earlier step. With `rounds_numbers`, its numbers are float32 in the interpreter
+  /// too.
+  Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool rounds_numbers);
 
   /// Runs the operator's lowering and gives the result its dtype.
   Lowered lower();
 
   /// The dtype of the result.
   [[nodiscard]] DType dtype() const { return dtype_; }
+  /// What PyTorch promotes the operands to.
+  [[nodiscard]] DType promoted_dtype() const;
   /// Whether the argument is anything but `none`.
   [[nodiscard]] bool has(std::string_view name) const;
   /// The first argument, cast to the `dtype` argument if there is one.
@@ -63,13 +66,13 @@ class Call {
   [[nodiscard]] const Argument& argument(std::string_view name) const;
   /// Null for a literal.
   [[nodiscard]] Lowered* lowered(const Argument& argument) const;
-  [[nodiscard]] DType promoted_dtype() const;
   [[nodiscard]] DType result_dtype() const;
   [[nodiscard]] ir::NodeId retype(ir::NodeId id, DType dtype) const;
 
   ir::Graph& graph_;
   const Step& step_;
   std::vector<Lowered>& values_;
+  bool rounds_numbers_;
   DType dtype_;
 };
 

@@ -20,6 +20,14 @@ Shape with_rank(Shape shape, std::size_t rank) {
 
 bool is_plain_one(const Expr& x) { return x.rank() == 0 && x.constant() == 1.0; }
 
+Expr quotient(Function division, const Expr& a, const Expr& b) {
+  // A power of two has an exact reciprocal.
+  const auto divisor = static_cast<float>(b.rank() == 0 ? b.constant().value_or(0) : 0);
+  int exponent = 0;
+  const bool is_exact = std::abs(std::frexp(divisor, &exponent)) == 0.5F && b.constant() == divisor;
+  return is_exact && std::isnormal(1 / divisor) ? a * (1.0 / divisor) : map(division, {a, b});
+}
+
 }  // namespace
 
 std::int64_t Expr::count(const std::vector<int>& dims) const {
@@ -139,7 +147,9 @@ Expr operator*(const Expr& a, const Expr& b) {
   return map(Function::mul, {a, b});
 }
 
-Expr operator/(const Expr& a, const Expr& b) { return is_plain_one(b) ? a : map(Function::div, {a, b}); }
+Expr operator/(const Expr& a, const Expr& b) { return quotient(Function::div, a, b); }
+
+Expr fast_div(const Expr& a, const Expr& b) { return quotient(Function::fast_div, a, b); }
 
 Expr pow(const Expr& x, const Expr& exponent) {
   const double power = exponent.rank() == 0 ? exponent.constant().value_or(NAN) : NAN;  // NaN equals no case below

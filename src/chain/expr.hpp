@@ -65,7 +65,10 @@ std::vector<int> dim_range(int first, int end);
 inline Expr operator+(const Expr& a, const Expr& b) { return map(Function::add, {a, b}); }
 inline Expr operator-(const Expr& a, const Expr& b) { return map(Function::sub, {a, b}); }
 Expr operator*(const Expr& a, const Expr& b);
+/// Correctly rounded, as `sqrt` is.
 Expr operator/(const Expr& a, const Expr& b);
+/// Within 2 ulps, for norms and activations.
+Expr fast_div(const Expr& a, const Expr& b);
 inline Expr operator<(const Expr& a, const Expr& b) { return map(Function::less, {a, b}); }
 inline Expr operator>(const Expr& a, const Expr& b) { return b < a; }
 inline Expr minimum(const Expr& a, const Expr& b) { return map(Function::minimum, {a, b}); }
@@ -75,6 +78,7 @@ inline Expr select(const Expr& condition, const Expr& a, const Expr& b) {
 }
 inline Expr abs(const Expr& x) { return map(Function::abs, {x}); }
 inline Expr sqrt(const Expr& x) { return map(Function::sqrt, {x}); }
+inline Expr fast_sqrt(const Expr& x) { return map(Function::fast_sqrt, {x}); }
 inline Expr rsqrt(const Expr& x) { return map(Function::rsqrt, {x}); }
 inline Expr log(const Expr& x) { return map(Function::log, {x}); }
 inline Expr fast_exp(const Expr& x) { return map(Function::fast_exp, {x}); }

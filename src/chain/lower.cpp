@@ -1,5 +1,6 @@
 #include "chain/lower.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/core.h>
@@ -50,10 +51,29 @@ Lowered lower_input(ir::Graph& graph, const ChainInput& input, const Specs& spec
   return {graph.input({input.name, specs.at(input.name)}), false, slot};
 }
 
-Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values) {
+bool is_discontinuous(const Step& step) {
+  const bool casts_to_bool = std::count(step.arguments.begin(), step.arguments.end(), Argument("bool")) > 0;
+  return step.op != nullptr && (step.op->result == Result::mask || step.op->rounds_to_whole || casts_to_bool);
+}
+
+/// For each step, whether a discontinuous one depends on it. The last bits of its numbers then matter: a float32 0.3,
+/// less the literal 0.3, must be zero.
+std::vector<bool> find_sensitive(const std::vector<Step>& steps) {
+  std::vector<bool> sensitive(steps.size());
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    sensitive[i] = sensitive[i] || is_discontinuous(steps[i]);
+    for (const Argument& argument : steps[i].arguments) {
+      const auto* value = std::get_if<ValueId>(&argument);
+      if (value != nullptr && sensitive[i]) sensitive[value->index] = true;
+    }
+  }
+  return sensitive;
+}
+
+Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool is_sensitive) {
   graph.set_origin(std::string(step.op->name));
   try {
-    return Call(graph, step, values).lower();
+    return Call(graph, step, values, is_sensitive).lower();
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", step.op->name, error.what()));
   }
@@ -79,9 +99,10 @@ ir::Graph lower(const Description& description, const Specs& inputs, const Specs
   check_names(description, inputs, outputs);
   ir::Graph graph;
   std::vector<Lowered> values;
+  const std::vector<bool> sensitive = find_sensitive(description.steps());
   for (const Step& step : description.steps()) {
     values.push_back(step.op != nullptr
-                         ? lower_call(graph, step, values)
+                         ? lower_call(graph, step, values, sensitive[values.size()])
                          : lower_input(graph, description.inputs()[static_cast<std::size_t>(step.slot)], inputs));
   }
   for (const Output& output : description.outputs()) {

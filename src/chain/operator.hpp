@@ -49,6 +49,7 @@ struct Operator {
   Result result;
   /// Checks shapes and builds the result in f32. The caller gives it its dtype, and names the operator in errors.
   std::function<Expr(Call&)> lower;
+  bool rounds_to_whole = false;
 };
 
 /// Every operator.

@@ -8,6 +8,12 @@
 #include "ir/half.hpp"
 
 namespace fusechain::ir {
+namespace {
+
+double seen(double x) { return static_cast<float>(x); }
+double cast(DType dtype, double x) { return round_to(dtype, dtype == boolean ? seen(x) : x); }
+
+}  // namespace
 
 std::span<const FunctionRow> functions() {
   using std::numbers::sqrt2;

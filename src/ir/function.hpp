@@ -9,41 +9,56 @@
 
 // The columns are the members of FunctionRow. The operands are x, y and z, or {0}, {1} and {2} in CUDA, whose
 // functions are the math library's or in templates/. `r` is the magnitude of the result. Truth values are 0 and 1.
+// A function with a step takes `seen(x)`, the float32 that a kernel would have, lest the two fall on different sides.
 // clang-format off
 
 /// Each of these is also the operator of that name, once operators.hpp declares it.
 #define FUSECHAIN_OPERATOR_FUNCTIONS(X) \
-  X(neg,     1, of_floats, -x,                     "-{0}",                         1, 0) \
-  X(abs,     1, of_floats, std::abs(x),            "fabsf({0})",                   1, 0) \
-  X(sqrt,    1, to_float,  std::sqrt(x),           "square_root({0})",             4, 8 * r) \
-  X(rsqrt,   1, to_float,  1 / std::sqrt(x),       "reciprocal_square_root({0})",  4, 8 * r) \
-  X(exp,     1, to_float,  std::exp(x),            "expf({0})",                    7, 8 * r) \
-  X(log,     1, to_float,  std::log(x),            "logf({0})",                   24, 8 * r) \
-  X(log1p,   1, to_float,  std::log1p(x),          "log1pf({0})",                 24, 8 * r) \
-  X(erf,     1, to_float,  std::erf(x),            "erff({0})",                   24, 8 * r) \
-  X(sin,     1, to_float,  std::sin(x),            "sinf({0})",                   50, 8 * r) \
-  X(cos,     1, to_float,  std::cos(x),            "cosf({0})",                   50, 8 * r) \
-  X(tanh,    1, to_float,  std::tanh(x),           "tanhf({0})",                  13, 8 * r) \
-  X(sigmoid, 1, to_float,  1 / (1 + std::exp(-x)), "sigmoid({0})",                 7, (8 + 2 * std::max(-x, 0.0)) * r)
+  X(neg,     1, of_floats, -x,                      "-{0}",                         1, 0) \
+  X(abs,     1, of_floats, std::abs(x),             "fabsf({0})",                   1, 0) \
+  X(floor,   1, to_whole,  std::floor(seen(x)),     "floorf({0})",                  1, 0) \
+  X(ceil,    1, to_whole,  std::ceil(seen(x)),      "ceilf({0})",                   1, 0) \
+  X(round,   1, to_whole,  std::nearbyint(seen(x)), "rintf({0})",                   1, 0) \
+  X(trunc,   1, to_whole,  std::trunc(seen(x)),     "truncf({0})",                  1, 0) \
+  X(sqrt,    1, to_float,  std::sqrt(x),            "square_root({0})",             8, r) \
+  X(rsqrt,   1, to_float,  1 / std::sqrt(x),        "reciprocal_square_root({0})",  4, 8 * r) \
+  X(exp,     1, to_float,  std::exp(x),             "expf({0})",                    7, 8 * r) \
+  X(exp2,    1, to_float,  std::exp2(x),            "exp2f({0})",                   4, 8 * r) \
+  X(expm1,   1, to_float,  std::expm1(x),           "expm1f({0})",                 24, 8 * r) \
+  X(log,     1, to_float,  std::log(x),             "logf({0})",                   24, 8 * r) \
+  X(log2,    1, to_float,  std::log2(x),            "log2f({0})",                  24, 8 * r) \
+  X(log10,   1, to_float,  std::log10(x),           "log10f({0})",                 24, 8 * r) \
+  X(log1p,   1, to_float,  std::log1p(x),           "log1pf({0})",                 24, 8 * r) \
+  X(erf,     1, to_float,  std::erf(x),             "erff({0})",                   24, 8 * r) \
+  X(sin,     1, to_float,  std::sin(x),             "sinf({0})",                   50, 8 * r) \
+  X(cos,     1, to_float,  std::cos(x),             "cosf({0})",                   50, 8 * r) \
+  X(tan,     1, to_float,  std::tan(x),             "tanf({0})",                   50, 8 * r) \
+  X(atan2,   2, to_float,  std::atan2(x, y),        "atan2f({0}, {1})",            50, 8 * r) \
+  X(sinh,    1, to_float,  std::sinh(x),            "sinhf({0})",                  24, 8 * r) \
+  X(cosh,    1, to_float,  std::cosh(x),            "coshf({0})",                  13, 8 * r) \
+  X(tanh,    1, to_float,  std::tanh(x),            "tanhf({0})",                  13, 8 * r) \
+  X(sigmoid, 1, to_float,  1 / (1 + std::exp(-x)),  "sigmoid({0})",                 7, (8 + 2 * std::max(-x, 0.0)) * r)
 
-/// What the other operators are made of. `identity` changes only a node's dtype, and `round_to` rounds to it.
+/// What the other operators are made of. `identity` changes only a node's dtype, and `round_to` rounds to it. The fast
+/// functions are for norms and activations, where no user sees their results as such.
 #define FUSECHAIN_INTERNAL_FUNCTIONS(X) \
   X(identity,   1, internal, x,                              "{0}",                       1, 0) \
-  X(round_to,   1, internal, ir::round_to(dtype, x),         "round_to<{type}>({0})",     1, 0) \
+  X(round_to,   1, internal, cast(dtype, x),                 "round_to<{type}>({0})",     1, 0) \
+  X(fast_sqrt,  1, internal, std::sqrt(x),                   "fast_square_root({0})",     4, 8 * r) \
   X(fast_exp,   1, internal, std::exp(x),                    "fast_exp({0})",             4, (8 + 2 * std::abs(x)) * r) \
-  X(expm1,      1, internal, std::expm1(x),                  "expm1f({0})",              24, 8 * r) \
   X(normal_cdf, 1, internal, std::erfc(-x / sqrt2) / 2,      "normal_cdf({0})",          13, 8) \
   X(add,        2, internal, x + y,                          "{0} + {1}",                 1, 2 * r) \
   X(sub,        2, internal, x - y,                          "subtract({0}, {1})",        1, 2 * r) \
   X(mul,        2, internal, (x * y),                        "{0} * {1}",                 1, 2 * r) \
-  X(div,        2, internal, x / y,                          "divide({0}, {1})",          4, 8 * r) \
+  X(div,        2, internal, x / y,                          "divide({0}, {1})",          8, r) \
+  X(fast_div,   2, internal, x / y,                          "fast_divide({0}, {1})",     4, 8 * r) \
   X(pow,        2, internal, std::pow(x, y),                 "powf({0}, {1})",           50, 16 * r) \
   X(minimum,    2, internal, x < y || std::isnan(x) ? x : y, "minimum({0}, {1})",         1, 0) \
   X(maximum,    2, internal, x > y || std::isnan(x) ? x : y, "maximum({0}, {1})",         1, 0) \
-  X(less,       2, internal, x < y,                          "{0} < {1} ? 1.0f : 0.0f",   1, 0) \
-  X(less_equal, 2, internal, x <= y,                         "{0} <= {1} ? 1.0f : 0.0f",  1, 0) \
-  X(equal,      2, internal, x == y,                         "{0} == {1} ? 1.0f : 0.0f",  1, 0) \
-  X(not_equal,  2, internal, x != y,                         "{0} != {1} ? 1.0f : 0.0f",  1, 0) \
+  X(less,       2, internal, seen(x) < seen(y),              "{0} < {1} ? 1.0f : 0.0f",   1, 0) \
+  X(less_equal, 2, internal, seen(x) <= seen(y),             "{0} <= {1} ? 1.0f : 0.0f",  1, 0) \
+  X(equal,      2, internal, seen(x) == seen(y),             "{0} == {1} ? 1.0f : 0.0f",  1, 0) \
+  X(not_equal,  2, internal, seen(x) != seen(y),             "{0} != {1} ? 1.0f : 0.0f",  1, 0) \
   X(select,     3, internal, x != 0 ? y : z,                 "{0} != 0.0f ? {1} : {2}",   1, 0)
 
 // clang-format on
@@ -61,6 +76,7 @@ enum class Offer : std::uint8_t {
   internal,   ///< there is no such operator, or it has a lowering of its own
   to_float,   ///< any dtype, and bool gives f32
   of_floats,  ///< any but bool
+  to_whole,   ///< the same, and the result has steps
 };
 
 struct FunctionRow {

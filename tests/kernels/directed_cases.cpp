@@ -84,6 +84,15 @@ constexpr std::array kOnGpuOnly = {
 };
 
 constexpr std::array kOthers = {
+    // Results that only correct rounding makes exact.
+    "a = x -> div(x); b = y -> mul(z) -> div(z); c = y -> square -> sqrt; d = y -> mul(7) -> div(7); return a, b, c, d "
+    "| "
+    "x=f32:999 y=bf16:999 z=bf16:999 b=f32:999 c=f32:999 d=f32:999",
+    "x -> avg_pool2d(7) -> eq(41) | x=f32:2x3x14x14@41,0",
+    "a = x -> floor; b = x -> ceil; c = x -> round; d = x -> trunc; e = x -> atan2(y); return a, b, c, d, e | "
+    "x=bf16:999@0,40 y=f32:999",
+    "a = x -> sinh; b = x -> cosh; c = x -> tan; d = x -> expm1; return a, b, c, d | x=f32:999@0,20,88.85",
+    "a = x -> log2; b = x -> log10; c = x -> exp2; return a, b, c | x=f32:999@30,10,64",
     "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20:channels_last@3000,1 m=f32:8 v=f32:8@1,0.25",
     "x -> batch_norm(m, v, training=true) | x=f32:6x8x20x20@-77.7,0 m=f32:8 v=f32:8@1,0.25",
     "x -> batch_norm(training=true) | x=bf16:24x8x13x15 --schedule=cluster,vector=8",

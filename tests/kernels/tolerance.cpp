@@ -68,7 +68,7 @@ double inherited_error(Function function, Estimate a, Estimate b, DType dtype, d
     case Function::not_equal: return std::abs(a.value - b.value) <= a.error + b.error ? 1 : 0;
     default: break;
   }
-  if (function == Function::div && b.may_be_zero()) return kInfinity;
+  if ((function == Function::div || function == Function::fast_div) && b.may_be_zero()) return kInfinity;
   if (function == Function::pow && a.may_be_zero() && b.low() <= 0) return kInfinity;
   if (function == Function::round_to && dtype == boolean && a.may_be_zero()) return 1;
   double error = 0;
@@ -89,8 +89,11 @@ Estimate apply(Function function, Estimate a, Estimate b, Estimate c, DType dtyp
   const double result = ir::apply(function, values, dtype);
   const auto surely_nan = [](Estimate x) { return std::isnan(x.value) && x.error == 0; };
   if (std::isnan(result) && (surely_nan(a) || surely_nan(b))) return {result, 0};
-  return computed(result, inherited_error(function, a, b, dtype, result),
-                  kUnit * ir::row_of(function).error(a.value, std::abs(result)));
+  const double inherited = inherited_error(function, a, b, dtype, result);
+  const double own = kUnit * ir::row_of(function).error(a.value, std::abs(result));
+  // What is correctly rounded gives a result that float32 holds exactly.
+  const bool is_exact = inherited == 0 && own <= 2 * kUnit * std::abs(result) && ir::round_to(f32, result) == result;
+  return computed(result, inherited, is_exact ? 0 : own);
 }
 
 Estimate sum(std::span<const Estimate> group) {

@@ -32,12 +32,12 @@ Expr mish(const Expr& x) {
   // tanh(log(1 + e)) is n / (n + 2). From 20 on that is 1 even in float64, and n must not overflow.
   const Expr e = fast_exp(minimum(x, 20));
   const Expr n = e * (e + 2);
-  return x * (n / (n + 2));
+  return x * fast_div(n, n + 2);
 }
 
 Expr softplus(const Expr& x, const Call& c) {
   const Expr scaled = x * c["beta"];
-  return select(scaled > c["threshold"], x, map(Function::log1p, {fast_exp(scaled)}) / c["beta"]);
+  return select(scaled > c["threshold"], x, fast_div(map(Function::log1p, {fast_exp(scaled)}), c["beta"]));
 }
 
 Expr hardtanh(const Expr& x, const Call& c) {
@@ -59,7 +59,7 @@ std::vector<Operator> activation_operators() {
       activation("selu", [](E x) { return elu(x, 1.6732632423543772) * 1.0507009873554805; }),
       activation("silu", [](E x) { return x * sigmoid(x); }),
       activation("mish", mish),
-      activation("softsign", [](E x) { return x / (abs(x) + 1); }),
+      activation("softsign", [](E x) { return fast_div(x, abs(x) + 1); }),
       activation("hardsigmoid", hardsigmoid),
       activation("hardswish", [](E x) { return x * hardsigmoid(x); }),
       activation("leaky_relu", {{"negative_slope", Kind::scalar, 0.01}},

@@ -1,4 +1,5 @@
 #include "chain/operators/table.hpp"
+#include "ir/half.hpp"
 
 namespace fusechain::chain {
 namespace {
@@ -7,9 +8,11 @@ Operator of_function(const ir::FunctionRow& row) {
   const Result result = row.offer == ir::Offer::to_float ? Result::floating : Result::float_input;
   std::vector<Parameter> operands = {input_operand(), {"other", Kind::operand}};
   operands.resize(row.arity);
-  return {row.name, operands, result, [&row](Call& c) {
+  return {row.name, operands, result,
+          [&row](Call& c) {
             return row.arity == 1 ? map(row.function, {c.input()}) : map(row.function, {c.input(), c["other"]});
-          }};
+          },
+          row.offer == ir::Offer::to_whole};
 }
 
 Operator binary(std::string_view name, Result result, Expr (*formula)(const Expr&, const Expr&)) {
@@ -18,9 +21,21 @@ Operator binary(std::string_view name, Result result, Expr (*formula)(const Expr
           }};
 }
 
-template <Function kFunction>
-Expr comparison(const Expr& a, const Expr& b) {
-  return map(kFunction, {a, b});
+/// Whether it may have a value that `dtype` lacks.
+bool is_wider(const Expr& x, DType dtype) {
+  if (const std::optional<double> value = x.constant()) return ir::round_to(dtype, *value) != *value;
+  return x.dtype() != dtype && x.dtype() != boolean;
+}
+
+/// A 16-bit tensor meets a number in its own dtype, as in PyTorch, or it could never equal 0.3.
+Operator comparison(std::string_view name, Function function, bool is_reversed = false) {
+  return {name, {input_operand(), {"other", Kind::operand}}, Result::mask, [=](Call& c) {
+            const Expr a = c[is_reversed ? "other" : "input"];
+            const Expr b = c[is_reversed ? "input" : "other"];
+            const DType dtype = c.promoted_dtype();
+            const bool narrows = size_of(dtype) == 2 && (is_wider(a, dtype) || is_wider(b, dtype));
+            return narrows ? map(function, {a.round(dtype), b.round(dtype)}) : map(function, {a, b});
+          }};
 }
 
 Expr mask_argument(const Call& c, std::string_view name) {
@@ -59,12 +74,12 @@ std::vector<Operator> arithmetic_operators() {
       binary("div", floating, [](E a, E b) { return a / b; }),
       binary("minimum", promoted, minimum),
       binary("maximum", promoted, maximum),
-      binary("lt", mask, [](E a, E b) { return a < b; }),
-      binary("gt", mask, [](E a, E b) { return a > b; }),
-      binary("le", mask, comparison<Function::less_equal>),
-      binary("ge", mask, [](E a, E b) { return comparison<Function::less_equal>(b, a); }),
-      binary("eq", mask, comparison<Function::equal>),
-      binary("ne", mask, comparison<Function::not_equal>),
+      comparison("lt", Function::less),
+      comparison("gt", Function::less, true),
+      comparison("le", Function::less_equal),
+      comparison("ge", Function::less_equal, true),
+      comparison("eq", Function::equal),
+      comparison("ne", Function::not_equal),
       {"square", {input_operand()}, floating, [](Call& c) { return pow(c.input(), 2); }},
       {"reciprocal", {input_operand()}, floating, [](Call& c) { return 1 / c.input(); }},
       {"pow",

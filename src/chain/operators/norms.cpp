@@ -55,7 +55,7 @@ void update_running_statistics(Call& c, const Expr& x, int channel, const Moment
   const auto blend = [&](std::string_view name, Expr statistic) {
     // Statistics of single instances are averaged over the batch.
     if (const std::int64_t samples = statistic.extent(0); channel == 1 && samples > 1) {
-      statistic = statistic.reduce(Statistic::sum, {0}) / static_cast<double>(samples);
+      statistic = fast_div(statistic.reduce(Statistic::sum, {0}), static_cast<double>(samples));
     }
     const Expr kept = c.shaped(name, channels) * (1 - c["momentum"]);
     if (ir::element_count(x.shape()) > 0) c.update(name, kept + statistic.reshape(channels) * c["momentum"]);
@@ -131,7 +131,7 @@ Expr rms_norm(Call& c) {
   const Expr x = c.input();
   const std::vector<int> dims = normalized_dims(c, x);
   const Expr eps = c.has("eps") ? c["eps"] : Expr(std::numeric_limits<float>::epsilon());
-  const Expr mean_square = (x * x).reduce(Statistic::sum, dims) / static_cast<double>(x.count(dims));
+  const Expr mean_square = fast_div((x * x).reduce(Statistic::sum, dims), static_cast<double>(x.count(dims)));
   return affine(c, x * rsqrt(mean_square + eps), dims.front(), x.rank());
 }
 
@@ -139,12 +139,13 @@ Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims) {
   if (p == kInfinity) return abs(x).reduce(Statistic::max, dims);
   if (p == -kInfinity) return abs(x).reduce(Statistic::min, dims);
   if (p == 0) return map(Function::not_equal, {x, 0}).reduce(Statistic::sum, dims);
-  return pow(pow(p == 2 ? x : abs(x), p).reduce(Statistic::sum, dims), 1 / p);
+  if (p == 2) return fast_sqrt((x * x).reduce(Statistic::sum, dims));
+  return pow(pow(abs(x), p).reduce(Statistic::sum, dims), 1 / p);
 }
 
 Expr normalize(Call& c) {
   const Expr x = c.input();
-  return x * (1 / maximum(vector_norm(x, c.number("p"), c.reduced_dims("dim", x.rank())), c["eps"]));
+  return x * fast_div(1, maximum(vector_norm(x, c.number("p"), c.reduced_dims("dim", x.rank())), c["eps"]));
 }
 
 struct Exponentials {
@@ -164,7 +165,7 @@ Exponentials exponentials(const Call& c) {
 
 Expr softmax(Call& c) {
   const Exponentials e = exponentials(c);
-  const Expr scale = 1 / e.sum;
+  const Expr scale = fast_div(1, e.sum);
   return fast_exp(e.shifted) * scale;
 }
 

@@ -85,12 +85,15 @@ FC_DEVICE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-// Within 2 ulps over the whole range, without the subroutine call of a correctly rounded division.
-FC_DEVICE float divide(float a, float b) {
+// Correctly rounded.
+FC_DEVICE float divide(float a, float b) { return __fdiv_rn(a, b); }
+FC_DEVICE float square_root(float x) { return __fsqrt_rn(x); }
+// Within 2 ulps over the whole range, without the branch and the subroutine of those two.
+FC_DEVICE float fast_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-FC_DEVICE float square_root(float x) {
+FC_DEVICE float fast_square_root(float x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }

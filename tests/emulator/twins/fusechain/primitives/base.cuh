@@ -8,11 +8,13 @@
   constexpr int kEmulatedLaunchBounds[] = {threads, blocks_per_sm}; \
   static void
 
-// Declared here because <cmath> would take longer to compile than most kernels.
+// The math library, declared here because <cmath> would take longer to compile than most kernels.
 extern "C" {
-float ceilf(float), cosf(float), erfcf(float), erff(float), exp2f(float), expf(float), expm1f(float), fabsf(float);
-float floorf(float), log1pf(float), log2f(float), logf(float), rintf(float), sinf(float), sqrtf(float), tanhf(float);
-float truncf(float), copysignf(float, float), fmaxf(float, float), fminf(float, float), powf(float, float);
+using Unary = float(float);
+Unary acosf, acoshf, asinf, asinhf, atanf, atanhf, cbrtf, ceilf, cosf, coshf, erfcf, erff, exp2f, expf, expm1f, fabsf;
+Unary floorf, lgammaf, log10f, log1pf, log2f, logf, rintf, roundf, sinf, sinhf, sqrtf, tanf, tanhf, tgammaf, truncf;
+using Binary = float(float, float);
+Binary atan2f, copysignf, fmaxf, fminf, fmodf, hypotf, nextafterf, powf, remainderf;
 float fmaf(float, float, float);
 }
 
@@ -56,10 +58,12 @@ inline float flush_subnormal(float x) { return fabsf(x) < 0x1p-126F ? copysignf(
 
 inline float fast_exp2(float x) { return detail::flush_subnormal(exp2f(x)); }
 inline float fast_reciprocal(float x) { return detail::flush_subnormal(1 / detail::flush_subnormal(x)); }
-// Like the instruction, it multiplies by a reciprocal, so that a / a need not be 1.
 inline float subtract(float a, float b) { return a - b; }
-inline float divide(float a, float b) { return fabsf(b) > 0x1p-100F && fabsf(b) < 0x1p100F ? a * (1 / b) : a / b; }
+inline float divide(float a, float b) { return a / b; }
 inline float square_root(float x) { return sqrtf(x); }
+// Like the instruction, it multiplies by a reciprocal, so that a / a need not be 1.
+inline float fast_divide(float a, float b) { return fabsf(b) > 0x1p-100F && fabsf(b) < 0x1p100F ? a * (1 / b) : a / b; }
+inline float fast_square_root(float x) { return x > 0 && x < 0x1p127F ? x * (1 / sqrtf(x)) : sqrtf(x); }
 inline float reciprocal_square_root(float x) { return 1 / sqrtf(x); }
 
 inline float minimum(float a, float b) { return a != a || a < b ? a : b; }
