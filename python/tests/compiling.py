@@ -25,7 +25,7 @@ def check(model: Any, *inputs: Any, strict: bool = True, tolerance: float = 1e-4
     torch.manual_seed(1)
     expected = _observed(twin, twin, twin_inputs)
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance, equal_nan=True)
-    assert _layouts(actual) == _layouts(expected)
+    assert layouts(actual) == layouts(expected)
 
 
 def left(model: Any, *inputs: Any) -> dict[str, str]:
@@ -43,7 +43,7 @@ def _observed(run: Any, model: Any, inputs: Any) -> list[Any]:
     return [*tree_leaves(run(*inputs)), *inputs, *state]
 
 
-def _layouts(values: list[Any]) -> list[Any]:
+def layouts(values: list[Any]) -> list[Any]:
     """The strides that matter of each tensor, and the first tensor with which it shares memory."""
     tensors = [value for value in values if isinstance(value, torch.Tensor) and value.numel() > 0]
     addresses = [tensor.untyped_storage().data_ptr() for tensor in tensors]

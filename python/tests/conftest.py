@@ -1,6 +1,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 import torch
@@ -13,6 +14,19 @@ os.environ.setdefault("FUSECHAIN_CACHE_DIR", str(Path(__file__).parents[2] / "ca
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("gpu") and not fusechain.gpu_available():
         pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def launches(monkeypatch: pytest.MonkeyPatch) -> list[str]:
+    """The text of each chain that the backend runs on the interpreter."""
+    texts, evaluate = [], fusechain.evaluate
+
+    def spy(text: str, *arguments: Any) -> Any:
+        texts.append(text)
+        return evaluate(text, *arguments)
+
+    monkeypatch.setattr(fusechain, "evaluate", spy)
+    return texts
 
 
 @pytest.fixture

@@ -18,19 +18,6 @@ import fusechain
 pytestmark = pytest.mark.usefixtures("inference")
 
 
-@pytest.fixture
-def launches(monkeypatch: pytest.MonkeyPatch) -> list[str]:
-    """The text of each chain that runs."""
-    texts, evaluate = [], fusechain.evaluate
-
-    def spy(text: str, *arguments: Any) -> Any:
-        texts.append(text)
-        return evaluate(text, *arguments)
-
-    monkeypatch.setattr(fusechain, "evaluate", spy)
-    return texts
-
-
 def block() -> Any:
     return nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Linear(4, 4))
 
@@ -371,13 +358,14 @@ def test_an_independent_operator_does_not_cut_a_chain() -> None:
 
 
 def test_a_chain_without_kernels_stays_in_pytorch(launches: list[str], monkeypatch: pytest.MonkeyPatch) -> None:
-    from fusechain._torch import launch
+    plan = fusechain.Function.plan
 
-    def plan(chain: Any, function: Any) -> None:
-        if "conv2d" in chain.text:
+    def refusing(function: Any, *inputs: Any, out: Any) -> Any:
+        if "conv2d" in function.text:
             raise fusechain.UnsupportedError("no kernel fits")
+        return plan(function, *inputs, out=out)
 
-    monkeypatch.setattr(launch, "plan", plan)
+    monkeypatch.setattr(fusechain.Function, "plan", refusing)
     check(block(), images(), strict=False)
     assert ["conv2d" in text for text in launches] == [False]
 
@@ -446,7 +434,13 @@ def test_drops_no_gradient(function: Any) -> None:
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"), [({"options": {"strcit": True}}, "strcit.*strict"), ({"mode": "max-autotune"}, "no modes")]
+    ("settings", "message"),
+    [
+        ({"options": {"strcit": True}}, "strcit.*strict"),
+        ({"mode": "max-autotune"}, "no mode 'max-autotune'.*reduce-overhead"),
+        ({"options": {"mode": "fast"}}, "no mode 'fast'"),
+        ({"options": {"arch": "pentium"}}, "pentium"),
+    ],
 )
 def test_refuses_an_unknown_option(settings: dict[str, Any], message: str) -> None:
     with pytest.raises(Exception, match=message):
@@ -479,8 +473,7 @@ def test_explains_and_changes_nothing() -> None:
     explanation = fusechain.explain(model, x)
     torch.testing.assert_close([x, model.state_dict(), torch.get_rng_state()], before, atol=0, rtol=0)
     assert [each.operators for each in explanation.fused] == [
-        ["mul_"],
-        ["conv2d", "batch_norm", "relu", "linear"],
+        ["mul_", "conv2d", "batch_norm", "relu", "linear"],
         ["tanh"],
     ]
     assert [each.operator for each in explanation.left] == ["dropout"]

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,15 +14,25 @@ from fusechain._torch.partition import Part
 from fusechain._torch.steps import Kind, Scalar, Step, Tensor, tensors_in
 
 
-def assemble(module: Any, parts: list[Part], launcher: Callable[[Chain], Launch]) -> Callable[..., Any]:
+@dataclass(frozen=True)
+class Assembly:
+    module: Any
+    copies: dict[Any, Any]
+    """Its node for each of Dynamo's that is kept."""
+    kept: dict[Any, Step]
+    """The step behind each of those."""
+    holds: dict[Any, Tensor]
+    """The tensor that a node stands for."""
+
+
+def assemble(module: Any, parts: list[Part], launcher: Callable[[Chain], Launch]) -> Assembly:
     assembler = _Assembler(module.graph)
     for part in parts:
         if isinstance(part, Chain):
             assembler.launch(part, launcher(part))
         else:
             assembler.keep(part.step)
-    forward: Callable[..., Any] = torch.fx.GraphModule(module, assembler.finish()).forward
-    return forward
+    return assembler.finish(module)
 
 
 class _Assembler:
@@ -29,6 +40,8 @@ class _Assembler:
         self._graph = torch.fx.Graph()
         self._copies = {node: self._graph.node_copy(node) for node in original.find_nodes(op="placeholder")}
         self._holders: dict[Tensor | Scalar, Any] = {}
+        self._kept: dict[Any, Step] = {}
+        self._holds: dict[Any, Tensor] = {}
         self._optional: list[Any] = []
         """Nodes without effects, which are dropped if only chains needed them."""
 
@@ -39,8 +52,9 @@ class _Assembler:
             self._copies[step.node] = self._graph.node_copy(step.node, arguments.__getitem__)
             if step.kind is Kind.TRACED and not step.computes and not any(op.changes_shape for op in step.ops):
                 self._optional.append(self._copies[step.node])
+        self._kept[self._copies[step.node]] = step
         if isinstance(step.result, Tensor | Scalar):
-            self._holders[step.result] = self._copies[step.node]
+            self._hold(step.result, self._copies[step.node])
 
     def launch(self, chain: Chain, launch: Launch) -> None:
         arguments = [self._holders[each.source] for each in chain.inputs]
@@ -50,17 +64,21 @@ class _Assembler:
             if tensor in chain.overwritten:
                 self._graph.call_method("copy_", (self._holders[tensor], result))
             else:
-                self._holders[tensor] = result
+                self._hold(tensor, result)
         for view, base in chain.views.items():
-            self._holders[view] = self._graph.call_method(
-                "as_strided", (self._holders[base], view.shape, view.strides, view.offset)
-            )
+            placement = view.shape, view.strides, view.offset
+            self._hold(view, self._graph.call_method("as_strided", (self._holders[base], *placement)))
 
-    def finish(self) -> Any:
+    def finish(self, root: Any) -> Assembly:
         for node in reversed(self._optional):
             if not node.users:
                 self._graph.erase_node(node)
-        return self._graph
+        return Assembly(torch.fx.GraphModule(root, self._graph), self._copies, self._kept, self._holds)
+
+    def _hold(self, value: Tensor | Scalar, node: Any) -> None:
+        self._holders[value] = node
+        if isinstance(value, Tensor):
+            self._holds[node] = value
 
     def _require_data(self, step: Step) -> None:
         """An uninitialised stand-in must never become a result."""

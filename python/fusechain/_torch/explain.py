@@ -1,7 +1,6 @@
 """Runs a model in PyTorch, and notes what the backend would do with each graph that Dynamo captures."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,13 +8,14 @@ import torch
 from torch._dynamo.utils import counters, graph_break_reasons
 from torch.utils._pytree import tree_leaves
 
-import fusechain
 from fusechain._torch import launch
-from fusechain._torch.backend import tf32_products
 from fusechain._torch.chain import Chain, Target
+from fusechain._torch.higher_order import restore_eager_forms
+from fusechain._torch.options import tf32_products
+from fusechain._torch.overlaps import Overlaps
 from fusechain._torch.partition import partition
 from fusechain._torch.report import Explanation, Fused, GraphBreak, Left
-from fusechain._torch.steps import Step, tensors_in
+from fusechain._torch.steps import Step, placeholders, tensors_in
 from fusechain._torch.trace import operator_name, trace
 
 
@@ -24,10 +24,12 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     undo = contextlib.ExitStack()
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        restore_eager_forms(module)
+
         def run(*arguments: Any) -> Any:
-            steps = trace(module, arguments)
+            steps = trace(module, arguments, "cuda", Overlaps(arguments).among(arguments), {})
             _note(steps, explanation)
-            inputs = [step.result for step in steps if step.node.op == "placeholder"]
+            inputs = [step.result for step in placeholders(steps)]
             for argument, described in zip(arguments, inputs, strict=True):
                 if any(tensor.storage.is_written for tensor in tensors_in(described)):
                     undo.enter_context(_preserved(argument))
@@ -41,6 +43,7 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         # Dynamo would not capture again what it has given up on, and this run must not count against its limits.
         torch.compiler.reset()
         undo.callback(torch.compiler.reset)
+        undo.callback(launch.forget_plans)
         abandoned_before = counters["unimplemented"].copy()
         torch.compile(model, backend=backend, dynamic=False)(*args, **kwargs)
         explanation.graph_breaks.extend(_graph_breaks(list(counters["unimplemented"] - abandoned_before)))
@@ -50,11 +53,10 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 def _note(steps: list[Step], explanation: Explanation) -> None:
     present = {tensor.device.type for step in steps for tensor in tensors_in(step.result)}
     target = Target(next((each for each in ("cuda", "meta") if each in present), "cpu"), tf32_products())
-    plan = functools.cache(lambda chain: launch.plan(chain, fusechain.jit(chain.text)))
-    for part in partition(steps, target, plan):
+    for part in partition(steps, target, launch.plan):
         if isinstance(part, Chain):
             operators = [operator_name(step.node) for step in part.steps if step.computes]
-            explanation.fused.append(Fused(operators, part.text, plan(part)))
+            explanation.fused.append(Fused(operators, part.text, launch.plan(part)))
         elif part.reason is not None:
             explanation.left.append(Left.of(part.step, part.reason))
 

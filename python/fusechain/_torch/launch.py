@@ -8,22 +8,41 @@ import torch
 
 import fusechain
 from fusechain._torch.chain import Chain
-from fusechain._torch.steps import DTYPES, Tensor
+from fusechain._torch.options import Options
+from fusechain._torch.steps import DTYPES, Tensor, row_major_strides
 
 Launch = Callable[..., tuple[Any, ...]]
 
-
-def plan(chain: Chain, function: fusechain.Function) -> fusechain.Program:
-    """The program for the traced shapes. This needs no GPU."""
-    inputs = [
-        0.0 if x.is_number or not isinstance(x.source, Tensor) else _spec(x.source, x.source.strides)
-        for x in chain.inputs
-    ]
-    return function.plan(*inputs, out=tuple(_spec(tensor, _output_strides(tensor)) for tensor in chain.outputs))
+_MOST_PLANS = 1024
 
 
-def launcher(chain: Chain, function: Callable[..., Any]) -> Launch:
-    """Takes the chain's inputs, and returns its outputs with eager's strides. `function` is called like a Function."""
+def prepare(chain: Chain, options: Options) -> None:
+    """Raises if the chain has no kernels."""
+    _prepared(chain.text, *_specs(chain), options)
+
+
+def plan(chain: Chain) -> fusechain.Program:
+    """The program for the traced shapes. This needs no GPU, and compiles nothing."""
+    return _prepared(chain.text, *_specs(chain), Options(reference=True))[1]
+
+
+def forget_plans() -> None:
+    _prepared.cache_clear()
+
+
+@functools.lru_cache(_MOST_PLANS)
+def _prepared(
+    text: str, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: Options
+) -> tuple[fusechain.Function, fusechain.Program]:
+    """Equal layers share this, in one graph or in several. A function that is specialised does not plan again."""
+    function = options.jit(text)
+    return function, (function.plan if options.reference else function.specialize)(*inputs, out=outputs)
+
+
+def launcher(chain: Chain, options: Options) -> Launch:
+    """Takes the chain's inputs, and returns its outputs with eager's strides."""
+    prepared, _ = _prepared(chain.text, *_specs(chain), options)
+    function = _interpreted(prepared) if options.reference else prepared
     allocators = [
         functools.partial(torch.empty_strided, x.shape, _output_strides(x), dtype=x.dtype, device=x.device)
         for x in chain.outputs
@@ -46,7 +65,7 @@ def launcher(chain: Chain, function: Callable[..., Any]) -> Launch:
     return launch
 
 
-def interpreted(function: fusechain.Function) -> Callable[..., None]:
+def _interpreted(function: fusechain.Function) -> Callable[..., None]:
     """Stands in for `function` on CPU tensors."""
 
     def interpret(*arguments: Any, out: tuple[Any, ...]) -> None:
@@ -58,10 +77,19 @@ def interpreted(function: fusechain.Function) -> Callable[..., None]:
     return interpret
 
 
+def _specs(chain: Chain) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Those of the inputs and of the outputs, with a zero for each number."""
+    inputs = [
+        0.0 if x.is_number or not isinstance(x.source, Tensor) else _spec(x.source, x.source.strides)
+        for x in chain.inputs
+    ]
+    return tuple(inputs), tuple(_spec(tensor, _output_strides(tensor)) for tensor in chain.outputs)
+
+
 def _spec(tensor: Tensor, strides: tuple[int, ...]) -> fusechain.TensorSpec:
     return fusechain.TensorSpec(DTYPES[tensor.dtype], tensor.shape, strides)
 
 
 def _output_strides(tensor: Tensor) -> tuple[int, ...]:
     """Only the next value of an old tensor can have gaps, and that is copied into place."""
-    return tensor.strides if tensor.is_dense else tuple(torch._prims_common.make_contiguous_strides_for(tensor.shape))
+    return tensor.strides if tensor.is_dense else row_major_strides(tensor.shape)

@@ -4,11 +4,11 @@ One chain is open at a time, and takes each step that it can. A step that stays 
 if the two are independent, and closes it otherwise. So the parts are in a valid order, and form no cycle.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from fusechain._errors import InputError, UnsupportedError
-from fusechain._torch.call import Refusal
 from fusechain._torch.chain import Chain, ChainBuilder, Target
 from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, tensors_in
 
@@ -28,16 +28,21 @@ Part = Chain | Kept
 def partition(steps: list[Step], target: Target, plan: Callable[[Chain], object]) -> list[Part]:
     """The parts, in the order in which they run. `plan` raises for a chain that has no kernels."""
     scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
-    empty = ChainBuilder(target, Lifetimes(steps), scalars)
+    start = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
     refused: dict[Step, str] = {}
+    cuts: set[Step] = set()
     while True:
-        parts = _divide(steps, empty, refused)
+        parts = _divide(steps, start, refused, cuts)
         failures = {part: why for part in parts if isinstance(part, Chain) and (why := _problem(part, plan))}
         if not failures:
             return parts
         for chain, why in failures.items():
-            culprits = {step: own for step in chain.steps if (own := _problem(_alone(step, empty), plan))}
-            refused |= culprits or dict.fromkeys(chain.steps, why)
+            culprits = {step: own for step in chain.steps if (own := _problem(_alone(step, start()), plan))}
+            computing = [step for step in chain.steps if step.computes]
+            if culprits or len(computing) < 2:
+                refused |= culprits or dict.fromkeys(chain.steps, why)
+            else:  # the whole is too much
+                cuts.add(computing[len(computing) // 2])
 
 
 def _problem(chain: Chain | None, plan: Callable[[Chain], object]) -> str | None:
@@ -49,35 +54,31 @@ def _problem(chain: Chain | None, plan: Callable[[Chain], object]) -> str | None
     return None
 
 
-def _alone(step: Step, empty: ChainBuilder) -> Chain | None:
-    try:
-        return empty.extended(step).finish(step.index + 1)
-    except Refusal:
-        return None
+def _alone(step: Step, builder: ChainBuilder) -> Chain | None:
+    return None if builder.refusal_to_add(step) else builder.finish(step.index + 1)
 
 
-def _divide(steps: list[Step], empty: ChainBuilder, refused: dict[Step, str]) -> list[Part]:
+def _divide(
+    steps: list[Step], start: Callable[[], ChainBuilder], refused: dict[Step, str], cuts: Collection[Step]
+) -> list[Part]:
     parts: list[Part | None] = []
-    builder = empty
+    builder = start()
     for step in steps:
-        if step.kind is Kind.CONSTANT or (step.selects and step.node.args[0] in [x.node for x in builder.steps]):
+        if step.kind is Kind.CONSTANT or builder.absorbs(step):
             continue
+        if step in cuts:
+            parts.append(builder.finish(step.index))
+            builder = start()
         reason = refused.get(step) or (step.obstacle if step.kind is Kind.OPAQUE else None)
         if reason is None and (step.computes or any(map(builder.makes, tensors_in(step.result)))):
-            try:
-                builder = builder.extended(step)
+            if not (reason := builder.refusal_to_add(step)):
                 continue
-            except Refusal as refusal:
-                reason = str(refusal)
-            if step.computes and builder is not empty:
-                try:
-                    builder, closed = empty.extended(step), builder
-                    parts.append(closed.finish(step.index))
-                    continue
-                except Refusal as refusal:
-                    reason = str(refusal)
+            if step.computes and builder.steps and not (reason := (fresh := start()).refusal_to_add(step)):
+                parts.append(builder.finish(step.index))
+                builder = fresh
+                continue
         if step.kind is Kind.OPAQUE or not builder.may_follow(step):
             parts.append(builder.finish(step.index))
-            builder = empty
+            builder = start()
         parts.append(Kept(step, reason if step.computes and not step.is_bookkeeping else None))
     return [part for part in parts if part is not None]

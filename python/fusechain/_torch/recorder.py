@@ -4,7 +4,8 @@ The dispatcher reduces every spelling of an operator to one call, and autocast t
 way, it also hands over composite operators such as `linear` and `instance_norm` whole.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from fusechain._torch.probe import Probe
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import Op, Scalar, Storage, Tensor, tensors_in
 
@@ -27,6 +29,7 @@ class Untraceable(Exception):
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
+        self._probe: Probe | None = None
         self._ops: list[Op] = []
         self._autocast: list[str] = []
         self._is_inside_an_op = False
@@ -35,8 +38,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._storages: dict[int, tuple[Any, Storage]] = {}
         self._scalars: dict[Any, Scalar] = {}
 
-    def run(self, function: Callable[[], Any]) -> tuple[Any, tuple[Op, ...]]:
-        self._ops = []
+    def run(self, function: Callable[[], Any], probe: Probe | None) -> tuple[Any, tuple[Op, ...]]:
+        """The result and the calls. `probe` corrects the strides of what a chain could compute."""
+        self._ops, self._probe = [], probe
         self._autocast = [device for device in _AUTOCAST_KEYS if torch.is_autocast_enabled(device)]
         with torch._C._AutoDispatchBelowAutograd(), self:
             result = function()
@@ -63,8 +67,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         _, known = self._tensors.get(id(value), (None, None))
         placement = shape, strides, offset, storage
         if known is None or placement != (known.shape, known.strides, known.offset, known.storage):
-            known = Tensor(value.dtype, value.fake_device, *placement, literal)
-            storage.tensors.append(known)
+            known = Tensor(value.dtype, value.fake_device, *placement, id(value), literal)
+            storage.dtypes.add(value.dtype)
             self._tensors[id(value)] = value, known
         return known
 
@@ -84,24 +88,46 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Calls as eager would, so that the results have eager's dtypes, strides and aliasing."""
         if function is aten._local_scalar_dense.default and args[0].is_floating_point():
             return args[0].fake_mode.shape_env.create_unbacked_symfloat()  # not the one of an earlier `item()`
-        if function is aten.native_batch_norm.default and args[0].fake_device.type == "cpu":
-            # Fake tensors follow CUDA's kernel, which keeps any order of dimensions.
-            result, *statistics = function(*args, **kwargs)
-            return result.contiguous(memory_format=torch._prims_common.suggest_memory_format(args[0])), *statistics
         if not _has_kernel(function, _COMPOSITE):
             return function(*args, **kwargs)
-        # A mode runs with autocast off, but the parts of a composite are autocast unless the whole has been.
+        with self._autocasting_the_parts_of(function), self:
+            return function._op_dk(_COMPOSITE, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def _autocasting_the_parts_of(self, function: Any) -> Iterator[None]:
+        """A mode runs with autocast off, but the parts of a composite are autocast unless the whole has been."""
         outer = self._autocast
-        self._autocast = [device for device in outer if not _has_kernel(function, _AUTOCAST_KEYS[device])]
+        self._autocast = self._devices_left_to_autocast(function)
         try:
             for device in self._autocast:
                 torch.set_autocast_enabled(device, True)
-            with self:
-                return function._op_dk(_COMPOSITE, *args, **kwargs)
+            yield
         finally:
             for device in self._autocast:
                 torch.set_autocast_enabled(device, False)
             self._autocast = outer
+
+    def _devices_left_to_autocast(self, function: Any) -> list[str]:
+        return [device for device in self._autocast if not _has_kernel(function, _AUTOCAST_KEYS[device])]
+
+    def _with_real_strides(self, function: Any, args: Any, kwargs: dict[str, Any], fake: Any) -> Any:
+        if self._probe is None or rule_for(function._schema) is None:
+            return fake
+        args, kwargs = self.describe((args, kwargs))
+        predicted = tensors_in(self.describe(fake))
+        if not {x.storage for x in predicted}.isdisjoint(x.storage for x in tensors_in((args, kwargs))):
+            return fake
+        try:
+            with self._autocasting_the_parts_of(function):
+                answers = iter(self._probe.strides(function, args, kwargs, predicted))
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise Untraceable(f"PyTorch could not show its strides: {str(error).splitlines()[0]}") from error
+
+        def corrected(x: Any) -> Any:
+            strides = next(answers)
+            return x if strides == x.stride() else x.new_empty_strided(x.shape, strides)
+
+        return tree_map_only(FakeTensor, corrected, fake)
 
     def _record_literal(self, function: Any, real: Any) -> Any:
         """What `torch.tensor(...)` makes."""
@@ -126,6 +152,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         changes_shape = torch.Tag.inplace_view in function.tags
         writes = [] if changes_shape else _written(schema, arguments)
         literal = None if writes or changes_shape else self._fold(function, args, kwargs, fake)
+        fake = self._with_real_strides(function, args, kwargs, fake) if literal is None else fake
         result = self.describe(fake) if literal is None else self._describe_leaf(fake, literal)
         for tensor in writes:
             tensor.storage.is_written = True
@@ -141,6 +168,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             is_view=not writes and bool(results) and all(tensor.storage in storages for tensor in results),
             changes_shape=changes_shape,
             is_literal=literal is not None,
+            is_autocast=_has_kernel(function, _COMPOSITE) and bool(self._devices_left_to_autocast(function)),
         )
         if not (op.is_view and result is next(iter(arguments.values()))):
             self._ops.append(op)

@@ -1,8 +1,11 @@
 """What one run of a captured graph does, as plain values. Tensors and storages compare by identity."""
 
+import bisect
+import collections
 import enum
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +23,27 @@ class Storage:
     """Whether code that the trace cannot see may hold it, perhaps under another name."""
     is_written: bool = False
     """Whether anything changes it after its creation."""
-    tensors: list["Tensor"] = field(default_factory=list, repr=False)
+    dtypes: set[Any] = field(default_factory=set)
+    """Those of its tensors."""
+    overlaps_an_argument: bool = False
+    """Whether it is an argument's, and in this call another argument reaches the same bytes."""
+    _merged_into: "Storage | None" = field(default=None, repr=False)
+
+    @property
+    def memory(self) -> "Storage":
+        """The one that stands for all the storages which may hold the same bytes as this."""
+        root = self
+        while root._merged_into is not None:
+            root = root._merged_into
+        return root
+
+    def merge(self, others: Sequence["Storage"]) -> None:
+        """Notes that from now on there is no telling these apart."""
+        root = self.memory
+        for other in (self, *others):
+            other.is_shared = True
+            if other.memory is not root:
+                other.memory._merged_into = root
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +54,8 @@ class Tensor:
     strides: tuple[int, ...]
     offset: int
     storage: Storage
+    identity: int
+    """The same for each description of one tensor, whose shape may be changed in place."""
     literal: Any = None
     """Its first value, as a CPU tensor, if the source code spells that out."""
 
@@ -50,12 +75,17 @@ class Tensor:
     @property
     def is_dense(self) -> bool:
         """Whether it covers the start of its storage, without gaps or overlap."""
+        return self.is_compact and (self.offset == 0 or self.elements == 0)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it has neither gaps nor overlap."""
         covered = 1
         for dim in reversed(self.memory_order):
             if self.shape[dim] > 1 and self.strides[dim] != covered:
                 return self.elements == 0
             covered *= self.shape[dim]
-        return self.offset == 0
+        return True
 
     @property
     def may_overlap_itself(self) -> bool:
@@ -66,13 +96,49 @@ class Tensor:
             reach += max(self.shape[dim] - 1, 0) * self.strides[dim]
         return False
 
-    def may_alias(self, other: "Tensor") -> bool:
-        both_shared = self.storage.is_shared and other.storage.is_shared
-        return self.storage is other.storage or (both_shared and self.dtype == other.dtype)
+    def may_overlap(self, other: "Tensor") -> bool:
+        if self.storage is not other.storage or self.dtype != other.dtype:
+            return self.storage.memory is other.storage.memory
+        first, second = sorted((self, other), key=lambda tensor: tensor.offset)
+        return second.offset < first.offset + span(first.shape, first.strides)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a real tensor turned out."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Layout":
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+    def describes(self, tensor: Tensor) -> bool:
+        """The stride of a single element matters only to whether later operators see a channels-last tensor."""
+        if (self.dtype, self.shape) != (tensor.dtype, tensor.shape):
+            return False
+        if self.strides == tensor.strides or tensor.elements == 0:
+            return True
+        both = [torch.empty_strided(self.shape, x.strides, device="meta") for x in (self, tensor)]
+        agree = all(
+            a == b or extent == 1 for a, b, extent in zip(self.strides, tensor.strides, self.shape, strict=True)
+        )
+        return agree and len(set(map(torch._prims_common.suggest_memory_format, both))) == 1
 
 
 class Scalar:
     """A float that is known only when the graph runs."""
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie from a tensor's first to its last."""
+    return 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+
+
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(extent, 1) for extent in shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -100,10 +166,17 @@ class Op:
     changes_shape: bool = False
     """Whether it is a view made in place, like `squeeze_`."""
     is_literal: bool = False
+    is_autocast: bool = False
+    """Whether it is a composite whose parts autocast will bring to one dtype, not having done so to the whole."""
 
     @property
     def name(self) -> str:
         return functional_name(self.schema)
+
+    @property
+    def may_leave_its_operand(self) -> bool:
+        """Whether its result may lie outside the elements of its first argument, in the same storage or another."""
+        return self.name in ("as_strided", "set", "resize", "resize_as")
 
     @property
     def writes(self) -> tuple[Tensor, ...]:
@@ -127,7 +200,7 @@ class Step:
     index: int
     kind: Kind
     inputs: dict[Any, Any]
-    """The value of each node that it takes."""
+    """The value of each node that it takes. Of a tuple from which it picks one item, it is `{index: item}`."""
     result: Any
     ops: tuple[Op, ...] = ()
     obstacle: str | None = None
@@ -157,8 +230,13 @@ class Step:
         return (
             self.kind is Kind.TRACED
             and not self.ops
-            and any(isinstance(v, tuple | list) and tensors_in(v) for v in self.inputs.values())
+            and any(isinstance(v, dict | tuple | list) and tensors_in(v) for v in self.inputs.values())
         )
+
+    @property
+    def predicts_a_layout(self) -> bool:
+        """Whether its result is a tensor that a kernel lays out, as opposed to an argument or a view."""
+        return isinstance(self.result, Tensor) and self.node.op != "placeholder" and (self.computes or self.selects)
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -169,13 +247,36 @@ class Step:
         return self.obstacle is None and all(x.shape == () and x.device.type == "cpu" for x in tensors)
 
 
+def placeholders(steps: list[Step]) -> list[Step]:
+    """One for each argument of the graph."""
+    return [step for step in steps if step.node.op == "placeholder"]
+
+
+def written_arguments(steps: list[Step]) -> list[int]:
+    """The positions of the arguments that a traced step may change."""
+    written = {tensor.storage.memory for step in steps for op in step.ops for tensor in op.writes}
+    arguments = [step.result for step in placeholders(steps)]
+    return [i for i, x in enumerate(arguments) if isinstance(x, Tensor) and x.storage.memory in written]
+
+
 class Lifetimes:
     """Between which steps each tensor is needed."""
 
     def __init__(self, steps: list[Step]) -> None:
         self._first = {tensor: step.index for step in reversed(steps) for tensor in tensors_in(step.result)}
         self._last = {tensor: step.index for step in steps if not step.selects for tensor in step.operands}
+        self._starts: dict[Storage, list[int]] = collections.defaultdict(list)
+        self._ends: dict[Storage, list[int]] = collections.defaultdict(list)
+        for tensor, last in self._last.items():
+            if self.is_needed(tensor, last):
+                bisect.insort(self._starts[tensor.storage], self._first[tensor])
+                bisect.insort(self._ends[tensor.storage], last)
 
     def is_needed(self, tensor: Tensor, index: int) -> bool:
         """Whether a step before `index` has made it, and a step from `index` on takes it."""
         return self._first.get(tensor, index) < index <= self._last.get(tensor, -1)
+
+    def has_needed_alias(self, tensor: Tensor, index: int) -> bool:
+        """Whether another tensor in the same storage is needed."""
+        started, ended = (bisect.bisect_left(each[tensor.storage], index) for each in (self._starts, self._ends))
+        return started - ended > self.is_needed(tensor, index)

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,8 +12,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map
 
+from fusechain._torch.higher_order import is_higher_order
+from fusechain._torch.overlaps import Groups, merge_storages
+from fusechain._torch.probe import Probe
 from fusechain._torch.recorder import Recorder, Untraceable, is_plain
-from fusechain._torch.steps import Kind, Op, Scalar, Step, Tensor, tensors_in
+from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Tensor, tensors_in
 
 NEEDS_GRADIENT = "it needs a gradient; call the model under torch.no_grad()"
 
@@ -29,10 +32,19 @@ _SWITCHES = re.compile(r"set_(autocast|.*tf32|.*precision|cudnn_enabled)")
 _GRADIENT_EDITS = {"detach_", "requires_grad_"}
 
 
-def trace(module: Any, arguments: Sequence[Any]) -> list[Step]:
-    tracer = _Tracer(module, arguments)
+def trace(
+    module: Any,
+    arguments: Sequence[Any],
+    probed_device: str | None,
+    overlaps: Groups,
+    true_layouts: Mapping[Any, Layout],
+) -> list[Step]:
+    """Real kernels on the type of device `probed_device`, and `true_layouts` of nodes, overrule fake tensors."""
+    tracer = _Tracer(module, arguments, Probe(probed_device), true_layouts)
     with tracer.fake_mode:
-        return [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
+        steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
+    merge_storages(steps, overlaps)
+    return steps
 
 
 def operator_name(node: Any) -> str:
@@ -40,9 +52,11 @@ def operator_name(node: Any) -> str:
 
 
 class _Tracer:
-    def __init__(self, module: Any, arguments: Sequence[Any]) -> None:
+    def __init__(self, module: Any, arguments: Sequence[Any], probe: Probe, true_layouts: Mapping[Any, Layout]) -> None:
         self.fake_mode = FakeTensorMode(shape_env=ShapeEnv())
         self._module = module
+        self._probe = probe
+        self._true_layouts = true_layouts
         self._recorder = Recorder()
         self._values: dict[Any, Any] = {}
         self._autocasts: list[Any] = []
@@ -70,24 +84,35 @@ class _Tracer:
         return NEEDS_GRADIENT if self._may_need_gradients and names & _GRADIENT_EDITS else None
 
     def step(self, node: Any, index: int) -> Step:
-        inputs = {each: self._describe(self._values[each]) for each in node.all_input_nodes}
+        inputs = {each: self._describe(self._taken(node, each)) for each in node.all_input_nodes}
         try:
-            self._values[node], ops = self._run(node)
-            result = self._recorder.describe(self._values[node])
+            return self._traced_step(node, index, inputs)
         except Exception as error:  # whatever fake tensors cannot do, PyTorch will
             reason = str(error) if isinstance(error, Untraceable) else f"it cannot be traced ({type(error).__name__})"
-            self._values[node] = self._from_example(_example(node))
-            result = self._describe(self._values[node])
-            for tensor in tensors_in([*inputs.values(), result]):
-                tensor.storage.is_shared = tensor.storage.is_written = True
-            return Step(node, index, Kind.OPAQUE, inputs, result, obstacle=reason)
+        self._values[node] = self._from_example(_example(node), self._true_layouts.get(node))
+        result = self._describe(self._values[node])
+        for tensor in tensors_in([*inputs.values(), result]):
+            tensor.storage.is_shared = tensor.storage.is_written = True
+        return Step(node, index, Kind.OPAQUE, inputs, result, obstacle=reason)
 
+    def _traced_step(self, node: Any, index: int, inputs: dict[Any, Any]) -> Step:
+        self._values[node], ops = self._run(node)
+        result = self._recorder.describe(self._values[node])
         obstacle = NEEDS_GRADIENT if self._needs_gradient(node) else None
+        kind = Kind.CONSTANT if not ops and _is_constant(result) else Kind.TRACED
+        step = Step(node, index, kind, inputs, result, ops, obstacle)
+        if node in self._true_layouts and step.predicts_a_layout and not self._true_layouts[node].describes(result):
+            raise Untraceable(obstacle or "its result has other strides than PyTorch's fake tensors predict")
         if obstacle or node.op in ("placeholder", "get_attr"):  # autograd or the caller holds them
             for tensor in tensors_in([*inputs.values(), result]):
                 tensor.storage.is_shared = True
-        kind = Kind.CONSTANT if not ops and _is_constant(result) else Kind.TRACED
-        return Step(node, index, kind, inputs, result, ops, obstacle)
+        return step
+
+    def _taken(self, node: Any, source: Any) -> Any:
+        """What `node` takes of `source`. The other items of a tuple may be unknown, or very many."""
+        value = self._values[source]
+        picks = node.target is operator.getitem and isinstance(value, tuple | list) and type(node.args[1]) is int
+        return {node.args[1]: value[node.args[1]]} if picks else value
 
     def _run(self, node: Any) -> tuple[Any, tuple[Op, ...]]:
         if node.op == "placeholder":
@@ -102,24 +127,23 @@ class _Tracer:
         if isinstance(example, torch.SymFloat) and example.node.expr.is_number:
             return float(example.node.expr), ()  # Dynamo guards on this value
 
-        args, kwargs = map_arg((node.args, node.kwargs), self._values.__getitem__)
+        args, kwargs = map_arg((node.args, node.kwargs), lambda source: self._taken(node, source))
         if node.target is _enter_autocast:
             self._autocasts.append(_enter_autocast(*args))
         elif node.target is _exit_autocast:
             _exit_autocast(self._autocasts.pop())
         if not _is_safe_to_run(node):
             raise Untraceable(f"there is no rule for {operator_name(node)}")
-        if node.target is operator.getitem and isinstance(args[0], tuple | list) and isinstance(args[1], int):
-            args = [args[0][args[1]]], 0  # the other items may be unknown
         if any(leaf is _UNKNOWN for leaf in tree_leaves((args, kwargs))):
             raise Untraceable("it takes a value whose shape or meaning is known only when the graph runs")
         function = getattr(args[0], node.target) if node.op == "call_method" else node.target
-        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs))
+        probe = None if self._needs_gradient(node) else self._probe
+        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs), probe)
 
     def _describe(self, value: Any) -> Any:
         return None if any(leaf is _UNKNOWN for leaf in tree_leaves(value)) else self._recorder.describe(value)
 
-    def _from_example(self, example: Any) -> Any:
+    def _from_example(self, example: Any, truth: Layout | None) -> Any:
         """Dynamo's example of a result, with the sizes of this call."""
 
         def concrete(number: Any) -> int:
@@ -129,17 +153,20 @@ class _Tracer:
             if not isinstance(leaf, FakeTensor) or not is_plain(leaf, FakeTensor):
                 return _UNKNOWN
             try:
-                shape, strides = list(map(concrete, leaf.shape)), list(map(concrete, leaf.stride()))
+                shape, strides = tuple(map(concrete, leaf.shape)), tuple(map(concrete, leaf.stride()))
             except TypeError:  # a size that depends on data
                 return _UNKNOWN
-            return torch.empty_strided(shape, strides, dtype=leaf.dtype, device=leaf.fake_device)
+            layout = truth if truth is not None and leaf is example else Layout(leaf.dtype, shape, strides)
+            return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=leaf.fake_device)
 
         return tree_map(fake, example)
 
     def _needs_gradient(self, node: Any) -> bool:
+        if not self._may_need_gradients:
+            return False
         nodes = node.all_input_nodes if _example(node) is None else [node]
         examples = tree_leaves([_example(each) for each in nodes])
-        return self._may_need_gradients and any(getattr(example, "requires_grad", False) for example in examples)
+        return any(getattr(example, "requires_grad", False) for example in examples)
 
 
 def _example(node: Any) -> Any:
@@ -157,7 +184,7 @@ def _fake_like(value: Any) -> Any:
 
 def _is_safe_to_run(node: Any) -> bool:
     """Whether Dynamo has run the node for its value, rather than kept it for an effect such as changing the stream."""
-    if node.op not in ("call_function", "call_method") or isinstance(node.target, torch._ops.HigherOrderOperator):
+    if node.op not in ("call_function", "call_method") or is_higher_order(node.target):
         return False
     if operator_name(node) in _ADDRESSES | _GRADIENT_EDITS:
         return False

@@ -1,0 +1,107 @@
+"""Asks an operator's real kernel how it lays out its results.
+
+Fake tensors imitate that, and often get it wrong once an operand is not row-major. A fused operator never runs in
+PyTorch, so this is the only way to know the strides that eager would have given.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map
+
+from fusechain._torch.steps import DTYPES, Scalar, Tensor, row_major_strides, tensors_in
+
+Strides = tuple[int, ...]
+
+# Above this many elements, a scale model is asked instead. That spares time and memory, and cuDNN its tuning.
+_MOST_ELEMENTS = 1 << 20
+# A scale model keeps extents up to this one, which may be windows and numbers of groups.
+_SMALL_EXTENT = 8
+
+
+class Probe:
+    def __init__(self, device_type: str | None) -> None:
+        self._device_type = device_type
+        self._answers: dict[str, list[Strides]] = {}
+
+    def strides(self, function: Any, args: Any, kwargs: dict[str, Any], predicted: list[Tensor]) -> list[Strides]:
+        """Those of each result. The arguments are descriptions. Raises what the operator raises."""
+        tensors = [*tensors_in((args, kwargs)), *predicted]
+        if not self._is_in_doubt(tensors, predicted):
+            return [x.strides for x in predicted]
+        signature = repr((function, tree_map(_signature, (args, kwargs)), [x.dtype for x in predicted]))
+        if signature not in self._answers:
+            self._answers[signature] = _ask(function, args, kwargs, tensors, predicted)
+        return self._answers[signature]
+
+    def _is_in_doubt(self, tensors: list[Tensor], predicted: list[Tensor]) -> bool:
+        may_be_fused = bool(predicted) and predicted[0].dtype in DTYPES
+        may_be_fused = may_be_fused and all(x.device.type == self._device_type or x.shape == () for x in tensors)
+        return (
+            may_be_fused
+            and predicted[0].device.type == self._device_type
+            and all(x.elements > 0 for x in tensors)
+            and any(x.strides != row_major_strides(x.shape) for x in tensors)
+        )
+
+
+def _signature(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf.dtype, leaf.device, leaf.shape, leaf.strides
+    return Scalar if isinstance(leaf, Scalar) else leaf
+
+
+def _ask(function: Any, args: Any, kwargs: Any, tensors: list[Tensor], predicted: list[Tensor]) -> list[Strides]:
+    for extents in _scale_models(tensors):
+        # Other arguments may tie an extent down, as `normalized_shape` does. A later model leaves more of them alone.
+        with contextlib.suppress(RuntimeError, ValueError, IndexError):
+            pairs = list(zip(_run(function, args, kwargs, extents), predicted, strict=True))
+            if all([n == 1 for n in real.shape] == [n == 1 for n in fake.shape] for real, fake in pairs):
+                return [_rescaled(real.shape, real.stride(), fake.shape) for real, fake in pairs]
+    return [real.stride() for real in _run(function, args, kwargs, {})]
+
+
+def _scale_models(tensors: list[Tensor]) -> Iterator[dict[int, int]]:
+    """Replacements for extents, the smallest model first. Equal extents stay equal, and unequal ones unequal."""
+    if max(x.elements for x in tensors) > _MOST_ELEMENTS:
+        large = sorted({extent for x in tensors for extent in x.shape if extent > _SMALL_EXTENT})
+        small = {extent: min(extent, _SMALL_EXTENT + 2 * i) for i, extent in enumerate(large, 1)}
+        yield small
+        largest = max(tensors, key=lambda x: x.elements).shape
+        for fixed in largest[1:2], largest[-1:], largest[1:]:  # channels, features, all but the batch
+            yield {extent: new for extent, new in small.items() if extent not in fixed}
+
+
+def _run(function: Any, args: Any, kwargs: Any, extents: dict[int, int]) -> list[Any]:
+    def real(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            shape = [extents.get(extent, extent) for extent in leaf.shape]
+            strides = _rescaled(leaf.shape, leaf.strides, shape)
+            tensor = torch.empty_strided(shape, strides, dtype=leaf.dtype, device=leaf.device)
+            tensor.untyped_storage().fill_(0)
+            return tensor
+        return 0.5 if isinstance(leaf, Scalar) else None if isinstance(leaf, torch.Generator) else leaf
+
+    gpus = {x.device.index for x in tensors_in((args, kwargs)) if x.device.type == "cuda"}
+    is_random = torch.Tag.nondeterministic_seeded in function.tags
+    with _disable_current_modes(), torch.random.fork_rng(gpus, enabled=is_random):
+        args, kwargs = tree_map(real, (args, kwargs))
+        return [leaf for leaf in tree_leaves(function(*args, **kwargs)) if isinstance(leaf, torch.Tensor)]
+
+
+def _rescaled(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[int]) -> Strides:
+    """Strides for `new_shape` with the same order, the same broadcasts, and gaps in the same places."""
+    if tuple(shape) == tuple(new_shape):
+        return tuple(strides)
+    new_strides = [0] * len(shape)
+    covered, new_covered, last = 1, 1, 0
+    for dim in sorted(range(len(shape)), key=lambda dim: (strides[dim], shape[dim])):
+        if strides[dim] >= covered:
+            last = new_covered * (1 if strides[dim] == covered else 2)
+        new_strides[dim] = last
+        if strides[dim] > 0 and shape[dim] > 1:
+            covered, new_covered = strides[dim] * shape[dim], last * new_shape[dim]
+    return tuple(new_strides)

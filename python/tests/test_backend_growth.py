@@ -1,0 +1,127 @@
+"""The backend does no work twice, and its first call grows as the graph does. Work is counted in calls, not timed."""
+
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiling import check, compiled
+
+import fusechain
+from fusechain._torch import backend, launch, specialization
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+def spy_on(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(args) or original(*args, **kwargs))
+    return calls
+
+
+def test_equal_layers_are_planned_once_even_across_graphs(monkeypatch, launches):
+    def layers(x, weights):
+        for weight in weights:
+            x = F.linear(x, weight).tanh().flip(0)
+        return x
+
+    def model(x, weights):
+        x = layers(x, weights[:3])
+        torch._dynamo.graph_break()
+        return layers(x, weights[3:])
+
+    plans = spy_on(monkeypatch, fusechain.Function, "plan")
+    compiled(model, strict=False, fullgraph=False)(torch.randn(2, 4), list(torch.randn(5, 4, 4)))
+    assert (len(launches), len(plans)) == (5, 1)
+
+
+def test_a_launch_takes_the_function_that_was_specialised(monkeypatch):
+    called, specialized = [], spy_on(monkeypatch, fusechain.Function, "specialize")
+    plans = spy_on(monkeypatch, fusechain.Function, "plan")
+    monkeypatch.setattr(fusechain.Function, "__call__", lambda function, *_, out: called.append(function))
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        compiled(lambda x: x.relu(), "cuda")(torch.empty(4, device="cuda"))
+    assert called == [function for function, *_ in specialized]
+    assert (len(called), plans) == (1, [])
+
+
+def test_the_least_recently_used_shape_is_dropped(monkeypatch):
+    monkeypatch.setattr(backend, "_MOST_SPECIALIZATIONS", 3)
+    traces, run = spy_on(monkeypatch, specialization, "trace"), compiled(lambda x: x.relu(), dynamic=True)
+    for size in (2, 3, 4, 2, 5, 2, 4, 3):
+        run(torch.ones(size))
+    assert [len(arguments[-1]) for _, arguments, *_ in traces] == [2, 3, 4, 5, 3]
+
+
+def test_a_chain_that_is_too_much_is_halved(monkeypatch, launches):
+    prepare = launch.prepare
+
+    def limited(chain, options):
+        if len(chain.steps) > 2:
+            raise fusechain.UnsupportedError("it is too long")
+        prepare(chain, options)
+
+    monkeypatch.setattr(launch, "prepare", limited)
+    check(lambda x: x.sin().cos().exp().tanh().relu().neg().abs().sqrt(), torch.randn(4))
+    assert len(launches) == 4
+
+
+def long_chain(xs):
+    h = xs[0]
+    for _ in xs:
+        h = h.neg()
+    return h
+
+
+def many_inputs_and_outputs(xs):
+    return [x.neg() for x in xs]
+
+
+def kept_beside_a_chain(xs):
+    return [(x.neg(), x.flip(0)) for x in xs]
+
+
+def writes_to_inputs(xs):
+    return [x.neg_() for x in xs]
+
+
+def writes_behind_views(xs):
+    h = xs[0].flip(0)
+    return [h.neg_().view(-1) for _ in xs]
+
+
+def many_pieces(xs):
+    return [row.neg() for row in xs[0].repeat(len(xs), 1).unbind()]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [long_chain, many_inputs_and_outputs, kept_beside_a_chain, writes_to_inputs, writes_behind_views],
+)
+def test_the_first_call_is_linear_in_the_graph(function, monkeypatch):
+    def calls(size):
+        count = 0
+
+        def counter(*_):
+            nonlocal count
+            count += 1
+
+        def counting_backend(module, examples):
+            graph = backend.backend(module, examples, options={"reference": True})
+
+            def run(*arguments):
+                sys.setprofile(counter)
+                try:
+                    return graph(*arguments)
+                finally:
+                    sys.setprofile(None)
+
+            return run
+
+        torch.compiler.reset()
+        torch.compile(function, backend=counting_backend, fullgraph=True)([torch.ones(2) for _ in range(size)])
+        return count
+
+    calls(2)
+    small, medium, large = calls(10), calls(30), calls(50)
+    assert large - medium <= 1.03 * (medium - small)

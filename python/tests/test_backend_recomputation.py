@@ -1,0 +1,96 @@
+"""Operators that run their body again in the backward pass must draw the same random numbers there."""
+
+import contextlib
+import copy
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiling import compiled
+from torch import nn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+pytestmark = [
+    pytest.mark.usefixtures("inference"),
+    pytest.mark.filterwarnings("ignore:fusechain computes no gradients"),
+    pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]),
+]
+
+saving_products = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default])
+
+
+def plain(layers, x):
+    return checkpoint(layers, x, use_reentrant=False)
+
+
+def reentrant(layers, x):
+    return checkpoint(layers, x, use_reentrant=True)
+
+
+def nested(layers, x):
+    return checkpoint(lambda h: F.dropout(plain(layers, h)) * torch.rand_like(h), x, use_reentrant=False)
+
+
+def twice(layers, x):
+    return plain(layers, F.dropout(reentrant(layers, x)))
+
+
+def selective(layers, x):
+    return checkpoint(lambda h: layers[3](layers[0](h)).sin(), x, use_reentrant=False, context_fn=saving_products)
+
+
+def with_keywords(layers, x):
+    return checkpoint(lambda h, *, gain: (layers(h) * gain, h.cos()), x, gain=x.exp(), use_reentrant=False)[0]
+
+
+def under_autocast(layers, x):
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return plain(layers, x).float()
+
+
+@torch.compiler.nested_compile_region
+def region(x):
+    return F.dropout(x).sin()
+
+
+def in_a_region(layers, x):
+    return region(region(layers(x)))
+
+
+def trained(run, layers, x, context):
+    """What two forward passes and then one backward pass leave."""
+    torch.manual_seed(1)
+    x = x.clone().requires_grad_()
+    with torch.enable_grad():
+        with context:
+            results = [run(layers, x) for _ in range(2)]
+        sum(results).square().sum().backward()
+    gradients = [parameter.grad for parameter in layers.parameters()]
+    return results, x.grad, gradients, layers.state_dict(), torch.rand(4, device=x.device)
+
+
+def check_training(function, device, context):
+    layers = nn.Sequential(nn.Linear(16, 16), nn.Dropout(), nn.BatchNorm1d(16), nn.Dropout(0.2)).to(device)
+    twin, x = copy.deepcopy(layers), torch.randn(8, 16, device=device)
+    actual = trained(compiled(function, device, strict=False), layers, x, context)
+    torch.testing.assert_close(actual, trained(function, twin, x, context))
+
+
+@pytest.mark.parametrize(
+    "function", [plain, reentrant, nested, twice, selective, with_keywords, under_autocast, in_a_region]
+)
+def test_gradients_and_statistics_are_eagers(function, device):
+    check_training(function, device, contextlib.nullcontext())
+
+
+def test_the_callers_autocast_holds_for_the_recomputation(device):
+    check_training(plain, device, torch.autocast(device, torch.bfloat16))
+
+
+def test_a_checkpoint_still_saves_no_activations(device):
+    saved, x = [], torch.randn(8, device=device, requires_grad=True)
+    run = compiled(lambda x: checkpoint(lambda h: h.sin().exp().cos(), x, use_reentrant=False), device, strict=False)
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda h: saved.append(h) or h, lambda h: h):
+        run(x)
+    assert [h.data_ptr() for h in saved if h.numel() > 0] == [x.data_ptr()]
