@@ -1,9 +1,16 @@
 """What a rule sees of an ATen call."""
 
+import functools
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
+import torch
+
 from fusechain._torch.expression import Expr
+from fusechain._torch.expression import Refusal as Refusal
+from fusechain._torch.expression.rounding import rounded
+from fusechain._torch.promotion import HALVES, common_dtype
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
 
 # The traced result already shows what these arguments do.
@@ -11,16 +18,12 @@ _SETTLED = {"dtype", "layout", "device", "pin_memory", "non_blocking", "memory_f
 _SETTLED |= {"cudnn_enable", "cudnn_enabled"}
 
 
-class Refusal(Exception):
-    """A step cannot join a chain. The message says why."""
-
-
 class Call:
     """Each argument is an attribute, named as in the operator's schema. Tensors arrive as values of the chain."""
 
-    def __init__(self, op: Op, read: Callable[[Tensor | Scalar], Any], tf32: Collection[str]) -> None:
+    def __init__(self, op: Op, read: Callable[[Tensor | Scalar], Expr], tf32: Collection[str]) -> None:
         self.op = op
-        self.read = read
+        self._read = read
         self._tf32 = tf32
         self._seen = set(_SETTLED)
         self._first = next(iter(op.arguments))
@@ -28,6 +31,12 @@ class Call:
     def __getattr__(self, name: str) -> Any:
         value = self.traced(name)
         return self.read(value) if isinstance(value, Tensor | Scalar) else value
+
+    def read(self, argument: Tensor | Scalar) -> Expr:
+        """A 16-bit value leaves its dtype rounded, so that an overflow is not undone."""
+        value = self._read(argument)
+        leaves = isinstance(argument, Tensor) and argument.dtype in HALVES and argument.dtype != self.result.dtype
+        return rounded(value) if leaves else value
 
     def traced(self, name: str) -> Any:
         """An argument as the trace describes it, or None if this overload has no such argument."""
@@ -47,12 +56,12 @@ class Call:
         value = self.operand(self._first)
         return value if isinstance(value, Expr) else Expr("mul", value, 1)
 
-    @property
+    @functools.cached_property
     def source(self) -> Tensor:
         """The description of the first argument."""
         return tensors_in(self.op.arguments[self._first])[0]
 
-    @property
+    @functools.cached_property
     def result(self) -> Tensor:
         """The description of the first result."""
         return tensors_in(self.op.result)[0]
@@ -61,12 +70,45 @@ class Call:
     def dtype(self) -> str:
         return DTYPES[self.result.dtype]
 
-    def converted(self, name: str | None = None) -> Expr:
-        """An argument, by default the first, in the dtype of the result."""
-        name = name or self._first
-        value: Expr = self.operand(name)
-        is_same = getattr(self.traced(name), "dtype", None) == self.result.dtype and isinstance(value, Expr)
-        return value if is_same else Expr("cast", value, self.dtype)
+    @property
+    def is_on_cpu(self) -> bool:
+        """PyTorch's kernels for the CPU and for CUDA differ in which numbers they round."""
+        return bool(self.result.device.type == "cpu")
+
+    def converted(self, argument: Tensor | None = None) -> Expr:
+        """A tensor, by default the first argument, in the dtype of the result."""
+        argument = argument or self.source
+        value = self.read(argument)
+        return value if argument.dtype == self.result.dtype else value("cast", self.dtype)
+
+    def promoted(self, *names: str, unrounded: Collection[str] = ()) -> list[Any]:
+        """Operands as eager converts them to their common dtype.
+
+        Those named in `unrounded` keep float32 if they are single numbers on the host.
+        """
+        dtype = common_dtype(map(self.traced, names))
+        if dtype == torch.float64:
+            raise Refusal(f"there are no kernels for {dtype}")
+        return [self.held(name, None if name in unrounded and self.is_on_host(name) else dtype) for name in names]
+
+    def held(self, name: str, dtype: Any) -> Any:
+        """An operand as a tensor of `dtype` holds it. None, or a dtype of integers, stands for float32."""
+        argument, value, target = self.traced(name), self.operand(name), DTYPES.get(dtype, "f32")
+        source = argument.dtype if isinstance(argument, Tensor) else None
+        if value is None or source in (dtype, torch.bool):
+            return value
+        if target == "f32":
+            return rounded(value) if source in HALVES else value
+        return value if target != "bool" and _fits_every_float(value) else Expr("cast", value, target)
+
+    def parameter(self, name: str) -> Any:
+        """A number, rounded to the dtype of the result."""
+        return self.held(name, self.result.dtype)
+
+    def is_on_host(self, name: str) -> bool:
+        """Whether an argument is a single number that eager passes to its kernel by value."""
+        argument = self.traced(name)
+        return not isinstance(argument, Tensor) or (argument.shape == () and argument.device.type == "cpu")
 
     def mode(self, kind: str) -> str | None:
         """How PyTorch's switch for `kind`, which is `matmul` or `conv`, wants a product computed."""
@@ -79,3 +121,11 @@ class Call:
             is_optional = parameter.has_default_value() or parameter.type.kind() == "OptionalType"
             if is_optional and parameter.name not in self._seen and value != parameter.default_value:
                 raise Refusal(f"there is no rule for {self.op.name} with {parameter.name}={value!r:.40}")
+
+
+def _fits_every_float(value: Expr | float) -> bool:
+    """Whether it is known to have bf16's 8 bits and to lie in f16's range."""
+    if isinstance(value, Expr):
+        return False
+    fraction, exponent = math.frexp(value)
+    return (fraction * 2**8).is_integer() and abs(exponent) < 15

@@ -1,10 +1,14 @@
 """Turns one ATen call into values of a chain."""
 
 from collections.abc import Callable, Collection
-from typing import Any
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
+import torch
+
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.expression.rounding import exact, is_cast, stored
+from fusechain._torch.promotion import HALVES, common_dtype
+from fusechain._torch.rehearsal import overload_of, rehearse
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
 
@@ -15,12 +19,11 @@ def translate(op: Op, read: Callable[[Tensor | Scalar], Expr], tf32: Collection[
     if rule is None:
         raise Refusal(f"there is no rule for {op.name}")
     call = Call(op, read, tf32)
+    rehearse(op)
     values = rule(call)
     call.refuse_ignored_options()
-    if not op.is_view and any(tensor.dtype != call.result.dtype for tensor in tensors_in(op.arguments)):
-        values = _cast(values, call.dtype)
     pairs = zip(tensors_in(op.result), values if isinstance(values, tuple) else [values], strict=True)
-    return {tensor: value for tensor, value in pairs if value is not None}
+    return {tensor: value if op.is_view else _as_result(call, value) for tensor, value in pairs if value is not None}
 
 
 def number_as(tensor: Tensor, number: Expr | float) -> Expr:
@@ -29,8 +32,11 @@ def number_as(tensor: Tensor, number: Expr | float) -> Expr:
     return value("expand", tensor.shape) if tensor.shape else value
 
 
-def _cast(values: Any, dtype: str) -> Any:
+def _as_result(c: Call, value: Expr) -> Expr:
     """Settles a mixture of dtypes as the trace did, which matters in place: `half += single` stays half."""
-    if isinstance(values, tuple):
-        return tuple(value and _cast(value, dtype) for value in values)
-    return values if values.operator == "cast" and values.args[1] == dtype else values("cast", dtype)
+    if any(tensor.dtype != c.result.dtype for tensor in tensors_in(c.op.arguments)):
+        if "out" in c.op.arguments and torch.Tag.pointwise in overload_of(c.op).tags:
+            computed = common_dtype(operand for name, operand in c.op.arguments.items() if name != "out")
+            value = value("cast", DTYPES[computed]) if computed in HALVES and c.dtype != "bool" else value
+        value = value if is_cast(value, c.dtype) else value("cast", c.dtype)
+    return exact(value) if c.dtype == "bool" else stored(value, c.dtype)  # whatever makes a mask is a step

@@ -2,22 +2,43 @@
 
 from typing import Any
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
-from fusechain._torch.rules.arithmetic import _expm1
-from fusechain._torch.rules.common import Rule, same, scaled
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.expression.rounding import exact
+from fusechain._torch.rules.common import Rule, same, scaled, step
 
 
 def _rrelu(c: Call) -> Expr:
     if c.training:
         raise Refusal("it draws random numbers")
-    return c.x("leaky_relu", (c.lower + c.upper) / 2)
+    return c.x("leaky_relu", Expr("add", c.lower, c.upper) / 2)
 
 
 def _elu(c: Call) -> Any:
     if c.input_scale != 1:
         raise Refusal("there is no rule for elu with an input_scale")
     return scaled(c.x("elu", c.alpha), c.scale)
+
+
+def _softplus(c: Call) -> Expr:
+    value = c.x("softplus", beta=c.beta, threshold=c.threshold)
+    is_smooth = not isinstance(c.threshold, Expr) and c.threshold >= 10  # the jump is then below any 16-bit rounding
+    return value if is_smooth else exact(value)
+
+
+def _limit(c: Call, name: str) -> Any:
+    """A parameter that only CUDA's kernel rounds to 16 bits."""
+    return c.held(name, None if c.is_on_cpu else c.result.dtype)
+
+
+def _threshold(c: Call) -> Expr:
+    is_below = c.x("cast", "f32")("le", _limit(c, "threshold"))  # or the comparison itself would round the limit
+    return is_below("where", c.parameter("value"), c.x)
+
+
+def _softshrink(c: Call) -> Expr:
+    limit = _limit(c, "lambd")
+    return c.x - c.x("clamp", Expr("neg", limit), limit)
 
 
 def _glu(c: Call) -> Expr:
@@ -29,15 +50,15 @@ RULES: dict[str, Rule] = {
     **{name: same(name) for name in ("relu", "relu6", "selu", "silu", "mish", "hardsigmoid", "hardswish")},
     "leaky_relu": same("leaky_relu", "negative_slope"),
     "gelu": same("gelu", "approximate"),
-    "softplus": same("softplus", "beta", "threshold"),
-    "hardtanh": same("hardtanh", "min_val", "max_val"),
+    "softplus": _softplus,
+    "hardtanh": lambda c: c.x("hardtanh", min_val=c.parameter("min_val"), max_val=c.parameter("max_val")),
     "elu": _elu,
-    "celu": lambda c: c.x("gt", 0)("where", c.x, _expm1(c.x / c.alpha) * c.alpha),
+    "celu": lambda c: c.x("gt", 0)("where", c.x, (c.x / c.alpha)("expm1") * c.alpha),
     "rrelu": _rrelu,
     "_prelu_kernel": lambda c: c.x("gt", 0)("where", c.x, c.x * c.weight),
-    "threshold": lambda c: c.x("le", c.threshold)("where", c.value, c.x),
-    "hardshrink": lambda c: c.x("abs")("le", c.lambd)("where", 0, c.x),
-    "softshrink": lambda c: c.x - c.x("clamp", Expr("neg", c.lambd), c.lambd),
+    "threshold": step(_threshold),
+    "hardshrink": step(lambda c: c.x("abs")("le", c.parameter("lambd"))("where", 0, c.x)),
+    "softshrink": _softshrink,
     "log_sigmoid": lambda c: c.x("minimum", 0) - (-c.x("abs"))("exp")("log1p"),
     "glu": _glu,
 }

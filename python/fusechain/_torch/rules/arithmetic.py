@@ -1,46 +1,95 @@
 """Arithmetic and the elementary functions."""
 
-import math
+from typing import Any
+
+import torch
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import Rule, same, scaled
+from fusechain._torch.expression.rounding import exact
+from fusechain._torch.promotion import common_dtype
+from fusechain._torch.rules.common import Rule, binary, if_equal, same, scaled, step
+from fusechain._torch.steps import Scalar, Tensor
+
+_PAIR = ("self", "other")
 
 
-def _binary(operator: str, other: str = "other") -> Rule:
-    return lambda c: c.x(operator, c.operand(other))
+def _sum(operator: str, first: str, second: str) -> Rule:
+    """`first + alpha * second`, or the difference."""
+
+    def rule(c: Call) -> Expr:
+        a, b = c.promoted(first, second, unrounded=() if c.is_on_cpu else _PAIR)
+        dtype = common_dtype(map(c.traced, _PAIR))
+        alpha = c.held("alpha", dtype if c.is_on_cpu or dtype == torch.bool else None)
+        return Expr(operator, a, scaled(b, alpha))
+
+    return rule
 
 
-def _expm1(x: Expr) -> Expr:
-    """ELU is the one operator that has it, and only below zero."""
-    return x("gt", 0)("where", -(-x)("elu") * x("exp"), x("elu"))
+def _factors(c: Call) -> list[Any]:
+    return c.promoted(*_PAIR, unrounded=["other"] if c.is_on_cpu else _PAIR)
 
 
-def _logaddexp(c: Call) -> Expr:
-    gap = c.x("eq", c.other)("where", 0, (c.x - c.other)("abs"))  # equal infinities have no difference
-    return c.x("maximum", c.other) + (-gap)("exp")("log1p")
+def _div(c: Call) -> Expr:
+    a, b = _factors(c)
+    if c.is_on_host("other") and not c.is_on_cpu:
+        return Expr("mul", a, Expr("reciprocal", b))  # as CUDA's kernel does, with a rounding that a step can see
+    return Expr("div", a, b)
 
 
-_UNARY = "neg abs sqrt rsqrt reciprocal exp log log1p erf sin cos tanh sigmoid"
+def _added(operator: str) -> Rule:
+    def rule(c: Call) -> Any:
+        x, a, b = c.promoted("self", "tensor1", "tensor2")
+        return x + scaled(a(operator, b), c.operand("value"))
+
+    return rule
+
+
+def _lerp(c: Call) -> Any:
+    """From the nearer end, which makes both ends exact."""
+    start, end, weight = c.x, c.end, c.parameter("weight") if isinstance(c.traced("weight"), Tensor) else c.weight
+    span = end - start
+    from_start, from_end = start + span * weight, end - span * Expr("sub", 1, weight)
+    if isinstance(weight, Expr):
+        return weight("abs")("lt", 0.5)("where", from_start, from_end)
+    return from_start if abs(weight) < 0.5 else from_end
+
+
+def _pow(c: Call) -> Expr:
+    base, exponent = c.promoted("self", "exponent")
+    if isinstance(c.traced("exponent"), Scalar):  # the roots differ from the power at -0 and -inf
+        power = if_equal(c.exponent, -0.5, base("rsqrt"), base("pow", exponent))
+        return if_equal(c.exponent, 0.5, base("sqrt"), power)
+    is_positive = isinstance(c.traced("self"), int | float) and c.traced("self") > 0
+    if isinstance(c.traced("exponent"), Tensor) and not is_positive:
+        exponent = exact(exponent)  # a negative base has only whole powers
+    return Expr("pow", base, exponent)
+
+
+def _logaddexp(c: Call) -> Any:
+    a, b = c.promoted(*_PAIR)
+    gap = a("eq", b)("where", 0, (a - b)("abs"))  # equal infinities have no difference
+    return a("maximum", b) + (-gap)("exp")("log1p")
+
+
+_UNARY = "neg abs sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh sigmoid"
 
 
 RULES: dict[str, Rule] = {
     **{name: same(name) for name in _UNARY.split()},
-    **{name: _binary(name) for name in ("mul", "div", "minimum", "maximum")},
-    "add": lambda c: c.x + scaled(c.operand("other"), c.operand("alpha")),
-    "sub": lambda c: c.x - scaled(c.operand("other"), c.operand("alpha")),
-    "rsub": lambda c: Expr("sub", c.operand("other"), scaled(c.x, c.operand("alpha"))),
-    "addcmul": lambda c: c.x + scaled(c.tensor1 * c.tensor2, c.value),
-    "addcdiv": lambda c: c.x + scaled(c.tensor1 / c.tensor2, c.value),
-    "lerp": lambda c: c.x + (c.end - c.x) * c.weight,
-    "pow": _binary("pow", "exponent"),
-    "exp2": lambda c: Expr("pow", 2, c.x),
-    "expm1": lambda c: _expm1(c.x),
-    "log2": lambda c: c.x("log") / math.log(2),
-    "log10": lambda c: c.x("log") / math.log(10),
+    **{name: binary(name) for name in ("minimum", "maximum")},
+    **{name: step(same(name)) for name in ("floor", "ceil", "trunc")},
+    **dict.fromkeys(("round.default", "round.out"), step(same("round"))),  # the other overloads take decimals
+    "atan2": step(binary("atan2")),
+    "add": _sum("add", "self", "other"),
+    "sub": _sum("sub", "self", "other"),
+    "rsub": _sum("sub", "other", "self"),
+    "mul": lambda c: Expr("mul", *_factors(c)),
+    "div": _div,
+    "addcmul": _added("mul"),
+    "addcdiv": _added("div"),
+    "lerp": _lerp,
+    "pow": _pow,
     "logit": lambda c: (c.x / (1 - c.x))("log"),
-    "tan": lambda c: c.x("sin") / c.x("cos"),
-    "sinh": lambda c: (_expm1(c.x) - _expm1(-c.x)) * 0.5,
-    "cosh": lambda c: (c.x("exp") + (-c.x)("exp")) * 0.5,
     "logaddexp": _logaddexp,
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import Rule
+from fusechain._torch.rules.common import Rule, move
 
 
 def _fill(value: Callable[[Call], Any]) -> Rule:
@@ -13,8 +13,8 @@ def _fill(value: Callable[[Call], Any]) -> Rule:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("clone", "_to_copy"), lambda c: c.x),
-    "copy": _fill(lambda c: c.src),
+    **dict.fromkeys(("clone", "_to_copy"), move(lambda c: c.x)),
+    "copy": move(_fill(lambda c: c.src), "self"),
     "fill": _fill(lambda c: c.operand("value")),
     "scalar_tensor": _fill(lambda c: c.operand("s")),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), _fill(lambda c: 0)),

@@ -4,9 +4,9 @@ import functools
 import itertools
 import math
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import Rule
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.rules.common import Rule, move
 from fusechain._torch.steps import Scalar
 
 _MOST_PIECES = 8  # of a concatenation, each element of which does the work of every piece
@@ -33,8 +33,8 @@ def _concatenate(c: Call) -> Expr:
     if len(tensors) > _MOST_PIECES:
         raise Refusal(f"it joins {len(tensors)} tensors, and a chain joins at most {_MOST_PIECES}")
     if c.op.name == "stack":
-        return _joined(c, [(c.read(x)("unsqueeze", dim), 1) for x in tensors], dim)
-    return _joined(c, [(c.read(x), x.shape[dim]) for x in tensors], dim)
+        return _joined(c, [(c.converted(x)("unsqueeze", dim), 1) for x in tensors], dim)
+    return _joined(c, [(c.converted(x), x.shape[dim]) for x in tensors], dim)
 
 
 def _border(c: Call, x: Expr, dim: int, amount: int, is_before: bool) -> list[tuple[Expr, int]]:
@@ -57,7 +57,7 @@ def _pad(c: Call) -> Expr:
     if isinstance(value, Scalar):
         raise Refusal("it pads with a number that is known only when the graph runs")
     if mode in (None, "constant"):
-        return x("pad", c.pad, value=float(value or 0))
+        return x("pad", c.pad, value=float(0 if value is None else value))
     for i, (before, after) in enumerate(zip(c.pad[::2], c.pad[1::2], strict=True)):
         dim = -1 - i
         pieces = [*_border(c, x, dim, before, True), (x, c.source.shape[dim]), *_border(c, x, dim, after, False)]
@@ -69,6 +69,6 @@ def _pad(c: Call) -> Expr:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("cat", "stack"), _concatenate),
-    **dict.fromkeys(("pad", "constant_pad_nd"), _pad),
+    **dict.fromkeys(("cat", "stack"), move(_concatenate)),
+    **dict.fromkeys(("pad", "constant_pad_nd"), move(_pad)),
 }

@@ -1,41 +1,46 @@
 """Comparisons, logic and choices between values."""
 
 import math
+from typing import Any
 
 import torch
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import Rule, same
-from fusechain._torch.steps import DTYPES, Tensor
-
-
-def _comparison(operator: str) -> Rule:
-    def rule(c: Call) -> Expr:
-        # A chain rounds only where it stores, but whether two values are equal depends on both being rounded.
-        other = c.traced("other")
-        is_number = not isinstance(other, Tensor) or (other.shape == () != c.source.shape)
-        if c.source.dtype in (torch.float16, torch.bfloat16) and (is_number or other.dtype == c.source.dtype):
-            dtype = DTYPES[c.source.dtype]
-            return c.x("cast", dtype)(operator, Expr("cast", c.operand("other"), dtype))
-        return c.x(operator, c.operand("other"))
-
-    return rule
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.rules.common import Rule, binary, move, step
 
 
 def _logical(operator: str) -> Rule:
-    return lambda c: c.x("cast", "bool")(operator, Expr("cast", c.operand("other"), "bool"))
+    return step(lambda c: Expr(operator, *(Expr("cast", each, "bool") for each in c.promoted("self", "other"))))
 
 
-def _skipping_nan(a: Expr, operator: str, b: Expr) -> Expr:
-    return a("ne", a)("where", b, b("ne", b)("where", a, a(operator, b)))
+def _skipping_nan(operator: str) -> Rule:
+    def rule(c: Call) -> Any:
+        a, b = c.promoted("self", "other")
+        return a("ne", a)("where", b, b("ne", b)("where", a, a(operator, b)))
+
+    return step(rule)
+
+
+def _sign(c: Call) -> Expr:
+    return c.x("gt", 0) if c.dtype == "bool" else c.x("gt", 0)("cast", c.dtype) - c.x("lt", 0)("cast", c.dtype)
 
 
 def _nan_to_num(c: Call) -> Expr:
-    most, x = torch.finfo(c.result.dtype).max if c.dtype != "bool" else 1, c.x("cast", c.dtype)
-    above, below = most if c.posinf is None else c.posinf, -most if c.neginf is None else c.neginf
+    if c.dtype == "bool":
+        return c.x
+    most, x = torch.finfo(c.result.dtype).max, c.x
+    nan, above, below = (
+        default if c.traced(name) is None else c.parameter(name)
+        for name, default in [("nan", 0), ("posinf", most), ("neginf", -most)]
+    )
     bounded = x("eq", math.inf)("where", above, x("eq", -math.inf)("where", below, x))
-    return x("ne", x)("where", c.nan or 0, bounded)
+    return x("ne", x)("where", nan, bounded)
+
+
+def _clamp(c: Call) -> Any:
+    x, low, high = c.promoted("self", "min", "max")
+    return x("clamp", min=low, max=high)
 
 
 def _assign_under_mask(c: Call) -> Expr:
@@ -47,20 +52,20 @@ def _assign_under_mask(c: Call) -> Expr:
 
 
 RULES: dict[str, Rule] = {
-    **{name: _comparison(name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-    **dict.fromkeys(("sign", "sgn"), lambda c: c.x("gt", 0)("cast", c.dtype) - c.x("lt", 0)("cast", c.dtype)),
-    "fmax": lambda c: _skipping_nan(c.x, "maximum", c.other),
-    "fmin": lambda c: _skipping_nan(c.x, "minimum", c.other),
-    "nan_to_num": _nan_to_num,
-    "clamp": same("clamp", "min", "max"),
-    "clamp_min": same("clamp", "min"),
-    "clamp_max": same("clamp", "max"),
-    "isnan": lambda c: c.x("ne", c.x),
-    "isinf": lambda c: c.x("abs")("eq", math.inf),
-    "where.self": lambda c: c.x("where", c.self, c.other),
-    "masked_fill": lambda c: c.x("masked_fill", c.mask, c.operand("value")),
-    "index_put": _assign_under_mask,
-    **dict.fromkeys(("logical_not", "bitwise_not"), lambda c: c.x("eq", 0)),
+    **{name: step(binary(name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **dict.fromkeys(("sign", "sgn"), step(_sign)),
+    "fmax": _skipping_nan("maximum"),
+    "fmin": _skipping_nan("minimum"),
+    "nan_to_num": step(move(_nan_to_num)),
+    **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), _clamp),
+    "isnan": step(lambda c: c.x("ne", c.x)),
+    "isinf": step(lambda c: c.x("abs")("eq", math.inf)),
+    "isposinf": step(lambda c: c.x("eq", math.inf)),
+    "isneginf": step(lambda c: c.x("eq", -math.inf)),
+    "where.self": move(lambda c: c.x("where", *c.promoted("self", "other")), "condition"),
+    "masked_fill": move(lambda c: c.x("masked_fill", c.mask, c.parameter("value")), "mask"),
+    "index_put": move(_assign_under_mask, "indices"),
+    **dict.fromkeys(("logical_not", "bitwise_not"), step(lambda c: c.x("eq", 0))),
     **dict.fromkeys(("logical_and", "bitwise_and"), _logical("minimum")),
     **dict.fromkeys(("logical_or", "bitwise_or"), _logical("maximum")),
     **dict.fromkeys(("logical_xor", "bitwise_xor"), _logical("ne")),

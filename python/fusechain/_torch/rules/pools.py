@@ -2,8 +2,8 @@
 
 import math
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.rules.common import RANKS, Rule
 
 

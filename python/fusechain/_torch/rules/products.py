@@ -2,14 +2,23 @@
 
 from typing import Any
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import RANKS, Rule, scaled
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.rules.common import RANKS, Rule, if_equal, scaled
+from fusechain._torch.steps import tensors_in
+
+
+def _multiplied(c: Call, operator: str, left: str, right: str, kind: str, **options: Any) -> Expr:
+    if "out_dtype" in c.op.arguments:
+        raise Refusal("there is no rule for a product with an out_dtype")
+    if not c.op.is_autocast and any(tensor.dtype != c.result.dtype for tensor in tensors_in(c.op.arguments)):
+        raise Refusal("its tensors have different dtypes")
+    return c.converted(c.traced(left))(operator, c.converted(c.traced(right)), **options, mode=c.mode(kind))
 
 
 def _convolution(c: Call, operator: str, *options: str) -> Expr:
     named = {name: getattr(c, name) for name in ("bias", "stride", "padding", "dilation", "groups", *options)}
-    return c.converted()(operator, c.converted("weight"), **named, mode=c.mode("conv"))
+    return _multiplied(c, operator, "input", "weight", "conv", **named)
 
 
 def _any_convolution(c: Call) -> Expr:
@@ -20,15 +29,15 @@ def _any_convolution(c: Call) -> Expr:
 
 
 def _product(c: Call, left: str, right: str) -> Expr:
-    if "out_dtype" in c.op.arguments:
-        raise Refusal("there is no rule for a product with an out_dtype")
-    return c.converted(left)("matmul", c.converted(right), mode=c.mode("matmul"))
+    return _multiplied(c, "matmul", left, right, "matmul")
 
 
 def _added_product(left: str, right: str) -> Rule:
     def rule(c: Call) -> Any:
+        if c.alpha == 0:
+            raise Refusal("with alpha=0, whether a NaN in the product counts is up to PyTorch's BLAS")
         product = scaled(_product(c, left, right), c.alpha)
-        return product if c.beta == 0 else product + scaled(c.x, c.beta)  # with beta=0, not even a NaN is read
+        return if_equal(c.beta, 0, product, product + scaled(c.x, c.beta))  # with beta=0, not even a NaN is read
 
     return rule
 
@@ -37,7 +46,7 @@ RULES: dict[str, Rule] = {
     **{f"conv{n}d": lambda c: _convolution(c, c.op.name) for n in RANKS},
     **{f"conv_transpose{n}d": lambda c: _convolution(c, c.op.name, "output_padding") for n in RANKS},
     "convolution": _any_convolution,
-    "linear": lambda c: c.converted()("linear", c.converted("weight"), bias=c.bias, mode=c.mode("matmul")),
+    "linear": lambda c: _multiplied(c, "linear", "input", "weight", "matmul", bias=c.bias),
     "matmul": lambda c: _product(c, "self", "other"),
     "mm": lambda c: _product(c, "self", "mat2"),
     "bmm": lambda c: _product(c, "self", "mat2"),

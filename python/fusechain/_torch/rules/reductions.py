@@ -5,11 +5,12 @@ from typing import Any
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import Rule
+from fusechain._torch.expression.rounding import exact
+from fusechain._torch.rules.common import Rule, binary
 
 
 def _reduce(c: Call, operator: str, x: Expr | None = None, **options: Any) -> Expr:
-    return (x or c.converted())(operator, dim=c.dim, keepdim=c.keepdim, **options)
+    return (c.converted() if x is None else x)(operator, dim=c.dim, keepdim=c.keepdim, **options)
 
 
 def _extreme(pairwise: str, reduction: str) -> Rule:
@@ -17,7 +18,7 @@ def _extreme(pairwise: str, reduction: str) -> Rule:
 
     def rule(c: Call) -> Any:
         if c.traced("other") is not None:
-            return c.x(pairwise, c.other)
+            return binary(pairwise)(c)
         return _reduce(c, reduction) if c.dim is None else (_reduce(c, reduction), None)
 
     return rule
@@ -33,10 +34,10 @@ def _spread(c: Call, operator: str) -> Expr:
 
 def _vector_norm(c: Call, order: float) -> Expr:
     x = c.converted()
-    if math.isinf(order):
-        return _reduce(c, "amax" if order > 0 else "amin", x("abs"))
     if order == 0:
-        return _reduce(c, "sum", x("ne", 0)("cast", c.dtype))
+        return _reduce(c, "sum", exact(x)("ne", 0)("cast", c.dtype))
+    if math.isinf(order) or c.source.elements == c.result.elements > 0:  # the power of a lone element might overflow
+        return _reduce(c, "amax" if order > 0 else "amin", x("abs"))
     return _reduce(c, "sum", (x if order == 2 else x("abs"))("pow", order))("pow", 1 / order)
 
 
@@ -55,5 +56,5 @@ RULES: dict[str, Rule] = {
     "all": lambda c: _truth(c, "amin"),
     "aminmax": lambda c: (_reduce(c, "amin"), _reduce(c, "amax")),
     "linalg_vector_norm": lambda c: _vector_norm(c, c.ord),
-    "mse_loss": lambda c: _loss((c.x - c.target)("square"), c),
+    "mse_loss": lambda c: _loss(Expr("sub", *c.promoted("self", "target"))("square"), c),
 }

@@ -2,9 +2,9 @@
 
 import itertools
 
-from fusechain._torch.call import Call, Refusal
-from fusechain._torch.expression import Expr
-from fusechain._torch.rules.common import RANKS, Rule, same
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.rules.common import RANKS, Rule, move, same
 
 
 def _reshape(c: Call) -> Expr:
@@ -76,7 +76,7 @@ RULES: dict[str, Rule] = {
     "slice": _slice,
     "select": lambda c: _select(c, c.index),
     "unbind": lambda c: tuple(_select(c, index) for index in range(len(c.op.result))),
-    "repeat": lambda c: _repeat(c, 0),
-    **{f"upsample_nearest{n}d.default": _upsample_nearest for n in RANKS},
-    "pixel_shuffle": _pixel_shuffle,
+    "repeat": move(lambda c: _repeat(c, 0)),
+    **{f"upsample_nearest{n}d.default": move(_upsample_nearest) for n in RANKS},
+    "pixel_shuffle": move(_pixel_shuffle),
 }

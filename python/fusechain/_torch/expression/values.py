@@ -1,0 +1,80 @@
+"""Values of a chain under construction."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from fusechain._torch.steps import Scalar, Tensor
+
+_serials = itertools.count()
+
+
+class Refusal(Exception):
+    """A step cannot join a chain. The message says why."""
+
+
+class Expr:
+    """An operator of the chain text with its arguments, or an input. `x("relu")` is `x -> relu`.
+
+    Any float argument of a call may arrive as an Expr, once Dynamo has made it symbolic. So a rule that asks Python
+    about the value of an Expr is refused, rather than given an answer that holds for no launch.
+    """
+
+    def __init__(self, operator: str, *args: Any, **options: Any) -> None:
+        self.serial = next(_serials)
+        self.operator = operator
+        self.args = args
+        self.options = {name: value for name, value in options.items() if value is not None}
+
+    @property
+    def operands(self) -> list[Expr]:
+        return [each for each in (*self.args, *self.options.values()) if isinstance(each, Expr)]
+
+    def __call__(self, operator: str, *args: Any, **options: Any) -> Expr:
+        return Expr(operator, self, *args, **options)
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return self("add", other)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return self("sub", other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return Expr("sub", other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return self("mul", other)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return self("div", other)
+
+    def __neg__(self) -> Expr:
+        return self("neg")
+
+    def _refuse_to_tell(self, other: object = None) -> NoReturn:
+        raise Refusal("it depends on a number that is known only when the graph runs")
+
+    __bool__ = __float__ = __index__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_to_tell
+    __hash__ = object.__hash__
+
+
+class Input(Expr):
+    """A tensor in memory or, if `is_number`, a number passed at launch."""
+
+    def __init__(self, source: Tensor | Scalar, is_number: bool) -> None:
+        super().__init__("input")
+        self.source = source
+        self.is_number = is_number
+
+
+def upstream(roots: Iterable[Expr]) -> list[Expr]:
+    """`roots` and what they depend on, in the order of their making."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        operands = set(pending.pop().operands) - found
+        pending += operands
+        found |= operands
+    return sorted(found, key=lambda value: value.serial)

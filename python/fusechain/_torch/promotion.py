@@ -1,0 +1,28 @@
+"""PyTorch's promotion of dtypes, on the descriptions of a trace."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from fusechain._torch.steps import Scalar, Tensor
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def common_dtype(operands: Iterable[Any]) -> Any:
+    """The dtype in which eager combines tensors and numbers. Operands that are None do not count."""
+    dtypes: dict[tuple[int, int], list[Any]] = {}
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            dtype, standing = operand.dtype, 2 if operand.shape else 1
+        elif isinstance(operand, float | Scalar):
+            dtype, standing = torch.get_default_dtype(), 0
+        elif isinstance(operand, int):
+            dtype, standing = torch.bool if isinstance(operand, bool) else torch.int64, 0
+        else:
+            continue
+        # Floats beat integers, which beat bools. Within a kind, tensors with dimensions beat those without.
+        dtypes.setdefault((2 if dtype.is_floating_point else int(dtype != torch.bool), standing), []).append(dtype)
+    return functools.reduce(torch.promote_types, dtypes[max(dtypes)])

@@ -1,0 +1,51 @@
+"""Finds the calls that eager rejects. Fake tensors let many through, such as `f16 @ f32` or `-mask`.
+
+Rather than repeat each kernel's checks, this makes the call on real CPU tensors of at most two elements a dimension.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from fusechain._torch.expression import Refusal
+from fusechain._torch.steps import Op, Scalar, Tensor
+
+# An operator with one of these needs its true extents, so its rule checks its dtypes.
+_TIED_TO_EXTENTS = {"kernel_size", "output_size", "groups", "num_groups", "normalized_shape", "running_mean"}
+_TIED_TO_EXTENTS |= {"repeats", "upscale_factor"}
+_ON_THE_CPU = {"device": "cpu", "pin_memory": None, "half_to_float": False}
+_MOST_DIMENSIONS = 8  # as in a chain
+
+
+def overload_of(op: Op) -> Any:
+    packet = getattr(torch.ops.aten, op.schema.name.removeprefix("aten::"))
+    return getattr(packet, op.schema.overload_name or "default")
+
+
+def rehearse(op: Op) -> None:
+    """Raises Refusal if eager would raise, so that PyTorch runs the call and reports the error itself."""
+    if op.is_view or _TIED_TO_EXTENTS.intersection(op.arguments):
+        return
+    with _disable_current_modes(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they would be about the small tensors
+        arguments = {name: _small(name, value) for name, value in op.arguments.items()}
+        try:
+            overload_of(op)(**arguments)
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            raise Refusal(f"PyTorch rejects it on the CPU: {str(error).splitlines()[0]}") from None
+
+
+def _small(name: str, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return torch.ones(_small("size", value.shape), dtype=value.dtype, device="cpu")
+    if isinstance(value, Scalar):
+        return 1.0
+    if name == "size":
+        if len(value) > _MOST_DIMENSIONS:
+            raise Refusal(f"a tensor has at most {_MOST_DIMENSIONS} dimensions, but one has {len(value)}")
+        return [min(extent, 2) for extent in value]
+    if isinstance(value, list | tuple):
+        return [int(each > 0) if name == "pad" else _small(name, each) for each in value]
+    return _ON_THE_CPU.get(name, value)
