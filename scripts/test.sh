@@ -8,7 +8,7 @@ set_up
 if [[ $* == *-DFUSECHAIN_SANITIZE=[a-z]* ]]; then
   heading "Leaving out the Python package: an interpreter cannot load code that is built for a sanitizer"
 elif find_python; then
-  install_python_packages nanobind numpy pytest
+  install_python_packages expecttest nanobind numpy pytest
   cmake_options+=(-DFUSECHAIN_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$PYTHON")
 else
   heading "Leaving out the Python package: its tests need a Python with PyTorch (set PYTHON), or micromamba to get one"

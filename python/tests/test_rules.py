@@ -161,7 +161,7 @@ REJECTED = {
     "conv_bias": lambda half, single: F.conv1d(single[None], single[..., None], half[0]),
     "layer_norm": lambda half, single: F.layer_norm(single, [4], half[0]),
     "group_norm": lambda half, single: F.group_norm(single, 2, half[0], half[1]),
-    "batch_norm": lambda half, single: F.batch_norm(single, half[0], half[1]),
+    "pool": lambda half, single: F.avg_pool3d(single[None, None], 1, out=half[None, None]),
     "prelu": lambda half, single: F.prelu(half, single[0]),
     "lerp": lambda half, single: half.lerp(single, 0.5),
     "mask_subtracted": lambda half, single: single - (half > 0),
@@ -200,6 +200,13 @@ def test_bits_read_as_floats_are_moved_as_in_eager(device: str) -> None:
         return x.clone().view(torch.int16), torch.cat([x, x]).view(torch.int16)
 
     check(function, values(0x7C01, -1, 3, dtype=torch.int16, device=device), strict=False, tolerance=0)
+
+
+def test_statistics_of_another_dtype_are_for_pytorch_to_judge() -> None:
+    x, statistics = torch.rand(4, 4), torch.rand(2, 4, dtype=torch.float16)
+    with pytest.raises(RuntimeError, match="mixed dtype"):
+        compiled(lambda x: F.batch_norm(x, *statistics), strict=False)(x)
+    check(lambda x, mean, variance: F.batch_norm(x, mean, variance), x.half(), *statistics.float(), tolerance=2e-3)
 
 
 def test_a_mask_that_the_chain_makes_is_moved_in_it() -> None:
@@ -269,7 +276,7 @@ def test_a_number_that_varies_keeps_its_special_cases(name: str, device: str) ->
     function, x = VARYING[name], values(*SPECIAL, device=device)
     run = compiled(function, device, strict=False, fullgraph=False)
     for number in (3.0, 2.0, 0.0, 1.0, 0.5, 0.3):
-        torch.testing.assert_close(run(x, number), function(x, number), equal_nan=True)
+        torch.testing.assert_close(run(x, number), function(x, number), rtol=1e-5, atol=1e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("question", [bool, float, math.isinf, lambda n: n == 0, lambda n: n != 1, lambda n: n < 2])

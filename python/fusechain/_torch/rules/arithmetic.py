@@ -32,9 +32,10 @@ def _factors(c: Call) -> list[Any]:
 
 def _div(c: Call) -> Expr:
     a, b = _factors(c)
-    if c.is_on_host("other") and not c.is_on_cpu:
-        return Expr("mul", a, Expr("reciprocal", b))  # as CUDA's kernel does, with a rounding that a step can see
-    return Expr("div", a, b)
+    if c.is_on_cpu or not c.is_on_host("other"):
+        return Expr("div", a, b)
+    # CUDA's kernel multiplies by the reciprocal, whose rounding a step can see.
+    return Expr("mul", a, Expr("reciprocal", b) if isinstance(b, Expr) or b == 0 else 1 / b)
 
 
 def _added(operator: str) -> Rule:

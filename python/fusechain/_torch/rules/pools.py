@@ -7,20 +7,25 @@ from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.rules.common import RANKS, Rule
 
 
+def _input(c: Call) -> Expr:
+    if c.result.dtype != c.source.dtype:
+        raise Refusal("its result has another dtype than its input")
+    return c.x
+
+
 def _pool(*options: str) -> Rule:
-    return lambda c: c.x(
-        c.op.name, c.kernel_size, **{name: getattr(c, name) for name in ("stride", "padding", "ceil_mode", *options)}
-    )
+    names = ("stride", "padding", "ceil_mode", *options)
+    return lambda c: _input(c)(c.op.name, c.kernel_size, **{name: getattr(c, name) for name in names})
 
 
 def _adaptive_pool(c: Call, pool: str, reduction: str) -> Expr:
     rank = len(c.output_size)
     before, after = c.source.shape[-rank:], c.result.shape[-rank:]
     if math.prod(after) == 1:
-        return c.x(reduction, list(range(-rank, 0)), keepdim=True)
+        return _input(c)(reduction, list(range(-rank, 0)), keepdim=True)
     if 0 in after or any(extent % windows for extent, windows in zip(before, after, strict=True)):
         raise Refusal(f"its windows differ in size, since {list(after)} does not divide {list(before)}")
-    return c.x(f"{pool}{rank}d", [extent // windows for extent, windows in zip(before, after, strict=True)])
+    return _input(c)(f"{pool}{rank}d", [extent // windows for extent, windows in zip(before, after, strict=True)])
 
 
 RULES: dict[str, Rule] = {
