@@ -11,7 +11,6 @@ namespace fusechain::ir {
 namespace {
 
 double seen(double x) { return static_cast<float>(x); }
-double cast(DType dtype, double x) { return round_to(dtype, dtype == boolean ? seen(x) : x); }
 
 }  // namespace
 

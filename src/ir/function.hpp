@@ -43,7 +43,7 @@
 /// functions are for norms and activations, where no user sees their results as such.
 #define FUSECHAIN_INTERNAL_FUNCTIONS(X) \
   X(identity,   1, internal, x,                              "{0}",                       1, 0) \
-  X(round_to,   1, internal, cast(dtype, x),                 "round_to<{type}>({0})",     1, 0) \
+  X(round_to,   1, internal, ir::round_to(dtype, seen(x)),   "round_to<{type}>({0})",     1, 0) \
   X(fast_sqrt,  1, internal, std::sqrt(x),                   "fast_square_root({0})",     4, 8 * r) \
   X(fast_exp,   1, internal, std::exp(x),                    "fast_exp({0})",             4, (8 + 2 * std::abs(x)) * r) \
   X(normal_cdf, 1, internal, std::erfc(-x / sqrt2) / 2,      "normal_cdf({0})",          13, 8) \
