@@ -54,14 +54,7 @@ def test_the_least_recently_used_shape_is_dropped(monkeypatch):
 
 
 def test_a_chain_that_is_too_much_is_halved(monkeypatch, launches):
-    prepare = launch.prepare
-
-    def limited(chain, options):
-        if len(chain.steps) > 2:
-            raise fusechain.UnsupportedError("it is too long")
-        prepare(chain, options)
-
-    monkeypatch.setattr(launch, "prepare", limited)
+    monkeypatch.setattr(launch, "problem_with", lambda chain, options: "too long" if len(chain.steps) > 2 else None)
     check(lambda x: x.sin().cos().exp().tanh().relu().neg().abs().sqrt(), torch.randn(4))
     assert len(launches) == 4
 
@@ -96,7 +89,7 @@ def many_pieces(xs):
 
 @pytest.mark.parametrize(
     "function",
-    [long_chain, many_inputs_and_outputs, kept_beside_a_chain, writes_to_inputs, writes_behind_views],
+    [long_chain, many_inputs_and_outputs, kept_beside_a_chain, writes_to_inputs, writes_behind_views, many_pieces],
 )
 def test_the_first_call_is_linear_in_the_graph(function, monkeypatch):
     def calls(size):

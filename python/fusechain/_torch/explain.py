@@ -1,6 +1,7 @@
 """Runs a model in PyTorch, and notes what the backend would do with each graph that Dynamo captures."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +12,14 @@ from torch.utils._pytree import tree_leaves
 from fusechain._torch import launch
 from fusechain._torch.chain import Chain, Target
 from fusechain._torch.higher_order import restore_eager_forms
-from fusechain._torch.options import tf32_products
+from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.overlaps import Overlaps
 from fusechain._torch.partition import partition
 from fusechain._torch.report import Explanation, Fused, GraphBreak, Left
 from fusechain._torch.steps import Step, placeholders, tensors_in
 from fusechain._torch.trace import operator_name, trace
+
+_OPTIONS = Options(reference=True)  # which compiles nothing
 
 
 def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
@@ -53,10 +56,10 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 def _note(steps: list[Step], explanation: Explanation) -> None:
     present = {tensor.device.type for step in steps for tensor in tensors_in(step.result)}
     target = Target(next((each for each in ("cuda", "meta") if each in present), "cpu"), tf32_products())
-    for part in partition(steps, target, launch.plan):
+    for part in partition(steps, target, functools.partial(launch.problem_with, options=_OPTIONS)):
         if isinstance(part, Chain):
             operators = [operator_name(step.node) for step in part.steps if step.computes]
-            explanation.fused.append(Fused(operators, part.text, launch.plan(part)))
+            explanation.fused.append(Fused(operators, part.text, launch.plan_of(part, _OPTIONS).program))
         elif part.reason is not None:
             explanation.left.append(Left.of(part.step, part.reason))
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,33 +16,43 @@ Launch = Callable[..., tuple[Any, ...]]
 _MOST_PLANS = 1024
 
 
-def prepare(chain: Chain, options: Options) -> None:
-    """Raises if the chain has no kernels."""
-    _prepared(chain.text, *_specs(chain), options)
+class Plan(NamedTuple):
+    function: fusechain.Function
+    program: fusechain.Program
 
 
-def plan(chain: Chain) -> fusechain.Program:
-    """The program for the traced shapes. This needs no GPU, and compiles nothing."""
-    return _prepared(chain.text, *_specs(chain), Options(reference=True))[1]
+def problem_with(chain: Chain, options: Options) -> str | None:
+    """Why the chain has no kernels."""
+    plan = _planned(chain.text, *_specs(chain), options)
+    return plan if isinstance(plan, str) else None
+
+
+def plan_of(chain: Chain, options: Options) -> Plan:
+    """For the traced shapes. This needs no GPU."""
+    plan = _planned(chain.text, *_specs(chain), options)
+    if isinstance(plan, str):
+        raise fusechain.UnsupportedError(plan)
+    return plan
 
 
 def forget_plans() -> None:
-    _prepared.cache_clear()
+    _planned.cache_clear()
 
 
 @functools.lru_cache(_MOST_PLANS)
-def _prepared(
-    text: str, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: Options
-) -> tuple[fusechain.Function, fusechain.Program]:
-    """Equal layers share this, in one graph or in several. A function that is specialised does not plan again."""
-    function = options.jit(text)
-    return function, (function.plan if options.reference else function.specialize)(*inputs, out=outputs)
+def _planned(text: str, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: Options) -> Plan | str:
+    """Equal layers share this, in one graph or in several. A function keeps for its calls what `specialize` plans."""
+    try:
+        function = options.jit(text)
+        return Plan(function, (function.plan if options.reference else function.specialize)(*inputs, out=outputs))
+    except (fusechain.InputError, fusechain.UnsupportedError) as error:
+        return str(error)
 
 
 def launcher(chain: Chain, options: Options) -> Launch:
     """Takes the chain's inputs, and returns its outputs with eager's strides."""
-    prepared, _ = _prepared(chain.text, *_specs(chain), options)
-    function = _interpreted(prepared) if options.reference else prepared
+    planned = plan_of(chain, options).function
+    function = _interpreted(planned) if options.reference else planned
     allocators = [
         functools.partial(torch.empty_strided, x.shape, _output_strides(x), dtype=x.dtype, device=x.device)
         for x in chain.outputs

@@ -4,6 +4,7 @@ Arguments can overlap in one call and not in the next. Dynamo guards only agains
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,11 +27,11 @@ class Overlaps:
 
     def __init__(self, arguments: Sequence[Any]) -> None:
         sizes = {i: span(x.shape, x.stride()) * x.itemsize for i, x in enumerate(arguments) if _has_memory(x)}
-        self._positions = list(sizes)
+        self._has_memory = [i in sizes for i in range(len(arguments))]
         self._groups_at = functools.lru_cache(_MOST_PLACEMENTS)(functools.partial(_groups, sizes))
 
     def among(self, arguments: Sequence[Any]) -> Groups:
-        return self._groups_at(*[arguments[i].data_ptr() for i in self._positions])
+        return self._groups_at(*map(torch.Tensor.data_ptr, itertools.compress(arguments, self._has_memory)))
 
 
 def merge_storages(steps: list[Step], overlaps: Groups) -> None:

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from fusechain._errors import InputError, UnsupportedError
 from fusechain._torch.chain import Chain, ChainBuilder, Target
 from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, tensors_in
 
@@ -25,33 +24,25 @@ class Kept:
 Part = Chain | Kept
 
 
-def partition(steps: list[Step], target: Target, plan: Callable[[Chain], object]) -> list[Part]:
-    """The parts, in the order in which they run. `plan` raises for a chain that has no kernels."""
+def partition(steps: list[Step], target: Target, problem_with: Callable[[Chain], str | None]) -> list[Part]:
+    """The parts, in the order in which they run. `problem_with` says why a chain has no kernels."""
     scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
     start = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
     refused: dict[Step, str] = {}
     cuts: set[Step] = set()
     while True:
         parts = _divide(steps, start, refused, cuts)
-        failures = {part: why for part in parts if isinstance(part, Chain) and (why := _problem(part, plan))}
+        failures = {part: why for part in parts if isinstance(part, Chain) and (why := problem_with(part))}
         if not failures:
             return parts
         for chain, why in failures.items():
-            culprits = {step: own for step in chain.steps if (own := _problem(_alone(step, start()), plan))}
+            singles = {step: _alone(step, start()) for step in chain.steps}
+            culprits = {step: own for step, single in singles.items() if single and (own := problem_with(single))}
             computing = [step for step in chain.steps if step.computes]
             if culprits or len(computing) < 2:
                 refused |= culprits or dict.fromkeys(chain.steps, why)
             else:  # the whole is too much
                 cuts.add(computing[len(computing) // 2])
-
-
-def _problem(chain: Chain | None, plan: Callable[[Chain], object]) -> str | None:
-    try:
-        if chain is not None:
-            plan(chain)
-    except (InputError, UnsupportedError) as error:
-        return str(error)
-    return None
 
 
 def _alone(step: Step, builder: ChainBuilder) -> Chain | None:

@@ -38,13 +38,10 @@ class Probe:
         return self._answers[signature]
 
     def _is_in_doubt(self, tensors: list[Tensor], predicted: list[Tensor]) -> bool:
-        may_be_fused = bool(predicted) and predicted[0].dtype in DTYPES
-        may_be_fused = may_be_fused and all(x.device.type == self._device_type or x.shape == () for x in tensors)
         return (
-            may_be_fused
-            and predicted[0].device.type == self._device_type
+            any(x.strides != row_major_strides(x.shape) for x in tensors)
+            and any(x.dtype in DTYPES and x.device.type == self._device_type for x in predicted)
             and all(x.elements > 0 for x in tensors)
-            and any(x.strides != row_major_strides(x.shape) for x in tensors)
         )
 
 
@@ -71,7 +68,7 @@ def _scale_models(tensors: list[Tensor]) -> Iterator[dict[int, int]]:
         small = {extent: min(extent, _SMALL_EXTENT + 2 * i) for i, extent in enumerate(large, 1)}
         yield small
         largest = max(tensors, key=lambda x: x.elements).shape
-        for fixed in largest[1:2], largest[-1:], largest[1:]:  # channels, features, all but the batch
+        for fixed in largest[1:2], largest[-1:], small.keys() - largest[:1]:  # channels, features, all but the batch
             yield {extent: new for extent, new in small.items() if extent not in fixed}
 
 

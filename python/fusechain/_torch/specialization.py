@@ -49,7 +49,7 @@ class Specialization:
         with _disable_current_modes():
             steps = trace(module, arguments, options.device_type, groups, self._true_layouts)
             target = Target(options.device_type, tf32_products())
-            parts = partition(steps, target, functools.partial(launch.prepare, options=options))
+            parts = partition(steps, target, functools.partial(launch.problem_with, options=options))
         self._report(parts)
         obstacle = obstacle_to_replay(steps, arguments) if options.replays else None
         if obstacle:

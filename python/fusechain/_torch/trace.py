@@ -40,7 +40,8 @@ def trace(
     true_layouts: Mapping[Any, Layout],
 ) -> list[Step]:
     """Real kernels on the type of device `probed_device`, and `true_layouts` of nodes, overrule fake tensors."""
-    tracer = _Tracer(module, arguments, Probe(probed_device), true_layouts)
+    are_fake = any(isinstance(argument, FakeTensor) for argument in arguments)  # their device may not exist
+    tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts)
     with tracer.fake_mode:
         steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
     merge_storages(steps, overlaps)
