@@ -8,6 +8,7 @@
 
 #include "api/signature.hpp"
 #include "plan/plan.hpp"
+#include "runtime/inline_array.hpp"
 
 namespace fusechain::api {
 namespace {
@@ -44,8 +45,8 @@ bool interleave(Address a, const TensorSpec& a_spec, Address b, const TensorSpec
 
 }  // namespace
 
-MemoryRules::MemoryRules(const std::vector<Slot>& slots, std::vector<Alias> in_place, std::size_t workspace_bytes)
-    : in_place_(std::move(in_place)), workspace_bytes_(workspace_bytes) {
+MemoryRules::MemoryRules(const std::vector<Slot>& slots, MayAlias may_alias, std::size_t workspace_bytes)
+    : may_alias_(std::move(may_alias)), workspace_bytes_(workspace_bytes) {
   for (std::size_t index = 0; index < slots.size(); ++index) {
     const Slot& slot = slots[index];
     if (slot.kind == Slot::Kind::scalar || slot.spec.elements() == 0) continue;
@@ -55,12 +56,7 @@ MemoryRules::MemoryRules(const std::vector<Slot>& slots, std::vector<Alias> in_p
 
 void MemoryRules::check(std::span<const Argument> arguments, const Workspace& workspace) const {
   for (const Tensor& tensor : tensors_) check_pointer(tensor, arguments[tensor.index].pointer());
-  for (const Tensor& tensor : tensors_) {
-    if (!tensor.written) continue;
-    for (const Tensor& other : tensors_) {
-      if (!other.written || other.index < tensor.index) check_apart(tensor, other, arguments);
-    }
-  }
+  check_overlaps(arguments);
   if (workspace_bytes_ > 0 && (workspace.data.address() != 0 || workspace.bytes != 0))
     check_workspace(workspace, arguments);
 }
@@ -87,11 +83,29 @@ void MemoryRules::check_pointer(const Tensor& tensor, const DevicePointer& point
   }
 }
 
+// In the order of their addresses, each tensor meets only those that start within it.
+void MemoryRules::check_overlaps(std::span<const Argument> arguments) const {
+  runtime::InlineArray<std::pair<Address, const Tensor*>> storage(tensors_.size());
+  const auto sorted = storage.span();
+  for (std::size_t i = 0; i < sorted.size(); ++i)
+    sorted[i] = {arguments[tensors_[i].index].pointer().address(), &tensors_[i]};
+  std::sort(sorted.begin(), sorted.end());
+  for (auto first = sorted.begin(); first != sorted.end(); ++first) {
+    for (auto next = first + 1; next != sorted.end() && next->first - first->first < first->second->bytes; ++next) {
+      const auto [earlier, later] = std::minmax(first->second, next->second);
+      if (later->written) {
+        check_apart(*later, *earlier, arguments);
+      } else if (earlier->written) {
+        check_apart(*earlier, *later, arguments);
+      }
+    }
+  }
+}
+
 void MemoryRules::check_apart(const Tensor& written, const Tensor& other, std::span<const Argument> arguments) const {
   const Address a = arguments[written.index].pointer().address();
   const Address b = arguments[other.index].pointer().address();
-  if (!ranges_meet(a, written.bytes, b, other.bytes)) return;
-  const bool may_alias = std::count(in_place_.begin(), in_place_.end(), Alias{written.index, other.index}) > 0;
+  const bool may_alias = may_alias_(written.index, other.index);
   if (a == b ? may_alias : interleave(a, written.slot.spec, b, other.slot.spec)) return;
   throw InputError(fmt::format("{} ({} bytes at {:#x}) overlaps {} ({} bytes at {:#x}): expected separate memory{}",
                                describe(written.slot), written.bytes, a, describe(other.slot), other.bytes, b,

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include <fusechain/binding.hpp>
@@ -13,11 +13,11 @@ namespace fusechain::api {
 /// What a program demands of the memory that a launch binds.
 class MemoryRules {
  public:
-  /// An output's slot and an input's.
-  using Alias = std::pair<std::size_t, std::size_t>;
+  /// Whether a slot that is written may start at the same address as another.
+  using MayAlias = std::function<bool(std::size_t written, std::size_t other)>;
 
-  /// `in_place` lists the pairs that may start at one address. Nothing else that is written may overlap anything.
-  MemoryRules(const std::vector<Slot>& slots, std::vector<Alias> in_place, std::size_t workspace_bytes);
+  /// Nothing else that is written may overlap anything.
+  MemoryRules(const std::vector<Slot>& slots, MayAlias may_alias, std::size_t workspace_bytes);
 
   /// Throws InputError for a pointer that is null, misaligned for its dtype, too short or wrongly overlapping.
   void check(std::span<const Argument> arguments, const Workspace& workspace) const;
@@ -34,11 +34,12 @@ class MemoryRules {
   };
 
   static void check_pointer(const Tensor& tensor, const DevicePointer& pointer);
+  void check_overlaps(std::span<const Argument> arguments) const;
   void check_apart(const Tensor& written, const Tensor& other, std::span<const Argument> arguments) const;
   void check_workspace(const Workspace& workspace, std::span<const Argument> arguments) const;
 
   std::vector<Tensor> tensors_;
-  std::vector<Alias> in_place_;
+  MayAlias may_alias_;
   std::size_t workspace_bytes_;
 };
 

@@ -6,6 +6,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "api/chain_access.hpp"
 #include "api/lower.hpp"
 #include "runtime/inline_array.hpp"
 
@@ -22,17 +23,16 @@ std::vector<Slot> shaped_slots(const Signature& signature, const ir::Graph& grap
   return slots;
 }
 
-std::vector<MemoryRules::Alias> aliases(const Signature& signature, const Variants& variants) {
-  std::vector<MemoryRules::Alias> pairs;
-  for (const auto& [output, input] : variants.in_place()) {
-    pairs.emplace_back(signature.input_count() + static_cast<std::size_t>(output), input);
-  }
-  return pairs;
+MemoryRules::MayAlias aliases(const Signature& signature, const Variants& variants) {
+  return [inputs = signature.input_count(), &variants](std::size_t written, std::size_t other) {
+    return written >= inputs && other < inputs && variants.may_alias(written - inputs, other);
+  };
 }
 
 }  // namespace
 
 ir::Graph lower_slots(const Chain& chain, const Signature& signature, std::span<const TensorSpec* const> specs) {
+  chain::check_size(detail::ChainAccess::description(chain));
   chain::Specs inputs;
   chain::Specs outputs;
   for (std::size_t slot = 0; slot < signature.size(); ++slot) {

@@ -35,13 +35,9 @@ std::size_t Variants::workspace_bytes() const {
   return bytes;
 }
 
-std::vector<std::pair<int, int>> Variants::in_place() const {
-  std::vector<std::pair<int, int>> pairs = best().in_place;
-  for (const plan::Plan& plan : plans_) {
-    std::erase_if(pairs,
-                  [&](const auto& pair) { return std::count(plan.in_place.begin(), plan.in_place.end(), pair) == 0; });
-  }
-  return pairs;
+bool Variants::may_alias(int output, int input) const {
+  return std::all_of(plans_.begin(), plans_.end(),
+                     [&](const plan::Plan& plan) { return plan.in_place.allows(output, input); });
 }
 
 std::vector<const plan::Launch*> launches_of(const plan::Plan& plan) {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstddef>
-#include <utility>
 #include <vector>
 
 #include "codegen/emit.hpp"
@@ -24,7 +23,7 @@ class Variants {
   /// Enough for any of them.
   [[nodiscard]] std::size_t workspace_bytes() const;
   /// What all of them allow, so that whether a call is accepted never depends on its pointers' low bits or the GPU.
-  [[nodiscard]] std::vector<std::pair<int, int>> in_place() const;
+  [[nodiscard]] bool may_alias(int output, int input) const;
 
  private:
   std::vector<plan::Plan> plans_;

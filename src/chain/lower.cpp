@@ -14,6 +14,9 @@
 namespace fusechain::chain {
 namespace {
 
+/// The planner follows a node's views by recursion, and anew for each user.
+constexpr int kMostViewsInARow = 64;
+
 void refuse_unknown(const Specs& specs, const std::vector<std::string_view>& names, std::string_view kind) {
   const std::set<std::string_view> known(names.begin(), names.end());
   for (const auto& [name, spec] : specs) {
@@ -70,10 +73,20 @@ std::vector<bool> find_sensitive(const std::vector<Step>& steps) {
   return sensitive;
 }
 
+/// Ends a long run of views with a Map.
+Lowered interrupt_views(ir::Graph& graph, Lowered value) {
+  int views = 0;
+  for (ir::NodeId id = value.node; graph[id].as<ir::View>() != nullptr; id = graph[id].operands[0]) ++views;
+  if (views < kMostViewsInARow) return value;
+  const ir::Node& last = graph[value.node];
+  return {graph.intern({ir::Map{Function::identity}, {value.node}, last.shape, last.dtype, last.origin}),
+          value.is_number};
+}
+
 Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool is_sensitive) {
   graph.set_origin(std::string(step.op->name));
   try {
-    return Call(graph, step, values, is_sensitive).lower();
+    return interrupt_views(graph, Call(graph, step, values, is_sensitive).lower());
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", step.op->name, error.what()));
   }
@@ -94,6 +107,13 @@ TensorSpec output_spec(const ir::Graph& graph, const std::string& name, ir::Node
 }
 
 }  // namespace
+
+void check_size(const Description& description) {
+  if (const std::size_t parts = description.steps().size() + description.outputs().size(); parts > kMostParts) {
+    throw UnsupportedError(fmt::format(
+        "a program has at most {} inputs, operators and outputs, but the chain has {}; divide it", kMostParts, parts));
+  }
+}
 
 ir::Graph lower(const Description& description, const Specs& inputs, const Specs& outputs) {
   check_names(description, inputs, outputs);

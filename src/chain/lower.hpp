@@ -12,6 +12,11 @@ namespace fusechain::chain {
 
 using Specs = std::map<std::string, TensorSpec>;
 
+/// The most inputs, operators and outputs, together, of a chain that is to become kernels.
+inline constexpr std::size_t kMostParts = 100'000;
+/// Throws UnsupportedError for a larger one.
+void check_size(const Description& description);
+
 /// Checks shapes and turns operators into primitives. `inputs` has a spec for each tensor input and for nothing else;
 /// `outputs` has one for any of the outputs. The graph lists inputs and outputs in the description's order.
 ir::Graph lower(const Description& description, const Specs& inputs, const Specs& outputs = {});

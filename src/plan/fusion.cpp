@@ -5,14 +5,15 @@
 
 #include <fmt/core.h>
 
-#include "ir/layout.hpp"
+#include "plan/stores.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-// Registers, compile time and the scheduler's search all grow with these.
+// Registers, compile time and the scheduler's search all grow with this.
 constexpr std::size_t kMaxReductions = 6;
-constexpr std::size_t kMaxSinks = 16;
+// Of one node, per kernel. An input may have a user in every kernel of a long chain.
+constexpr int kMostUsersTried = 64;
 
 void add_once(std::vector<std::string>& list, std::string text) {
   if (!text.empty() && std::find(list.begin(), list.end(), text) == list.end()) list.push_back(std::move(text));
@@ -53,7 +54,8 @@ class Growth {
   }
 
   void grow() {
-    while (!waiting_.empty() && sinks_reached_ < kMaxSinks) {
+    const int limit = builder_.instructions() + kMostInstructions;
+    while (!waiting_.empty() && !is_full_ && sinks_reached_ < kMaxSinks && builder_.instructions() <= limit) {
       const ir::NodeId node = *waiting_.begin();
       waiting_.erase(waiting_.begin());
       if (members_.contains(node) || ledger_.is_finished(node) || waits_for(node)) continue;
@@ -69,26 +71,13 @@ class Growth {
     }
   }
 
-  /// `wanted` is handed over whatever its users are.
-  Fusion finish(std::optional<ir::NodeId> wanted = std::nullopt) {
-    for (const auto& [node, index] : members_) {
-      if (has_value(node)) write_sinks(node, index);
-      if (is_exclusive(node)) fusion_.finished.push_back(node);
-    }
-    for (const auto& [node, index] : members_) {
-      const ir::Node& definition = graph_[node];
-      if (node == wanted) {
-        hand_over(node, index, definition.dtype,
-                  is_needed_densely(node) ? dense_strides(definition.shape) : natural_strides(node));
-      } else if (is_exclusive(node) && !is_view(definition)) {
-        const DType dtype = must_stay_unrounded(node) ? f32 : definition.dtype;
-        if (dtype != definition.dtype || is_needed_later(node)) hand_over(node, index, dtype, natural_strides(node));
-      }
-    }
+  Fusion finish(std::optional<Prerequisite> wanted = std::nullopt) {
+    add_stores(ledger_, members_, limits_, wanted, builder_, fusion_);
     describe();
     fusion_.reduction_nodes = builder_.reduction_nodes();
     for (const auto& nodes : fusion_.reduction_nodes) fusion_.reduction_indices.push_back(members_.at(nodes[0]));
     fusion_.kernel = std::move(builder_.kernel());
+    for (const int store : fusion_.read_back) fusion_.kernel.round_as_stored(store);
     fusion_.kernel.prune();
     return std::move(fusion_);
   }
@@ -96,7 +85,8 @@ class Growth {
  private:
   void join(ir::NodeId node, const Index& index) {
     if (!members_.emplace(node, index).second) return;
-    waiting_.insert(ledger_.users(node).begin(), ledger_.users(node).end());
+    const std::set<ir::NodeId>& users = ledger_.users(node);
+    std::copy_n(users.begin(), std::min<int>(users.size(), kMostUsersTried), std::inserter(waiting_, waiting_.end()));
     sinks_reached_ += ledger_.open_sinks(node).size();
   }
 
@@ -120,8 +110,8 @@ class Growth {
     const Index operand_index = members_.at(definition.operands[0]);
     if (definition.as<ir::Reduce>() != nullptr) {
       if (ledger_.pending_merge(node) != nullptr) return;
-      if (builder_.kernel().reductions.size() >= kMaxReductions && !has_sibling(node))
-        throw Refusal{"the kernel has enough statistics", {}};
+      is_full_ = builder_.kernel().reductions.size() >= kMaxReductions && !has_sibling(node);
+      if (is_full_) throw Refusal{"the kernel has enough statistics", {}};
       return join(node, builder_.reduce(node, operand_index, limits_.split.contains(node)));
     }
     // A window may split an axis raggedly, which only a pool that joins is worth.
@@ -165,7 +155,7 @@ class Growth {
 
   /// Whether a member reduces the same operand, as a mean does beside a variance.
   [[nodiscard]] bool has_sibling(ir::NodeId reduce) const {
-    const std::vector<ir::NodeId>& users = ledger_.users(graph_[reduce].operands[0]);
+    const std::set<ir::NodeId>& users = ledger_.users(graph_[reduce].operands[0]);
     return std::any_of(users.begin(), users.end(),
                        [&](ir::NodeId user) { return is_anchor(graph_[user]) && members_.contains(user); });
   }
@@ -180,88 +170,6 @@ class Growth {
   [[nodiscard]] bool has_value(ir::NodeId member) const { return !limits_.split.contains(member); }
   bool is_exclusive(ir::NodeId member) {
     return has_value(member) && builder_.is_exclusive(builder_.value(member, members_.at(member)));
-  }
-
-  /// Whether a later launch needs the node, directly or through views, and cannot read it from a sink.
-  [[nodiscard]] bool is_needed_later(ir::NodeId node) const {
-    bool has_open_sink = false;
-    for (const int sink : ledger_.open_sinks(node)) {
-      const bool written = std::find(fusion_.sinks.begin(), fusion_.sinks.end(), sink) != fusion_.sinks.end();
-      if (written && ledger_.sinks()[sink].placement.array.dtype == graph_[node].dtype) return false;
-      has_open_sink |= !written;
-    }
-    return has_open_sink || std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
-             return is_view(graph_[user]) ? is_needed_later(user) : !members_.contains(user);
-           });
-  }
-
-  /// Whether the node, or a view of it, has a user outside this kernel.
-  [[nodiscard]] bool has_later_user(ir::NodeId node) const {
-    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
-      return is_view(graph_[user]) ? has_later_user(user) : !members_.contains(user);
-    });
-  }
-
-  /// The users of the node or of its Views that are outside this kernel. A Window counts as one.
-  void find_later_users(ir::NodeId node, std::vector<ir::NodeId>& found) const {
-    for (const ir::NodeId user : ledger_.users(node)) {
-      if (graph_[user].as<ir::View>() != nullptr) {
-        find_later_users(user, found);
-      } else if (is_view(graph_[user]) || !members_.contains(user)) {
-        found.push_back(user);
-      }
-    }
-  }
-
-  /// Whether it is a 16-bit statistic that a later launch applies to the unrounded values that it came from. Rounded, a
-  /// maximum would equal none of them. A product needs its operands in their own type.
-  bool must_stay_unrounded(ir::NodeId node) {
-    const Kernel& kernel = builder_.kernel();
-    const bool is_statistic = kernel.values[builder_.value(node, members_.at(node))].varies != kernel.value_axes();
-    if (size_of(graph_[node].dtype) != 2 || !is_statistic || rounds_reduced_values_) return false;
-    std::vector<ir::NodeId> users;
-    find_later_users(node, users);
-    bool is_applied = false;
-    for (const ir::NodeId user : users) {
-      if (is_view(graph_[user]) || graph_[user].as<ir::Contract>() != nullptr) return false;
-      is_applied |= ir::element_count(graph_[user].shape) > ir::element_count(graph_[node].shape);
-    }
-    return is_applied;
-  }
-
-  /// A reshape that has failed once succeeds only on contiguous memory.
-  [[nodiscard]] bool is_needed_densely(ir::NodeId node) const { return is_view(graph_[node]) || ledger_.find(node); }
-
-  [[nodiscard]] std::vector<std::int64_t> natural_strides(ir::NodeId node) const {
-    if (graph_[node].as<ir::Constant>() != nullptr) return std::vector<std::int64_t>(graph_[node].shape.size());
-    return ir::natural_strides(graph_, node);
-  }
-
-  void store(ir::NodeId node, const Index& index, const Placement& placement) {
-    const ValueId value = builder_.value(node, index);
-    builder_.kernel().stores.push_back({placement.access(index, graph_[node].shape, domain_.axes()), value});
-    const DType dtype = placement.array.dtype;
-    if (dtype != graph_[node].dtype || size_of(dtype) != 2 || !has_later_user(node)) return;
-    builder_.round_before_partials(value, dtype);
-    for (const Reduction& reduction : builder_.kernel().reductions) {
-      rounds_reduced_values_ |= reduction.operands[0] == value;
-    }
-  }
-
-  void write_sinks(ir::NodeId node, const Index& index) {
-    for (const int sink : ledger_.open_sinks(node)) {
-      if (fusion_.sinks.size() == kMaxSinks) return;
-      fusion_.sinks.push_back(sink);
-      store(node, index, ledger_.sinks()[sink].placement);
-    }
-  }
-
-  void hand_over(ir::NodeId node, const Index& index, DType dtype, std::vector<std::int64_t> strides) {
-    std::int64_t elements = 1;
-    for (std::size_t dim = 0; dim < strides.size(); ++dim) elements += (graph_[node].shape[dim] - 1) * strides[dim];
-    fusion_.handovers.push_back({node, strides, static_cast<int>(builder_.kernel().stores.size())});
-    store(node, index,
-          {{.dtype = dtype, .elements = elements, .aligned = ledger_.aligns(dtype, elements)}, 0, std::move(strides)});
   }
 
   void describe() {
@@ -285,7 +193,7 @@ class Growth {
         describe_cuts(member, user);
       } else if (!members_.contains(user)) {
         const auto refusal = refusals_.find(user);
-        std::string reason = "it does not read this kernel's values one to one";
+        std::string reason = waiting_.empty() ? "it does not read this kernel's values one to one" : kLongEnough;
         if (const auto anchor = waits_for(user))
           reason = fmt::format("it waits for {} in a later launch", graph_[*anchor].origin);
         if (graph_[user].as<ir::Contract>() != nullptr) reason = "a product reads its operands from memory";
@@ -301,12 +209,12 @@ class Growth {
   const Domain& domain_;
   const Limits& limits_;
   KernelBuilder builder_;
-  std::map<ir::NodeId, Index> members_;
+  Members members_;
   std::set<ir::NodeId> waiting_;
   std::map<ir::NodeId, std::string> refusals_;
   std::size_t adopted_ = 0;
   std::size_t sinks_reached_ = 0;
-  bool rounds_reduced_values_ = false;  // in storing them for a later launch, after they were reduced unrounded
+  bool is_full_ = false;  // of reductions
   Fusion fusion_;
 };
 
@@ -332,12 +240,12 @@ Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulM
   });
 }
 
-Fusion fuse_alone(const Ledger& ledger, ir::NodeId node) {
+Fusion fuse_alone(const Ledger& ledger, const Prerequisite& wanted) {
   const Limits none;
-  return with_axes_split(ledger.graph()[node].shape, [&](const Domain& domain) {
+  return with_axes_split(ledger.graph()[wanted.node].shape, [&](const Domain& domain) {
     Growth growth(ledger, domain, none);
-    growth.start(node, MatmulMode::split);
-    return growth.finish(node);
+    growth.start(wanted.node, MatmulMode::split);
+    return growth.finish(wanted);
   });
 }
 

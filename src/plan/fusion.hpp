@@ -30,6 +30,10 @@ struct Fusion {
   std::vector<ir::NodeId> finished;  ///< the nodes that no other kernel can compute
   std::vector<int> sinks;            ///< positions in `Ledger::sinks()` of those that it writes
   std::vector<Handover> handovers;
+  /// Of the 16-bit values that a statistic for later launches summarises: the stores of those that such launches read,
+  /// and the nodes of those that they compute again.
+  std::vector<int> read_back;
+  std::vector<ir::NodeId> unrounded;
   /// For each reduction, the Reduce nodes that it serves, and their index.
   std::vector<std::vector<ir::NodeId>> reduction_nodes;
   std::vector<Index> reduction_indices;
@@ -40,7 +44,7 @@ struct Fusion {
 /// Everything before `root` must be finished. Throws a Refusal if some node has to be stored first.
 Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulMode default_mode);
 
-/// The kernel that hands over `node`, all of whose Reduces and Contracts are finished, and grows no further.
-Fusion fuse_alone(const Ledger& ledger, ir::NodeId node);
+/// The kernel that hands over a node, all of whose Reduces and Contracts are finished, and grows no further.
+Fusion fuse_alone(const Ledger& ledger, const Prerequisite& wanted);
 
 }  // namespace fusechain::plan

@@ -39,6 +39,18 @@ void Kernel::prune() {
   }
 }
 
+void Kernel::round_as_stored(int store) {
+  const ValueId exact = stores[store].value;
+  const auto redirect = [&](std::vector<ValueId>& operands) {
+    for (ValueId& operand : operands) operand += operand >= exact ? 1 : 0;
+  };
+  for (Value& value : values) redirect(value.operands);
+  for (Reduction& reduction : reductions) redirect(reduction.operands);
+  for (Store& each : stores) each.value += each.value > exact ? 1 : 0;
+  const Apply rounding = {ir::Function::round_to, stores[store].access.array.dtype};
+  values.insert(values.begin() + exact + 1, {rounding, {exact}, values[exact].varies, values[exact].stage});
+}
+
 AxisSet Kernel::value_axes() const {
   AxisSet all = 0;
   for (int axis = 0; axis < std::ssize(axes); ++axis) all |= axes[axis] > 1 ? only(axis) : 0;
@@ -72,6 +84,17 @@ std::int64_t Kernel::accessed_bytes() const {
   std::int64_t total = 0;
   for (const Access* access : accesses()) total += bytes(*access);
   return total;
+}
+
+std::vector<bool> Kernel::summarised() const {
+  std::vector<bool> found(values.size());
+  for (const Reduction& reduction : reductions) {
+    for (const ValueId operand : reduction.operands) found[operand] = true;
+  }
+  for (std::size_t id = values.size(); id-- > 0;) {
+    for (const ValueId operand : values[id].operands) found[operand] = found[operand] || found[id];
+  }
+  return found;
 }
 
 std::vector<std::uint32_t> Kernel::stages_using() const {

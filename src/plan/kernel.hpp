@@ -162,6 +162,8 @@ struct Kernel {
   ValueId add(Operation operation, std::vector<ValueId> operands = {});
   /// Drops the values that no store or reduction needs, and renumbers the rest.
   void prune();
+  /// Makes all but the stores see the value of `stores[store]` as that store rounds it.
+  void round_as_stored(int store);
 
   /// The axes that values may vary over.
   [[nodiscard]] AxisSet value_axes() const;
@@ -174,6 +176,8 @@ struct Kernel {
   [[nodiscard]] std::int64_t bytes(const Access& access) const;
   /// The same, for all its loads and stores.
   [[nodiscard]] std::int64_t accessed_bytes() const;
+  /// For each value, whether a reduction depends on it.
+  [[nodiscard]] std::vector<bool> summarised() const;
   /// For each value, a bit for every stage whose stores or reductions need it.
   [[nodiscard]] std::vector<std::uint32_t> stages_using() const;
 };

@@ -8,10 +8,17 @@
 namespace fusechain::plan {
 namespace {
 
-// These bound the stack, and the work where views make a node appear under ever more indices.
-constexpr int kMaxDepth = 1024;
-constexpr std::size_t kMaxValues = 4096;
-constexpr const char* kTooLong = "the kernel is long enough";
+constexpr int kMaxDepth = 256;  // of the stack, and of the walk that each cut starts again
+/// Of one node at further indices. Repeated stencils multiply these, and soon cost more than a trip through memory.
+constexpr int kMostRepeatedInstructions = 128;
+/// What a load or a mask counts for, by the time that it takes to compile.
+constexpr int kAccessInstructions = 8;
+constexpr const char* kNoCommonFactors = "its shapes before and after a reshape have no common factors";
+
+int instructions_of(const Operation& operation) {
+  if (const auto* apply = std::get_if<Apply>(&operation)) return ir::row_of(apply->function).instructions;
+  return std::holds_alternative<Load>(operation) || std::holds_alternative<Pad>(operation) ? kAccessInstructions : 0;
+}
 
 Literal literal(double value) { return {std::bit_cast<std::uint32_t>(static_cast<float>(value))}; }
 
@@ -61,22 +68,39 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index) {
 }
 
 ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
-  const std::size_t before = kernel_.values.size();
-  if (depth_ > kMaxDepth) throw Refusal{kTooLong, node};
+  const int before = instructions_;
+  // A cut at the very end would leave the next kernel along the chain too deep again.
+  if (depth_ <= kMaxDepth / 2) halfway_ = node;
+  if (depth_ > kMaxDepth) throw Refusal{kLongEnough, {{halfway_}}};
   std::vector<ValueId> operands;
   for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index));
-  if (depth_ > 1 && kernel_.values.size() - before > kMaxValues) throw Refusal{kTooLong, node};
+  const int added = instructions_ - before;
+  if (depth_ > 1 && added > kMostInstructions) throw Refusal{kLongEnough, {{node}}};
+  if (const auto [entry, is_first] = repeated_.try_emplace(node, 0);
+      !is_first && (entry->second += added) > kMostRepeatedInstructions) {
+    throw Refusal{"it is needed at too many positions to compute at each", {{shared_source(node)}}};
+  }
   const ir::Function function = graph_[node].as<ir::Map>()->function;
   const DType dtype = function == ir::Function::round_to ? graph_[node].dtype : f32;
   if (function == ir::Function::identity || (function == ir::Function::round_to && dtype == f32)) return operands[0];
   return intern(Apply{function, dtype}, std::move(operands));
 }
 
+// Storing a padded copy of a stencil's input would leave the input itself to be computed again.
+ir::NodeId KernelBuilder::shared_source(ir::NodeId node) const {
+  const std::vector<ir::NodeId>& operands = graph_[node].operands;
+  const auto is_constant = [&](ir::NodeId operand) { return graph_[operand].as<ir::Constant>() != nullptr; };
+  if (!std::all_of(operands.begin() + 1, operands.end(), is_constant)) return node;
+  ir::NodeId source = operands[0];
+  while (is_view(graph_[source])) source = graph_[source].operands[0];
+  return repeated_.contains(source) && ledger_.users(source).size() > 1 ? source : node;
+}
+
 ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index) {
   const ir::NodeId operand = graph_[node].operands[0];
   const auto* window = graph_[node].as<ir::Window>();
   const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
-  if (!operand_index) throw Refusal{"its shapes before and after a reshape have no common factors", operand};
+  if (!operand_index) throw Refusal{kNoCommonFactors, {{operand}}};
   const ValueId seen = value(operand, *operand_index);
   if (window == nullptr) return seen;
   return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, window->fill);
@@ -103,34 +127,39 @@ ValueId KernelBuilder::anchor_value(ir::NodeId node, const Index& index) {
   return *result;
 }
 
-Access KernelBuilder::factor(ir::NodeId node, const Index& index) {
+KernelBuilder::Factor KernelBuilder::factor(ir::NodeId node, const Index& index) const {
+  const ir::Node& definition = graph_[node];
+  if (const std::optional<Placement> placement = ledger_.find(node, Reader::product)) {
+    Factor found{placement->access(index, definition.shape, kernel_.axes), {}};
+    for (std::size_t dim = 0; dim < index.size(); ++dim) {
+      found.sweeps.push_back({index[dim], definition.shape[dim], placement->stride(dim, definition.shape)});
+    }
+    return found;
+  }
   ir::NodeId base = node;
-  while (!ledger_.find(base) && is_view(graph_[base])) base = graph_[base].operands[0];
-  if (!ledger_.find(base)) throw Refusal{"a product reads its operands from memory", base};
-  const ValueId id = value(node, index);
-  return std::get<Load>(kernel_.values[id].operation).access;
-}
+  while (!ledger_.find(base, Reader::product) && is_view(graph_[base])) base = graph_[base].operands[0];
+  if (!ledger_.find(base, Reader::product))
+    throw Refusal{"a product reads its operands from memory", {{base, Reader::product}}};
 
-std::vector<Sweep> KernelBuilder::sweeps(ir::NodeId factor, Index index) const {
-  std::optional<Placement> placement;
-  for (; !(placement = ledger_.find(factor)); factor = graph_[factor].operands[0]) {
-    index = pull_index(graph_, factor, index, kernel_.axes).value();
+  const ir::NodeId operand = definition.operands[0];
+  const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
+  if (!operand_index) throw Refusal{kNoCommonFactors, {{operand, Reader::product}}};
+  Factor found = factor(operand, *operand_index);
+  if (const auto* window = definition.as<ir::Window>()) {
+    require(found.access.bounds, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, kernel_.axes);
   }
-  std::vector<Sweep> all;
-  for (std::size_t dim = 0; dim < index.size(); ++dim) {
-    all.push_back({index[dim], graph_[factor].shape[dim], placement->stride(dim, graph_[factor].shape)});
-  }
-  return all;
+  return found;
 }
 
 Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode) {
   const auto& contract = std::get<ir::Contract>(graph_[node].primitive);
   Index index = operand_index;
-  kernel_.product = {.a = factor(graph_[node].operands[0], operand_index),
-                     .b = factor(graph_[node].operands[1], operand_index),
+  const Factor a = factor(graph_[node].operands[0], operand_index);
+  kernel_.product = {.a = a.access,
+                     .b = factor(graph_[node].operands[1], operand_index).access,
                      .depth = drop(index, contract.dims),
                      .mode = contract.mode.value_or(default_mode),
-                     .sweeps = sweeps(graph_[node].operands[0], operand_index)};
+                     .sweeps = a.sweeps};
   anchors_[node] = {index, intern(Accumulator{})};
   return index;
 }
@@ -193,20 +222,13 @@ void KernelBuilder::publish(ir::NodeId node, int reduction, const Index& index) 
   anchor.value = intern(Result{reduction, graph_[node].as<ir::Reduce>()->statistic});
 }
 
-void KernelBuilder::round_before_partials(ValueId value, DType dtype) {
-  for (Reduction& reduction : kernel_.reductions) {
-    if (reduction.is_split && reduction.operands[0] == value) {
-      reduction.operands[0] = intern(Apply{ir::Function::round_to, dtype}, {value});
-    }
-  }
-}
-
 ValueId KernelBuilder::intern(Operation operation, std::vector<ValueId> operands) {
   const auto [entry, is_new] = interned_.try_emplace({operation, operands}, 0);
   if (is_new) {
     const bool is_anchor = std::holds_alternative<Result>(operation) || std::holds_alternative<Accumulator>(operation);
     exclusive_.push_back(is_anchor ||
                          std::any_of(operands.begin(), operands.end(), [&](ValueId id) { return exclusive_[id]; }));
+    instructions_ += instructions_of(operation);
     entry->second = kernel_.add(std::move(operation), std::move(operands));
   }
   return entry->second;

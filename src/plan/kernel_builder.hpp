@@ -13,11 +13,22 @@
 
 namespace fusechain::plan {
 
+/// Bounds the size of what one node may add to a kernel, and of what may follow its root. NVRTC's time grows faster
+/// than a kernel does, and one of this size has long been bound by its arithmetic, so a cut costs it little.
+inline constexpr int kMostInstructions = 512;
+inline constexpr const char* kLongEnough = "the kernel is long enough";
+
+/// A node that an earlier launch has to store.
+struct Prerequisite {
+  ir::NodeId node;
+  Reader reader = Reader::stage;
+};
+
 /// Thrown where a node cannot be had inside the kernel.
 struct Refusal {
   std::string reason;
-  /// A node that, stored contiguously by an earlier launch, would remove the obstacle.
-  std::optional<ir::NodeId> store_first;
+  /// What, stored contiguously, would remove the obstacle.
+  std::optional<Prerequisite> store_first;
 };
 
 class KernelBuilder {
@@ -31,10 +42,8 @@ class KernelBuilder {
   Index reduce(ir::NodeId node, const Index& operand_index, bool split);
   Index merge(const PendingMerge& pending, const Index& index_with_parts);
 
-  /// Makes the split reductions of `value` summarise what storing it as `dtype` leaves, so that a later launch applies
-  /// the statistics to the very numbers that they describe.
-  void round_before_partials(ValueId value, DType dtype);
-
+  /// A measure of the code so far, for one element.
+  [[nodiscard]] int instructions() const { return instructions_; }
   /// Whether the value derives from this kernel's product or reductions, so that no other launch could recompute it.
   [[nodiscard]] bool is_exclusive(ValueId value) const { return exclusive_[value]; }
   /// Every node and index asked for so far, in order.
@@ -51,11 +60,15 @@ class KernelBuilder {
 
   ValueId build(ir::NodeId node, const Index& index);
   ValueId apply(ir::NodeId node, const Index& index);
+  [[nodiscard]] ir::NodeId shared_source(ir::NodeId node) const;
   ValueId look_through(ir::NodeId node, const Index& index);
   ValueId pad(ValueId operand, const Bound& bound, double fill);
   ValueId anchor_value(ir::NodeId node, const Index& index);
-  Access factor(ir::NodeId node, const Index& index);
-  [[nodiscard]] std::vector<Sweep> sweeps(ir::NodeId factor, Index index) const;
+  struct Factor {
+    Access access;
+    std::vector<Sweep> sweeps;
+  };
+  [[nodiscard]] Factor factor(ir::NodeId node, const Index& index) const;
   int share(Reduction reduction);
   void publish(ir::NodeId node, int reduction, const Index& index);
   ValueId intern(Operation operation, std::vector<ValueId> operands = {});
@@ -69,7 +82,10 @@ class KernelBuilder {
   std::map<std::pair<ir::NodeId, Index>, ValueId> known_;
   std::map<std::pair<Operation, std::vector<ValueId>>, ValueId> interned_;
   std::vector<std::pair<ir::NodeId, Index>> visited_;
+  std::map<ir::NodeId, int> repeated_;  // the instructions that each Map has added after its first index
   int depth_ = 0;
+  ir::NodeId halfway_ = 0;  // to the greatest depth, on the way to the node being built
+  int instructions_ = 0;
 };
 
 }  // namespace fusechain::plan

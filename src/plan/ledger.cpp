@@ -51,13 +51,7 @@ Access Placement::access(const Index& index, const ir::Shape& shape, const Axes&
   return access;
 }
 
-Ledger::Ledger(const ir::Graph& graph, bool aligned)
-    : graph_(graph),
-      live_(graph.nodes().size()),
-      finished_(graph.nodes().size()),
-      last_anchors_(graph.nodes().size()),
-      users_(graph.nodes().size()),
-      placed_(graph.nodes().size()) {
+Ledger::Ledger(const ir::Graph& graph, bool aligned) : graph_(graph), states_(graph.nodes().size()) {
   std::vector<Placement> inputs;
   for (int slot = 0; slot < std::ssize(graph.inputs); ++slot) {
     const ir::GraphInput& input = graph.inputs[slot];
@@ -66,21 +60,25 @@ Ledger::Ledger(const ir::Graph& graph, bool aligned)
   for (int slot = 0; slot < std::ssize(graph.outputs); ++slot) {
     const ir::GraphOutput& output = graph.outputs[slot];
     sinks_.push_back({output.node, bind(Buffer::Kind::output, slot, output.spec, aligned), std::nullopt});
+    if (!aligned) unaligned_outputs_.emplace(output.spec.dtype(), sinks_.back().placement.array.elements);
   }
-  for (const ir::Update& update : graph.updates) sinks_.push_back({update.node, inputs[update.slot], std::nullopt});
+  std::map<int, int> sink_of_slot;
+  for (const ir::Update& update : graph.updates) {
+    sink_of_slot[update.slot] = static_cast<int>(sinks_.size());
+    sinks_.push_back({update.node, inputs[update.slot], std::nullopt});
+  }
   trace_uses();
 
   for (ir::NodeId node = 0; node < std::ssize(graph.nodes()); ++node) {
     const auto* input = graph[node].as<ir::Input>();
     if (input == nullptr || graph.inputs[input->slot].is_scalar) continue;
-    placed_[node] = inputs[input->slot];
-    for (std::size_t i = 0; i < graph.updates.size(); ++i) {
-      Sink& sink = sinks_[graph.outputs.size() + i];
-      if (graph.updates[i].slot != input->slot || sink.written || only_feeds(node, sink.node)) continue;
-      const ir::Shape& shape = graph[node].shape;
-      const Placement spare{allocate(graph[node].dtype, ir::element_count(shape)), 0, dense_strides(shape)};
-      sink.final_placement = std::exchange(sink.placement, spare);
-    }
+    place(node, inputs[input->slot]);
+    if (!sink_of_slot.contains(input->slot)) continue;
+    Sink& sink = sinks_[sink_of_slot.at(input->slot)];
+    if (only_feeds(node, sink.node)) continue;
+    const ir::Shape& shape = graph[node].shape;
+    const Placement spare{allocate(graph[node].dtype, ir::element_count(shape)), 0, dense_strides(shape)};
+    sink.final_placement = std::exchange(sink.placement, spare);
   }
 }
 
@@ -91,26 +89,57 @@ Placement Ledger::bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool
 }
 
 void Ledger::trace_uses() {
-  for (ir::NodeId node = 0; node < std::ssize(last_anchors_); ++node) {
+  for (ir::NodeId node = 0; node < std::ssize(states_); ++node) {
+    std::optional<ir::NodeId>& last = states_[node].last_anchor;
     for (const ir::NodeId operand : graph_[node].operands) {
-      last_anchors_[node] =
-          std::max(last_anchors_[node], is_anchor(graph_[operand]) ? operand : last_anchors_[operand]);
+      last = std::max(last, is_anchor(graph_[operand]) ? operand : last_anchor(operand));
     }
   }
   for (int position = 0; position < std::ssize(sinks_); ++position) {
-    Sink& sink = sinks_[position];
-    sink.written = ir::element_count(graph_[sink.node].shape) == 0;
-    if (sink.written) continue;
-    live_[sink.node] = true;
-    sinks_of_.emplace(sink.node, position);
+    const ir::NodeId node = sinks_[position].node;
+    if (ir::element_count(graph_[node].shape) > 0) states_[node].open_sinks.insert(position);
   }
-  for (auto node = static_cast<ir::NodeId>(live_.size()); node-- > 0;) {
-    if (!live_[node]) continue;
-    for (const ir::NodeId operand : graph_[node].operands) {
-      live_[operand] = true;
-      users_[operand].push_back(node);
+  for (auto node = static_cast<ir::NodeId>(states_.size()); node-- > 0;) {
+    if (!is_live(node)) continue;
+    for (const ir::NodeId operand : graph_[node].operands) states_[operand].users.insert(node);
+  }
+}
+
+// Keeping only what is still to do spares each kernel the users that all before it have served.
+void Ledger::release_operands(ir::NodeId node) {
+  for (std::vector<ir::NodeId> done = {node}; !done.empty();) {
+    const ir::NodeId user = done.back();
+    done.pop_back();
+    for (const ir::NodeId operand : graph_[user].operands) {
+      if (states_[operand].users.erase(user) > 0 && !is_live(operand)) done.push_back(operand);
     }
   }
+}
+
+void Ledger::finish(ir::NodeId node) {
+  states_[node].is_finished = true;
+  release_operands(node);
+}
+
+void Ledger::mark_written(int sink) {
+  const ir::NodeId node = sinks_[sink].node;
+  states_[node].open_sinks.erase(sink);
+  if (!is_live(node)) release_operands(node);
+}
+
+bool Ledger::stays_unrounded(ir::NodeId node) const {
+  while (!states_[node].stays_unrounded && is_view(graph_[node])) node = graph_[node].operands[0];
+  return states_[node].stays_unrounded;
+}
+
+void Ledger::place(ir::NodeId node, const Placement& placement) {
+  State& state = states_[node];
+  const bool has_own_dtype = placement.array.dtype == graph_[node].dtype;
+  if (has_own_dtype) state.for_products = placement;
+  if (has_own_dtype && stays_unrounded(node)) return;
+  state.for_stages = placement;
+  state.stays_unrounded |= !has_own_dtype;
+  release_operands(node);
 }
 
 // Then each element of the input matters only to the thread that overwrites it.
@@ -119,19 +148,20 @@ bool Ledger::only_feeds(ir::NodeId input, ir::NodeId update) const {
     const ir::NodeId node = *reached.begin();
     const auto* view = graph_[node].as<ir::View>();
     const bool keeps_order = graph_[node].as<ir::Map>() != nullptr || (view && view->kind == ir::View::Kind::reshape);
-    if ((node != input && !keeps_order) || sinks_of_.count(node) > (node == update ? 1 : 0)) return false;
-    reached.insert(users_[node].begin(), users_[node].end());
+    if ((node != input && !keeps_order) || open_sinks(node).size() > (node == update ? 1 : 0)) return false;
+    reached.insert(users(node).begin(), users(node).end());
   }
   return true;
 }
 
-std::optional<Placement> Ledger::find(ir::NodeId node) const {
+std::optional<Placement> Ledger::find(ir::NodeId node, Reader reader) const {
+  const auto placed = reader == Reader::product ? &State::for_products : &State::for_stages;
   std::vector<ir::NodeId> views;
-  for (; !placed_[node]; node = graph_[node].operands[0]) {
+  for (; !(states_[node].*placed); node = graph_[node].operands[0]) {
     if (graph_[node].as<ir::View>() == nullptr) return std::nullopt;
     views.push_back(node);
   }
-  std::optional<Placement> placement = placed_[node];
+  std::optional<Placement> placement = states_[node].*placed;
   for (auto view = views.rbegin(); view != views.rend() && placement; node = *view++) {
     placement = view_of(*placement, *graph_[*view].as<ir::View>(), graph_[node].shape, graph_[*view].shape);
   }
@@ -145,21 +175,6 @@ const PendingMerge* Ledger::pending_merge(ir::NodeId node) const {
 
 void Ledger::defer(const PendingMerge& merge) {
   for (const ir::NodeId node : merge.nodes) pending_merges_.insert_or_assign(node, merge);
-}
-
-std::vector<int> Ledger::open_sinks(ir::NodeId node) const {
-  std::vector<int> open;
-  for (auto [entry, end] = sinks_of_.equal_range(node); entry != end; ++entry) {
-    if (!sinks_[entry->second].written) open.push_back(entry->second);
-  }
-  return open;
-}
-
-bool Ledger::aligns(DType dtype, std::int64_t elements) const {
-  return std::none_of(sinks_.begin(), sinks_.begin() + std::ssize(graph_.outputs), [&](const Sink& sink) {
-    const Array& output = sink.placement.array;
-    return !output.aligned && output.dtype == dtype && output.elements == elements;
-  });
 }
 
 Array Ledger::allocate(DType dtype, std::int64_t elements) {

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -31,7 +32,6 @@ struct Sink {
   Placement placement;
   /// For an update that might overwrite what is still to be read: the input, which gets a copy at the very end.
   std::optional<Placement> final_placement;
-  bool written = false;
 };
 
 /// The states of a split reduction, waiting for the launch that merges them.
@@ -42,55 +42,70 @@ struct PendingMerge {
   std::int64_t field_stride;
 };
 
+/// A 16-bit node may be in memory twice: a product needs its own dtype, and the stages may need it unrounded.
+enum class Reader : std::uint8_t { stage, product };
+
 class Ledger {
  public:
   Ledger(const ir::Graph& graph, bool aligned);
 
   [[nodiscard]] const ir::Graph& graph() const { return graph_; }
-  /// Whether a sink depends on the node.
-  [[nodiscard]] bool is_live(ir::NodeId node) const { return live_[node]; }
-  /// The live nodes that have it as an operand.
-  [[nodiscard]] const std::vector<ir::NodeId>& users(ir::NodeId node) const { return users_[node]; }
+  /// Whether something that is still to be computed or written depends on the node.
+  [[nodiscard]] bool is_live(ir::NodeId node) const { return !users(node).empty() || !open_sinks(node).empty(); }
+  /// The live nodes that have it as an operand, and are neither finished nor in memory.
+  [[nodiscard]] const std::set<ir::NodeId>& users(ir::NodeId node) const { return states_[node].users; }
 
   /// Where the node can be read: it was stored, or is a view that strides can express of something that was.
-  [[nodiscard]] std::optional<Placement> find(ir::NodeId node) const;
-  void place(ir::NodeId node, Placement placement) { placed_[node] = std::move(placement); }
+  [[nodiscard]] std::optional<Placement> find(ir::NodeId node, Reader reader = Reader::stage) const;
+  void place(ir::NodeId node, const Placement& placement);
+  /// Notes that a statistic for later launches has seen the node unrounded, so that only products may see it rounded.
+  void keep_unrounded(ir::NodeId node) { states_[node].stays_unrounded = true; }
+  [[nodiscard]] bool stays_unrounded(ir::NodeId node) const;
 
   /// The last Reduce or Contract that the node depends on, itself aside.
-  [[nodiscard]] std::optional<ir::NodeId> last_anchor(ir::NodeId node) const { return last_anchors_[node]; }
+  [[nodiscard]] std::optional<ir::NodeId> last_anchor(ir::NodeId node) const { return states_[node].last_anchor; }
 
   /// Whether a launch has computed this Reduce or Contract, or what follows from one, and stored all that later
   /// launches need of it.
-  [[nodiscard]] bool is_finished(ir::NodeId node) const { return finished_[node]; }
-  void finish(ir::NodeId node) { finished_[node] = true; }
+  [[nodiscard]] bool is_finished(ir::NodeId node) const { return states_[node].is_finished; }
+  void finish(ir::NodeId node);
 
   [[nodiscard]] const PendingMerge* pending_merge(ir::NodeId node) const;
   void defer(const PendingMerge& merge);
 
   [[nodiscard]] const std::vector<Sink>& sinks() const { return sinks_; }
   /// Positions in `sinks()` of the node's sinks that are still to be written.
-  [[nodiscard]] std::vector<int> open_sinks(ir::NodeId node) const;
-  void mark_written(int sink) { sinks_[sink].written = true; }
+  [[nodiscard]] const std::set<int>& open_sinks(ir::NodeId node) const { return states_[node].open_sinks; }
+  void mark_written(int sink);
 
   /// Whether an intermediate of this size is sure to be aligned. It may come to lie in an output that is not.
-  [[nodiscard]] bool aligns(DType dtype, std::int64_t elements) const;
+  [[nodiscard]] bool aligns(DType dtype, std::int64_t elements) const {
+    return !unaligned_outputs_.contains({dtype, elements});
+  }
   Array allocate(DType dtype, std::int64_t elements);
   [[nodiscard]] const std::vector<Buffer>& buffers() const { return buffers_; }
 
  private:
+  struct State {
+    std::set<ir::NodeId> users;
+    std::set<int> open_sinks;
+    std::optional<ir::NodeId> last_anchor;
+    std::optional<Placement> for_stages;
+    std::optional<Placement> for_products;
+    bool stays_unrounded = false;
+    bool is_finished = false;
+  };
+
   Placement bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool aligned);
   void trace_uses();
   [[nodiscard]] bool only_feeds(ir::NodeId input, ir::NodeId update) const;
+  void release_operands(ir::NodeId node);
 
   const ir::Graph& graph_;
+  std::vector<State> states_;
   std::vector<Buffer> buffers_;
   std::vector<Sink> sinks_;
-  std::multimap<ir::NodeId, int> sinks_of_;
-  std::vector<bool> live_;
-  std::vector<bool> finished_;
-  std::vector<std::optional<ir::NodeId>> last_anchors_;
-  std::vector<std::vector<ir::NodeId>> users_;
-  std::vector<std::optional<Placement>> placed_;
+  std::set<std::pair<DType, std::int64_t>> unaligned_outputs_;  // by their elements
   std::map<ir::NodeId, PendingMerge> pending_merges_;
 };
 

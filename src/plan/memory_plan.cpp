@@ -1,7 +1,10 @@
 #include "plan/memory_plan.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
+#include <set>
+#include <tuple>
 
 #include "plan/arithmetic.hpp"
 #include "plan/schedule.hpp"
@@ -55,49 +58,99 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
   return true;
 }
 
+/// The free parts of a workspace without an end.
+class Gaps {
+ public:
+  /// From the first that is long enough.
+  std::size_t take(std::size_t bytes) {
+    const auto gap =
+        std::find_if(ends_.begin(), ends_.end(), [&](auto each) { return each.second - each.first >= bytes; });
+    const auto [start, end] = *gap;
+    ends_.erase(gap);
+    if (start + bytes < end) ends_.emplace(start + bytes, end);
+    return start;
+  }
+
+  void give_back(std::size_t start, std::size_t bytes) {
+    const auto after = ends_.extract(start + bytes);
+    const auto next = ends_.lower_bound(start);
+    const bool adjoins = next != ends_.begin() && std::prev(next)->second == start;
+    ends_[adjoins ? std::prev(next)->first : start] = after ? after.mapped() : start + bytes;
+  }
+
+ private:
+  std::map<std::size_t, std::size_t> ends_ = {{0, std::numeric_limits<std::size_t>::max()}};  // by start
+};
+
+/// For each output, whether it may be bound to the same memory as some input.
+std::vector<bool> may_hold_inputs(const InPlace& in_place) {
+  std::map<int, int> first_free;  // by spec
+  for (const InPlace::Use& read : in_place.last_reads) {
+    int& step = first_free.try_emplace(read.spec, read.step).first->second;
+    step = std::min(step, read.step);
+  }
+  std::vector<bool> found;
+  for (const InPlace::Use& write : in_place.first_writes) {
+    found.push_back(write.spec >= 0 && first_free.contains(write.spec) && first_free.at(write.spec) < write.step);
+  }
+  for (const auto& [output, input] : in_place.overwritten) found[output] = true;
+  return found;
+}
+
 }  // namespace
 
 void lay_out_workspace(Plan& plan) {
   const std::vector<Lifetime> lives = lifetimes(plan);
-  std::map<std::size_t, BufferId> alive;  // by offset
+  const auto room = [&](BufferId id) { return round_up(plan.buffers[id].bytes, kWorkspaceAlignment); };
+  Gaps gaps;
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
-    std::erase_if(alive, [&](const auto& entry) { return lives[entry.second].last < step; });
+    std::set<BufferId> touched;
     for (const BufferId id : buffers_of(plan.steps[step])) {
       Buffer& buffer = plan.buffers[id];
-      const bool placed =
-          std::any_of(alive.begin(), alive.end(), [&](const auto& entry) { return entry.second == id; });
-      if (buffer.kind != Buffer::Kind::workspace || placed) continue;
-      for (const auto& [offset, other] : alive) {
-        if (buffer.offset + buffer.bytes <= offset) break;
-        buffer.offset = round_up(static_cast<std::int64_t>(offset + plan.buffers[other].bytes), kWorkspaceAlignment);
-      }
-      alive.emplace(buffer.offset, id);
+      if (buffer.kind != Buffer::Kind::workspace || !touched.insert(id).second || lives[id].first < step) continue;
+      buffer.offset = gaps.take(room(id));
       plan.workspace_bytes = std::max(plan.workspace_bytes, buffer.offset + buffer.bytes);
+    }
+    for (const BufferId id : touched) {
+      if (lives[id].last == step) gaps.give_back(plan.buffers[id].offset, room(id));
     }
   }
 }
 
 void find_in_place_pairs(const ir::Graph& graph, Plan& plan) {
   const std::vector<Lifetime> lives = lifetimes(plan);
-  for (BufferId output = 0; output < std::ssize(plan.buffers); ++output) {
-    const int written = lives[output].first;
-    if (plan.buffers[output].kind != Buffer::Kind::output || written < 0) continue;
-    const int output_slot = plan.buffers[output].slot;
-    for (BufferId input = 0; plan.buffers[input].kind == Buffer::Kind::input; ++input) {
-      const int slot = plan.buffers[input].slot;
-      const bool updated =
-          std::any_of(graph.updates.begin(), graph.updates.end(), [&](const auto& u) { return u.slot == slot; });
-      if (updated || graph.inputs[slot].spec != graph.outputs[output_slot].spec || lives[input].last > written)
-        continue;
-      if (lives[input].last < written ||
-          overwrites_safely(*std::get<Launch>(plan.steps[written]).kernel, input, output)) {
-        plan.in_place.emplace_back(output_slot, slot);
+  InPlace& found = plan.in_place;
+  found.last_reads.resize(graph.inputs.size());
+  found.first_writes.resize(graph.outputs.size());
+  std::map<std::tuple<DType, ir::Shape, ir::Shape>, int> numbers;
+  const auto number_of = [&](const TensorSpec& spec) {
+    return numbers.try_emplace({spec.dtype(), spec.shape().to_vector(), spec.strides().to_vector()}, numbers.size())
+        .first->second;
+  };
+  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    const int slot = plan.buffers[id].slot;
+    if (plan.buffers[id].kind == Buffer::Kind::input)
+      found.last_reads[slot] = {number_of(graph.inputs[slot].spec), lives[id].last};
+  }
+  for (const ir::Update& update : graph.updates) found.last_reads[update.slot] = {};
+
+  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    const int output = plan.buffers[id].slot;
+    if (plan.buffers[id].kind != Buffer::Kind::output || lives[id].first < 0) continue;
+    const InPlace::Use write = found.first_writes[output] = {number_of(graph.outputs[output].spec), lives[id].first};
+    for (const BufferId other : buffers_of(plan.steps[write.step])) {
+      if (plan.buffers[other].kind != Buffer::Kind::input) continue;
+      const int input = plan.buffers[other].slot;
+      if (found.last_reads[input] == write &&
+          overwrites_safely(*std::get<Launch>(plan.steps[write.step]).kernel, other, id)) {
+        found.overwritten.emplace(output, input);
       }
     }
   }
 }
 
 void borrow_outputs(Plan& plan) {
+  const std::vector<bool> may_hold_input = may_hold_inputs(plan.in_place);
   const std::vector<Lifetime> lives = lifetimes(plan);
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
     const auto* launch = std::get_if<Launch>(&plan.steps[step]);
@@ -107,9 +160,7 @@ void borrow_outputs(Plan& plan) {
       const Array& array = store.access.array;
       const Buffer output = plan.buffers[array.buffer];
       const bool is_dense = kernel.bytes(store.access) == array.elements * size_of(array.dtype);
-      const bool may_hold_input = std::any_of(plan.in_place.begin(), plan.in_place.end(),
-                                              [&](const auto& pair) { return pair.first == output.slot; });
-      if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input) continue;
+      if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input[output.slot]) continue;
       const std::vector<const Access*> accesses = kernel.accesses();
       const auto guest = std::find_if(accesses.begin(), accesses.end(), [&](const Access* access) {
         const BufferId id = access->array.buffer;

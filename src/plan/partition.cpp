@@ -151,8 +151,7 @@ class Partitioner {
   }
 
   void store_first(const Refusal& refusal) {
-    const ir::NodeId node = refusal.store_first.value();
-    Fusion fusion = with_operands_stored([&] { return fuse_alone(ledger_, node); });
+    Fusion fusion = with_operands_stored([&] { return fuse_alone(ledger_, refusal.store_first.value()); });
     fusion.cuts = {refusal.reason};
     std::vector<Schedule> ranked = rank(fusion.kernel);
     commit(std::move(fusion), std::move(ranked));
@@ -174,10 +173,11 @@ class Partitioner {
   }
 
   void commit(Fusion fusion, std::vector<Schedule> ranked) {
+    for (const ir::NodeId node : fusion.unrounded) ledger_.keep_unrounded(node);
     for (const int position : fusion.sinks) {
       const Sink& sink = ledger_.sinks()[position];
       ledger_.mark_written(position);
-      if (sink.placement.array.dtype == graph_[sink.node].dtype && !ledger_.find(sink.node)) {
+      if (sink.placement.array.dtype == graph_[sink.node].dtype && !ledger_.find(sink.node, Reader::product)) {
         ledger_.place(sink.node, sink.placement);
       }
     }

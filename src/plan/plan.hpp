@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -78,12 +79,33 @@ struct Zero {
 
 using Step = std::variant<Zero, Launch>;
 
+/// Which outputs may be bound to the same memory as which inputs. A list of the pairs could be as long as their
+/// product.
+struct InPlace {
+  struct Use {
+    int spec = -1;  ///< one number for all equal specs, or none for a tensor that shares no memory
+    int step = 0;
+
+    friend bool operator==(const Use&, const Use&) = default;
+  };
+  std::vector<Use> last_reads;    ///< by input slot
+  std::vector<Use> first_writes;  ///< by output slot
+  /// The pairs of an output and an input that one step overwrites element by element.
+  std::set<std::pair<int, int>> overwritten;
+
+  [[nodiscard]] bool allows(int output, int input) const {
+    const Use& write = first_writes[output];
+    const Use& read = last_reads[input];
+    return write.spec >= 0 && write.spec == read.spec &&
+           (read.step < write.step || overwritten.contains({output, input}));
+  }
+};
+
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::size_t workspace_bytes = 0;
-  /// Pairs of an output slot and an input slot with equal specs that may be bound to the same memory.
-  std::vector<std::pair<int, int>> in_place;
+  InPlace in_place;
 };
 
 }  // namespace fusechain::plan

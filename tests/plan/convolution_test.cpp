@@ -100,7 +100,7 @@ TEST_CASE("a larger image waits for its norm in the output, so it needs hardly a
 TEST_CASE("an output that may replace an input holds no intermediate") {
   const plan::Plan planned =
       plan_of("x -> conv2d(w, padding=1) -> instance_norm | x=bf16:2x64x512x512 w=bf16:64x64x3x3");
-  CHECK(planned.in_place.size() == 1);
+  CHECK(planned.in_place.allows(0, 0));
   CHECK(planned.workspace_bytes >= 64 * kMiB);
 }
 

@@ -230,7 +230,16 @@ TEST_CASE("the workspace does not grow with the number of layers") {
 }
 
 TEST_CASE("an output may replace an input only where no other thread still reads it") {
-  const auto in_place = [](const std::string& line) { return plan_of(line).in_place; };
+  const auto in_place = [](const std::string& line) {
+    const plan::InPlace rules = plan_of(line).in_place;
+    Pairs pairs;
+    for (int output = 0; output < std::ssize(rules.first_writes); ++output) {
+      for (int input = 0; input < std::ssize(rules.last_reads); ++input) {
+        if (rules.allows(output, input)) pairs.emplace_back(output, input);
+      }
+    }
+    return pairs;
+  };
   CHECK(in_place("x -> mul(y) -> relu | x=f32:64x64 y=f32:64x64") == Pairs{{0, 0}, {0, 1}});
   CHECK(in_place("x -> add(y) | x=f32:64x64 y=f32:64") == Pairs{{0, 0}});
   CHECK(in_place(kInstanceNorm) == Pairs{{0, 0}});
@@ -238,6 +247,7 @@ TEST_CASE("an output may replace an input only where no other thread still reads
   CHECK(in_place("x -> linear(w) -> add(r) | x=bf16:256x256 w=bf16:256x256 r=bf16:256x256") == Pairs{{0, 2}});
   CHECK(in_place("x -> add(x -> transpose(0, 1)) | x=f32:512x512").empty());
   CHECK(in_place("x -> sub(x -> narrow(0, 0, 1)) | x=f32:512x512").empty());
+  CHECK(in_place("a = x -> exp; b = y -> sin; return a, b | x=f32:64 y=f32:64") == Pairs{{0, 0}, {1, 0}, {1, 1}});
   CHECK(in_place("x -> cast('f16') | x=f32:512x512").empty());
 }
 
