@@ -13,6 +13,8 @@
 namespace fusechain::test {
 
 std::vector<Verdict> run_on_emulator(const std::vector<Case>& cases);
+/// Lets `tamper` change the source of each kernel first, and prints nothing.
+Verdict run_tampered(const Case& test, const std::function<void(std::string&)>& tamper);
 /// Goes through the public Runtime. After a device error, which ruins the context, the remaining cases fail unrun.
 std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases);
 /// Only plans and compiles, for an H100. That needs no GPU, and finds what NVRTC refuses but the emulator takes.

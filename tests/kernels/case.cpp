@@ -66,6 +66,8 @@ void parse_word(const std::string& word, Case& test) {
     test.in_place = true;
   } else if (name == "--repeat") {
     test.repeat = true;
+  } else if (name == "--exact") {
+    test.exact = true;
   } else if (name == "--seed") {
     test.seed = std::stoull(value);
   } else if (name.starts_with("--") || value.empty()) {
@@ -117,6 +119,7 @@ std::string to_string(const Case& test) {
   if (test.misaligned) line += " --misaligned";
   if (test.in_place) line += " --in-place";
   if (test.repeat) line += " --repeat";
+  if (test.exact) line += " --exact";
   return line + fmt::format(" --seed={}", test.seed);
 }
 

@@ -3,8 +3,8 @@
 //   x -> linear(w) -> mul(s) | x=f32:8x64 w=f32:32x64@0,0.125 s=0.5 out=f32:8x32/40x1 --schedule=hopper --seed=3
 //
 // After the chain come its tensors, as NAME=SPEC[/STRIDES][@MEAN,DEVIATION[,SPIKE]], its scalars, and the options
-// --schedule=WORD[,WORD]..., --matmul=MODE, --target=tiny90|tiny80|h100, --misaligned, --in-place, --repeat and
-// --seed=N.
+// --schedule=WORD[,WORD]..., --matmul=MODE, --target=tiny90|tiny80|h100, --misaligned, --in-place, --repeat,
+// --exact and --seed=N.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +44,7 @@ struct Case {
   bool misaligned = false;        ///< tensors start at an odd multiple of their element size
   bool in_place = false;          ///< an output shares the memory of an input, if the plan allows that
   bool repeat = false;            ///< the emulator, too, must give the same bits in a second run
+  bool exact = false;             ///< the results must be the reference's, however their intermediates round
   std::uint64_t seed = 0;         ///< of the data and of the order of threads
 
   static Case parse(const std::string& line);

@@ -83,7 +83,28 @@ constexpr std::array kOnGpuOnly = {
     "x -> conv1d(w) -> relu | x=f32:3x40x1500 w=f32:520x40x3@0,0.1 --schedule=tile=128x64",
 };
 
+// A later launch applies a 16-bit statistic to the very values that it summarised, whoever else reads either of them.
+// Each row then has its maximum, and a constant group is zero.
+constexpr const char* kLargest =
+    "g = x -> mul(1.25); h = g -> sigmoid; m = h -> amax(1, keepdim=true); {} | x=bf16:8x2000 {} --schedule=split "
+    "--exact";
+constexpr std::array<std::array<const char*, 2>, 7> kBesideTheLargest = {{
+    {"h -> eq(m) -> amax(1)", ""},
+    {"h -> eq(m -> pad([1, 1]) -> narrow(1, 1, 1)) -> amax(1)", ""},
+    {"h -> eq(m -> unsqueeze(0) -> max_pool1d(3, 1, 1) -> squeeze(0)) -> amax(1)", ""},
+    {"h -> add(m -> matmul(zero)) -> eq(m) -> amax(1)", "zero=bf16:1x2000@0,0"},
+    {"h -> eq(m -> add(h -> matmul(zero) -> amax(1, keepdim=true))) -> amax(1)", "zero=bf16:2000x8@0,0"},
+    {"h -> eq(m -> add(g -> matmul(zero) -> amax(1, keepdim=true))) -> amax(1)", "zero=bf16:2000x8@0,0"},
+    {"hit = h -> eq(m) -> amax(1); return hit, g", ""},
+}};
+
 constexpr std::array kOthers = {
+    "g = x -> mul(1.25); n = g -> add(3) -> instance_norm; return n, g | x=bf16:3x9000@1.37,0 --schedule=split --exact",
+    // A kernel that is cut for its size, and a stencil that is cut for its repeats.
+    "x -> sin -> sin -> sin -> sin -> sin -> sin -> sin -> sin -> sin -> sin -> sin -> sin -> sum(1) | x=bf16:9x40",
+    "input x; p = x -> sin -> pad([1, 1]); a = p -> narrow(1, 0, 40) -> add(p -> narrow(1, 2, 40)); p = a -> pad([1, "
+    "1]); "
+    "p -> narrow(1, 0, 40) -> add(p -> narrow(1, 2, 40)) -> add(a) | x=bf16:9x40",
     // Results that only correct rounding makes exact.
     "a = x -> div(x); b = y -> mul(z) -> div(z); c = y -> square -> sqrt; d = y -> mul(7) -> div(7); return a, b, c, d "
     "| "
@@ -223,6 +244,7 @@ std::vector<Case> directed_cases(Size size) {
       }
     }
   }
+  for (const auto& [rest, tensors] : kBesideTheLargest) add(fmt::format(kLargest, rest, tensors));
   for (const char* line : kOthers) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);

@@ -30,14 +30,16 @@ Target target_for(const Case& test, const ir::Graph& graph) {
           .l2_bytes = 64 << 10};
 }
 
-emu::Program make_program(const Case& test) {
+emu::Program make_program(const Case& test, const std::function<void(std::string&)>& tamper) {
   const ir::Graph graph = test.lower();
   emu::Program program;
   program.target = target_for(test, graph);
   program.plan = plan::make_plan(graph, plan_options(test, program.target));
   for (const plan::Step& step : program.plan.steps) {
     if (const auto* launch = std::get_if<plan::Launch>(&step)) {
-      program.units.emplace_back(codegen::emit(*launch), launch->arguments);
+      codegen::Source source = codegen::emit(*launch);
+      if (tamper) tamper(source.text);
+      program.units.emplace_back(source, launch->arguments);
     }
   }
   return program;
@@ -46,7 +48,7 @@ emu::Program make_program(const Case& test) {
 Verdict run(const Case& test, const emu::Program& program) {
   const Trial trial(test);
   const auto replay = [&](std::uint64_t seed) {
-    emu::Bindings bindings = trial.before(program.plan);
+    emu::Bindings bindings = trial.before({&program.plan, 1});
     emu::run(program, bindings, seed);
     return bindings;
   };
@@ -61,12 +63,19 @@ Verdict run(const Case& test, const emu::Program& program) {
 
 }  // namespace
 
+Verdict run_tampered(const Case& test, const std::function<void(std::string&)>& tamper) {
+  const emu::Program program = make_program(test, tamper);
+  if (const auto complaints = emu::compile(program.units); !complaints.empty())
+    throw emu::Fault(complaints.begin()->second);
+  return run(test, program);
+}
+
 std::vector<Verdict> run_on_emulator(const std::vector<Case>& cases) {
   std::vector<emu::Program> programs(cases.size());
   std::vector<std::exception_ptr> errors(cases.size());
   emu::parallel_for(cases.size(), [&](std::size_t i) {
     try {
-      programs[i] = make_program(cases[i]);
+      programs[i] = make_program(cases[i], nullptr);
     } catch (...) {
       errors[i] = std::current_exception();
     }

@@ -140,11 +140,11 @@ std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases) {
       // The plan that the runtime will choose, with the aliases that all of its fallbacks allow.
       const api::Variants variants(trial.graph(), plan_options(test, target));
       plan = variants.get(!test.misaligned, true);
-      plan.in_place = variants.in_place();
       const Program program = compile(test, target);
-      const emu::Bindings after = gpu.run(test, program, trial.before(plan));
+      const emu::Bindings after = gpu.run(test, program, trial.before(variants.all()));
       Verdict verdict = trial.judge(plan, after);
-      if (gpu.run(test, program, trial.before(plan)) != after) verdict.failure += "a second launch gave other bits\n";
+      if (gpu.run(test, program, trial.before(variants.all())) != after)
+        verdict.failure += "a second launch gave other bits\n";
       return verdict;
     });
   });

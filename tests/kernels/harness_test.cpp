@@ -1,6 +1,8 @@
 // The harness must pass what is right and fail what is slightly wrong. These tests play the kernel's part themselves.
 #include <string>
 
+#include <fmt/core.h>
+
 #include "ir/half.hpp"
 #include "kernels/random_case.hpp"
 #include "kernels/trial.hpp"
@@ -59,7 +61,14 @@ TEST_CASE("one dropped or doubled term fails", "[harness]") {
 
 TEST_CASE("too little precision fails", "[harness]") {
   const std::string rounded = R"(x -> cast("f16") -> cast("f32") -> linear(w))";
-  CHECK(passes_for("x -> linear(w)", rounded, "x=f32:32x64 w=f32:32x64 --matmul=tf32"));
+  const std::string both = R"(x -> cast("{0}") -> cast("f32") -> linear(w -> cast("{0}") -> cast("f32")))";
+  for (const char* tensors :
+       {"x=f32:8x64@4,1 w=f32:8x64@4,1 --matmul=tf32", "x=f32:8x4096@4,1 w=f32:8x4096@4,1 --matmul=tf32"}) {
+    CHECK(passes_for("x -> linear(w)", fmt::format(fmt::runtime(both), "f16"), tensors));  // which rounds as tf32 does
+  }
+  for (const char* tensors : {"x=f32:8x64 w=f32:8x64 --matmul=tf32", "x=f32:8x4096 w=f32:8x4096 --matmul=tf32"}) {
+    CHECK_FALSE(passes_for("x -> linear(w)", fmt::format(fmt::runtime(both), "bf16"), tensors));
+  }
   CHECK_FALSE(passes_for("x -> linear(w)", rounded, "x=f32:32x64 w=f32:32x64"));
   CHECK_FALSE(passes_for("x -> exp -> mul(x)", R"(x -> exp -> cast("bf16") -> mul(x))", "x=bf16:999"));
   CHECK_FALSE(passes_for("x -> instance_norm", "x -> instance_norm -> add(1e-30)", "x=f32:2x99@7.7,0"));

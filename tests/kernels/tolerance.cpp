@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ir/half.hpp"
+#include "kernels/product_error.hpp"
 #include "kernels/walk.hpp"
 
 namespace fusechain::test {
@@ -18,20 +19,9 @@ using ir::Function;
 using ir::Shape;
 using ir::Statistic;
 
-// The relative error of one rounding to float32.
-constexpr double kUnit = 0x1p-24;
 // Some instructions flush anything smaller to zero.
 constexpr double kTiny = 0x1p-125;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-struct Estimate {
-  double value = 0;
-  double error = 0;
-
-  [[nodiscard]] double low() const { return value - error; }
-  [[nodiscard]] double high() const { return value + error; }
-  [[nodiscard]] bool may_be_zero() const { return error > 0 && !(std::abs(value) > error); }
-};
 
 double distance(double a, double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
@@ -50,10 +40,6 @@ Estimate maybe_rounded(Estimate x, DType dtype) {
   return {x.value, std::max({x.error, distance(ir::round_to(dtype, x.low()), x.value),
                              distance(ir::round_to(dtype, x.high()), x.value)})};
 }
-
-// The error of a float32 sum of `count` terms, in roundings of the sum of their magnitudes. Long sums get no more
-// room: a kernel must spread them over many accumulators.
-double summation_units(double count) { return std::min({count, 4 + 3 * std::sqrt(count), 256.0}); }
 
 // How far the operands' errors can move the result. Most functions take their extremes at a corner.
 double inherited_error(Function function, Estimate a, Estimate b, DType dtype, double result) {
@@ -165,14 +151,6 @@ Estimate reduce(Statistic statistic, std::span<const Estimate> group) {
     case Statistic::exp_sum: return exp_sum(group);
     default: return moment(group, statistic);
   }
-}
-
-// Like `summation_units`, for a product. Tensor cores truncate, so their error grows with the depth itself; a split
-// product avoids that, but drops the low bits of its cross terms.
-double product_units(double depth, DType dtype, MatmulMode mode) {
-  const double sum = 8 + summation_units(depth);
-  if (dtype != f32 || mode == MatmulMode::tf32) return sum + depth / 8;
-  return mode == MatmulMode::split ? sum + 64 : sum;
 }
 
 Shape dense_strides(const Shape& shape) {
@@ -304,15 +282,11 @@ struct Propagation {
   Field operator()(const ir::Contract& contract) const {
     const DType dtype = graph[node.operands[0]].dtype;
     const MatmulMode mode = contract.mode.value_or(precision.matmul);
-    const auto as_operand = [&](Estimate x) {
-      if (dtype == f32 && mode == MatmulMode::tf32) return computed(x.value, x.error, 0x1p-11 * std::abs(x.value));
-      return maybe_rounded(x, dtype);
-    };
+    const auto as_operand = [&](Estimate x) { return maybe_rounded(x, dtype); };
     const Field a = with_last(operands[0], contract.dims).changed(as_operand);
     const Field b = with_last(operands[1], contract.dims).changed(as_operand);
     std::vector<Estimate> elements(ir::element_count(node.shape));
     const std::int64_t depth = ir::element_count(a.shape) / std::ssize(elements);
-    const double own = kUnit * product_units(depth, dtype, mode);
 
     // Broadcast terms are not dense, so only the last dimension is sure to be one run.
     Shape runs = a.shape;
@@ -320,19 +294,13 @@ struct Propagation {
     const std::int64_t a_step = run > 1 ? a.strides.back() : 0;
     const std::int64_t b_step = run > 1 ? b.strides.back() : 0;
     std::int64_t terms = 0;
+    ProductError total(dtype, mode);
     walk<2>(runs, {a.strides, b.strides}, [&](Offsets<2> at) {
-      Estimate total = elements[terms / depth];
-      const Estimate* x = a.data() + at[0];
-      const Estimate* y = b.data() + at[1];
-      for (std::int64_t k = 0; k < run; ++k, x += a_step, y += b_step) {
-        const double size = std::abs(y->value);
-        total.value += x->value * y->value;
-        total.error += std::abs(x->value) * (y->error + own * size) + x->error * (size + y->error);
-      }
-      elements[terms / depth] = total;
-      terms += run;
+      for (std::int64_t k = 0; k < run; ++k) total.add(a.data()[at[0] + k * a_step], b.data()[at[1] + k * b_step]);
+      if ((terms += run) % depth != 0) return;
+      const Estimate sum = std::exchange(total, ProductError(dtype, mode)).estimate(depth);
+      elements[terms / depth - 1] = computed(sum.value, sum.error, 0);
     });
-    for (Estimate& x : elements) x = computed(x.value, x.error, 0);
     return {node.shape, std::move(elements)};
   }
 

@@ -142,9 +142,16 @@ Trial::Trial(const Case& test) : case_(test), graph_(test.lower()) {
   }
 }
 
-emu::Bindings Trial::before(const plan::Plan& plan) const {
+emu::Bindings Trial::before(std::span<const plan::Plan> plans) const {
+  std::vector<std::pair<int, int>> pairs;
+  for (int output = 0; output < std::ssize(graph_.outputs) && !plans.empty(); ++output) {
+    for (int input = 0; input < std::ssize(graph_.inputs); ++input) {
+      const auto allows = [&](const plan::Plan& plan) { return plan.in_place.allows(output, input); };
+      if (std::all_of(plans.begin(), plans.end(), allows)) pairs.emplace_back(output, input);
+    }
+  }
   emu::Bindings bindings = before_;
-  if (case_.in_place && !plan.in_place.empty()) bindings.in_place = emu::Random(case_.seed).pick(plan.in_place);
+  if (case_.in_place && !pairs.empty()) bindings.in_place = emu::Random(case_.seed).pick(pairs);
   return bindings;
 }
 
@@ -171,8 +178,9 @@ Verdict Trial::judge(const plan::Plan& plan, const emu::Bindings& after) const {
   }
 
   Verdict verdict;
-  const auto bounds = error_bounds(graph_, values_, {case_.matmul, rounds_intermediates(plan)});
+  auto bounds = error_bounds(graph_, values_, {case_.matmul, rounds_intermediates(plan)});
   for (std::size_t i = 0; i < results.size(); ++i) {
+    if (case_.exact) bounds[i].assign(bounds[i].size(), 0);
     verdict.failure += describe_mismatches(results[i], bounds[i]);
     verdict.sharpness = std::min(verdict.sharpness, sharpness(results[i].expected, bounds[i]));
   }

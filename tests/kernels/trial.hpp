@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,8 @@ class Trial {
   explicit Trial(const Case& test);
 
   [[nodiscard]] const ir::Graph& graph() const { return graph_; }
-  /// The memory for `plan`: the inputs, with garbage in their gaps, and outputs that are all garbage.
-  [[nodiscard]] emu::Bindings before(const plan::Plan& plan) const;
+  /// The memory for any of the `plans`: the inputs, with garbage in their gaps, and outputs that are all garbage.
+  [[nodiscard]] emu::Bindings before(std::span<const plan::Plan> plans) const;
   /// The float64 results.
   [[nodiscard]] Evaluation reference() const;
   /// Compares the memory that `plan` left with the reference, and checks that it changed nothing but its results.
