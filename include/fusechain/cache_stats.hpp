@@ -23,6 +23,7 @@ struct CacheStats {
   std::uint64_t memory_entries = 0;
   std::uint64_t memory_bytes = 0;
   std::uint64_t memory_limit_bytes = 0;
+  std::string disk_problem{};  ///< why the directory cannot be read, and so counts as holding nothing; else empty
 };
 
 }  // namespace fusechain

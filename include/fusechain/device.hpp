@@ -56,6 +56,12 @@ class Stream {
   /// Waits for all the work enqueued so far, and throws DeviceError if any of it failed.
   void synchronize() const;
 
+  /// Whether its work is being captured into a graph instead of run.
+  [[nodiscard]] bool capturing() const;
+  /// Keeps `resource` alive as long as the graph that is being captured, if there is one, its copies and their
+  /// launches. It is dropped on a thread of the driver's, so its destructor must neither call CUDA nor wait.
+  void keep_with_graph(std::shared_ptr<const void> resource) const;
+
  private:
   CUstream_st* handle_;
 };

@@ -9,6 +9,7 @@
 #include <fusechain/error.hpp>
 #include <fusechain/evaluate.hpp>
 #include <fusechain/function.hpp>
+#include <fusechain/interrupt.hpp>
 #include <fusechain/launch_info.hpp>
 #include <fusechain/list.hpp>
 #include <fusechain/matmul_mode.hpp>

@@ -70,7 +70,8 @@ class Runtime {
   [[nodiscard]] CacheCounters counters() const;
   /// What the caches hold now.
   [[nodiscard]] CacheStats cache_stats() const;
-  /// Empties both caches, deleting only fusechain's own files. Live programs keep working.
+  /// Empties both caches, deleting only fusechain's own files. Live programs keep working. Throws Error
+  /// if the folder cannot be read.
   void clear_cache() const;
   /// Frees, in the context of `stream`, the scratch memory that streams keep and the code of dead programs. May wait
   /// for the GPU. Live programs and graphs keep working.

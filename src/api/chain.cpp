@@ -23,7 +23,7 @@ chain::Description& writable(std::shared_ptr<ChainState>& state) {
 }  // namespace
 
 const chain::Description& ChainAccess::description(const Chain& chain) {
-  static const chain::Description kEmpty;
+  static const auto& kEmpty = *new chain::Description;  // other threads may go on during exit
   return chain.state_ ? chain.state_->description : kEmpty;
 }
 

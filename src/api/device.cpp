@@ -9,6 +9,7 @@
 #include <fusechain/error.hpp>
 
 #include "runtime/driver.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/scopes.hpp"
 
 namespace fusechain {
@@ -45,6 +46,12 @@ void require_room(std::string_view operation, std::size_t bytes, std::size_t ava
 }  // namespace
 
 void Stream::synchronize() const { on_stream(*this, "finish the stream's work", driver().stream_synchronize); }
+
+bool Stream::capturing() const { return runtime::Queue(driver(), handle_).capturing(); }
+
+void Stream::keep_with_graph(std::shared_ptr<const void> resource) const {
+  if (const runtime::Queue queue(driver(), handle_); queue.capturing()) queue.keep_with_graph(std::move(resource));
+}
 
 DeviceBuffer::DeviceBuffer(std::size_t bytes) : size_(bytes) {
   if (bytes == 0) return;

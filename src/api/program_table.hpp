@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +10,7 @@
 #include <fusechain/chain.hpp>
 
 #include "api/specialization.hpp"
+#include "process/lifetime.hpp"
 
 namespace fusechain::api {
 
@@ -42,7 +42,7 @@ class ProgramTable {
   std::shared_ptr<Services> services_;
   Chain chain_;
   Signature signature_;
-  std::mutex mutex_;
+  process::Mutex mutex_;
   std::list<Entry> entries_;  ///< most recently used first
   std::unordered_multimap<std::size_t, std::list<Entry>::iterator> index_;
 };

@@ -32,7 +32,7 @@ Services::Services(RuntimeOptions options)
 
 Target Services::target(Stream stream) const {
   if (options_.target) return *options_.target;
-  const runtime::Driver* driver = runtime::find_driver();
+  const runtime::Driver* driver = runtime::find_any_driver();
   return driver != nullptr ? runtime::target_of(*driver, stream.handle()) : Target{};
 }
 

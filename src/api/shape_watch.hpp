@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "ir/graph.hpp"
+#include "process/lifetime.hpp"
 
 namespace fusechain::api {
 
@@ -29,7 +29,7 @@ class ShapeWatch {
     bool warned = false;
   };
 
-  std::mutex mutex_;
+  process::Mutex mutex_;
   std::map<std::size_t, History> histories_;  ///< by the hash of the chain's text
 };
 

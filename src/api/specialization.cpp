@@ -8,6 +8,7 @@
 
 #include "api/chain_access.hpp"
 #include "api/lower.hpp"
+#include "chain/tf32_override.hpp"
 #include "runtime/inline_array.hpp"
 
 namespace fusechain::api {
@@ -55,13 +56,16 @@ Specialization::Specialization(std::shared_ptr<Services> services, Signature sig
       signature_(std::move(signature)),
       slots_(shaped_slots(signature_, graph)),
       target_(target),
-      variants_(graph,
-                {.target = target, .matmul = services_->options().matmul, .schedule = services_->options().schedule}),
+      variants_(graph, {.target = target,
+                        .matmul = chain::permitted(services_->options().matmul),
+                        .schedule = services_->options().schedule}),
       rules_(slots_, aliases(signature_, variants_), variants_.workspace_bytes()) {}
 
 CompileCounts Specialization::compile_counts() const {
   const std::lock_guard lock(kernels_mutex_);
-  return counts_;
+  CompileCounts counts;
+  for (const auto& [source, held] : kernels_) ++(held.compiled ? counts.compiled : counts.cache_hits);
+  return counts;
 }
 
 void Specialization::compile_best() {
@@ -71,19 +75,22 @@ void Specialization::compile_best() {
 }
 
 Specialization::Kernels Specialization::kernels(const std::vector<codegen::Source>& sources) {
-  const std::lock_guard lock(kernels_mutex_);
   std::vector<codegen::Source> missing;
   std::set<std::string_view> seen;
+  std::unique_lock lock(kernels_mutex_);
   for (const codegen::Source& source : sources) {
     if (!kernels_.contains(source.text) && seen.insert(source.text).second) missing.push_back(source);
   }
-  for (const jit::KernelCache::Result& result : services_->cache().get_all(missing, target_.arch)) {
-    ++(result.compiled ? counts_.compiled : counts_.cache_hits);
-    kernels_.emplace(result.kernel->source, result.kernel);
+  lock.unlock();
+  const std::vector<jit::KernelCache::Result> results = services_->cache().get_all(missing, target_.arch);
+  lock.lock();
+  for (const jit::KernelCache::Result& result : results) {
+    // Threads that shared a compile come back in any order.
+    kernels_.try_emplace(result.kernel->source, result).first->second.compiled |= result.compiled;
   }
 
   Kernels found;
-  for (const codegen::Source& source : sources) found.push_back(kernels_.at(source.text));
+  for (const codegen::Source& source : sources) found.push_back(kernels_.at(source.text).kernel);
   return found;
 }
 
@@ -109,11 +116,12 @@ const runtime::LoadedPlan& Specialization::loaded(const runtime::Queue& queue, b
   const LoadKey key{&queue.context(), aligned};
   if (const runtime::LoadedPlan* plan = find_loaded(key)) return *plan;
 
-  const std::lock_guard loading(loading_mutex_);
-  if (const runtime::LoadedPlan* plan = find_loaded(key)) return *plan;
-  std::shared_ptr<const runtime::LoadedPlan> plan = load(queue, aligned);
-  const std::lock_guard lock(loaded_mutex_);
-  return *(loaded_[key] = std::move(plan));
+  const DeviceInfo& device = queue.context().device();
+  runtime::require_compatible(device, target_.arch);
+  for (const bool co_resident : {true, false}) {
+    if (const runtime::LoadedPlan* plan = load(queue, key, variants_.get(aligned, co_resident))) return *plan;
+  }
+  throw DeviceError(fmt::format("no plan of this program can be resident on the {}", device.name));
 }
 
 const runtime::LoadedPlan* Specialization::find_loaded(const LoadKey& key) {
@@ -122,15 +130,15 @@ const runtime::LoadedPlan* Specialization::find_loaded(const LoadKey& key) {
   return found != loaded_.end() ? found->second.get() : nullptr;
 }
 
-std::shared_ptr<const runtime::LoadedPlan> Specialization::load(const runtime::Queue& queue, bool aligned) {
-  const DeviceInfo& device = queue.context().device();
-  runtime::require_compatible(device, target_.arch);
-  for (const bool co_resident : {true, false}) {
-    const plan::Plan& plan = variants_.get(aligned, co_resident);
-    auto candidate = std::make_shared<runtime::LoadedPlan>(queue, plan, kernels(sources_of(plan)));
-    if (candidate->fits()) return candidate;
-  }
-  throw DeviceError(fmt::format("no plan of this program can be resident on the {}", device.name));
+const runtime::LoadedPlan* Specialization::load(const runtime::Queue& queue, const LoadKey& key,
+                                                const plan::Plan& plan) {
+  const Kernels compiled = kernels(sources_of(plan));
+  const std::lock_guard loading(loading_mutex_);
+  if (const runtime::LoadedPlan* meanwhile = find_loaded(key)) return meanwhile;
+  auto candidate = std::make_shared<runtime::LoadedPlan>(queue, plan, compiled);
+  if (!candidate->fits()) return nullptr;
+  const std::lock_guard lock(loaded_mutex_);
+  return (loaded_[key] = std::move(candidate)).get();
 }
 
 }  // namespace fusechain::api

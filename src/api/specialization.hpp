@@ -15,6 +15,7 @@
 #include "api/services.hpp"
 #include "api/signature.hpp"
 #include "api/variants.hpp"
+#include "process/lifetime.hpp"
 #include "runtime/loaded_plan.hpp"
 
 namespace fusechain::api {
@@ -50,7 +51,8 @@ class Specialization {
 
   const runtime::LoadedPlan& loaded(const runtime::Queue& queue, bool aligned);
   const runtime::LoadedPlan* find_loaded(const LoadKey& key);
-  std::shared_ptr<const runtime::LoadedPlan> load(const runtime::Queue& queue, bool aligned);
+  /// Null if `plan` does not fit the context.
+  const runtime::LoadedPlan* load(const runtime::Queue& queue, const LoadKey& key, const plan::Plan& plan);
 
   std::shared_ptr<Services> services_;
   Signature signature_;
@@ -59,12 +61,11 @@ class Specialization {
   Variants variants_;
   MemoryRules rules_;
 
-  mutable std::mutex kernels_mutex_;                                           ///< held while compiling
-  std::map<std::string, std::shared_ptr<const jit::CompiledKernel>> kernels_;  ///< by source
-  CompileCounts counts_;
+  mutable process::Mutex kernels_mutex_;
+  std::map<std::string, jit::KernelCache::Result> kernels_;  ///< by source
   std::atomic<bool> best_compiled_ = false;
 
-  std::mutex loading_mutex_;  ///< held while loading; a warm launch never takes it
+  std::mutex loading_mutex_;  ///< held while loading, but not compiling; a warm launch never takes it
   std::mutex loaded_mutex_;
   std::map<LoadKey, std::shared_ptr<const runtime::LoadedPlan>> loaded_;
 };

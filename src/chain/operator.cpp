@@ -8,24 +8,25 @@
 namespace fusechain::chain {
 
 const std::vector<Operator>& operators() {
-  static const std::vector<Operator> kTable = [] {
+  // Neither table is ever destroyed, since other threads may go on using them while the process exits.
+  static const auto& kTable = *new auto([] {
     std::vector<Operator> table;
     for (const auto section : {arithmetic_operators, activation_operators, norm_operators, reduction_operators,
                                pool_operators, product_operators, view_operators}) {
       for (Operator& op : section()) table.push_back(std::move(op));
     }
     return table;
-  }();
+  }());
   return kTable;
 }
 
 const Operator& find_operator(std::string_view name) {
-  static const std::map<std::string, const Operator*> kByName = [] {
+  static const auto& kByName = *new auto([] {
     std::map<std::string, const Operator*> by_name;
     for (const Operator& op : operators()) by_name[fold_name(op.name)] = &op;
     by_name["swish"] = by_name["silu"];
     return by_name;
-  }();
+  }());
   if (const auto found = kByName.find(fold_name(name)); found != kByName.end()) return *found->second;
 
   std::vector<std::string_view> names;

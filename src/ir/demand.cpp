@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/extents.hpp"
+#include "process/interrupt.hpp"
 
 namespace fusechain::ir {
 namespace {
@@ -92,6 +93,7 @@ Line Group::neighbours(std::int64_t position, std::int64_t most) const {
 Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request>& requests, double limit) {
   Demand demand{std::vector<Positions>(graph.nodes().size())};
   const auto need = [&](NodeId id, const Line& line) {
+    process::check_interrupt();
     for (const Piece& piece : tracer.trace(id, line)) {
       if (piece.node != tracer.origin(id)) continue;
       demand.positions[static_cast<std::size_t>(piece.node)].add(piece.line);

@@ -7,6 +7,7 @@
 
 #include "ir/demand.hpp"
 #include "ir/extents.hpp"
+#include "process/interrupt.hpp"
 
 namespace fusechain::ir {
 namespace {
@@ -60,6 +61,7 @@ class Interpreter {
   }
 
   void read(NodeId id, const Line& line, double* out) {
+    process::check_interrupt();
     for (const Piece& piece : tracer_.trace(id, line)) {
       const Node& node = graph_[piece.node];
       if (const auto* input = node.as<Input>()) {

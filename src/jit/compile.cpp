@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <clocale>
+#include <csignal>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string_view>
@@ -9,6 +11,8 @@
 #include <fmt/core.h>
 
 #include <fusechain/error.hpp>
+
+#include "process/lifetime.hpp"
 
 namespace fusechain::jit {
 namespace {
@@ -53,6 +57,9 @@ std::string without_terminator(std::string text) {
   return text;
 }
 
+/// NVRTC asks between its passes.
+int cancel_at_exit(void* /*payload*/, void* /*reserved*/) { return process::exiting() ? 1 : 0; }
+
 class NvrtcProgram {
  public:
   NvrtcProgram(const Nvrtc& nvrtc, const std::string& source, std::span<const codegen::Header> headers)
@@ -74,6 +81,7 @@ class NvrtcProgram {
   int compile(const std::vector<std::string>& options) {
     std::optional<LocaleGuard> guard;
     if (!nvrtc_.version.at_least(12, 9)) guard.emplace();
+    if (nvrtc_.set_flow_callback != nullptr) nvrtc_.set_flow_callback(handle_, cancel_at_exit, nullptr);
     return nvrtc_.compile_program(handle_, static_cast<int>(options.size()), c_strings(options).data());
   }
 
@@ -97,6 +105,17 @@ class NvrtcProgram {
   const Nvrtc& nvrtc_;
   _nvrtcProgram* handle_ = nullptr;
 };
+
+/// During the first compile of a process NVRTC takes over these signals, so that Ctrl-C is lost or ends the process,
+/// and it puts the handlers back without their flags. This makes the first one a compile that fails within 3 ms.
+void spend_first_compile(const Nvrtc& nvrtc) {
+  std::vector<std::string> options = compile_options(nvrtc.version, nvrtc.archs.back());
+  options.emplace_back("-D=");
+  std::map<int, struct sigaction> actions;
+  for (const int number : {SIGINT, SIGTERM, SIGXFSZ}) sigaction(number, nullptr, &actions[number]);
+  NvrtcProgram(nvrtc, "", {}).compile(options);
+  for (const auto& [number, action] : actions) sigaction(number, &action, nullptr);
+}
 
 }  // namespace
 
@@ -124,6 +143,10 @@ CompiledKernel compile(const Nvrtc& nvrtc, const codegen::Source& source, std::s
                                    compiler, nvrtc.path, arch, nvrtc.archs.back()));
   }
 
+  const process::ForeignCall call;
+  if (process::exiting()) throw CompileError("cannot compile, since the process is exiting");
+  static std::once_flag first;
+  std::call_once(first, spend_first_compile, nvrtc);
   NvrtcProgram program(nvrtc, source.text, headers);
   const int status = program.compile(compile_options(nvrtc.version, arch));
   const std::string log = program.log();

@@ -11,6 +11,7 @@
 
 #include "jit/cache_entry.hpp"
 #include "jit/files.hpp"
+#include "jit/permissions.hpp"
 #include "jit/sha256.hpp"
 
 namespace fusechain::jit {
@@ -89,6 +90,10 @@ std::uint64_t evict(const std::string& folder, std::uint64_t limit_bytes) {
   return total;
 }
 
+std::string in_memory_only(std::string_view problem) {
+  return fmt::format("{}, so new kernels are cached in memory only", problem);
+}
+
 }  // namespace
 
 std::string default_cache_folder() {
@@ -108,39 +113,58 @@ DiskCache::DiskCache(const std::string& folder, std::uint64_t limit_bytes, Warni
   if (std::error_code ignored; limit_bytes > 0) folder_ = fs::absolute(folder, ignored);
 }
 
-std::optional<CompiledKernel> DiskCache::find(std::string_view key) const {
+std::optional<CompiledKernel> DiskCache::find(std::string_view key) {
   if (folder_.empty()) return std::nullopt;
+  inspect_folder();  // one that cannot be listed may still yield an entry by name
   const std::optional<std::string> bytes = read_file(path_of(key));
-  if (!bytes) return std::nullopt;
+  if (!bytes) {
+    if (read_error(path_of(key)) == std::errc::permission_denied)
+      warn_of_fault(fmt::format("the cache entry {} cannot be read (Permission denied)", path_of(key)));
+    return std::nullopt;
+  }
+  warn_if_exposed(path_of(key));
   touch_file(path_of(key));
   return decode_entry(key, *bytes);
 }
 
 void DiskCache::store(std::string_view key, const CompiledKernel& kernel) {
   if (limit_bytes_ == 0) return;
-  if (folder_.empty()) return warn_once("there is no cache folder (set FUSECHAIN_CACHE_DIR or HOME)");
+  if (folder_.empty())
+    return warn_of_fault(in_memory_only("there is no cache folder (set FUSECHAIN_CACHE_DIR or HOME)"));
+  if (!inspect_folder()) return;
   const std::string bytes = encode_entry(key, kernel);
   if (bytes.size() > limit_bytes_) return;
   try {
     publish_file(path_of(key), bytes);
   } catch (const std::system_error& error) {
-    return warn_once(fmt::format("cannot write to the cache folder {} ({})", folder_, error.code().message()));
+    return warn_of_fault(
+        in_memory_only(fmt::format("cannot write to the cache folder {} ({})", folder_, error.code().message())));
   }
   touch_file(path_of(key));
   account_for(bytes.size());
 }
 
-void DiskCache::clear() const {
+void DiskCache::clear() {
+  warn_if_exposed(folder_);
   for (const CacheFile& file : list_own_files(folder_)) remove_file(file);
 }
 
-CacheUsage DiskCache::usage() const {
+CacheUsage DiskCache::usage() {
+  warn_if_exposed(folder_);
   CacheUsage usage;
   for (const CacheFile& file : list_own_files(folder_)) {
     usage.entries += file.finished ? 1 : 0;
     usage.bytes += file.bytes;
   }
   return usage;
+}
+
+std::string DiskCache::problem() const {
+  if (folder_.empty()) return {};
+  // Through its own entry, so that it must be a folder that can be searched as well as listed.
+  const std::error_code error = read_error(folder_ + "/.");
+  if (!error || error == std::errc::no_such_file_or_directory) return {};
+  return fmt::format("the cache folder {} cannot be read ({})", folder_, error.message());
 }
 
 std::string DiskCache::path_of(std::string_view key) const { return fmt::format("{}/{}{}", folder_, key, kExtension); }
@@ -155,9 +179,25 @@ void DiskCache::account_for(std::uint64_t written_bytes) {
   allowance_ = std::min(limit_bytes_ - evict(folder_, limit_bytes_), limit_bytes_ / kSlackDivisor);
 }
 
-void DiskCache::warn_once(std::string_view problem) {
-  if (const std::lock_guard lock(mutex_); std::exchange(warned_, true)) return;
-  if (warn_) warn_(fmt::format("{}, so new kernels are cached in memory only", problem));
+bool DiskCache::inspect_folder() {
+  warn_if_exposed(folder_);
+  const std::string fault = problem();
+  if (!fault.empty()) warn_of_fault(in_memory_only(fault));
+  return fault.empty();
+}
+
+void DiskCache::warn_of_fault(std::string_view problem) {
+  if (!warned_of_fault_.exchange(true) && warn_) warn_(problem);
+}
+
+void DiskCache::warn_if_exposed(const std::string& path) {
+  if (path.empty() || warned_of_exposure_ || !warn_) return;
+  const std::string reason = exposure(path);
+  if (reason.empty() || warned_of_exposure_.exchange(true)) return;
+  warn_(
+      fmt::format("the cache folder {} holds code that this process runs, but {}; use a folder that only you can "
+                  "write to",
+                  folder_, reason));
 }
 
 }  // namespace fusechain::jit

@@ -1,12 +1,6 @@
 #include "jit/kernel_cache.hpp"
 
-#include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <future>
-#include <set>
-#include <thread>
+#include <optional>
 #include <utility>
 
 #include <fmt/core.h>
@@ -16,38 +10,10 @@
 #include "jit/cache_entry.hpp"
 #include "jit/compile.hpp"
 #include "jit/sha256.hpp"
+#include "process/interrupt.hpp"
 
 namespace fusechain::jit {
 namespace {
-
-/// Admits one thread of the process per key, so that the others find its result instead of repeating its work.
-class KeyLock {
- public:
-  explicit KeyLock(std::string key) : key_(std::move(key)) {
-    std::unique_lock lock(table().mutex);
-    table().released.wait(lock, [&] { return table().held.insert(key_).second; });
-  }
-  KeyLock(const KeyLock&) = delete;
-  KeyLock& operator=(const KeyLock&) = delete;
-  ~KeyLock() {
-    const std::lock_guard lock(table().mutex);
-    table().held.erase(key_);
-    table().released.notify_all();
-  }
-
- private:
-  struct Table {
-    std::mutex mutex;
-    std::condition_variable released;
-    std::set<std::string> held;
-  };
-  static Table& table() {
-    static auto* const instance = new Table;
-    return *instance;
-  }
-
-  std::string key_;
-};
 
 std::string digest(std::span<const codegen::Header> headers) {
   std::string bytes;
@@ -67,27 +33,31 @@ KernelCache::KernelCache(CacheOptions options)
       memory_(options.memory_bytes),
       disk_(options.folder, options.disk_bytes, std::move(options.warn)) {}
 
-KernelCache::Result KernelCache::get(const codegen::Source& source, int arch) {
-  const std::string entry_key = key(source, arch, nvrtc().version);
-  const KeyLock lock(entry_key);
-  if (auto kernel = find(entry_key)) return {std::move(kernel), false};
-  return {compile_and_store(entry_key, source, arch), true};
-}
+KernelCache::Result KernelCache::get(const codegen::Source& source, int arch) { return get_all({&source, 1}, arch)[0]; }
 
 std::vector<KernelCache::Result> KernelCache::get_all(std::span<const codegen::Source> sources, int arch) {
-  std::vector<Result> results(sources.size());
-  std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    for (std::size_t i = next++; i < sources.size(); i = next++) results[i] = get(sources[i], arch);
+  struct Miss {
+    std::size_t index;
+    std::string key;
+    std::shared_ptr<Compilation> compilation;
   };
+  std::vector<Result> results(sources.size());
+  std::vector<Miss> misses;
+  std::vector<std::weak_ptr<Compilation>> compilations;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    process::check_interrupt();
+    std::string entry_key = key(sources[i], arch, nvrtc().version);
+    // Held from before the search until after the store, so that a thread finds either the kernel or its compilation.
+    std::shared_ptr<Compilation> compilation = Compilation::of(entry_key, {sources[i], headers_, arch});
+    results[i].kernel = find(entry_key);
+    if (results[i].kernel) continue;
+    if (never_compile_) refuse_to_compile(sources[i], arch);
+    compilations.emplace_back(compilation);
+    misses.push_back({i, std::move(entry_key), std::move(compilation)});
+  }
 
-  const std::size_t threads = std::min<std::size_t>(sources.size(), std::thread::hardware_concurrency());
-  std::vector<std::future<void>> helpers;
-  // Allowing `deferred` lets a process that can start no more threads carry on with this one.
-  for (std::size_t i = 1; i < threads; ++i)
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  Compilation::start(std::move(compilations));
+  for (const Miss& miss : misses) results[miss.index] = collect(miss.key, *miss.compilation);
   return results;
 }
 
@@ -106,7 +76,7 @@ CacheCounters KernelCache::counters() const {
   return counters_;
 }
 
-CacheStats KernelCache::stats() const {
+CacheStats KernelCache::stats() {
   const CacheUsage disk = disk_.usage();
   const CacheUsage memory = memory_.usage();
   return {.directory = disk_.folder(),
@@ -115,12 +85,14 @@ CacheStats KernelCache::stats() const {
           .disk_limit_bytes = disk_.limit_bytes(),
           .memory_entries = memory.entries,
           .memory_bytes = memory.bytes,
-          .memory_limit_bytes = memory_.limit_bytes()};
+          .memory_limit_bytes = memory_.limit_bytes(),
+          .disk_problem = disk_.problem()};
 }
 
 void KernelCache::clear() {
   memory_.clear();
   disk_.clear();
+  if (const std::string problem = disk_.problem(); !problem.empty()) throw Error(problem);
 }
 
 std::shared_ptr<const CompiledKernel> KernelCache::find(const std::string& key) {
@@ -134,29 +106,41 @@ std::shared_ptr<const CompiledKernel> KernelCache::find(const std::string& key) 
     memory_.store(key, kernel);
     return kernel;
   }
-  count(&CacheCounters::misses);
   return nullptr;
 }
 
-std::shared_ptr<const CompiledKernel> KernelCache::compile_and_store(const std::string& key,
-                                                                     const codegen::Source& source, int arch) {
-  if (never_compile_) {
-    throw CompileError(
-        fmt::format("compiling is forbidden, and the cache ({}) has no {} for these shapes, sm_{} and NVRTC {}",
-                    disk_.folder().empty() ? "in memory only" : disk_.folder(), source.entry, arch,
-                    to_string(nvrtc().version)),
-        {}, source.text);
+KernelCache::Result KernelCache::collect(const std::string& key, Compilation& compilation) {
+  Compilation::Outcome outcome;
+  try {
+    outcome = compilation.wait();
+  } catch (const CompileError&) {
+    count(&CacheCounters::misses);
+    throw;
   }
-  const auto start = std::chrono::steady_clock::now();
-  auto kernel = std::make_shared<const CompiledKernel>(compile(nvrtc(), source, headers_, arch));
-  {
+  const bool compiled = compilation.claim();
+  count(compiled ? &CacheCounters::misses : &CacheCounters::memory_hits);
+  if (compiled) {
     const std::lock_guard lock(counters_mutex_);
     ++counters_.compiled;
-    counters_.compile_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    counters_.compile_seconds += outcome.seconds;
   }
-  memory_.store(key, kernel);
-  disk_.store(key, *kernel);
-  return kernel;
+  // Of several threads that share this cache, one write is enough.
+  if (compiled || !memory_.find(key)) {
+    memory_.store(key, outcome.kernel);
+    disk_.store(key, *outcome.kernel);
+  }
+  return {outcome.kernel, compiled};
+}
+
+void KernelCache::refuse_to_compile(const codegen::Source& source, int arch) {
+  count(&CacheCounters::misses);
+  std::string reason = disk_.problem();
+  if (reason.empty()) {
+    reason = fmt::format("the cache ({}) has no {} for these shapes, sm_{} and NVRTC {}",
+                         disk_.folder().empty() ? "in memory only" : disk_.folder(), source.entry, arch,
+                         to_string(nvrtc().version));
+  }
+  throw CompileError("compiling is forbidden, and " + reason, {}, source.text);
 }
 
 void KernelCache::count(std::uint64_t CacheCounters::*counter) {

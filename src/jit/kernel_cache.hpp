@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,10 +9,12 @@
 #include <fusechain/cache_stats.hpp>
 
 #include "codegen/emit.hpp"
+#include "jit/compilation.hpp"
 #include "jit/compiled_kernel.hpp"
 #include "jit/disk_cache.hpp"
 #include "jit/memory_cache.hpp"
 #include "jit/nvrtc_library.hpp"
+#include "process/lifetime.hpp"
 
 namespace fusechain::jit {
 
@@ -37,20 +38,22 @@ class KernelCache {
   explicit KernelCache(CacheOptions options);
 
   Result get(const codegen::Source& source, int arch);
-  /// Compiles the misses in parallel.
+  /// Compiles the misses in parallel. An interrupt keeps the kernels that have been collected by then.
   std::vector<Result> get_all(std::span<const codegen::Source> sources, int arch);
 
   /// A digest of everything that decides the compiler's output, and of no path.
   [[nodiscard]] std::string key(const codegen::Source& source, int arch, NvrtcVersion version) const;
 
   [[nodiscard]] CacheCounters counters() const;
-  [[nodiscard]] CacheStats stats() const;
+  [[nodiscard]] CacheStats stats();
+  /// Throws Error if the folder cannot be read.
   void clear();
 
  private:
   std::shared_ptr<const CompiledKernel> find(const std::string& key);
-  std::shared_ptr<const CompiledKernel> compile_and_store(const std::string& key, const codegen::Source& source,
-                                                          int arch);
+  /// Waits for the kernel, and stores it.
+  Result collect(const std::string& key, Compilation& compilation);
+  [[noreturn]] void refuse_to_compile(const codegen::Source& source, int arch);
   void count(std::uint64_t CacheCounters::*counter);
 
   std::span<const codegen::Header> headers_;
@@ -58,7 +61,7 @@ class KernelCache {
   bool never_compile_;
   MemoryCache memory_;
   DiskCache disk_;
-  mutable std::mutex counters_mutex_;
+  mutable process::Mutex counters_mutex_;
   CacheCounters counters_;
 };
 

@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 
 #include "jit/compiled_kernel.hpp"
 #include "jit/disk_cache.hpp"
+#include "process/lifetime.hpp"
 
 namespace fusechain::jit {
 
@@ -33,7 +33,7 @@ class MemoryCache {
   };
 
   std::uint64_t limit_bytes_;
-  mutable std::mutex mutex_;
+  mutable process::Mutex mutex_;
   std::list<Entry> entries_;  ///< most recently used first
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
   std::uint64_t bytes_ = 0;

@@ -11,19 +11,19 @@
 
 #include <fusechain/error.hpp>
 
+#include "process/lifetime.hpp"
+
 namespace fusechain::jit {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct AddedFolders {
-  std::mutex mutex;
-  std::vector<std::string> folders;
-};
+constinit process::Mutex added_folders_mutex;
 
-AddedFolders& added_folders() {
-  static AddedFolders added;
-  return added;
+/// Needs `added_folders_mutex`.
+std::vector<std::string>& added_folders() {
+  static auto& folders = *new std::vector<std::string>;
+  return folders;
 }
 
 std::string environment_variable(const char* name) {
@@ -49,6 +49,7 @@ Nvrtc read_library(void* library) {
   FUSECHAIN_NVRTC_FUNCTIONS(FUSECHAIN_RESOLVE)
 #undef FUSECHAIN_RESOLVE
   resolve(library, "nvrtcGetErrorString", nvrtc.error_string);
+  nvrtc.set_flow_callback = reinterpret_cast<decltype(nvrtc.set_flow_callback)>(dlsym(library, "nvrtcSetFlowCallback"));
 
   nvrtc.get_version(&nvrtc.version.major, &nvrtc.version.minor);
   if (!nvrtc.version.at_least(12, 0)) throw CompileError("it is version " + to_string(nvrtc.version));
@@ -104,8 +105,8 @@ std::vector<std::string> nvrtc_candidates() {
     return candidates;
   }
   {
-    const std::lock_guard lock(added_folders().mutex);
-    for (const std::string& folder : added_folders().folders) add_folder(folder);
+    const std::lock_guard lock(added_folders_mutex);
+    for (const std::string& folder : added_folders()) add_folder(folder);
   }
   add_toolkit(environment_variable("CUDA_HOME"));
   add_toolkit(environment_variable("CUDA_PATH"));
@@ -118,14 +119,13 @@ std::vector<std::string> nvrtc_candidates() {
 }
 
 void add_nvrtc_folder(std::string folder) {
-  const std::lock_guard lock(added_folders().mutex);
-  added_folders().folders.push_back(std::move(folder));
+  const std::lock_guard lock(added_folders_mutex);
+  added_folders().push_back(std::move(folder));
 }
 
 const Nvrtc& nvrtc() {
-  // Never destroyed: other threads may still be compiling while the process exits.
-  static const Nvrtc* const instance = new Nvrtc(open_nvrtc(nvrtc_candidates()));
-  return *instance;
+  static constinit process::OpenedOnce<Nvrtc> library;
+  return library.get([] { return open_nvrtc(nvrtc_candidates()); });
 }
 
 }  // namespace fusechain::jit

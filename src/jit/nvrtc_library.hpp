@@ -45,6 +45,8 @@ struct Nvrtc {
   FUSECHAIN_NVRTC_FUNCTIONS(FUSECHAIN_DECLARE)
 #undef FUSECHAIN_DECLARE
   const char* (*error_string)(int) = nullptr;
+  /// nvrtcSetFlowCallback, which older releases lack.
+  int (*set_flow_callback)(_nvrtcProgram*, int (*)(void*, void*), void*) = nullptr;
 
   std::string path;
   NvrtcVersion version;

@@ -1,6 +1,7 @@
 #include "runtime/context.hpp"
 
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include "runtime/scopes.hpp"
@@ -9,7 +10,7 @@ namespace fusechain::runtime {
 namespace {
 
 template <class T>
-std::vector<T> take_all(std::mutex& mutex, std::vector<T>& items) {
+std::vector<T> take_all(process::Mutex& mutex, std::vector<T>& items) {
   const std::lock_guard lock(mutex);
   return std::exchange(items, {});
 }
@@ -19,16 +20,16 @@ std::vector<T> take_all(std::mutex& mutex, std::vector<T>& items) {
 Context& Context::of(const Driver& driver, cu::Context handle) {
   struct Registry {
     std::mutex mutex;
-    std::map<unsigned long long, Context> contexts;
+    std::map<std::pair<unsigned long long, cu::Context>, Context> contexts;
   };
   static auto* const registry = new Registry;
 
-  // A new context may get the handle of a destroyed one, but never its id.
+  // A new context may get the handle of a destroyed one, but never its id. A green context is a view of the primary
+  // one, and only its handle is sure to differ.
   unsigned long long id = 0;
   driver.check(driver.context_id(handle, &id), "identify the context");
   const std::lock_guard lock(registry->mutex);
-  if (const auto found = registry->contexts.find(id); found != registry->contexts.end()) return found->second;
-  return registry->contexts.try_emplace(id, driver, driver.current_device()).first->second;
+  return registry->contexts.try_emplace({id, handle}, driver, handle).first->second;
 }
 
 void Context::retire(cu::Module module) {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <vector>
 
+#include "process/lifetime.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/sm_share.hpp"
 
 namespace fusechain::runtime {
 
@@ -17,10 +18,12 @@ class Context {
   /// The record of `handle`, which is current.
   static Context& of(const Driver& driver, cu::Context handle);
 
-  Context(const Driver& driver, const DeviceInfo& device) : driver_(driver), device_(device) {}
+  Context(const Driver& driver, cu::Context handle)
+      : driver_(driver), device_(driver.current_device()), share_(current_share(driver, handle)) {}
 
   [[nodiscard]] const Driver& driver() const { return driver_; }
   [[nodiscard]] const DeviceInfo& device() const { return device_; }
+  [[nodiscard]] const SmShare& share() const { return share_; }
 
   void retire(cu::Module module);
   void retire(cu::Address memory);
@@ -31,7 +34,8 @@ class Context {
  private:
   const Driver& driver_;
   const DeviceInfo& device_;
-  std::mutex mutex_;
+  SmShare share_;
+  process::Mutex mutex_;
   std::vector<cu::Module> retired_modules_;
   std::vector<cu::Address> retired_memory_;
 };

@@ -17,14 +17,12 @@ std::string version_name(int version) { return fmt::format("{}.{}", version / 10
 
 /// Asks for the version whose parameters were declared: under a newer one, a symbol may take others.
 template <class Function>
-void resolve(cu::GetProcAddress get_proc_address, const char* symbol, int version, Function*& function) {
+bool resolve(cu::GetProcAddress get_proc_address, const char* symbol, int version, Function*& function) {
   void* address = nullptr;
   cu::Enum status = 0;
-  if (get_proc_address(symbol, &address, version, cu::kProcAddressLegacyStream, &status) != cu::kSuccess ||
-      address == nullptr) {
-    throw DeviceError(fmt::format("the NVIDIA driver lacks {} of CUDA {}", symbol, version_name(version)));
-  }
-  function = reinterpret_cast<Function*>(address);
+  if (get_proc_address(symbol, &address, version, cu::kProcAddressLegacyStream, &status) == cu::kSuccess)
+    function = reinterpret_cast<Function*>(address);
+  return function != nullptr;
 }
 
 /// The driver has no query for this that does not need a loaded kernel. Loading checks each plan against the GPU.
@@ -58,9 +56,8 @@ struct SystemDriver {
 };
 
 const SystemDriver& system_driver() {
-  // Never destroyed: static objects may use it while the process exits.
-  static const auto* const instance = new SystemDriver;
-  return *instance;
+  static constinit process::OpenedOnce<SystemDriver> library;
+  return library.get([] { return SystemDriver(); });
 }
 
 std::atomic<const Driver*> substitute = nullptr;
@@ -69,7 +66,12 @@ std::atomic<const Driver*> substitute = nullptr;
 
 Driver::Driver(cu::GetProcAddress get_proc_address) {
 #define FUSECHAIN_RESOLVE(member, symbol, version, parameters) resolve(get_proc_address, #symbol, version, member);
-  FUSECHAIN_DRIVER_FUNCTIONS(FUSECHAIN_RESOLVE)
+#define FUSECHAIN_REQUIRE(member, symbol, version, parameters) \
+  if (!resolve(get_proc_address, #symbol, version, member))    \
+    throw DeviceError(fmt::format("the NVIDIA driver lacks {} of CUDA {}", #symbol, version_name(version)));
+  FUSECHAIN_DRIVER_FUNCTIONS(FUSECHAIN_REQUIRE)
+  FUSECHAIN_OPTIONAL_DRIVER_FUNCTIONS(FUSECHAIN_RESOLVE)
+#undef FUSECHAIN_REQUIRE
 #undef FUSECHAIN_RESOLVE
 
   int version = 0;
@@ -87,6 +89,7 @@ Driver::Driver(cu::GetProcAddress get_proc_address) {
 }
 
 void Driver::fail(cu::Result result, std::string_view action) const {
+  process::sleep_through_exit();
   const char* name = nullptr;
   const char* text = nullptr;
   if (get_error_name(result, &name) != cu::kSuccess || get_error_string(result, &text) != cu::kSuccess) {
@@ -132,15 +135,21 @@ DeviceInfo Driver::read_device(cu::Device device) const {
   return {name.data(), target, memory_bytes};
 }
 
-const Driver* find_driver() {
+const Driver* find_any_driver() {
   if (const Driver* stand_in = substitute) return stand_in;
   const std::optional<Driver>& found = system_driver().driver;
   return found ? &*found : nullptr;
 }
 
+const Driver* find_driver() {
+  const Driver* found = find_any_driver();
+  return found != nullptr && !found->inherited() ? found : nullptr;
+}
+
 const Driver& driver() {
   if (const Driver* found = find_driver()) return *found;
-  throw DeviceError(system_driver().problem);
+  if (find_any_driver() == nullptr) throw DeviceError(system_driver().problem);
+  throw DeviceError("no GPU is available: CUDA was started before this process was forked; spawn the process instead");
 }
 
 void substitute_driver(const Driver* stand_in) { substitute = stand_in; }

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <fusechain/environment.hpp>
 
+#include "process/lifetime.hpp"
 #include "runtime/driver_api.hpp"
 
 namespace fusechain::runtime {
@@ -23,6 +25,8 @@ class Driver : public cu::Api {
   }
   [[noreturn]] void fail(cu::Result result, std::string_view action) const;
 
+  /// Whether it was started before a fork made this process. CUDA must not be called then.
+  [[nodiscard]] bool inherited() const { return generation_ != process::generation(); }
   /// The newest CUDA that it supports, such as "13.0".
   [[nodiscard]] const std::string& version() const { return version_; }
   [[nodiscard]] const std::vector<DeviceInfo>& devices() const { return devices_; }
@@ -34,6 +38,7 @@ class Driver : public cu::Api {
  private:
   [[nodiscard]] DeviceInfo read_device(cu::Device device) const;
 
+  std::uint64_t generation_ = process::generation();
   std::string version_;
   std::vector<cu::Device> handles_;
   std::vector<DeviceInfo> devices_;
@@ -44,6 +49,8 @@ class Driver : public cu::Api {
 const Driver& driver();
 /// The same, but null if there is no usable GPU.
 const Driver* find_driver();
+/// The same, but also an inherited one, which still knows its GPUs.
+const Driver* find_any_driver();
 
 /// For tests: makes `driver()` return `stand_in`, until this is called with null.
 void substitute_driver(const Driver* stand_in);

@@ -40,6 +40,9 @@ inline constexpr Enum kDeviceMajor = 75;
 inline constexpr Enum kDeviceMinor = 76;
 inline constexpr Enum kDeviceSharedBytesOptIn = 97;
 
+inline constexpr Enum kAffinitySmCount = 0;
+inline constexpr Enum kResourceSms = 1;
+
 inline constexpr Enum kFunctionMaxDynamicSharedBytes = 8;
 inline constexpr Enum kFunctionAllowNonPortableCluster = 14;
 
@@ -80,6 +83,20 @@ struct LaunchConfig {
   Stream stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct Affinity {
+  Enum type;
+  unsigned sm_count;
+};
+
+struct Resource {
+  Enum type;
+  std::array<unsigned char, 92> internal;
+  unsigned sm_count;
+  unsigned smallest_partition;
+  unsigned coscheduled_sms;  ///< the size of the groups that can share a cluster; left alone by older drivers
+  std::array<unsigned char, 36> reserved;
 };
 
 struct alignas(128) TensorMap {
@@ -144,12 +161,18 @@ using GetProcAddress = Result (*)(const char*, void**, int, std::uint64_t, Enum*
   X(event_record,           cuEventRecord,                       2000, (Event, Stream))                                \
   X(event_synchronize,      cuEventSynchronize,                  2000, (Event))                                        \
   X(event_elapsed,          cuEventElapsedTime,                  2000, (float*, Event, Event))
+
+// These are null where the driver lacks them.
+#define FUSECHAIN_OPTIONAL_DRIVER_FUNCTIONS(X)                                                                         \
+  X(context_affinity,       cuCtxGetExecAffinity,               11040, (Affinity*, Enum))                              \
+  X(context_resource,       cuCtxGetDevResource,                12040, (Context, Resource*, Enum))
 // clang-format on
 
 struct Api {
 #define FUSECHAIN_DECLARE(member, symbol, version, parameters) \
   Result(*member) parameters = nullptr;  // NOLINT(*-parentheses)
   FUSECHAIN_DRIVER_FUNCTIONS(FUSECHAIN_DECLARE)
+  FUSECHAIN_OPTIONAL_DRIVER_FUNCTIONS(FUSECHAIN_DECLARE)
 #undef FUSECHAIN_DECLARE
 };
 

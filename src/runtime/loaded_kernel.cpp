@@ -40,7 +40,7 @@ LoadedKernel::LoadedKernel(Context& context, const jit::CompiledKernel& kernel, 
     attributes_[config_.attribute_count++] = {cu::kLaunchClusterDimension,
                                               {static_cast<unsigned>(info.cluster_size), 1, 1}};
   }
-  fits_ = query_fit(info, context.device().target.sm_count);
+  fits_ = query_fit(info, context.share());
   if (info.cooperative) {
     attributes_[config_.attribute_count++] = {cu::kLaunchCooperative, {1}};
   } else if (info.overlaps_previous) {
@@ -48,18 +48,24 @@ LoadedKernel::LoadedKernel(Context& context, const jit::CompiledKernel& kernel, 
   }
 }
 
-bool LoadedKernel::query_fit(const LaunchInfo& info, int sm_count) const {
-  if (info.cluster_size > 1) {
-    // The query fails outright for a size that this GPU, or this partition of one, does not have.
-    int clusters = 0;
-    if (driver_.max_active_clusters(&clusters, function_, &config_) != cu::kSuccess) return false;
-    return clusters >= (info.cooperative ? info.blocks / info.cluster_size : 1);
-  }
-  if (!info.cooperative) return true;
-  int blocks_per_sm = 0;
-  driver_.check(driver_.max_active_blocks(&blocks_per_sm, function_, info.threads, config_.shared_bytes),
+bool LoadedKernel::query_fit(const LaunchInfo& info, const SmShare& share) const {
+  if (info.cluster_size <= 1) return !info.cooperative || blocks_per_sm() * share.sm_count >= info.blocks;
+
+  const std::int64_t needed = info.cooperative ? info.blocks / info.cluster_size : 1;
+  // The query fails outright for a size that this GPU, or this partition of one, does not have.
+  int clusters = 0;
+  if (driver_.max_active_clusters(&clusters, function_, &config_) != cu::kSuccess || clusters < needed) return false;
+  if (!share.group_size) return true;
+  // Nothing promises that the query counts only the context's own SMs.
+  const int groups = share.sm_count / *share.group_size;
+  return groups * (*share.group_size / info.cluster_size) * blocks_per_sm() >= needed;
+}
+
+std::int64_t LoadedKernel::blocks_per_sm() const {
+  int blocks = 0;
+  driver_.check(driver_.max_active_blocks(&blocks, function_, static_cast<int>(config_.block[0]), config_.shared_bytes),
                 "query a kernel's occupancy");
-  return std::int64_t{blocks_per_sm} * sm_count >= info.blocks;
+  return blocks;
 }
 
 void LoadedKernel::launch(cu::Stream stream, void** parameters) const {

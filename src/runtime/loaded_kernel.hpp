@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <string>
 
 #include <fusechain/launch_info.hpp>
@@ -16,13 +17,14 @@ class LoadedKernel {
   /// `context` is current.
   LoadedKernel(Context& context, const jit::CompiledKernel& kernel, const LaunchInfo& info);
 
-  /// Whether the GPU can hold at once the blocks that wait for each other: a cluster, or a cooperative grid.
+  /// Whether the context's SMs can hold at once the blocks that wait for each other: a cluster, or a cooperative grid.
   [[nodiscard]] bool fits() const { return fits_; }
 
   void launch(cu::Stream stream, void** parameters) const;
 
  private:
-  [[nodiscard]] bool query_fit(const LaunchInfo& info, int sm_count) const;
+  [[nodiscard]] bool query_fit(const LaunchInfo& info, const SmShare& share) const;
+  [[nodiscard]] std::int64_t blocks_per_sm() const;
 
   const Driver& driver_;
   Owned<cu::Module> module_;

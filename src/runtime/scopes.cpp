@@ -38,7 +38,8 @@ ContextScope::~ContextScope() {
 const Target& target_of(const Driver& driver, cu::Stream stream) {
   const std::vector<DeviceInfo>& devices = driver.devices();
   const Target& first = devices.front().target;
-  if (std::all_of(devices.begin(), devices.end(), [&](const DeviceInfo& device) { return device.target == first; }))
+  if (driver.inherited() ||
+      std::all_of(devices.begin(), devices.end(), [&](const DeviceInfo& device) { return device.target == first; }))
     return first;
 
   const cu::Context context = find_context(driver, stream);

@@ -9,7 +9,7 @@ link_libraries(fmt::fmt)
 add_compile_options(-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
-file(GLOB ir_sources CONFIGURE_DEPENDS ${src}/ir/*.cpp)
+file(GLOB ir_sources CONFIGURE_DEPENDS ${src}/ir/*.cpp ${src}/process/interrupt.cpp)
 add_library(fuzzed_ir STATIC ${ir_sources})
 
 file(GLOB_RECURSE chain_sources CONFIGURE_DEPENDS ${src}/chain/*.cpp)

@@ -202,6 +202,61 @@ TEST_CASE_METHOD(DiskFixture, "a read-only folder still hits, and warns once whe
   for (const fs::path& path : folders) fs::permissions(path, fs::perms::owner_all);
 }
 
+TEST_CASE_METHOD(DiskFixture, "a folder that cannot be read is one warning, and has a problem to report") {
+  open().store(key(1), kernel());
+  for (const fs::path& path : {root.path(), folder.parent_path(), folder}) chmod(path.c_str(), 0755);
+  const fs::path closed = GENERATE(true, false) ? folder : folder.parent_path();
+  chmod(closed.c_str(), GENERATE(0, 0444));
+  CHECK(succeeds(start_child([&] {
+    DiskCache cache = open();
+    if (!become_ordinary_user() || cache.find(key(1)) || warnings.size() != 1) return false;
+    cache.store(key(2), kernel());
+    return warnings.size() == 1 && warnings[0].starts_with(cache.problem()) &&
+           cache.problem().ends_with("cannot be read (Permission denied)");
+  })));
+  chmod(closed.c_str(), 0700);
+}
+
+TEST_CASE_METHOD(DiskFixture, "a folder that others could put code in is one warning, and still hits") {
+  open().store(key(1), kernel());
+  const auto check_warning = [&](const std::string& reason) {
+    DiskCache cache = open();
+    CHECK(cache.find(key(1)));
+    cache.store(key(2), kernel());
+    CHECK(cache.usage().entries == 2);
+    REQUIRE(warnings.size() == 1);
+    CHECK_THAT(warnings[0], ContainsSubstring(reason));
+  };
+  SECTION("anyone can write it") {
+    chmod(folder.c_str(), GENERATE(0777, 01777, 0702));
+    check_warning("anyone can write to " + folder.native());
+  }
+  SECTION("its group can") {
+    chmod(folder.c_str(), 0770);
+    check_warning("anyone in group");
+  }
+  SECTION("anyone can replace it") {
+    chmod(root.path().c_str(), 0777);
+    check_warning("anyone can write to " + fs::canonical(root.path()).native() + ";");
+  }
+  SECTION("anyone can write an entry") {
+    chmod(file(1).c_str(), 0666);
+    check_warning("anyone can write to " + file(1).native());
+  }
+  SECTION("it is someone else's") {
+    if (chown(folder.c_str(), 12345, 0) == 0) check_warning("user 12345 owns");
+  }
+}
+
+TEST_CASE_METHOD(DiskFixture, "what is made under a lax umask, below a sticky folder, draws no warning") {
+  chmod(root.path().c_str(), 01777);
+  const mode_t usual = umask(0);
+  open().store(key(1), kernel());
+  umask(usual);
+  CHECK(open().find(key(1)));
+  CHECK(warnings.empty());
+}
+
 TEST_CASE_METHOD(DiskFixture, "a path that is a file, or no path at all, is one warning") {
   const fs::path plain_file = root.path() / "file";
   std::ofstream(plain_file) << "mine";

@@ -34,6 +34,16 @@ template <>
 struct Ours<CUtensorMap> {
   using Type = TensorMap;
 };
+template <>
+struct Ours<CUexecAffinityParam> {
+  using Type = Affinity;
+};
+#if CUDA_VERSION >= 13000
+template <>
+struct Ours<CUdevResource> {
+  using Type = Resource;
+};
+#endif
 template <class Return, class... Parameters>
 struct Ours<Return(Parameters...)> {
   using Type = typename Ours<Return>::Type(typename Ours<Parameters>::Type...);
@@ -43,6 +53,15 @@ struct Ours<Return(Parameters...)> {
   static_assert(std::is_same_v<Ours<PFN_##symbol##_v##version>::Type, decltype(Api::member)>);
 FUSECHAIN_DRIVER_FUNCTIONS(CHECK_SIGNATURE)
 static_assert(std::is_same_v<Ours<PFN_cuGetProcAddress_v12000>::Type, GetProcAddress>);
+
+#if CUDA_VERSION >= 13000
+FUSECHAIN_OPTIONAL_DRIVER_FUNCTIONS(CHECK_SIGNATURE)
+static_assert(kResourceSms == CU_DEV_RESOURCE_TYPE_SM && sizeof(Resource) == sizeof(CUdevResource_v1));
+static_assert(offsetof(Resource, sm_count) == offsetof(CUdevResource, sm.smCount));
+static_assert(offsetof(Resource, coscheduled_sms) == offsetof(CUdevResource, sm.smCoscheduledAlignment));
+#endif
+static_assert(kAffinitySmCount == CU_EXEC_AFFINITY_TYPE_SM_COUNT && sizeof(Affinity) == sizeof(CUexecAffinityParam));
+static_assert(offsetof(Affinity, sm_count) == offsetof(CUexecAffinityParam, param.smCount.val));
 
 static_assert(sizeof(TensorMap) == sizeof(CUtensorMap) && alignof(TensorMap) >= alignof(CUtensorMap));
 static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));

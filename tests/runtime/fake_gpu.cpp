@@ -23,6 +23,11 @@ unsigned long long new_id() {
 struct FakeContext {
   int device;
   unsigned long long id = new_id();
+  // Zero for no limit.
+  int green_sms = 0;
+  int group_size = 0;
+  int affinity_sms = 0;
+  int percentage_sms = 0;
 };
 
 struct UserObject {
@@ -116,6 +121,8 @@ struct FakeGpu::Entries {
   }
   static cu::Result device_attribute(int* value, cu::Enum attribute, cu::Device device) {
     const Target& target = state().devices.at(static_cast<std::size_t>(device));
+    if (attribute == cu::kDeviceSmCount && current() != nullptr && current()->percentage_sms > 0)
+      return give(value, current()->percentage_sms);
     const std::map<cu::Enum, int> values = {{cu::kDeviceMajor, target.arch / 10},
                                             {cu::kDeviceMinor, target.arch % 10},
                                             {cu::kDeviceSmCount, target.sm_count},
@@ -140,6 +147,16 @@ struct FakeGpu::Entries {
   }
   static cu::Result context_id(cu::Context context, unsigned long long* id) {
     return give(id, as<FakeContext>(context)->id);
+  }
+
+  static cu::Result context_affinity(cu::Affinity* affinity, cu::Enum /*type*/) {
+    return current()->affinity_sms > 0 ? give(&affinity->sm_count, current()->affinity_sms) : kRefused;
+  }
+  static cu::Result context_resource(cu::Context handle, cu::Resource* resource, cu::Enum /*type*/) {
+    const FakeContext& context = *as<FakeContext>(handle);
+    resource->coscheduled_sms = context.group_size;
+    const int whole = state().devices.at(static_cast<std::size_t>(context.device)).sm_count;
+    return give(&resource->sm_count, context.green_sms > 0 ? context.green_sms : whole);
   }
 
   static cu::Result stream_context(cu::Stream stream, cu::Context* context) {
@@ -316,6 +333,7 @@ struct FakeGpu::Entries {
 #define OFFER(member, symbol, version, parameters) \
   if (std::string_view(name) == #symbol && wanted == (version)) *address = as<void>(decltype(cu::Api::member){member});
     FUSECHAIN_DRIVER_FUNCTIONS(OFFER)
+    FUSECHAIN_OPTIONAL_DRIVER_FUNCTIONS(OFFER)
 #undef OFFER
     return wanted <= state().version ? cu::kSuccess : kRefused;
   }
@@ -338,6 +356,18 @@ FakeGpu::~FakeGpu() {
 
 cu::Context FakeGpu::create_context(int device) {
   return as<CUctx_st>(&state_->contexts.emplace_back(FakeContext{device}));
+}
+
+cu::Context FakeGpu::create_green_context(int sm_count, int group_size) {
+  const FakeContext green{
+      .device = 0, .id = state_->contexts.front().id, .green_sms = sm_count, .group_size = group_size};
+  return as<CUctx_st>(&state_->contexts.emplace_back(green));
+}
+
+cu::Context FakeGpu::create_mps_context(int sm_count, bool by_affinity) {
+  FakeContext& context = state_->contexts.emplace_back(FakeContext{0});
+  (by_affinity ? context.affinity_sms : context.percentage_sms) = sm_count;
+  return as<CUctx_st>(&context);
 }
 
 void FakeGpu::recreate(cu::Context context) { as<FakeContext>(context)->id = new_id(); }

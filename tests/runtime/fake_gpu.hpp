@@ -1,5 +1,6 @@
 // A stand-in for the CUDA driver. It runs no kernels; it records what it is asked, and refuses what the real one
-// refuses: calls without a context, foreign or unloaded functions, and allocating or loading during a capture.
+// refuses: calls without a context, foreign or unloaded functions, and allocating or loading during a capture. Its
+// occupancy queries ignore a context's share of the SMs, as nothing says that the real ones do not.
 #pragma once
 
 #include <cstdint>
@@ -43,6 +44,10 @@ class FakeGpu {
   [[nodiscard]] const runtime::Driver& driver() const { return *driver_; }
 
   cu::Context create_context(int device = 0);
+  /// A view of device 0's primary context, with its id, that has only these SMs. Older drivers report no group size.
+  cu::Context create_green_context(int sm_count, int group_size);
+  /// A context of an MPS client that is limited by its affinity, or else by its share of the threads.
+  cu::Context create_mps_context(int sm_count, bool by_affinity);
   /// Gives the handle a new identity, as destroying a context and creating another may.
   void recreate(cu::Context context);
   /// Null for the primary context of device 0.

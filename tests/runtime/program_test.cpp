@@ -149,6 +149,22 @@ TEST_CASE_METHOD(ProgramFixture,
   CHECK(gpu.occupancy_queries == 1);
 }
 
+TEST_CASE_METHOD(ProgramFixture, "a green context's stream gets the fallback, and the primary context the best plan") {
+  const Program program = Runtime({.schedule = "grid"}).specialize(centre, {{"x", {f32, {1 << 22}}}});
+  REQUIRE((program.launches().at(0).cooperative && program.launches().at(0).blocks > 16));
+  gpu.resident_blocks_per_sm = 2;
+  FakeGpu::context_stack().push_back(gpu.driver().default_context());
+  const auto is_cooperative_on = [&](Stream stream) {
+    program.launch_by_slot({kIn, kOut}, stream);
+    return gpu.work.back().cooperative;
+  };
+  const Stream green = gpu.create_stream(gpu.create_green_context(8, 8));
+  for (int round = 0; round < 2; ++round) {
+    CHECK(is_cooperative_on({}));
+    CHECK_FALSE(is_cooperative_on(green));
+  }
+}
+
 TEST_CASE_METHOD(ProgramFixture, "a launch runs in its stream's context and leaves the caller's as it was") {
   const Program program = Runtime().specialize(relu, {{"x", vector}});
   program.launch_by_slot({kIn, kOut});

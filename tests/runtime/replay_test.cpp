@@ -140,6 +140,49 @@ TEST_CASE_METHOD(ReplayFixture, "a plan fits only if the blocks that wait for ea
   CHECK_FALSE(load(geometry(16, 16))->fits());
 }
 
+TEST_CASE_METHOD(ReplayFixture, "a context with a share of the SMs holds only what fits that share") {
+  const auto fits = [&](cu::Context context, const LaunchInfo& info) {
+    return load(info, gpu.create_stream(context))->fits();
+  };
+  CHECK(load(geometry(132, 1, true))->fits());
+  const cu::Context green = gpu.create_green_context(16, 8);
+  const std::vector ungrouped = {gpu.create_green_context(16, 0), gpu.create_mps_context(16, true),
+                                 gpu.create_mps_context(16, false)};
+  for (const cu::Context context : {green, ungrouped[0], ungrouped[1], ungrouped[2]}) {
+    CHECK(fits(context, geometry(100000)));
+    CHECK(fits(context, geometry(16, 1, true)));
+    CHECK_FALSE(fits(context, geometry(17, 1, true)));
+    CHECK(fits(context, geometry(1600, 2)));
+    CHECK(fits(context, geometry(1600, 8)) == (context == green));
+    CHECK_FALSE(fits(context, geometry(1600, 16)));
+  }
+  CHECK(fits(green, geometry(16, 4, true)));
+  CHECK_FALSE(fits(green, geometry(20, 4, true)));
+  CHECK(load(geometry(132, 1, true))->fits());
+}
+
+TEST_CASE("a driver from before green contexts gives a context the whole GPU") {
+  const FakeGpu gpu({Target{}}, 12000);
+  CHECK(gpu.driver().context_resource == nullptr);
+  CHECK(Queue(gpu.driver(), nullptr).context().share().sm_count == 132);
+}
+
+TEST_CASE_METHOD(ReplayFixture, "a caller's resource lives as long as the graph that it was given to") {
+  const Stream stream = gpu.create_stream();
+  const auto resource = std::make_shared<int>();
+  CHECK_FALSE(stream.capturing());
+  stream.keep_with_graph(resource);
+  CHECK(resource.use_count() == 1);
+
+  gpu.begin_capture(stream.handle());
+  CHECK(stream.capturing());
+  stream.keep_with_graph(resource);
+  const cu::Graph graph = gpu.end_capture(stream.handle());
+  CHECK(resource.use_count() == 2);
+  gpu.destroy(graph);
+  CHECK(resource.use_count() == 1);
+}
+
 TEST_CASE_METHOD(ReplayFixture, "a cubin that the driver refuses is an error that names both versions") {
   gpu.refuse_modules = true;
   CHECK_THROWS_WITH(load(geometry(1)),

@@ -2,6 +2,7 @@
 
 #include "chain/operators/sliding.hpp"
 #include "chain/operators/table.hpp"
+#include "chain/tf32_override.hpp"
 
 namespace fusechain::chain {
 namespace {
@@ -15,7 +16,7 @@ Expr contract(const Call& c, const Expr& a, const Expr& b, const std::vector<int
                                  fusechain::to_string(a.dtype()), fusechain::to_string(b.dtype())));
   }
   std::optional<MatmulMode> mode;
-  if (c.has("mode")) mode = parse_matmul_mode(c.word("mode"));
+  if (c.has("mode")) mode = permitted(parse_matmul_mode(c.word("mode")));
   return a.contract(b, {dims, mode}).squeeze(dims);
 }
 

@@ -1,0 +1,75 @@
+#include "jit/compilation.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include <fusechain/error.hpp>
+
+#include "jit/compile.hpp"
+#include "process/interrupt.hpp"
+#include "process/lifetime.hpp"
+
+namespace fusechain::jit {
+
+std::shared_ptr<Compilation> Compilation::of(const std::string& key, Task task) {
+  static constinit process::Mutex mutex;
+  const std::lock_guard lock(mutex);
+  static auto& held = *new std::map<std::string, std::weak_ptr<Compilation>>;
+
+  std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Compilation> compilation = held[key].lock();
+  if (!compilation || compilation->generation_ != process::generation())
+    held[key] = compilation = std::make_shared<Compilation>(std::move(task));
+  return compilation;
+}
+
+void Compilation::start(std::vector<std::weak_ptr<Compilation>> compilations) {
+  if (compilations.empty()) return;
+  struct Queue {
+    std::vector<std::weak_ptr<Compilation>> items;
+    std::atomic<std::size_t> next = 0;
+  };
+  const auto queue = std::make_shared<Queue>();
+  queue->items = std::move(compilations);
+  const auto work = [queue] {
+    for (std::size_t i = queue->next++; i < queue->items.size(); i = queue->next++) {
+      if (const std::shared_ptr<Compilation> compilation = queue->items[i].lock()) compilation->run_once();
+    }
+  };
+
+  const std::size_t threads = std::clamp<std::size_t>(std::thread::hardware_concurrency(), 1, queue->items.size());
+  try {
+    for (std::size_t i = 0; i < threads; ++i) std::thread(work).detach();
+  } catch (const std::system_error&) {
+    work();  // a process that can start no more threads carries on with this one
+  }
+}
+
+Compilation::Compilation(Task task) : task_(std::move(task)), generation_(process::generation()) {}
+
+Compilation::Outcome Compilation::wait() const {
+  while (outcome_.wait_for(process::kInterruptInterval) != std::future_status::ready) {
+    process::check_interrupt();
+    if (generation_ != process::generation()) throw CompileError("this process was forked in the middle of the call");
+  }
+  process::sleep_through_exit();
+  return outcome_.get();
+}
+
+void Compilation::run_once() {
+  if (started_.exchange(true)) return;
+  try {
+    const auto start = std::chrono::steady_clock::now();
+    auto kernel = std::make_shared<const CompiledKernel>(compile(nvrtc(), task_.source, task_.headers, task_.arch));
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    promise_.set_value({std::move(kernel), elapsed.count()});
+  } catch (...) {
+    promise_.set_exception(std::current_exception());
+  }
+}
+
+}  // namespace fusechain::jit
