@@ -1,17 +1,46 @@
 # Each dependency is used where it is installed, and otherwise fetched at a pinned release.
 include(FetchContent)
 
+macro(fusechain_fetch package repository tag)
+  message(STATUS "${package} is not installed: fetching ${repository} ${tag}")
+  FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(${package})
+endmacro()
+
 # fusechain_require(<package> <target> <minimum version> <GitHub repository> <release tag>)
 macro(fusechain_require package target minimum repository tag)
   if(NOT TARGET ${target})
     find_package(${package} ${minimum} CONFIG QUIET)
   endif()
   if(NOT TARGET ${target})
-    message(STATUS "${package} is not installed: fetching ${repository} ${tag}")
-    FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON)
-    FetchContent_MakeAvailable(${package})
+    fusechain_fetch(${package} ${repository} ${tag})
   endif()
 endmacro()
+
+# Debian's CMake package of libzip fails unless its programs are installed too, so the library is sought directly.
+function(fusechain_require_libzip)
+  if(TARGET libzip::zip)
+    return()
+  endif()
+  find_library(FUSECHAIN_LIBZIP zip)
+  find_path(FUSECHAIN_LIBZIP_HEADERS zip.h)
+  mark_as_advanced(FUSECHAIN_LIBZIP FUSECHAIN_LIBZIP_HEADERS)
+  if(FUSECHAIN_LIBZIP AND FUSECHAIN_LIBZIP_HEADERS)
+    add_library(libzip::zip UNKNOWN IMPORTED)
+    set_target_properties(libzip::zip PROPERTIES IMPORTED_LOCATION ${FUSECHAIN_LIBZIP}
+                                                 INTERFACE_INCLUDE_DIRECTORIES ${FUSECHAIN_LIBZIP_HEADERS})
+    return()
+  endif()
+
+  # A static library that needs only zlib.
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  foreach(option IN ITEMS BUILD_SHARED_LIBS BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC
+                          LIBZIP_DO_INSTALL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD ENABLE_GNUTLS ENABLE_MBEDTLS
+                          ENABLE_OPENSSL)
+    set(${option} OFF)
+  endforeach()
+  fusechain_fetch(libzip nih-at/libzip v1.11.3)
+endfunction()
 
 find_package(Threads REQUIRED)
 set(FMT_INSTALL ${FUSECHAIN_INSTALL} CACHE BOOL "Install a fetched fmt, which an installed fusechain needs")
@@ -26,6 +55,7 @@ mark_as_advanced(FUSECHAIN_NVCC)
 
 if(FUSECHAIN_BUILD_CLI)
   fusechain_require(CLI11 CLI11::CLI11 2.1 CLIUtils/CLI11 v2.4.2)
+  fusechain_require_libzip()
 endif()
 
 if(FUSECHAIN_BUILD_CLI OR FUSECHAIN_BUILD_TESTS OR FUSECHAIN_BUILD_BENCH)

@@ -25,6 +25,7 @@ is_present() {
     python3-pip) python3 -m pip --version &>/dev/null ;;
     libfmt-dev) has_header fmt/core.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
+    libzip-dev) has_header zip.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     catch2) has_header catch2/catch.hpp || has_header catch2/catch_all.hpp ;;
     *) has_command "$1" ;;
@@ -105,8 +106,9 @@ install_python_packages() {
 
 # Git is for CMake, to fetch a library whose package is too old.
 set_up() {
-  install_packages g++ cmake ninja-build git ca-certificates libfmt-dev libcli11-dev nlohmann-json3-dev catch2
+  install_packages g++ cmake ninja-build git ca-certificates libfmt-dev libcli11-dev libzip-dev nlohmann-json3-dev catch2
   install_nvrtc
+  [[ ! -O cache ]] || chmod go-w cache  # a checkout follows the umask, and a cache that others can write draws a warning
 }
 
 # Passes its arguments on to CMake.

@@ -4,7 +4,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(fusechain_commands STATIC ${sources})
 target_include_directories(fusechain_commands PUBLIC ..)
 target_link_libraries(fusechain_commands PUBLIC fusechain fmt::fmt
-                      PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+                      PRIVATE CLI11::CLI11 libzip::zip nlohmann_json::nlohmann_json Threads::Threads)
 fusechain_enable_warnings(fusechain_commands)
 
 # CLI11 and nlohmann-json are slow to optimise, and see only a few lines a run.

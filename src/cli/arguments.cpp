@@ -51,7 +51,8 @@ CLI::App& add_chain_command(CLI::App& parent, Arguments& arguments, Command comm
   add_assignments(app, "--in", "NAME=SPEC", arguments.specs,
                   "A tensor's spec, such as x=bf16:8x64x32x32:channels_last; repeat it for each input");
   add_assignments(app, "--scalar", "NAME=VALUE", arguments.scalars, "A number passed at launch");
-  add_assignments(app, "--load", "NAME=F.npy", arguments.loads, "An input's values, and its spec if none is given");
+  add_assignments(app, "--load", "NAME=FILE", arguments.loads,
+                  "An input's values, and its spec if none is given, from F.npy, F.npz or F.npz:MEMBER");
   app.add_option_function<std::string>("--arch", set_target,
                                        "The target, such as sm_90; default: this GPU, or an H100");
   app.add_option_function<std::string>("--matmul", set_matmul, "f32 products: split (default), tf32 or fma");

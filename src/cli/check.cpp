@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "chain/tf32_override.hpp"
 #include "ir/half.hpp"
 
 namespace fusechain::cli {
@@ -62,7 +63,7 @@ double default_tolerance(const Chain& chain, const Arrays& inputs, const Arrays&
            std::any_of(results.begin(), results.end(), has_dtype);
   };
   if (uses(bf16)) return 3e-2;
-  if (tf32_products || names("tf32")) return 1e-2;
+  if ((tf32_products || names("tf32")) && chain::permitted(MatmulMode::tf32) == MatmulMode::tf32) return 1e-2;
   return uses(f16) ? 4e-3 : 5e-5;
 }
 

@@ -134,6 +134,12 @@ void bench(const Arguments& arguments, const Report& report) {
   report.timing(measure(program, call, arguments.repeats));
 }
 
+void show_cache(const Runtime& runtime, const Report& report) {
+  const CacheStats stats = runtime.cache_stats();
+  if (!stats.disk_problem.empty()) throw Error(stats.disk_problem);
+  report.cache(stats);
+}
+
 void clear_cache(const Runtime& runtime, const Report& report) {
   const CacheStats before = runtime.cache_stats();
   runtime.clear_cache();
@@ -154,7 +160,7 @@ void execute(const Arguments& arguments) {
     case Command::compile: return compile(arguments, report);
     case Command::run: return run(arguments, report);
     case Command::bench: return bench(arguments, report);
-    case Command::cache_stats: return report.cache(Runtime(arguments.runtime).cache_stats());
+    case Command::cache_stats: return show_cache(Runtime(arguments.runtime), report);
     case Command::cache_clear: return clear_cache(Runtime(arguments.runtime), report);
     case Command::info: return info(Runtime(arguments.runtime), report);
   }

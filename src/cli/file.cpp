@@ -18,6 +18,12 @@ InputFile::InputFile(std::string path) : path_(std::move(path)), file_(std::fope
   if (!file_) throw InputError(fmt::format("cannot open '{}': {}", path_, std::strerror(errno)));
 }
 
+std::optional<std::uintmax_t> InputFile::size() const {
+  std::error_code no_size;
+  const std::uintmax_t bytes = fs::file_size(path_, no_size);
+  return no_size ? std::nullopt : std::optional(bytes);
+}
+
 std::string InputFile::read(std::size_t size) {
   std::string bytes(size, '\0');
   bytes.resize(std::fread(bytes.data(), 1, size, file_.get()));

@@ -6,20 +6,22 @@
 #include <string>
 #include <string_view>
 
+#include "cli/source.hpp"
+
 namespace fusechain::cli {
 
 struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 
-/// A file or pipe to read from. Failures are InputErrors that name it.
-class InputFile {
+/// A file or pipe to read from.
+class InputFile : public Source {
  public:
   explicit InputFile(std::string path);
 
-  [[nodiscard]] const std::string& path() const { return path_; }
-  /// The next `size` bytes, or fewer at the end.
-  std::string read(std::size_t size);
+  [[nodiscard]] std::string name() const override { return path_; }
+  [[nodiscard]] std::optional<std::uintmax_t> size() const override;
+  std::string read(std::size_t size) override;
 
  private:
   std::string path_;

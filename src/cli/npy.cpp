@@ -6,6 +6,7 @@
 #include <bit>
 #include <cassert>
 #include <cstring>
+#include <utility>
 
 #include <fusechain/error.hpp>
 
@@ -20,15 +21,34 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::size_t kMaxHeaderBytes = 65535;
 constexpr std::int64_t kChunkElements = 1 << 16;
 
-DType nearest_dtype(int element_size) { return element_size == 1 ? boolean : element_size == 2 ? f16 : f32; }
+DType nearest_dtype(const NpyHeader& header) {
+  if (header.kind == NumberKind::boolean) return boolean;
+  return header.kind == NumberKind::floating && header.element_size == 2 ? f16 : f32;
+}
 
-double decode_little_endian(int element_size, const char* bytes) {
+/// Exact where a double can be. Otherwise the lost bits leave a trace, so that rounding it to a dtype rounds once.
+double widen(std::uint64_t magnitude) {
+  constexpr std::uint64_t kLostBits = (1 << 11) - 1;
+  if (magnitude >> 53 != 0 && (magnitude & kLostBits) != 0) magnitude = (magnitude & ~kLostBits) | (kLostBits + 1);
+  return static_cast<double>(magnitude);
+}
+
+double decode_integer(const NpyHeader& header, const char* bytes) {
+  const bool negative = header.kind == NumberKind::integer && (bytes[header.element_size - 1] & 0x80) != 0;
+  std::uint64_t bits = negative ? ~std::uint64_t{0} : 0;
+  std::memcpy(&bits, bytes, header.element_size);
+  return negative ? -widen(-bits) : widen(bits);
+}
+
+double decode_little_endian(const NpyHeader& header, const char* bytes) {
+  if (header.kind == NumberKind::integer || header.kind == NumberKind::unsigned_integer)
+    return decode_integer(header, bytes);
   const auto as = [&](auto value) {
     std::memcpy(&value, bytes, sizeof value);
     return static_cast<double>(value);
   };
-  if (element_size > 4) return element_size == sizeof(double) ? as(0.0) : as(0.0L);
-  return ir::load_element(nearest_dtype(element_size), bytes, 0);
+  if (header.element_size > 4) return header.element_size == sizeof(double) ? as(0.0) : as(0.0L);
+  return ir::load_element(nearest_dtype(header), bytes, 0);
 }
 
 /// The spec whose element offsets turn a position in Fortran order of `shape` into one in row-major order.
@@ -40,11 +60,11 @@ TensorSpec fortran_to_row_major(const Dims& shape) {
 
 }  // namespace
 
-NpyReader::NpyReader(const std::string& path) : file_(path) {
-  const auto refusal = [&](std::string_view why) { return InputError(fmt::format("'{}': {}", path, why)); };
+NpyReader::NpyReader(std::unique_ptr<Source> source) : source_(std::move(source)) {
+  const auto refusal = [&](std::string_view why) { return InputError(fmt::format("'{}': {}", source_->name(), why)); };
   std::size_t data_offset = 0;
   const auto read_exactly = [&](std::size_t size) {
-    std::string bytes = file_.read(size);
+    std::string bytes = source_->read(size);
     if (bytes.size() < size) throw refusal("the file ends inside its header");
     data_offset += size;
     return bytes;
@@ -55,7 +75,7 @@ NpyReader::NpyReader(const std::string& path) : file_(path) {
     return number;
   };
 
-  if (file_.read(kMagic.size()) != kMagic) throw refusal("not a .npy file");
+  if (source_->read(kMagic.size()) != kMagic) throw refusal("not a .npy file, nor a .npz archive on disk");
   data_offset += kMagic.size();
   const std::uint32_t major = read_number(1);
   const std::uint32_t minor = read_number(1);
@@ -67,21 +87,19 @@ NpyReader::NpyReader(const std::string& path) : file_(path) {
   const std::string text = read_exactly(header_bytes);
   try {
     header_ = parse_npy_header(text);
-    spec_ = TensorSpec(nearest_dtype(header_.element_size), header_.shape);
+    spec_ = TensorSpec(nearest_dtype(header_), header_.shape);
   } catch (const InputError& error) {
     throw refusal(error.what());
   }
 
   // Refuse a false shape before allocating for it. A pipe has no size, and is checked as it is read.
-  std::error_code no_size;
-  const std::uintmax_t file_bytes = std::filesystem::file_size(path, no_size);
-  if (!no_size) check_data_size(file_bytes - data_offset);
+  if (const std::optional<std::uintmax_t> bytes = source_->size()) check_data_size(*bytes - data_offset);
 }
 
 void NpyReader::check_data_size(std::uintmax_t bytes) const {
   const std::uintmax_t elements = bytes / header_.element_size;
   if (elements < static_cast<std::uintmax_t>(spec_.elements())) {
-    throw InputError(fmt::format("'{}': expected {} elements, but the file ends after {}", file_.path(),
+    throw InputError(fmt::format("'{}': expected {} elements, but the file ends after {}", source_->name(),
                                  spec_.elements(), elements));
   }
 }
@@ -93,15 +111,16 @@ Array NpyReader::read(const TensorSpec& spec) {
   const int size = header_.element_size;
   for (std::int64_t first = 0; first < spec.elements(); first += kChunkElements) {
     const std::int64_t count = std::min(kChunkElements, spec.elements() - first);
-    std::string chunk = file_.read(count * size);
+    std::string chunk = source_->read(count * size);
     if (std::ssize(chunk) < count * size) check_data_size(first * size + chunk.size());
     for (std::int64_t i = 0; i < count; ++i) {
       char* element = &chunk[i * size];
       if (header_.big_endian) std::reverse(element, element + size);
       const std::int64_t index = header_.fortran_order ? element_offset(transposed, first + i) : first + i;
-      array.set(index, decode_little_endian(size, element));
+      array.set(index, decode_little_endian(header_, element));
     }
   }
+  source_->finish();
   return array;
 }
 
@@ -111,7 +130,8 @@ void write_npy(const std::string& path, const Array& array) {
   const int size = size_of(dtype);
 
   // Version 1.0: the header's length in two bytes, then the header, padded to start the data at a multiple of 64.
-  std::string header = to_string(NpyHeader{.element_size = size, .shape = spec.shape()});
+  const NumberKind kind = dtype == boolean ? NumberKind::boolean : NumberKind::floating;
+  std::string header = to_string(NpyHeader{.kind = kind, .element_size = size, .shape = spec.shape()});
   header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
   OutputFile file(path);
   file.write(kMagic);

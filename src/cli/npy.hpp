@@ -1,6 +1,7 @@
 // NumPy's .npy files.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "cli/array.hpp"
@@ -9,22 +10,23 @@
 
 namespace fusechain::cli {
 
-/// Reads versions 1 to 3: floats of any width, or bools, in either order and byte order. Faults in the file are
-/// InputErrors that name it.
+/// Reads versions 1 to 3: floats and integers of any width, or bools, in either order and byte order. Faults in the
+/// file are InputErrors that name it.
 class NpyReader {
  public:
   /// Reads only the header.
-  explicit NpyReader(const std::string& path);
+  explicit NpyReader(std::unique_ptr<Source> source);
+  explicit NpyReader(const std::string& path) : NpyReader(std::make_unique<InputFile>(path)) {}
 
-  /// The contiguous spec nearest to the file's. Floats wider than `f32` become `f32`.
+  /// The contiguous spec nearest to the file's. Integers, and floats wider than `f32`, become `f32`.
   [[nodiscard]] const TensorSpec& spec() const { return spec_; }
-  /// Reads the data, once, converting it to `spec`, which must have the file's shape.
+  /// Reads the data, once, rounding it to `spec`, which must have the file's shape.
   Array read(const TensorSpec& spec);
 
  private:
   void check_data_size(std::uintmax_t bytes) const;
 
-  InputFile file_;
+  std::unique_ptr<Source> source_;
   NpyHeader header_;
   TensorSpec spec_;
 };

@@ -82,14 +82,24 @@ class LiteralReader {
   std::string_view rest_;
 };
 
-std::string type_code(int element_size) { return element_size == 1 ? "b1" : fmt::format("f{}", element_size); }
+struct ElementType {
+  NumberKind kind;
+  int size;
+};
 
-int element_size_of(std::string_view descr) {
+std::string type_code(ElementType type) { return fmt::format("{}{}", static_cast<char>(type.kind), type.size); }
+
+ElementType element_type_of(std::string_view descr) {
+  using enum NumberKind;
+  std::vector<ElementType> known = {{boolean, 1}};
+  for (const int size : {2, 4, 8, static_cast<int>(sizeof(long double))}) known.push_back({floating, size});
+  for (const int size : {1, 2, 4, 8}) known.insert(known.end(), {{integer, size}, {unsigned_integer, size}});
+
   const std::string_view code = descr.find_first_of("<>=|") == 0 ? descr.substr(1) : descr;
-  for (const int size : {1, 2, 4, 8, static_cast<int>(sizeof(long double))}) {
-    if (code == type_code(size)) return size;
+  for (const ElementType type : known) {
+    if (code == type_code(type)) return type;
   }
-  throw InputError(fmt::format("expected floats or bools, got dtype '{}'", LiteralReader::excerpt(descr)));
+  throw InputError(fmt::format("expected floats, integers or bools, got dtype '{}'", LiteralReader::excerpt(descr)));
 }
 
 }  // namespace
@@ -104,7 +114,7 @@ NpyHeader parse_npy_header(std::string_view text) {
     const std::string_view key = reader.string();
     reader.expect(":");
     if (key == "descr") {
-      if (reader.accept("[")) throw InputError("expected floats or bools, got a structured dtype");
+      if (reader.accept("[")) throw InputError("expected floats, integers or bools, got a structured dtype");
       descr = reader.string();
     } else if (key == "fortran_order") {
       fortran_order = reader.truth();
@@ -116,14 +126,15 @@ NpyHeader parse_npy_header(std::string_view text) {
     }
   });
   if (!descr || !fortran_order || !shape) throw InputError("damaged header: expected descr, fortran_order and shape");
-  return {element_size_of(*descr), descr->starts_with('>'), *fortran_order, *shape};
+  const ElementType type = element_type_of(*descr);
+  return {type.kind, type.size, descr->starts_with('>'), *fortran_order, *shape};
 }
 
 std::string to_string(const NpyHeader& header) {
   std::string extents;
   for (const std::int64_t extent : header.shape) extents += fmt::format("{},", extent);
   return fmt::format("{{'descr': '{}{}', 'fortran_order': {}, 'shape': ({})}}", header.big_endian ? '>' : '<',
-                     type_code(header.element_size), header.fortran_order ? "True" : "False", extents);
+                     type_code({header.kind, header.element_size}), header.fortran_order ? "True" : "False", extents);
 }
 
 }  // namespace fusechain::cli

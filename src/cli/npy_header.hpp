@@ -8,14 +8,18 @@
 
 namespace fusechain::cli {
 
+/// By NumPy's letter for it.
+enum class NumberKind : char { boolean = 'b', floating = 'f', integer = 'i', unsigned_integer = 'u' };
+
 struct NpyHeader {
-  int element_size = 4;  ///< 1 for bool; 2, 4, 8 or 16 for a float
+  NumberKind kind = NumberKind::floating;
+  int element_size = 4;
   bool big_endian = false;
   bool fortran_order = false;
   Dims shape;
 };
 
-/// Throws InputError for anything but floats or bools of up to 8 dimensions.
+/// Throws InputError for anything but floats, integers or bools of up to 8 dimensions.
 NpyHeader parse_npy_header(std::string_view text);
 /// The inverse of `parse_npy_header`.
 std::string to_string(const NpyHeader& header);

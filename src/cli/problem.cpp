@@ -11,6 +11,7 @@
 
 #include "chain/text.hpp"
 #include "cli/file.hpp"
+#include "cli/npz.hpp"
 #include "cli/random_input.hpp"
 
 namespace fusechain::cli {
@@ -22,7 +23,7 @@ std::string read_chain_file(const std::string& path) {
   InputFile file(path);
   std::string text = file.read(kMaxTextBytes + 1);
   if (text.size() > kMaxTextBytes) {
-    throw InputError(fmt::format("'{}': expected at most {} bytes of chain text", file.path(), kMaxTextBytes));
+    throw InputError(fmt::format("'{}': expected at most {} bytes of chain text", path, kMaxTextBytes));
   }
   return text;
 }
@@ -98,7 +99,7 @@ Problem::Problem(const Arguments& arguments) {
 }
 
 void Problem::add_file(const std::string& name, const std::string& path) {
-  const TensorSpec& found = files_.emplace(name, path).first->second.spec();
+  const TensorSpec& found = files_.emplace(name, open_array(path, name)).first->second.spec();
   const TensorSpec& declared = specs_.emplace(name, found).first->second;
   if (declared.shape() != found.shape()) {
     throw InputError(fmt::format("--load {}: expected the shape [{}] that --in gives, but '{}' has [{}]", name,

@@ -164,7 +164,8 @@ void Report::machine(const Environment& environment, const Target& target, const
                        {"driver_problem", environment.driver_problem},
                        {"devices", devices},
                        {"target", to_string(target)},
-                       {"cache_directory", cache.directory}});
+                       {"cache_directory", cache.directory},
+                       {"cache_problem", cache.disk_problem}});
   }
   const auto line = [](std::string_view label, std::string_view value) { fmt::print("{:<11}{}\n", label, value); };
   line("fusechain", version());
@@ -178,7 +179,7 @@ void Report::machine(const Environment& environment, const Target& target, const
                             mebibytes(device.memory_bytes)));
   }
   line("target", to_string(target));
-  line("cache", directory_of(cache));
+  line("cache", cache.disk_problem.empty() ? directory_of(cache) : cache.disk_problem);
 }
 
 }  // namespace fusechain::cli

@@ -131,6 +131,27 @@ TEST_CASE("compile fills a cache that other processes use and clear") {
   CHECK(shell.json("cache stats")["entries"] == 0);
 }
 
+TEST_CASE("every command that touches a cache folder that cannot be read says so") {
+  const Shell shell;
+  write_file(shell.path("cache"), "permissions would not keep root out, but a file does");
+  const std::string compile = std::string("compile") + kNorm;
+  for (const std::string& command :
+       {std::string("cache stats"), std::string("cache clear"), compile + " --never-compile", compile}) {
+    const Outcome outcome = shell.run(command);
+    CHECK(outcome.status == (command == compile ? 0 : 1));
+    CHECK_THAT(outcome.err, ContainsSubstring("cache cannot be read"));
+  }
+  CHECK_THAT(shell.text("info"), ContainsSubstring("cache cannot be read"));
+}
+
+TEST_CASE("run loads the members of an archive, converted to the dtypes of --in") {
+  const Shell shell;
+  std::filesystem::copy(checkout() / "tests/cli/archives/compressed.npz", shell.path("all.npz"));
+  CHECK(shell.json("run 'w -> mul(y)' --reference --load w=all.npz --load y=all.npz:w --in w=bf16:3 --in y=bf16:3 "
+                   "--save out=out.npy")["results"]["out"]["dtype"] == "bf16");
+  CHECK(shell.load("out.npy") == std::vector<double>{9, 16, 25});
+}
+
 TEST_CASE("run --reference loads, updates and saves") { check_files_in_and_out("--reference"); }
 
 TEST_CASE("run loads, updates and saves", "[gpu]") { check_files_in_and_out(""); }

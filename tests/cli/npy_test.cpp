@@ -7,6 +7,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "cli/npz.hpp"
 #include "files.hpp"
 #include "support/catch.hpp"
 #include "support/environment.hpp"
@@ -59,6 +60,60 @@ TEST_CASE("every version, width and byte order of .npy is read") {
   CHECK(values_of(read("f16", bytes_of<long double>({1.5, -2}, big))) == Values{1.5, -2});
 }
 
+TEST_CASE("integers of every width are read as f32, rounded once") {
+  const bool big = GENERATE(false, true);
+  const auto read = [&]<class T>(const std::string& code, const std::vector<T>& values) {
+    const cli::Array array =
+        read_npy_bytes(npy_file(dictionary((big ? ">" : "<") + code, "(2,)"), bytes_of(values, big)));
+    CHECK(array.spec().dtype() == f32);
+    return values_of(array);
+  };
+  CHECK(read("i1", std::vector<std::int8_t>{-128, 127}) == Values{-128, 127});
+  CHECK(read("u1", std::vector<std::uint8_t>{255, 2}) == Values{255, 2});
+  CHECK(read("i2", std::vector<std::int16_t>{-32768, 2049}) == Values{-32768, 2049});
+  CHECK(read("u2", std::vector<std::uint16_t>{65535, 0}) == Values{65535, 0});
+  CHECK(read("i4", std::vector<std::int32_t>{-7, (1 << 24) + 1}) == Values{-7, 0x1p24});
+  CHECK(read("u4", std::vector<std::uint32_t>{UINT32_MAX, 1}) == Values{0x1p32, 1});
+  // Just past a tie, by less than a double can tell.
+  CHECK(read("i8", std::vector<std::int64_t>{INT64_MIN, (1LL << 60) + (1LL << 36) + 1}) ==
+        Values{-0x1p63, 0x1p60 + 0x1p37});
+  CHECK(read("u8", std::vector<std::uint64_t>{UINT64_MAX, 3}) == Values{0x1p64, 3});
+}
+
+/// NumPy wrote these. `single` has arr_0 = [1.5, -2], and the others have that as x, and w = [3, 4, 5] in int64.
+std::string archive(const std::string& name) { return checkout() / "tests/cli/archives" / (name + ".npz"); }
+
+Values load(const std::string& argument, const std::string& input) {
+  cli::NpyReader reader(cli::open_array(argument, input));
+  return values_of(reader.read(reader.spec()));
+}
+
+TEST_CASE("a member of a .npz is chosen by the input's name, by being alone, or by its own name") {
+  const std::string path = archive(GENERATE("plain", "compressed", "zip64"));
+  CHECK(load(path, "x") == Values{1.5, -2});
+  CHECK(load(path, "w") == Values{3, 4, 5});
+  CHECK(load(path + ":w", "x") == Values{3, 4, 5});
+  CHECK(load(path + ":w.npy", "x") == Values{3, 4, 5});
+  CHECK(load(archive("single"), "x") == Values{1.5, -2});
+  CHECK_THROWS_WITH(load(path, "y"), ContainsSubstring("no array 'y': choose one of w, x, as in " + path + ":w"));
+  CHECK_THROWS_WITH(load(archive("single") + ":x", "x"), ContainsSubstring("choose one of arr_0"));
+}
+
+TEST_CASE("a .npz that is cut short or altered is refused") {
+  const TemporaryFolder folder;
+  const std::string path = folder.path() / "a:b.npz";
+  std::string bytes = read_file(archive("single"));
+  write_file(path, bytes);
+  REQUIRE(load(path + ":arr_0", "x") == Values{1.5, -2});
+  for (std::size_t size = 0; size < bytes.size(); ++size) {
+    write_file(path, bytes.substr(0, size));
+    CHECK_THROWS_AS(load(path, "x"), InputError);
+  }
+  bytes.at(bytes.find(bytes_of<float>({1.5, -2}))) ^= 1;
+  write_file(path, bytes);
+  CHECK_THROWS_WITH(load(path, "x"), ContainsSubstring("a:b.npz:arr_0") && ContainsSubstring("CRC"));
+}
+
 TEST_CASE("Fortran order, masks, single numbers and empty tensors are read") {
   const std::string eight = bytes_of<float>({0, 4, 2, 6, 1, 5, 3, 7});
   CHECK(values_of(read_npy_bytes(npy_file(dictionary("<f4", "(2, 2, 2)", "True"), eight))) ==
@@ -80,7 +135,7 @@ TEST_CASE("a bad .npy file is refused by name and cause") {
   check_refused(std::string("\x93NUMPY\2\0\xff\xff\xff\xff", 12), "at most 65535 bytes");
   check_refused(npy_file("{}"), "expected descr");
   check_refused(npy_file("{'descr': [('a', '<f4')]}"), "structured");
-  check_refused(npy_file(dictionary("<i8", "(1,)")), "dtype '<i8'");
+  check_refused(npy_file(dictionary("<c8", "(1,)")), "dtype '<c8'");
   check_refused(npy_file(dictionary("<f4", "(-1,)")), "expected an extent");
   check_refused(npy_file(dictionary("<f4", "((((1))))")), "expected an extent");
   check_refused(npy_file(dictionary("<f4", "(1, 1, 1, 1, 1, 1, 1, 1, 1)")), "8");
