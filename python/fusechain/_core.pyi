@@ -108,7 +108,10 @@ class Program:
 
 @final
 class Function:
-    """A chain that specialises itself for each new set of shapes. Any thread may call it."""
+    """A chain that specialises itself for each new set of shapes. Any thread may call it.
+
+    It pickles as its text and options. A copy shares the caches of the original.
+    """
 
     @property
     def text(self) -> str: ...
@@ -128,7 +131,7 @@ class Function:
     def plan(
         self, /, *args: _Spec | float, out: _Spec | tuple[_Spec | None, ...] | None = None, **kwargs: _Spec | float
     ) -> Program:
-        """Plans for specs, or for tensors on any device. Compiles nothing and needs no GPU."""
+        """Plans for specs, or for any tensors, meta and fake ones included. Compiles nothing and needs no GPU."""
     def specialize(
         self, /, *args: _Spec | float, out: _Spec | tuple[_Spec | None, ...] | None = None, **kwargs: _Spec | float
     ) -> Program:
@@ -171,7 +174,8 @@ class Runtime:
     ) -> None: ...
     def jit(self, text: str) -> Function: ...
     def counters(self) -> CacheCounters: ...
-    def clear_cache(self) -> None: ...
+    def clear_cache(self) -> None:
+        """Empties both caches. Raises `Error` if the folder cannot be read."""
 
 @final
 class Tensor:

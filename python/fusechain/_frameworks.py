@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fusechain._core import Tensor, TensorSpec
+from fusechain._errors import InputError
 
 _DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "bool": "bool"}
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for device memory and managed memory
@@ -33,6 +34,13 @@ class Framework:
         except TypeError:  # a producer from before DLPack 1.0
             return tensor.__dlpack__(**ordering)
 
+    def spec(self, tensor: Any) -> TensorSpec | None:
+        """The spec of a tensor that need not have memory, or None if only `export` can tell."""
+        return None
+
+    def require_memory(self, tensor: Any, start: int, size: int) -> None:
+        """Refuses `tensor` if the library knows that these bytes are not all its own."""
+
     def current_stream(self, device: int) -> int:
         return 0
 
@@ -49,7 +57,25 @@ class Torch(Framework):
         self.increment_version = torch.autograd.graph.increment_version
 
     def export(self, tensor: Any, stream: int) -> object:
+        self.require_plain(tensor)
         return super().export(tensor.detach(), stream)
+
+    def require_plain(self, tensor: Any) -> None:
+        if tensor.is_neg():
+            raise InputError("DLPack cannot describe a lazily negated tensor; call resolve_neg() on it")
+
+    def spec(self, tensor: Any) -> TensorSpec | None:
+        if tensor.layout != self._torch.strided or tensor.is_nested:
+            raise InputError(f"expected a strided tensor, got a {'nested' if tensor.is_nested else tensor.layout} one")
+        name = str(tensor.dtype).removeprefix("torch.")
+        dtype = next((ours for ours, theirs in _DTYPE_NAMES.items() if theirs == name), None)
+        if dtype is None:
+            raise InputError(f"expected float32, float16, bfloat16 or bool, got {name}")
+        return TensorSpec(dtype, [int(extent) for extent in tensor.shape], [int(step) for step in tensor.stride()])
+
+    def require_memory(self, tensor: Any, start: int, size: int) -> None:
+        storage = tensor.untyped_storage()
+        _require_within(start, size, storage.data_ptr(), storage.nbytes())
 
     def current_stream(self, device: int) -> int:
         return int(self._torch.cuda.current_stream(device).cuda_stream)
@@ -63,6 +89,29 @@ class Torch(Framework):
             dtype=getattr(torch, _DTYPE_NAMES[spec.dtype]),
             device=torch.device("cuda", device),
         )
+
+
+class TorchStandIn(Torch):
+    """Subclasses that redefine the operators, as fake tensors do. Their memory need not hold their values."""
+
+    def __init__(self, torch: Any) -> None:
+        super().__init__(torch)
+        self.exchange_api = None
+
+    def export(self, tensor: Any, stream: int) -> object:
+        raise InputError(f"expected a tensor with its values in memory, got a {type(tensor).__name__}")
+
+
+class NumPy(Framework):
+    def __init__(self, numpy: Any) -> None:
+        self._array_type = numpy.ndarray
+
+    def require_memory(self, tensor: Any, start: int, size: int) -> None:
+        owner = tensor
+        while getattr(owner, "base", None) is not None:
+            owner = owner.base
+        if isinstance(owner, self._array_type) and owner.flags.owndata:
+            _require_within(start, size, owner.ctypes.data, owner.nbytes)
 
 
 class CuPy(Framework):
@@ -92,13 +141,23 @@ class CuPy(Framework):
 
 GENERIC = Framework()
 
-_KNOWN = (("torch", "Tensor", functools.cache(Torch)), ("cupy", "ndarray", functools.cache(CuPy)))
+_adapter: Callable[..., Framework] = functools.cache(lambda kind, module: kind(module))
+_KNOWN = (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy), ("numpy", "ndarray", NumPy))
 
 
-def framework_of(tensor_type: type) -> Framework | None:
+def framework_of(tensor_type: type[Any]) -> Framework | None:
     """The library of a type of tensor, or None if the type is no tensor."""
-    for module_name, class_name, adapter in _KNOWN:
+    for module_name, class_name, kind in _KNOWN:
         module = sys.modules.get(module_name)
-        if issubclass(tensor_type, getattr(module, class_name, ())):
-            return adapter(module)
+        base: Any = getattr(module, class_name, ())
+        if issubclass(tensor_type, base):
+            stands_in = kind is Torch and tensor_type.__torch_dispatch__ is not base.__torch_dispatch__
+            return _adapter(TorchStandIn if stands_in else kind, module)
     return GENERIC if hasattr(tensor_type, "__dlpack__") else None
+
+
+def _require_within(start: int, size: int, memory: int, memory_size: int) -> None:
+    if memory == 0:
+        raise InputError("it has no memory: its storage was freed, or never allocated")
+    if not memory <= start <= memory + memory_size - size:
+        raise InputError(f"its {size} bytes do not lie within its memory, which has {memory_size}; was that resized?")

@@ -1,16 +1,20 @@
 #include "call.hpp"
 
-#include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
+
+#include "gil.hpp"
+#include "graph_references.hpp"
 
 namespace fusechain::python {
 
 Call::Call(const Parameters& parameters, const std::vector<nb::handle>& objects)
-    : parameters_(parameters), objects_(objects), operands_(objects.size()) {
+    : parameters_(parameters), operands_(objects.size()) {
   for (std::size_t slot = 0; slot < objects.size(); ++slot) {
     Operand& operand = operands_[slot];
     if (!objects[slot].is_valid()) continue;
+    operand.object = objects[slot];
     if (slot < parameters.inputs().size() && is_number(objects[slot])) {
       operand.number = static_cast<double>(nb::float_(objects[slot]));
       continue;
@@ -22,12 +26,12 @@ Call::Call(const Parameters& parameters, const std::vector<nb::handle>& objects)
   }
 
   stream_ = leader_->current_stream(device_);
-  must_wait_ = leader_ == &Framework::generic();
+  has_guests_ = leader_ == &Framework::generic();
   const auto handle = reinterpret_cast<std::intptr_t>(stream_.handle());
   for (std::size_t slot = 0; slot < objects.size(); ++slot) {
     if (!is_guest(operands_[slot])) continue;
     borrow(slot, handle != 0 ? handle : dlpack::kLegacyStream);
-    must_wait_ = true;
+    has_guests_ = true;
   }
 }
 
@@ -38,16 +42,16 @@ bool Call::is_guest(const Operand& operand) const {
 void Call::borrow(std::size_t slot, std::intptr_t stream) {
   const std::string& name = parameters_.name(slot);
   Operand& operand = operands_[slot];
-  operand.tensor = operand.framework->borrow(objects_[slot], name, stream);
+  operand.tensor = operand.framework->borrow(operand.object, name, stream);
 
-  const dlpack::Device& device = operand.tensor.device;
-  if (device.type != dlpack::kCuda && device.type != dlpack::kCudaManaged) {
+  const DLDevice& device = operand.tensor.device;
+  if (!dlpack::is_gpu(device)) {
     refuse(name, "expected a tensor on a CUDA GPU, got one on " + to_string(device));
   }
   if (first_on_device_ == nullptr) {
     first_on_device_ = &name;
-    device_ = device.id;
-  } else if (device.id != device_) {
+    device_ = device.device_id;
+  } else if (device.device_id != device_) {
     refuse(name, fmt::format("expected a tensor on GPU {} like '{}', got one on {}", device_, *first_on_device_,
                              to_string(device)));
   }
@@ -67,7 +71,22 @@ std::vector<ViewBinding> Call::bindings() const {
   return bindings;
 }
 
+void Call::look_for_capture() {
+  graph_owns_memory_ = (has_guests_ || !leader_->reserves_captured_memory()) && stream_.capturing();
+}
+
+void Call::give_tensors_to_graph() const {
+  nb::list tensors;
+  for (const Operand& operand : operands_) {
+    if (operand.tensor.data == nullptr) continue;
+    tensors.append(operand.object);
+    if (operand.tensor.capsule.is_valid()) tensors.append(operand.tensor.capsule);
+  }
+  keep_with_graph(stream_, std::move(tensors));
+}
+
 void Call::set_output(std::size_t slot, nb::handle tensor) {
+  operands_[slot].object = tensor;
   operands_[slot].tensor = leader_->borrow(tensor, parameters_.name(slot));
 }
 
@@ -80,13 +99,15 @@ void Call::launch(const Program& program, Workspace workspace) const {
     arguments.push_back(kind == Slot::Kind::scalar ? Argument(operand.number) : Argument(operand.tensor.data));
     if (kind == Slot::Kind::input || operand.framework == nullptr) continue;
     if (operand.tensor.read_only) refuse(parameters_.name(slot), "the chain writes it, but it is read-only");
-    operand.framework->mark_written(objects_[slot]);
+    operand.framework->mark_written(operand.object);
   }
 
-  const nb::gil_scoped_release unlocked;
-  program.launch_by_slot(arguments, stream_, workspace);
-  // DLPack has no way to tell a guest's library that its memory is still in use, or not yet written.
-  if (must_wait_) stream_.synchronize();
+  if (graph_owns_memory_) give_tensors_to_graph();
+  without_gil([&] {
+    program.launch_by_slot(arguments, stream_, workspace);
+    // DLPack has no way to tell a guest's library that its memory is still in use, or not yet written.
+    if (has_guests_ && !graph_owns_memory_) stream_.synchronize();
+  });
 }
 
 }  // namespace fusechain::python

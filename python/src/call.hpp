@@ -16,7 +16,7 @@ namespace fusechain::python {
 /// its allocator. Tensors of any other library are guests, which DLPack orders before that stream.
 class Call {
  public:
-  /// `objects` is from Parameters::bind, and must outlive the call.
+  /// `objects` is from Parameters::bind, and they must outlive the call.
   Call(const Parameters& parameters, const std::vector<nb::handle>& objects);
 
   [[nodiscard]] const Framework& leader() const { return *leader_; }
@@ -25,7 +25,12 @@ class Call {
   /// The inputs, then the outputs that were given.
   [[nodiscard]] std::vector<ViewBinding> bindings() const;
 
-  /// Supplies an output that was not given.
+  /// Notes whether the stream is being captured, if that matters. Needs a context of `device()` to be current.
+  void look_for_capture();
+  /// Whether the graph must own the call's memory, which its libraries would otherwise reuse between replays.
+  [[nodiscard]] bool graph_owns_memory() const { return graph_owns_memory_; }
+
+  /// Supplies an output that was not given, and that must outlive the call.
   void set_output(std::size_t slot, nb::handle tensor);
   /// Enqueues `program`, all of whose slots must be filled by now.
   void launch(const Program& program, Workspace workspace) const;
@@ -33,21 +38,23 @@ class Call {
  private:
   struct Operand {
     const Framework* framework = nullptr;  ///< null for a number, and for an output that was not given
+    nb::handle object;
     Borrowed tensor;
     double number = 0;
   };
 
   [[nodiscard]] bool is_guest(const Operand& operand) const;
   void borrow(std::size_t slot, std::intptr_t stream);
+  void give_tensors_to_graph() const;
 
   const Parameters& parameters_;
-  const std::vector<nb::handle>& objects_;
   std::vector<Operand> operands_;
   const Framework* leader_ = &Framework::generic();
   const std::string* first_on_device_ = nullptr;
   int device_ = 0;
   Stream stream_;
-  bool must_wait_ = false;
+  bool has_guests_ = false;
+  bool graph_owns_memory_ = false;
 };
 
 }  // namespace fusechain::python

@@ -1,6 +1,5 @@
 #include "errors.hpp"
 
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,14 +7,14 @@
 #include <fusechain/error.hpp>
 
 #include "bindings.hpp"
+#include "gil.hpp"
 
 namespace fusechain::python {
 namespace {
 
 namespace nb = nanobind;
 
-std::mutex warnings_mutex;
-std::vector<std::string> deferred_warnings;
+thread_local std::vector<std::string> deferred_warnings;
 
 /// A message may quote a name or a path that is not UTF-8.
 nb::object decode(std::string_view text) {
@@ -24,6 +23,7 @@ nb::object decode(std::string_view text) {
 
 template <class... Text>
 void set_error(const char* class_name, const Text&... texts) {
+  const Visit visit;
   const nb::object type = nb::module_::import_("fusechain._errors").attr(class_name);
   PyErr_SetObject(type.ptr(), type(decode(texts)...).ptr());
 }
@@ -46,18 +46,10 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 
 }  // namespace
 
-void defer_warning(std::string_view text) {
-  const std::lock_guard lock(warnings_mutex);
-  deferred_warnings.emplace_back(text);
-}
+void defer_warning(std::string_view text) { deferred_warnings.emplace_back(text); }
 
 void issue_warnings() {
-  std::vector<std::string> texts;
-  {
-    const std::lock_guard lock(warnings_mutex);
-    texts.swap(deferred_warnings);
-  }
-  for (const std::string& text : texts) {
+  for (const std::string& text : std::exchange(deferred_warnings, {})) {
     if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "fusechain: %s", text.c_str()) != 0) throw nb::python_error();
   }
 }

@@ -4,7 +4,7 @@
 
 namespace fusechain::python {
 
-/// Keeps a warning of the library's for `issue_warnings`. Any thread may call it, with or without the GIL.
+/// Keeps a warning of the library's for this thread's next `issue_warnings`. Needs no GIL.
 void defer_warning(std::string_view text);
 /// Hands the deferred warnings to Python, whose filters may turn one into an exception.
 void issue_warnings();

@@ -1,4 +1,8 @@
 // The float64 reference, on arrays in host memory.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <memory>
 #include <utility>
 
@@ -11,8 +15,10 @@
 
 #include "bindings.hpp"
 #include "framework.hpp"
+#include "gil.hpp"
 #include "ir/half.hpp"
 #include "parameters.hpp"
+#include "process/interrupt.hpp"
 
 namespace fusechain::python {
 namespace {
@@ -33,9 +39,19 @@ void gather(const Borrowed& array, std::size_t dim, std::int64_t offset, std::ve
     for (std::int64_t i = 0; i < extent; ++i) gather(array, dim + 1, offset + i * stride, values);
     return;
   }
+  process::check_interrupt();
   const std::size_t start = values.size();
   values.resize(start + static_cast<std::size_t>(extent));
   ir::load_elements(spec.dtype(), array.data, offset, stride, extent, values.data() + start);
+}
+
+/// DLPack does not say how large a buffer is, but one that runs into unmapped pages would crash its reader.
+bool is_mapped(const Borrowed& array) {
+  if (array.spec.elements() == 0) return true;
+  const auto start = reinterpret_cast<std::uintptr_t>(array.data);
+  const std::uintptr_t into_page = start % static_cast<std::uintptr_t>(getpagesize());
+  return msync(reinterpret_cast<void*>(start - into_page), into_page + array.spec.bytes(), MS_ASYNC) == 0 ||
+         errno != ENOMEM;
 }
 
 /// A chain with its arguments, which it keeps alive.
@@ -45,6 +61,7 @@ struct HostCall {
     const std::vector<nb::handle> bound = parameters.bind(args, kwargs, false);
     chain = Chain::parse(parameters.text(), parameters.scalars(bound));
     for (std::size_t slot = 0; slot < bound.size(); ++slot) add(parameters.name(slot), bound[slot]);
+    require_memory();
   }
 
   void add(const std::string& name, nb::handle object) {
@@ -52,17 +69,26 @@ struct HostCall {
       scalars[name] = static_cast<double>(nb::float_(object));
       return;
     }
-    objects.append(object);
+    objects[name] = nb::borrow(object);
     const Borrowed& array = arrays[name] = framework_of_argument(object, name).borrow(object, name);
-    if (array.device.type != dlpack::kCpu && array.device.type != dlpack::kCudaHost) {
+    if (!dlpack::is_host(array.device)) {
       refuse(name, "expected an array on the CPU, got one on " + to_string(array.device));
+    }
+  }
+
+  /// A tensor's memory can be freed or moved while the tensor lives, so this comes before every read.
+  void require_memory() const {
+    for (const auto& [name, array] : arrays) {
+      const nb::object& object = objects.at(name);
+      framework_of_argument(object, name).require_memory(object, name, array);
+      if (!is_mapped(array)) refuse(name, "its shape and strides reach past its memory");
     }
   }
 
   Chain chain;
   std::map<std::string, Borrowed> arrays;
   std::map<std::string, double> scalars;
-  nb::list objects;
+  std::map<std::string, nb::object> objects;
 };
 
 nb::object to_python(HostTensor tensor) {
@@ -73,15 +99,14 @@ nb::object to_python(HostTensor tensor) {
 /// The outputs and the updated inputs, each a dict of (spec, values) in the chain's order.
 nb::tuple evaluate_whole(std::string text, const nb::args& args, const nb::kwargs& kwargs) {
   const HostCall call(std::move(text), args, kwargs);
-  Evaluation evaluation = [&] {
-    const nb::gil_scoped_release unlocked;
+  Evaluation evaluation = without_gil([&] {
     std::map<std::string, HostTensor> inputs;
     for (const auto& [name, array] : call.arrays) {
       HostTensor& input = inputs[name] = {array.spec, {}};
       if (array.spec.elements() > 0) gather(array, 0, 0, input.values);
     }
     return evaluate(call.chain, inputs, call.scalars);
-  }();
+  });
 
   const nb::dict outputs;
   const nb::dict updated;
@@ -100,17 +125,13 @@ class HostEvaluator {
   [[nodiscard]] TensorSpec spec(std::string_view result) const { return evaluator_.spec(result); }
 
   [[nodiscard]] nb::object at(std::string_view result, const std::vector<std::int64_t>& indices) const {
-    return to_numpy([&] {
-      const nb::gil_scoped_release unlocked;
-      return evaluator_.at(result, indices);
-    }());
+    call_.require_memory();
+    return to_numpy(without_gil([&] { return evaluator_.at(result, indices); }));
   }
 
   [[nodiscard]] nb::tuple sample(std::string_view result, double work) const {
-    Sample sample = [&] {
-      const nb::gil_scoped_release unlocked;
-      return evaluator_.sample(result, work);
-    }();
+    call_.require_memory();
+    Sample sample = without_gil([&] { return evaluator_.sample(result, work); });
     return nb::make_tuple(to_numpy(std::move(sample.indices)), to_numpy(std::move(sample.values)));
   }
 
@@ -128,13 +149,13 @@ class HostEvaluator {
 }  // namespace
 
 void bind_evaluate(nb::module_& module) {
-  module.def("evaluate", evaluate_whole);
+  module.def("evaluate", evaluate_whole, kVisit);
   nb::class_<HostEvaluator>(module, "Evaluator")
-      .def(nb::init<std::string, const nb::args&, const nb::kwargs&>())
+      .def(nb::init<std::string, const nb::args&, const nb::kwargs&>(), kVisit)
       .def_prop_ro("results", &HostEvaluator::results)
       .def("spec", &HostEvaluator::spec, nb::arg("result"))
-      .def("at", &HostEvaluator::at, nb::arg("result"), nb::arg("indices"))
-      .def("sample", &HostEvaluator::sample, nb::arg("result"), nb::arg("work") = Evaluator::kSampleWork);
+      .def("at", &HostEvaluator::at, nb::arg("result"), nb::arg("indices"), kVisit)
+      .def("sample", &HostEvaluator::sample, nb::arg("result"), nb::arg("work") = Evaluator::kSampleWork, kVisit);
 }
 
 }  // namespace fusechain::python

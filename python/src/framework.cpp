@@ -17,26 +17,48 @@ nb::object adapters() { return nb::module_::import_("fusechain._frameworks"); }
 /// A string that is never released, since statics outlive the interpreter.
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
-std::string type_name(const dlpack::Type& type) {
-  using enum dlpack::TypeCode;
-  if (type.lanes != 1) return fmt::format("vectors of {}", type.lanes);
-  switch (type.code) {
-    case integer: return fmt::format("int{}", type.bits);
-    case unsigned_integer: return fmt::format("uint{}", type.bits);
-    case floating: return fmt::format("float{}", type.bits);
-    case complex: return fmt::format("complex{}", type.bits);
-    default: return fmt::format("a type of {} bits with the DLPack code {}", type.bits, static_cast<int>(type.code));
+/// GPU memory lies above this. A tensor that has lost its memory reports its offset into it, which lies below.
+constexpr std::uintptr_t kLowestTrustedAddress = std::uintptr_t{1} << 40;
+
+/// Runs `read`, and turns whatever goes wrong into a refusal of the argument `name`.
+template <class Read>
+auto reading(std::string_view name, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    refuse(name, error.what());
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    const std::string reason = nb::str(error.value()).c_str();
+    if (error.matches(adapters().attr("InputError"))) refuse(name, reason);
+    // PyTorch appends a C++ stack trace.
+    refuse(name, "its library could not export it: " + reason.substr(0, reason.find('\n')));
   }
 }
 
-TensorSpec spec_of(const dlpack::Tensor& tensor) {
-  const auto* type = std::find(std::begin(dlpack::kTypes), std::end(dlpack::kTypes), tensor.type);
-  if (type == std::end(dlpack::kTypes)) {
-    throw InputError("expected float32, float16, bfloat16 or bool, got " + type_name(tensor.type));
+std::string type_name(const DLDataType& type) {
+  if (type.lanes != 1) return fmt::format("vectors of {}", type.lanes);
+  switch (type.code) {
+    case kDLInt: return fmt::format("int{}", type.bits);
+    case kDLUInt: return fmt::format("uint{}", type.bits);
+    case kDLFloat: return fmt::format("float{}", type.bits);
+    case kDLComplex: return fmt::format("complex{}", type.bits);
+    default: return fmt::format("a type of {} bits with the DLPack code {}", type.bits, type.code);
   }
+}
+
+TensorSpec spec_from(const DLTensor& tensor) {
+  const auto* type = std::find_if(std::begin(dlpack::kTypes), std::end(dlpack::kTypes), [&](const DLDataType& known) {
+    return known.code == tensor.dtype.code && known.bits == tensor.dtype.bits && known.lanes == tensor.dtype.lanes;
+  });
+  if (type == std::end(dlpack::kTypes)) {
+    throw InputError("expected float32, float16, bfloat16 or bool, got " + type_name(tensor.dtype));
+  }
+  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr))
+    throw InputError("its DLPack export has no shape");
   const auto dtype = static_cast<DType>(type - std::begin(dlpack::kTypes));
-  const auto rank = static_cast<std::size_t>(tensor.rank);
-  const Dims shape(std::span(tensor.shape, rank));
+  const auto rank = static_cast<std::size_t>(tensor.ndim);
+  const Dims shape(std::span<const std::int64_t>(tensor.shape, rank));
   if (tensor.strides == nullptr) return {dtype, shape};
 
   // A reversed dimension with one element is not reversed.
@@ -47,34 +69,34 @@ TensorSpec spec_of(const dlpack::Tensor& tensor) {
   return {dtype, shape, Dims(std::span<const std::int64_t>(strides.data(), rank))};
 }
 
-Borrowed describe(const dlpack::Tensor& tensor, bool read_only = false, nb::object capsule = {}) {
-  const void* data = static_cast<const char*>(tensor.data) + tensor.byte_offset;
-  return {spec_of(tensor), data, tensor.device, read_only, std::move(capsule)};
+Borrowed describe(const DLTensor& tensor, bool read_only = false, nb::object capsule = {}) {
+  const void* data = tensor.data != nullptr ? static_cast<const char*>(tensor.data) + tensor.byte_offset : nullptr;
+  return {spec_from(tensor), data, tensor.device, read_only, std::move(capsule)};
 }
 
 /// The capsule is left unconsumed, so its own destructor releases the tensor.
 Borrowed describe(nb::object capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), dlpack::kLegacyCapsule) != 0) {
-    const auto* legacy =
-        static_cast<dlpack::LegacyTensor*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kLegacyCapsule));
-    return describe(legacy->tensor, false, std::move(capsule));
+    const auto* legacy = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kLegacyCapsule));
+    return describe(legacy->dl_tensor, false, std::move(capsule));
   }
   if (PyCapsule_IsValid(capsule.ptr(), dlpack::kVersionedCapsule) == 0) {
     throw InputError(fmt::format("expected a DLPack capsule from __dlpack__, got {}", nb::inst_name(capsule).c_str()));
   }
   const auto* versioned =
-      static_cast<dlpack::VersionedTensor*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kVersionedCapsule));
-  if (versioned->version.major != dlpack::kMajorVersion) {
-    throw InputError(fmt::format("expected DLPack {}, got DLPack {}", dlpack::kMajorVersion, versioned->version.major));
+      static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kVersionedCapsule));
+  if (versioned->version.major != DLPACK_MAJOR_VERSION) {
+    throw InputError(fmt::format("expected DLPack {}, got DLPack {}", DLPACK_MAJOR_VERSION, versioned->version.major));
   }
-  return describe(versioned->tensor, (versioned->flags & dlpack::kReadOnly) != 0, std::move(capsule));
+  return describe(versioned->dl_tensor, (versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0, std::move(capsule));
 }
 
-const dlpack::ExchangeApi* usable_exchange_api(nb::handle capsule) {
+const DLPackExchangeAPI* usable_exchange_api(nb::handle capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), dlpack::kExchangeCapsule) == 0) return nullptr;
   const auto* api =
-      static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kExchangeCapsule));
-  return api->version.major == dlpack::kMajorVersion && api->borrow != nullptr ? api : nullptr;
+      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kExchangeCapsule));
+  return api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync != nullptr ? api
+                                                                                                              : nullptr;
 }
 
 }  // namespace
@@ -107,30 +129,41 @@ const Framework& Framework::generic() {
   return *instance;
 }
 
+Borrowed Framework::export_tensor(nb::handle tensor, std::intptr_t stream) const {
+  if (exchange_ == nullptr || stream != dlpack::kUnordered) return describe(adapter_.attr("export")(tensor, stream));
+  static const nb::handle kIsNegated = interned("is_neg");
+  if (is_torch_ && tensor.attr(kIsNegated)().is(Py_True)) adapter_.attr("require_plain")(tensor);
+  DLTensor described{};
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &described) != 0) throw nb::python_error();
+  return describe(described);
+}
+
 Borrowed Framework::borrow(nb::handle tensor, std::string_view name, std::intptr_t stream) const {
-  try {
-    static const nb::handle kIsNegated = interned("is_neg");
-    if (is_torch_ && tensor.attr(kIsNegated)().is(Py_True)) {
-      throw InputError("DLPack cannot describe a lazily negated tensor; call resolve_neg() on it");
-    }
-    if (exchange_ == nullptr || stream != dlpack::kUnordered) return describe(adapter_.attr("export")(tensor, stream));
-    dlpack::Tensor described;
-    if (exchange_->borrow(tensor.ptr(), &described) != 0) throw nb::python_error();
-    return describe(described);
-  } catch (const InputError& error) {
-    refuse(name, error.what());
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
-    // PyTorch appends a C++ stack trace.
-    const std::string reason = nb::str(error.value()).c_str();
-    refuse(name, "its library could not export it: " + reason.substr(0, reason.find('\n')));
-  }
+  Borrowed borrowed = reading(name, [&] { return export_tensor(tensor, stream); });
+  // Asking the library is too slow for every launch.
+  if (reinterpret_cast<std::uintptr_t>(borrowed.data) < kLowestTrustedAddress) require_memory(tensor, name, borrowed);
+  return borrowed;
+}
+
+TensorSpec Framework::spec_of(nb::handle tensor, std::string_view name) const {
+  return reading(name, [&] {
+    const nb::object spec = adapter_.attr("spec")(tensor);
+    return spec.is_none() ? export_tensor(tensor, dlpack::kUnordered).spec : nb::cast<TensorSpec>(spec);
+  });
+}
+
+void Framework::require_memory(nb::handle tensor, std::string_view name, const Borrowed& borrowed) const {
+  if (borrowed.spec.elements() == 0) return;
+  if (borrowed.data == nullptr) refuse(name, "it has no memory: its data is null");
+  const auto start = reinterpret_cast<std::uintptr_t>(borrowed.data);
+  reading(name, [&] { adapter_.attr("require_memory")(tensor, start, borrowed.spec.bytes()); });
 }
 
 void Framework::require_no_gradient(nb::handle tensor, std::string_view name) const {
   static const nb::handle kRequiresGrad = interned("requires_grad");
   static const nb::handle kIsGradEnabled = interned("is_grad_enabled");
-  if (is_torch_ && nb::getattr(tensor, kRequiresGrad).is(Py_True) && adapter_.attr(kIsGradEnabled)().is(Py_True)) {
+  if (is_torch_ && nb::getattr(tensor, kRequiresGrad, Py_False).is(Py_True) &&
+      adapter_.attr(kIsGradEnabled)().is(Py_True)) {
     refuse(name, "it requires a gradient, and fusechain computes none; call under torch.no_grad(), or detach it");
   }
 }
@@ -144,7 +177,7 @@ Stream Framework::current_stream(int device) const {
   if (exchange_ == nullptr) {
     stream = PyLong_AsVoidPtr(adapter_.attr("current_stream")(device).ptr());
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  } else if (exchange_->current_stream(dlpack::kCuda, device, &stream) != 0) {
+  } else if (exchange_->current_work_stream(kDLCUDA, device, &stream) != 0) {
     throw nb::python_error();
   }
   return static_cast<CUstream_st*>(stream);
@@ -169,14 +202,10 @@ void refuse(std::string_view name, std::string_view problem) {
   throw InputError(fmt::format("argument '{}': {}", name, problem));
 }
 
-std::string to_string(const dlpack::Device& device) {
-  switch (device.type) {
-    case dlpack::kCpu:
-    case dlpack::kCudaHost: return "the CPU";
-    case dlpack::kCuda:
-    case dlpack::kCudaManaged: return fmt::format("GPU {}", device.id);
-    default: return fmt::format("a device of the DLPack type {}", device.type);
-  }
+std::string to_string(const DLDevice& device) {
+  if (dlpack::is_host(device)) return "the CPU";
+  if (dlpack::is_gpu(device)) return fmt::format("GPU {}", device.device_id);
+  return fmt::format("a device of the DLPack type {}", static_cast<int>(device.device_type));
 }
 
 nb::tuple to_tuple(const Dims& dims) {

@@ -9,7 +9,7 @@
 #include <fusechain/device.hpp>
 #include <fusechain/tensor_spec.hpp>
 
-#include "dlpack.hpp"
+#include "dlpack_terms.hpp"
 
 namespace fusechain::python {
 
@@ -19,7 +19,7 @@ namespace nb = nanobind;
 struct Borrowed {
   TensorSpec spec;
   const void* data = nullptr;
-  dlpack::Device device;
+  DLDevice device{};
   bool read_only = false;
   nb::object capsule;
 };
@@ -36,10 +36,17 @@ class Framework {
   /// `name`.
   [[nodiscard]] Borrowed borrow(nb::handle tensor, std::string_view name,
                                 std::intptr_t stream = dlpack::kUnordered) const;
+  /// The spec of a tensor, which need not have memory.
+  [[nodiscard]] TensorSpec spec_of(nb::handle tensor, std::string_view name) const;
+  /// Refuses `borrowed` if the library knows that it does not lie within the memory that `tensor` has now.
+  void require_memory(nb::handle tensor, std::string_view name, const Borrowed& borrowed) const;
   /// Refuses a tensor whose gradient a launch would drop.
   void require_no_gradient(nb::handle tensor, std::string_view name) const;
   /// Tells the library that a launch has changed `tensor`.
   void mark_written(nb::handle tensor) const;
+
+  /// Whether its allocator, left to itself, keeps the memory of a captured call from other uses.
+  [[nodiscard]] bool reserves_captured_memory() const { return is_torch_; }
 
   [[nodiscard]] Stream current_stream(int device) const;
   /// A callable without arguments that returns a new tensor of the dense `spec`.
@@ -48,9 +55,10 @@ class Framework {
  private:
   explicit Framework(nb::object adapter);
   static const Framework& adapted_by(const nb::object& adapter);
+  [[nodiscard]] Borrowed export_tensor(nb::handle tensor, std::intptr_t stream) const;
 
   nb::object adapter_;
-  const dlpack::ExchangeApi* exchange_ = nullptr;
+  const DLPackExchangeAPI* exchange_ = nullptr;
   bool is_torch_ = false;
 };
 
@@ -64,7 +72,7 @@ const Framework& framework_of_argument(nb::handle object, std::string_view name)
 [[noreturn]] void refuse(std::string_view name, std::string_view problem);
 
 /// Such as "the CPU" or "GPU 1".
-std::string to_string(const dlpack::Device& device);
+std::string to_string(const DLDevice& device);
 
 /// Extents or strides as Python spells them.
 nb::tuple to_tuple(const Dims& dims);

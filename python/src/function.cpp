@@ -9,25 +9,15 @@
 #include "bindings.hpp"
 #include "call.hpp"
 #include "device_scope.hpp"
-#include "errors.hpp"
+#include "gil.hpp"
+#include "graph_references.hpp"
 
 namespace fusechain::python {
 namespace {
 
-/// Planning and compiling let other Python threads run.
-template <class Make>
-Program without_gil(const Make& make) {
-  Program program = [&] {
-    const nb::gil_scoped_release unlocked;
-    return make();
-  }();
-  issue_warnings();
-  return program;
-}
-
 TensorSpec spec_of(nb::handle object, const std::string& name) {
   if (nb::isinstance<TensorSpec>(object)) return nb::cast<TensorSpec>(object);
-  if (!nb::isinstance<nb::str>(object)) return framework_of_argument(object, name).borrow(object, name).spec;
+  if (!nb::isinstance<nb::str>(object)) return framework_of_argument(object, name).spec_of(object, name);
   try {
     return TensorSpec::parse(nb::cast<std::string>(object));
   } catch (const InputError& error) {
@@ -47,16 +37,24 @@ nb::tuple output_names(const JitFunction& function) {
   return nb::tuple(names);
 }
 
+nb::tuple reduce(const JitFunction& function) {
+  const Visit visit;
+  const nb::object jit = nb::module_::import_("fusechain").attr("jit");
+  return nb::make_tuple(function.runtime().with_options(jit), nb::make_tuple(function.parameters().text()));
+}
+
 }  // namespace
 
-JitFunction::JitFunction(Runtime runtime, std::string text)
+JitFunction::JitFunction(JitRuntime runtime, std::string text)
     : runtime_(std::move(runtime)), parameters_(std::move(text)), output_allocators_(parameters_.outputs().size()) {}
 
 nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
+  drop_unused_references();
   const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
   const Function& function = function_with(parameters_.scalars(objects));
   Call call(parameters_, objects);
   const DeviceScope scope(call.device());
+  call.look_for_capture();
   const Program program = without_gil([&] { return function.specialize(call.bindings()); });
 
   nb::list results;
@@ -69,16 +67,16 @@ nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
     results.append(result);
   }
 
-  // The allocator orders any reuse of the workspace after this launch, since both are on the current stream.
+  // The allocator orders any reuse of the workspace after this launch, since both are on the current stream. A
+  // captured launch that brings none gets one that its graph owns.
   nb::object scratch;
   Workspace workspace;
-  if (const std::size_t bytes = program.workspace_bytes(); bytes > 0) {
+  if (const std::size_t bytes = program.workspace_bytes(); bytes > 0 && !call.graph_owns_memory()) {
     scratch =
         allocate(workspace_allocator_, call.leader(), call.device(), {boolean, {static_cast<std::int64_t>(bytes)}});
     workspace = {call.leader().borrow(scratch, "workspace").data, bytes};
   }
   call.launch(program, workspace);
-  issue_warnings();
   if (results.size() == 1) return results[0];
   return nb::tuple(results);
 }
@@ -121,12 +119,15 @@ nb::object JitFunction::allocate(Allocator& last, const Framework& framework, in
 
 void bind_function(nb::module_& module) {
   nb::class_<JitFunction>(module, "Function", nb::is_weak_referenceable())
-      .def("__call__", &JitFunction::call)
-      .def("plan", &JitFunction::plan)
-      .def("specialize", &JitFunction::specialize)
+      .def("__call__", &JitFunction::call, kVisit)
+      .def("plan", &JitFunction::plan, kVisit)
+      .def("specialize", &JitFunction::specialize, kVisit)
       .def_prop_ro("text", [](const JitFunction& function) { return function.parameters().text(); })
       .def_prop_ro("inputs", input_names)
       .def_prop_ro("outputs", output_names)
+      .def("__reduce__", reduce)
+      .def("__copy__", [](const JitFunction& function) { return function; })
+      .def("__deepcopy__", [](const JitFunction& function, nb::handle /*memo*/) { return function; })
       .def("__repr__", [](const JitFunction& function) {
         return nb::str("<fusechain.Function {!r}>").format(function.parameters().text());
       });

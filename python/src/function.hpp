@@ -4,18 +4,18 @@
 #include <string>
 #include <vector>
 
-#include <fusechain/runtime.hpp>
-
 #include "framework.hpp"
 #include "parameters.hpp"
+#include "runtime.hpp"
 
 namespace fusechain::python {
 
 /// What `fusechain.jit` returns. The GIL guards its members.
 class JitFunction {
  public:
-  JitFunction(Runtime runtime, std::string text);
+  JitFunction(JitRuntime runtime, std::string text);
 
+  [[nodiscard]] const JitRuntime& runtime() const { return runtime_; }
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
 
   /// Launches the chain, and returns its output or a tuple of them.
@@ -38,7 +38,7 @@ class JitFunction {
   [[nodiscard]] std::vector<NamedSpec> specs_of(const std::vector<nb::handle>& objects) const;
   static nb::object allocate(Allocator& last, const Framework& framework, int device, const TensorSpec& spec);
 
-  Runtime runtime_;
+  JitRuntime runtime_;
   Parameters parameters_;
   std::map<std::vector<std::string>, Function> functions_;  ///< by the inputs that are given as numbers
   std::vector<Allocator> output_allocators_;

@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   module.attr("version") = FUSECHAIN_VERSION;
   python::bind_errors();
+  python::bind_exit();
   python::bind_program(module);
   python::bind_function(module);
   python::bind_runtime(module);

@@ -9,6 +9,8 @@
 
 #include "bindings.hpp"
 #include "framework.hpp"
+#include "gil.hpp"
+#include "record.hpp"
 
 namespace fusechain::python {
 namespace {
@@ -42,22 +44,23 @@ void bind_spec(nb::module_& module) {
 }
 
 void bind_launch_info(nb::module_& module) {
-  nb::class_<LaunchInfo>(module, "LaunchInfo")
-      .def_ro("family", &LaunchInfo::family)
-      .def_ro("schedule", &LaunchInfo::schedule)
-      .def_ro("operators", &LaunchInfo::operators)
-      .def_ro("residency", &LaunchInfo::residency)
-      .def_ro("cuts", &LaunchInfo::cuts)
-      .def_ro("alternatives", &LaunchInfo::alternatives)
-      .def_ro("blocks", &LaunchInfo::blocks)
-      .def_ro("threads", &LaunchInfo::threads)
-      .def_ro("cluster_size", &LaunchInfo::cluster_size)
-      .def_ro("shared_bytes", &LaunchInfo::shared_bytes)
-      .def_ro("cooperative", &LaunchInfo::cooperative)
-      .def_ro("bytes_moved", &LaunchInfo::bytes_moved)
-      .def_ro("flops", &LaunchInfo::flops)
-      .def_ro("overlaps_previous", &LaunchInfo::overlaps_previous)
-      .def_ro("estimated_microseconds", &LaunchInfo::estimated_microseconds)
+  Record<LaunchInfo>(module, "LaunchInfo")
+      .field("family", &LaunchInfo::family)
+      .field("schedule", &LaunchInfo::schedule)
+      .field("operators", &LaunchInfo::operators)
+      .field("residency", &LaunchInfo::residency)
+      .field("cuts", &LaunchInfo::cuts)
+      .field("alternatives", &LaunchInfo::alternatives)
+      .field("blocks", &LaunchInfo::blocks)
+      .field("threads", &LaunchInfo::threads)
+      .field("cluster_size", &LaunchInfo::cluster_size)
+      .field("shared_bytes", &LaunchInfo::shared_bytes)
+      .field("cooperative", &LaunchInfo::cooperative)
+      .field("bytes_moved", &LaunchInfo::bytes_moved)
+      .field("flops", &LaunchInfo::flops)
+      .field("overlaps_previous", &LaunchInfo::overlaps_previous)
+      .field("estimated_microseconds", &LaunchInfo::estimated_microseconds)
+      .type()
       .def("__repr__",
            [](const LaunchInfo& info) { return "<fusechain.LaunchInfo " + info.family + ": " + info.schedule + ">"; });
 }
@@ -76,7 +79,6 @@ void bind_program(nb::module_& module) {
   bind_spec(module);
   bind_launch_info(module);
 
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
   nb::class_<Program>(module, "Program")
       .def_prop_ro("outputs", [](const Program& program) { return specs_of_kind(program, Slot::Kind::output); })
       .def_prop_ro("updated", [](const Program& program) { return specs_of_kind(program, Slot::Kind::updated); })
@@ -87,9 +89,9 @@ void bind_program(nb::module_& module) {
       .def("launches", &Program::launches)
       .def("explain", &Program::explain)
       .def("sources", &Program::sources)
-      .def("ptx", &Program::ptx, without_gil)
-      .def("compile_logs", &Program::compile_logs, without_gil)
-      .def("compile_fallbacks", &Program::compile_fallbacks, without_gil);
+      .def("ptx", without_gil(&Program::ptx), kVisit)
+      .def("compile_logs", without_gil(&Program::compile_logs), kVisit)
+      .def("compile_fallbacks", without_gil(&Program::compile_fallbacks), kVisit);
 }
 
 }  // namespace fusechain::python

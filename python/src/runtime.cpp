@@ -1,5 +1,7 @@
-#include <optional>
+#include "runtime.hpp"
+
 #include <utility>
+#include <vector>
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
@@ -8,48 +10,60 @@
 #include <nanobind/stl/vector.h>
 
 #include <fusechain/environment.hpp>
-#include <fusechain/runtime.hpp>
 
 #include "bindings.hpp"
 #include "errors.hpp"
 #include "function.hpp"
+#include "gil.hpp"
+#include "record.hpp"
 
 namespace fusechain::python {
 namespace {
 
-void construct_runtime(Runtime* runtime, std::string_view matmul, std::string schedule,
-                       const std::optional<std::string>& arch, const std::optional<std::filesystem::path>& cache_dir,
-                       bool never_compile) {
-  new (runtime) Runtime({.target = arch ? std::optional(Target::named(*arch)) : std::nullopt,
-                         .matmul = parse_matmul_mode(matmul),
-                         .schedule = std::move(schedule),
-                         .cache_dir = cache_dir.value_or(""),
-                         .never_compile = never_compile,
-                         .on_warning = defer_warning});
+RuntimeOptions translate(const Options& options) {
+  return {.target = options.arch ? std::optional(Target::named(*options.arch)) : std::nullopt,
+          .matmul = parse_matmul_mode(options.matmul),
+          .schedule = options.schedule,
+          .cache_dir = options.cache_dir.value_or(""),
+          .never_compile = options.never_compile,
+          .on_warning = defer_warning};
+}
+
+void construct_runtime(JitRuntime* runtime, std::string matmul, std::string schedule, std::optional<std::string> arch,
+                       std::optional<std::filesystem::path> cache_dir, bool never_compile) {
+  new (runtime)
+      JitRuntime({std::move(matmul), std::move(schedule), std::move(arch), std::move(cache_dir), never_compile});
+}
+
+/// Python sees only the names of the GPUs.
+struct FoundEnvironment : Environment {
+  std::vector<std::string> device_names;
+};
+
+FoundEnvironment find_environment() {
+  FoundEnvironment found{without_gil([] { return environment(); }), {}};
+  for (const DeviceInfo& device : found.devices) found.device_names.push_back(device.name);
+  return found;
 }
 
 void bind_cache(nb::module_& module) {
-  nb::class_<CacheCounters>(module, "CacheCounters")
-      .def_ro("memory_hits", &CacheCounters::memory_hits)
-      .def_ro("disk_hits", &CacheCounters::disk_hits)
-      .def_ro("misses", &CacheCounters::misses)
-      .def_ro("compiled", &CacheCounters::compiled)
-      .def_ro("compile_seconds", &CacheCounters::compile_seconds);
+  Record<CacheCounters>(module, "CacheCounters")
+      .field("memory_hits", &CacheCounters::memory_hits)
+      .field("disk_hits", &CacheCounters::disk_hits)
+      .field("misses", &CacheCounters::misses)
+      .field("compiled", &CacheCounters::compiled)
+      .field("compile_seconds", &CacheCounters::compile_seconds);
 }
 
 void bind_environment(nb::module_& module) {
-  nb::class_<Environment>(module, "Environment")
-      .def_ro("nvrtc_version", &Environment::nvrtc_version)
-      .def_ro("nvrtc_path", &Environment::nvrtc_path)
-      .def_ro("nvrtc_problem", &Environment::nvrtc_problem)
-      .def_ro("driver_version", &Environment::driver_version)
-      .def_ro("driver_problem", &Environment::driver_problem)
-      .def_prop_ro("devices", [](const Environment& found) {
-        std::vector<std::string> names;
-        for (const DeviceInfo& device : found.devices) names.push_back(device.name);
-        return names;
-      });
-  module.def("environment", environment);
+  Record<FoundEnvironment>(module, "Environment")
+      .field("nvrtc_version", &Environment::nvrtc_version)
+      .field("nvrtc_path", &Environment::nvrtc_path)
+      .field("nvrtc_problem", &Environment::nvrtc_problem)
+      .field("driver_version", &Environment::driver_version)
+      .field("driver_problem", &Environment::driver_problem)
+      .field("devices", &FoundEnvironment::device_names);
+  module.def("environment", find_environment, kVisit);
   module.def("gpu_available", gpu_available);
   module.def(
       "add_nvrtc_search_path", [](const std::filesystem::path& folder) { add_nvrtc_search_path(folder.native()); },
@@ -58,17 +72,33 @@ void bind_environment(nb::module_& module) {
 
 }  // namespace
 
+JitRuntime::JitRuntime(Options options) : Runtime(translate(options)), options_(std::move(options)) {}
+
+nb::object JitRuntime::with_options(nb::handle callable) const {
+  return nb::module_::import_("functools")
+      .attr("partial")(callable, nb::arg("matmul") = options_.matmul, nb::arg("schedule") = options_.schedule,
+                       nb::arg("arch") = options_.arch, nb::arg("cache_dir") = options_.cache_dir,
+                       nb::arg("never_compile") = options_.never_compile);
+}
+
 void bind_runtime(nb::module_& module) {
   bind_cache(module);
   bind_environment(module);
-  nb::class_<Runtime>(module, "Runtime")
+  nb::class_<JitRuntime>(module, "Runtime")
       .def("__init__", construct_runtime, nb::kw_only(), nb::arg("matmul") = "split", nb::arg("schedule") = "",
            nb::arg("arch") = nb::none(), nb::arg("cache_dir") = nb::none(), nb::arg("never_compile") = false)
       .def(
-          "jit", [](const Runtime& runtime, std::string text) { return JitFunction(runtime, std::move(text)); },
+          "jit", [](const JitRuntime& runtime, std::string text) { return JitFunction(runtime, std::move(text)); },
           nb::arg("text"))
       .def("counters", &Runtime::counters)
-      .def("clear_cache", &Runtime::clear_cache);
+      .def(
+          "clear_cache", [](const JitRuntime& runtime) { without_gil([&] { runtime.clear_cache(); }); }, kVisit)
+      .def(
+          "__reduce__",
+          [](const JitRuntime& runtime) {
+            return nb::make_tuple(runtime.with_options(nb::type<JitRuntime>()), nb::tuple());
+          },
+          kVisit);
 }
 
 }  // namespace fusechain::python

@@ -27,32 +27,34 @@ struct Storage {
   DeviceBuffer buffer;
 };
 
-/// Makes a capsule of a dlpack::LegacyTensor or a dlpack::VersionedTensor.
+/// Makes a capsule of a DLManagedTensor or a DLManagedTensorVersioned.
 template <class Managed, const char* const& Name>
 nb::object make_capsule(const std::shared_ptr<const Storage>& storage) {
   using Owner = std::shared_ptr<const Storage>;
-  auto* managed = new Managed;
-  managed->owner = new Owner(storage);
-  managed->release = [](Managed* self) {
-    delete static_cast<Owner*>(self->owner);
+  auto* managed = new Managed{};
+  if constexpr (requires { managed->version; }) managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  managed->manager_ctx = new Owner(storage);
+  managed->deleter = [](Managed* self) {
+    delete static_cast<Owner*>(self->manager_ctx);
     delete self;
   };
   const TensorSpec& spec = storage->spec;
-  managed->tensor = {.data = reinterpret_cast<void*>(storage->buffer.address()),
-                     .device = {dlpack::kCuda, storage->device},
-                     .rank = static_cast<std::int32_t>(spec.rank()),
-                     .type = dlpack::kTypes[static_cast<int>(spec.dtype())],
-                     .shape = spec.shape().begin(),
-                     .strides = spec.strides().begin()};
+  managed->dl_tensor = {.data = reinterpret_cast<void*>(storage->buffer.address()),
+                        .device = {kDLCUDA, storage->device},
+                        .ndim = static_cast<std::int32_t>(spec.rank()),
+                        .dtype = dlpack::kTypes[static_cast<int>(spec.dtype())],
+                        .shape = const_cast<std::int64_t*>(spec.shape().begin()),
+                        .strides = const_cast<std::int64_t*>(spec.strides().begin()),
+                        .byte_offset = 0};
 
   // A consumer that takes the tensor renames the capsule.
   PyObject* capsule = PyCapsule_New(managed, Name, [](PyObject* self) {
     if (PyCapsule_IsValid(self, Name) == 0) return;
     auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(self, Name));
-    unused->release(unused);
+    unused->deleter(unused);
   });
   if (capsule != nullptr) return nb::steal(capsule);
-  managed->release(managed);
+  managed->deleter(managed);
   throw nb::python_error();
 }
 
@@ -62,7 +64,7 @@ class DeviceTensor {
       : storage_(std::make_shared<Storage>(Storage{spec, device, allocate(spec.bytes(), device)})) {}
 
   [[nodiscard]] TensorSpec spec() const { return storage_->spec; }
-  [[nodiscard]] Pair device() const { return {dlpack::kCuda, storage_->device}; }
+  [[nodiscard]] Pair device() const { return {kDLCUDA, storage_->device}; }
 
   /// The call that wrote it has waited for its kernels, so no stream has anything to wait for.
   [[nodiscard]] nb::object to_dlpack(nb::handle /*stream*/, std::optional<Pair> max_version, nb::handle wanted_device,
@@ -72,8 +74,8 @@ class DeviceTensor {
       throw nb::buffer_error("fusechain.Tensor cannot be exported to another device");
     }
     if (max_version && max_version->first >= 1)
-      return make_capsule<dlpack::VersionedTensor, dlpack::kVersionedCapsule>(storage_);
-    return make_capsule<dlpack::LegacyTensor, dlpack::kLegacyCapsule>(storage_);
+      return make_capsule<DLManagedTensorVersioned, dlpack::kVersionedCapsule>(storage_);
+    return make_capsule<DLManagedTensor, dlpack::kLegacyCapsule>(storage_);
   }
 
  private:

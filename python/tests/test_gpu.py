@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -189,6 +190,98 @@ def test_follows_cupys_current_stream(cupy: Any) -> None:
             assert float(result) == pytest.approx(value**2)
             del result
     assert was_asynchronous
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_a_graph_of_cupy_calls_owns_its_memory(cupy: Any, warm: bool) -> None:
+    double, mean_square, pool = fusechain.jit("x -> mul(2)"), fusechain.jit(MEAN_SQUARE), cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc), cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.ones(MANY, "float32")
+        if warm:
+            mean_square(double(x))
+        stream.synchronize()
+        stream.begin_capture()
+        result = mean_square(double(x))  # nobody holds the doubled array, or the workspace
+        graph = stream.end_capture()
+
+        sizes = [4 * MANY, mean_square.plan(x).workspace_bytes, 512]
+        later = [cupy.full(size, 7, "uint8") for size in 2 * sizes]
+        for value in (2, 3):
+            x.fill(value)
+            graph.launch(stream)
+            assert float(result) == pytest.approx((2 * value) ** 2)
+            assert all((array.get() == 7).all() for array in later)
+
+        held = pool.used_bytes()
+        del graph
+        for _ in range(500):  # the driver lets go on a thread of its own, and the next call notices
+            cupy.cuda.Device().synchronize()
+            double(result)
+            if pool.used_bytes() < held:
+                break
+            time.sleep(0.01)
+        assert pool.used_bytes() <= held - 4 * MANY
+
+
+def test_refuses_a_tensor_whose_storage_was_freed() -> None:
+    whole = randn(1024)
+    views = whole, whole[512:]
+    whole.untyped_storage().resize_(0)
+    for view in views:
+        with pytest.raises(fusechain.InputError, match="argument 'x'"):
+            fusechain.jit("x -> relu")(view)
+
+
+@pytest.mark.parametrize("entered", ["stream", "context"])
+def test_runs_on_the_share_of_a_green_context(entered: str) -> None:
+    """In a process of its own, which can be killed: blocks that cannot all be resident would wait for ever."""
+    module = pytest.importorskip("torch.cuda.green_contexts")
+    if not hasattr(module.GreenContext, "Stream" if entered == "stream" else "set_context"):
+        pytest.skip("this PyTorch has no such way into a green context")
+    program = """if True:
+        import contextlib, sys, torch, fusechain
+        from torch.cuda.green_contexts import GreenContext
+
+        @contextlib.contextmanager
+        def current(green):
+            green.set_context()
+            yield
+            torch.cuda.current_stream().synchronize()
+            green.pop_context()
+
+        torch.zeros(1, device="cuda")
+        green = GreenContext.create(num_sms=16, device_id=0)
+        for schedule, shape in ("grid", (1, 1 << 22)), ("cluster", (256, 1 << 18)):
+            fused, x = fusechain.jit("x -> instance_norm", schedule=schedule), torch.randn(shape, device="cuda")
+            launch = fused.plan(x).launches()[0]
+            print(launch.schedule, flush=True)
+            assert launch.cooperative or launch.cluster_size > 1 or torch.cuda.get_device_capability() < (9, 0)
+            before = fused(x)
+            torch.cuda.synchronize()
+            with torch.cuda.stream(green.Stream()) if sys.argv[1] == "stream" else current(green):
+                shared = fused(x)
+                torch.cuda.current_stream().synchronize()
+            for result in before, shared, fused(x):
+                torch.testing.assert_close(result, torch.layer_norm(x, shape[1:]), atol=1e-4, rtol=1e-4)
+    """
+    subprocess.run([sys.executable, "-c", program, entered], check=True, timeout=120)
+
+
+def test_exits_cleanly_while_a_daemon_thread_launches() -> None:
+    program = """if True:
+        import threading, torch, fusechain
+        fused, x, started = fusechain.jit("x -> relu"), torch.ones(64, device="cuda"), threading.Event()
+        out = fused(x)
+
+        def launch():
+            while True:
+                fused(x, out=out)
+                started.set()
+
+        threading.Thread(target=launch, daemon=True).start()
+        started.wait()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
 
 
 def test_orders_a_guest_of_another_library(cupy: Any) -> None:

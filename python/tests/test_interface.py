@@ -1,10 +1,13 @@
 """What needs no GPU: planning, compiling, evaluating, and the refusal of bad input."""
 
+import copy
+import io
 import os
 import pickle
 import re
 import subprocess
 import sys
+import warnings
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -146,6 +149,63 @@ def test_a_cache_fault_is_a_warning(tmp_path: Path) -> None:
     (tmp_path / "file").touch()
     with pytest.warns(RuntimeWarning, match="cache"):
         assert fusechain.jit("x -> relu", cache_dir=tmp_path / "file" / "cache").specialize("f32:4").compiled == 1
+
+
+def test_a_cache_that_cannot_be_read_cannot_be_cleared(tmp_path: Path) -> None:
+    (tmp_path / "file").touch()
+    with pytest.raises(fusechain.Error, match="file cannot be read"):
+        fusechain.Runtime(cache_dir=tmp_path / "file").clear_cache()
+
+
+def test_a_cache_that_anyone_can_write_is_one_warning(tmp_path: Path) -> None:
+    tmp_path.chmod(0o777)
+    fused = fusechain.jit("x -> relu", cache_dir=tmp_path)
+    with pytest.warns(RuntimeWarning, match="anyone can write") as caught:
+        fused.plan("f32:4").ptx()
+    assert len(caught) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        fused.specialize("f32:5")
+
+
+def through_torch_save(value: Any) -> Any:
+    module, file = torch.nn.Module(), io.BytesIO()
+    module.held = value
+    torch.save(module, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False).held
+
+
+DUPLICATORS: list[Any] = [copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value)), through_torch_save]
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATORS)
+def test_a_duplicate_has_the_text_and_options(duplicate: Any, tmp_path: Path) -> None:
+    text, specs = "x -> linear(w)", ("f32:512x512", "f32:512x512")
+    runtime = fusechain.Runtime(matmul="fma", schedule="split-k", arch="sm_80", cache_dir=tmp_path, never_compile=True)
+    for fused in (duplicate(runtime.jit(text)), duplicate(runtime).jit(text)):
+        assert fused.text == text
+        assert fused.plan(*specs).sources() == runtime.jit(text).plan(*specs).sources()
+        with pytest.raises(fusechain.CompileError, match=f"forbidden.*{re.escape(str(tmp_path))}.*sm_80"):
+            fused.specialize(*specs)
+
+
+def test_a_function_unpickles_in_a_new_process() -> None:
+    pickled = pickle.dumps(fusechain.jit(CHAIN, arch="sm_80"))
+    assert run_python(f"import pickle; print(pickle.loads({pickled!r}).plan(*{SPECS}).arch)") == "sm_80"
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATORS)
+def test_plain_values_can_be_duplicated(duplicate: Any) -> None:
+    def fields(value: Any) -> dict[str, Any]:
+        found = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+        return {name: field for name, field in found.items() if not callable(field)}
+
+    runtime = fusechain.Runtime()
+    launch = runtime.jit(CHAIN).specialize(*SPECS).launches()[0]
+    errors = [InputError("bad"), fusechain.CompileError("failed", "log", "source")]
+    for value in (launch, runtime.counters(), fusechain.environment(), TensorSpec("f16", [2, 3], [1, 2]), *errors):
+        twin = duplicate(value)
+        assert (type(twin), fields(twin)) == (type(value), fields(value))
 
 
 def test_specs_are_values() -> None:

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include <nanobind/nanobind.h>
+
+#include <fusechain/runtime.hpp>
+
+namespace fusechain::python {
+
+/// The keywords of `fusechain.Runtime`, as they were given.
+struct Options {
+  std::string matmul;
+  std::string schedule;
+  std::optional<std::string> arch;
+  std::optional<std::filesystem::path> cache_dir;
+  bool never_compile = false;
+};
+
+/// What `fusechain.Runtime` is. It remembers its options, so that it and its functions can be pickled.
+class JitRuntime : public Runtime {
+ public:
+  explicit JitRuntime(Options options);
+
+  /// `callable` with these options as its keywords.
+  [[nodiscard]] nanobind::object with_options(nanobind::handle callable) const;
+
+ private:
+  Options options_;
+};
+
+}  // namespace fusechain::python
