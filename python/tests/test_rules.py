@@ -146,9 +146,10 @@ def test_joins_and_copies_convert_between_all_dtypes(device: str) -> None:
 
 def test_arithmetic_on_masks_saturates(device: str) -> None:
     def function(mask: Any) -> Any:
-        return [each.float() for each in (mask + True, mask + mask, mask.add(mask, alpha=-1), mask * True, mask + 1.5)]
+        sums = mask + True, mask + mask, mask.add(mask, alpha=-1), mask + 1.5, mask.sum(dtype=torch.bool)
+        return [each.float() for each in sums]
 
-    check(function, values(0, 1, dtype=torch.bool, device=device), tolerance=0)
+    check(function, values(0, 1, 1, dtype=torch.bool, device=device), tolerance=0)
 
 
 REJECTED = {

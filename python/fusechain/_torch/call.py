@@ -89,7 +89,8 @@ class Call:
         dtype = common_dtype(map(self.traced, names))
         if dtype == torch.float64:
             raise Refusal(f"there are no kernels for {dtype}")
-        return [self.held(name, None if name in unrounded and self.is_on_host(name) else dtype) for name in names]
+        mixed = [name for name in unrounded if getattr(self.traced(name), "dtype", None) != dtype]
+        return [self.held(name, None if name in mixed and self.is_on_host(name) else dtype) for name in names]
 
     def held(self, name: str, dtype: Any) -> Any:
         """An operand as a tensor of `dtype` holds it. None, or a dtype of integers, stands for float32."""

@@ -8,17 +8,18 @@ from fusechain._torch.rules.common import RANKS, Rule, if_equal, scaled
 from fusechain._torch.steps import tensors_in
 
 
-def _multiplied(c: Call, operator: str, left: str, right: str, kind: str, **options: Any) -> Expr:
+def _factors(c: Call, left: str, right: str) -> list[Expr]:
+    """Only autocast brings the tensors of a product to one dtype."""
     if "out_dtype" in c.op.arguments:
         raise Refusal("there is no rule for a product with an out_dtype")
     if not c.op.is_autocast and any(tensor.dtype != c.result.dtype for tensor in tensors_in(c.op.arguments)):
         raise Refusal("its tensors have different dtypes")
-    return c.converted(c.traced(left))(operator, c.converted(c.traced(right)), **options, mode=c.mode(kind))
+    return [c.converted(c.traced(name)) for name in (left, right)]
 
 
 def _convolution(c: Call, operator: str, *options: str) -> Expr:
     named = {name: getattr(c, name) for name in ("bias", "stride", "padding", "dilation", "groups", *options)}
-    return _multiplied(c, operator, "input", "weight", "conv", **named)
+    return Expr(operator, *_factors(c, "input", "weight"), **named, mode=c.mode("conv"))
 
 
 def _any_convolution(c: Call) -> Expr:
@@ -29,7 +30,7 @@ def _any_convolution(c: Call) -> Expr:
 
 
 def _product(c: Call, left: str, right: str) -> Expr:
-    return _multiplied(c, "matmul", left, right, "matmul")
+    return Expr("matmul", *_factors(c, left, right), mode=c.mode("matmul"))
 
 
 def _added_product(left: str, right: str) -> Rule:
@@ -46,7 +47,7 @@ RULES: dict[str, Rule] = {
     **{f"conv{n}d": lambda c: _convolution(c, c.op.name) for n in RANKS},
     **{f"conv_transpose{n}d": lambda c: _convolution(c, c.op.name, "output_padding") for n in RANKS},
     "convolution": _any_convolution,
-    "linear": lambda c: _multiplied(c, "linear", "input", "weight", "matmul", bias=c.bias),
+    "linear": lambda c: Expr("linear", *_factors(c, "input", "weight"), bias=c.bias, mode=c.mode("matmul")),
     "matmul": lambda c: _product(c, "self", "other"),
     "mm": lambda c: _product(c, "self", "mat2"),
     "bmm": lambda c: _product(c, "self", "mat2"),

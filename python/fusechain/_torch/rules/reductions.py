@@ -13,6 +13,10 @@ def _reduce(c: Call, operator: str, x: Expr | None = None, **options: Any) -> Ex
     return (c.converted() if x is None else x)(operator, dim=c.dim, keepdim=c.keepdim, **options)
 
 
+def _sum(c: Call) -> Expr:
+    return _reduce(c, "sum")("cast", "bool") if c.dtype == "bool" else _reduce(c, "sum")
+
+
 def _extreme(pairwise: str, reduction: str) -> Rule:
     """`max` and `min` are of two tensors, of all of one, or along a dimension and with indices."""
 
@@ -46,7 +50,8 @@ def _loss(errors: Expr, c: Call) -> Expr:
 
 
 RULES: dict[str, Rule] = {
-    **{name: lambda c: _reduce(c, c.op.name) for name in ("sum", "mean", "amax", "amin", "logsumexp")},
+    "sum": _sum,
+    **{name: lambda c: _reduce(c, c.op.name) for name in ("mean", "amax", "amin", "logsumexp")},
     **{name: lambda c: _spread(c, c.op.name) for name in ("var", "std")},
     "var_mean": lambda c: (_spread(c, "var"), _reduce(c, "mean")),
     "std_mean": lambda c: (_spread(c, "std"), _reduce(c, "mean")),
