@@ -95,7 +95,8 @@ def test_all_users_of_a_value_see_it_rounded_alike(device: str) -> None:
 def test_a_conversion_rounds_its_operand(device: str) -> None:
     functions = [
         lambda x, y: (x * x).float(),
-        lambda x, y: (x * x).bfloat16(),
+        lambda x, y: (x * x / x).bfloat16(),
+        lambda x, y: (x.bfloat16() + 2**-8).float(),
         lambda x, y: (x * x)[None].t() + y,
         lambda x, y: (x * x).sub_(y * 50000),
         lambda x, y: (x * x).sum(dtype=torch.float32),
@@ -130,6 +131,7 @@ def test_only_what_a_step_depends_on_is_rounded() -> None:
 
     x, w = torch.randn(2, 4, 4, dtype=torch.bfloat16)
     assert "cast" not in text_of(smooth, x, w)
+    assert text_of(lambda x, w: smooth(x, w).float(), x, w).count('cast("bf16")') == 1
     assert text_of(lambda x, w: (smooth(x, w), x.t().exp().t() > 0), x, w).count('cast("bf16")') == 1
 
 

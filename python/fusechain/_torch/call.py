@@ -9,8 +9,8 @@ import torch
 
 from fusechain._torch.expression import Expr
 from fusechain._torch.expression import Refusal as Refusal
-from fusechain._torch.expression.rounding import rounded
-from fusechain._torch.promotion import HALVES, common_dtype
+from fusechain._torch.expression.rounding import exact, rounded
+from fusechain._torch.promotion import common_dtype
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
 
 # The traced result already shows what these arguments do.
@@ -33,10 +33,9 @@ class Call:
         return self.read(value) if isinstance(value, Tensor | Scalar) else value
 
     def read(self, argument: Tensor | Scalar) -> Expr:
-        """A 16-bit value leaves its dtype rounded, so that an overflow is not undone."""
         value = self._read(argument)
-        leaves = isinstance(argument, Tensor) and argument.dtype in HALVES and argument.dtype != self.result.dtype
-        return rounded(value) if leaves else value
+        is_converted = isinstance(argument, Tensor) and argument.dtype != self.result.dtype
+        return _leaving(value, argument) if is_converted else value
 
     def traced(self, name: str) -> Any:
         """An argument as the trace describes it, or None if this overload has no such argument."""
@@ -99,7 +98,7 @@ class Call:
         if value is None or source in (dtype, torch.bool):
             return value
         if target == "f32":
-            return rounded(value) if source in HALVES else value
+            return _leaving(value, argument)
         return value if target != "bool" and _fits_every_float(value) else Expr("cast", value, target)
 
     def parameter(self, name: str) -> Any:
@@ -122,6 +121,12 @@ class Call:
             is_optional = parameter.has_default_value() or parameter.type.kind() == "OptionalType"
             if is_optional and parameter.name not in self._seen and value != parameter.default_value:
                 raise Refusal(f"there is no rule for {self.op.name} with {parameter.name}={value!r:.40}")
+
+
+def _leaving(value: Any, argument: Any) -> Any:
+    """A value that leaves its dtype. It takes along any earlier overflow of f16, whereas bf16 has float32's range."""
+    dtype = getattr(argument, "dtype", None)
+    return exact(value) if dtype == torch.float16 else rounded(value) if dtype == torch.bfloat16 else value
 
 
 def _fits_every_float(value: Expr | float) -> bool:

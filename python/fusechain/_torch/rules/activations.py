@@ -53,7 +53,7 @@ RULES: dict[str, Rule] = {
     "softplus": _softplus,
     "hardtanh": lambda c: c.x("hardtanh", min_val=c.parameter("min_val"), max_val=c.parameter("max_val")),
     "elu": _elu,
-    "celu": lambda c: c.x("gt", 0)("where", c.x, (c.x / c.alpha)("expm1") * c.alpha),
+    "celu": lambda c: c.x("gt", 0)("where", c.x, (c.x * Expr("reciprocal", c.alpha))("expm1") * c.alpha),
     "rrelu": _rrelu,
     "_prelu_kernel": lambda c: c.x("gt", 0)("where", c.x, c.x * c.weight),
     "threshold": step(_threshold),
