@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import compiled, fused, layouts
+from compiling import check, compiled, fused, layouts
 from random_programs import mislaid
 from torch import nn
 
@@ -119,6 +119,13 @@ def test_training_norms_stay_in_one_chain():
     whole = [["linear", "batch_norm", "relu", "linear", "batch_norm"]]
     assert fused(layers, torch.randn(8, 4)) == whole
     assert fused(lambda x: layers(mislaid(x)), torch.randn(8, 4)) == whole
+
+
+@on_each_device
+@pytest.mark.parametrize("order", [(0, 1), (0, 1, 0)])
+def test_each_norm_counts_its_batches(order, device):
+    norms = [nn.BatchNorm1d(4).to(device) for _ in range(2)]
+    check(nn.Sequential(*[norms[i] for i in order]), torch.randn(8, 4, device=device))
 
 
 def test_separate_parts_of_one_buffer_stay_in_one_chain():

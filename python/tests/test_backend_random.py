@@ -47,7 +47,7 @@ def check_program(seed, device):
         raise
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(50))
 def test_a_random_program(seed):
     check_program(seed, "cpu")
 

@@ -66,6 +66,18 @@ def test_a_scale_model_answers_for_large_tensors(layout, monkeypatch):
     assert 0 < max(sizes) < x.numel() / 2
 
 
+@pytest.mark.parametrize(
+    ("shape", "strides", "expected"),
+    [
+        ((20, 30, 40), (1200, 1, 30), (12, 1, 3)),
+        ((20, 30, 40), (0, 80, 2), (0, 8, 2)),
+        ((20, 1, 40), (60, 20, 0), (3, 2, 0)),
+    ],
+)
+def test_a_scale_model_keeps_order_gaps_and_broadcasts(shape, strides, expected):
+    assert probe._rescaled(shape, strides, [max(extent // 10, 1) for extent in shape]) == expected
+
+
 def test_asking_draws_no_random_numbers():
     check(lambda x: (F.rrelu(x, training=True) + 1, torch.rand_like(x)), torch.randn(4, 6).t(), strict=False)
 

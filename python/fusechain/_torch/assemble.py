@@ -1,5 +1,6 @@
 """Builds the graph that runs a partition: the kept nodes as Dynamo wrote them, and one call for each chain."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from fusechain._torch.chain import Chain
 from fusechain._torch.launch import Launch
-from fusechain._torch.partition import Part
+from fusechain._torch.partition import Kept, Part
 from fusechain._torch.steps import Kind, Scalar, Step, Tensor, tensors_in
 
 
@@ -27,12 +28,26 @@ class Assembly:
 
 def assemble(module: Any, parts: list[Part], launcher: Callable[[Chain], Launch]) -> Assembly:
     assembler = _Assembler(module.graph)
-    for part in parts:
-        if isinstance(part, Chain):
-            assembler.launch(part, launcher(part))
-        else:
-            assembler.keep(part.step)
+    for are_increments, run in itertools.groupby(parts, _is_an_increment):
+        group = list(run)
+        counters = [part.step.result for part in group if are_increments and isinstance(part, Kept)]
+        if 1 < len(counters) == len({counter.storage.memory for counter in counters}):
+            assembler.increment(counters)
+            continue
+        for part in group:
+            if isinstance(part, Chain):
+                assembler.launch(part, launcher(part))
+            else:
+                assembler.keep(part.step)
     return assembler.finish(module)
+
+
+def _is_an_increment(part: Part) -> bool:
+    """Those of all the norms in a chain run ahead of it, one after another, and can share a launch."""
+    if not isinstance(part, Kept) or not part.step.is_bookkeeping:
+        return False
+    node = part.step.node
+    return node.target == "add_" and repr(node.args[1:]) == "(1,)" and not node.kwargs and not node.users
 
 
 class _Assembler:
@@ -68,6 +83,9 @@ class _Assembler:
         for view, base in chain.views.items():
             placement = view.shape, view.strides, view.offset
             self._hold(view, self._graph.call_method("as_strided", (self._holders[base], *placement)))
+
+    def increment(self, counters: list[Tensor]) -> None:
+        self._graph.call_function(torch._foreach_add_, ([self._holders[counter] for counter in counters], 1))
 
     def finish(self, root: Any) -> Assembly:
         for node in reversed(self._optional):

@@ -94,11 +94,13 @@ def _rescaled(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[
     if tuple(shape) == tuple(new_shape):
         return tuple(strides)
     new_strides = [0] * len(shape)
-    covered, new_covered, last = 1, 1, 0
+    covered, new_covered, last, new_last = 1, 1, 0, 0
     for dim in sorted(range(len(shape)), key=lambda dim: (strides[dim], shape[dim])):
-        if strides[dim] >= covered:
-            last = new_covered * (1 if strides[dim] == covered else 2)
-        new_strides[dim] = last
+        if strides[dim] == covered:
+            new_last = new_covered
+        elif strides[dim] > last:
+            new_last = max(new_last + 1, 2 * new_covered if strides[dim] > covered else 0)
+        last, new_strides[dim] = strides[dim], new_last
         if strides[dim] > 0 and shape[dim] > 1:
-            covered, new_covered = strides[dim] * shape[dim], last * new_shape[dim]
+            covered, new_covered = last * shape[dim], new_last * new_shape[dim]
     return tuple(new_strides)
