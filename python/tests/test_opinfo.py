@@ -5,6 +5,7 @@ FUSECHAIN_OPINFO_SEED   which of them (default: 0)
 FUSECHAIN_OPINFO_SHARD  `3/16` runs every 16th operator, from the one numbered 3 (default: 0/1)
 """
 
+import contextlib
 import functools
 import os
 import random
@@ -70,14 +71,19 @@ class Watcher:
         return noted
 
 
-def run_compiled(case: Case, device: str, strict: bool) -> list[Any]:
+def run_captured(case: Case, compile: Callable[..., Any]) -> list[Any]:
     torch.compiler.reset()
     function = case.function
-    return case.run(
-        compiled(
-            lambda *args, **kwargs: function(*args, **kwargs), device, strict=strict, fullgraph=False, dynamic=False
-        )
-    )
+    return case.run(compile(lambda *args, **kwargs: function(*args, **kwargs), fullgraph=False, dynamic=False))
+
+
+def run_compiled(case: Case, device: str, strict: bool) -> list[Any]:
+    return run_captured(case, functools.partial(compiled, device=device, strict=strict))
+
+
+def run_as_dynamo_rewrites(case: Case) -> list[Any]:
+    """No backend can undo that Dynamo takes `addcdiv` apart, or rejects a few calls that eager takes."""
+    return run_captured(case, functools.partial(torch.compile, backend="eager"))
 
 
 def function_of(name: str) -> Callable[..., Any]:
@@ -117,7 +123,7 @@ def cases_of(name: str, device: str) -> Iterator[tuple[str, Case]]:
                 yield case
 
 
-def difference(actual: Any, expected: Any, truth: Any, name: str, inputs: list[Any]) -> str | None:
+def difference(actual: Any, expected: Any, truth: Any, name: str, case: Case) -> str | None:
     """An element may be near eager's or, since a chain rounds less often, near the `truth` of float64."""
     if not isinstance(expected, torch.Tensor):
         return None if actual == expected else f"expected {expected}, got {actual}"
@@ -126,8 +132,9 @@ def difference(actual: Any, expected: Any, truth: Any, name: str, inputs: list[A
     if expected.dtype not in TOLERANCES or expected.numel() == 0:
         return None if torch.allclose(actual, expected, equal_nan=True) else f"expected {expected}, got {actual}"
 
-    # Between the parts of a composite, eager rounds to the dtypes of the inputs.
-    tolerance = max(TOLERANCES.get(x.dtype, 0) for x in [expected, *([] if rules_of(name) else inputs)])
+    # Between the parts of a composite, and ahead of an `out`, eager rounds to the dtypes of the inputs.
+    inputs = case.tensors if "out" in case.kwargs or not rules_of(name) else []
+    tolerance = max(TOLERANCES.get(x.dtype, 0) for x in [expected, *inputs])
     ours, eagers = actual.double(), expected.double()
     # A sum's error follows the size of its terms, for which the largest result stands.
     scale = 0.1 if is_elementwise(name) else max(float(eagers.nan_to_num(0, 0, 0).abs().max()), 1)
@@ -142,24 +149,28 @@ def difference(actual: Any, expected: Any, truth: Any, name: str, inputs: list[A
     return f"expected {eagers[~is_right][:3].tolist()}, got {ours[~is_right][:3].tolist()}"
 
 
-def fault(name: str, case: Case, device: str, watcher: Watcher) -> str | None:
+def fault(name: str, case: Case, device: str, watcher: Watcher, oracle: Callable[[Case], list[Any]]) -> str | None:
     try:
-        expected = case.run()
+        expected = oracle(case)
     except Exception as error:
         try:
             run_compiled(case, device, strict=False)
         except Exception:
             return None
         return f"expected an error: {error}"
-    actual = watcher.run(case, device)
+    try:
+        actual = watcher.run(case, device)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
     def compared(truths: list[Any]) -> str | None:
         results = zip(actual, expected, truths, strict=True)
-        return next(filter(None, (difference(*each, name, case.tensors) for each in results)), None)
+        return next(filter(None, (difference(*each, name, case) for each in results)), None)
 
     found = compared(expected)
     if found and not rules_of(name) & {*logic.RULES, "hardshrink", "threshold"}:
-        return compared(case.mapped(lambda x: x.double() if x.is_floating_point() else x).run())
+        with contextlib.suppress(RuntimeError):  # the widened call may be one that eager rejects
+            return compared(case.mapped(lambda x: x.double() if x.is_floating_point() else x).run())
     return found
 
 
@@ -171,11 +182,9 @@ def test_an_operator_agrees_with_eager(name: str, device: str, monkeypatch: pyte
     monkeypatch.setattr(torch._dynamo.guards, "profile_guard_manager", lambda *_: 0.0, raising=False)
     watcher, faults = Watcher(monkeypatch), []
     for count, (kind, case) in enumerate(cases_of(name, device), 1):
-        try:
-            found = fault(name, case, device, watcher)
-        except Exception as error:
-            found = f"{type(error).__name__}: {error}"
-        faults += [f"{kind} {case}: {' '.join(found.split()):.300}"] if found else []
+        found = fault(name, case, device, watcher, Case.run)
+        if found and fault(name, case, device, watcher, run_as_dynamo_rewrites):
+            faults.append(f"{kind} {case}: {' '.join(found.split()):.300}")
         if count >= CASES and watcher.fused_cases and rules_of(name) <= watcher.fused_rules:
             break
     print(f"{name}: {watcher.fused_cases} of {count} cases fused")
