@@ -21,7 +21,7 @@
 
 #include <fusechain/fusechain.hpp>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 
 namespace fc = fusechain;
 

@@ -10,23 +10,9 @@
 #include <string_view>
 #include <vector>
 
+#include <fusechain/dtype.hpp>
+
 namespace fusechain {
-
-/// The element type of a tensor. A `boolean` is one byte, zero or not.
-enum class DType : std::uint8_t { f32, f16, bf16, boolean };
-
-/// Short spellings, as in `fc::f32`.
-inline constexpr DType f32 = DType::f32;
-inline constexpr DType f16 = DType::f16;
-inline constexpr DType bf16 = DType::bf16;
-inline constexpr DType boolean = DType::boolean;
-
-/// Bytes per element.
-constexpr int size_of(DType dtype) { return dtype == f32 ? 4 : dtype == boolean ? 1 : 2; }
-/// "f32", "f16", "bf16" or "bool".
-std::string_view to_string(DType dtype);
-/// The inverse of `to_string`.
-DType parse_dtype(std::string_view name);
 
 /// The extents or strides of a tensor. Stored inline, so that describing a tensor never allocates.
 class Dims {
@@ -73,7 +59,7 @@ class TensorSpec {
   /// A strided tensor. A stride of zero broadcasts an input.
   TensorSpec(DType dtype, const Dims& shape, const Dims& strides);
 
-  /// Reads `DTYPE[:AxBxC[:channels_last]]`.
+  /// Reads `DTYPE[:AxBxC[:channels_last]]`. The shape may also be written `A,B,C` or `[A, B, C]`.
   static TensorSpec parse(std::string_view text);
 
   /// The element type.

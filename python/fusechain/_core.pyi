@@ -13,6 +13,8 @@ _Spec: TypeAlias = TensorSpec | str | _SupportsDLPack
 _Results: TypeAlias = dict[str, tuple[TensorSpec, NDArray[np.float64]]]
 
 version: str
+dtype_names: dict[str, str]
+"""What NumPy and PyTorch call each dtype."""
 
 @final
 class TensorSpec:

@@ -10,10 +10,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from fusechain._core import Tensor, TensorSpec
+from fusechain._core import Tensor, TensorSpec, dtype_names
 from fusechain._errors import InputError
 
-_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "bool": "bool"}
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for device memory and managed memory
 _UNORDERED = -1
 
@@ -68,7 +67,7 @@ class Torch(Framework):
         if tensor.layout != self._torch.strided or tensor.is_nested:
             raise InputError(f"expected a strided tensor, got a {'nested' if tensor.is_nested else tensor.layout} one")
         name = str(tensor.dtype).removeprefix("torch.")
-        dtype = next((ours for ours, theirs in _DTYPE_NAMES.items() if theirs == name), None)
+        dtype = next((ours for ours, theirs in dtype_names.items() if theirs == name), None)
         if dtype is None:
             raise InputError(f"expected float32, float16, bfloat16 or bool, got {name}")
         return TensorSpec(dtype, [int(extent) for extent in tensor.shape], [int(step) for step in tensor.stride()])
@@ -86,7 +85,7 @@ class Torch(Framework):
             torch.empty_strided,
             spec.shape,
             spec.strides,
-            dtype=getattr(torch, _DTYPE_NAMES[spec.dtype]),
+            dtype=getattr(torch, dtype_names[spec.dtype]),
             device=torch.device("cuda", device),
         )
 
@@ -124,7 +123,7 @@ class CuPy(Framework):
 
     def allocator(self, spec: TensorSpec, device: int) -> Callable[[], object]:
         cupy = self._cupy
-        name = _DTYPE_NAMES[spec.dtype]
+        name = dtype_names[spec.dtype]
         dtype = importlib.import_module("ml_dtypes").bfloat16 if spec.dtype == "bf16" else name
         slowest_first = sorted(range(len(spec.shape)), key=lambda dim: -spec.strides[dim])
         stored_shape = tuple(spec.shape[dim] for dim in slowest_first)

@@ -5,6 +5,8 @@
 
 #include <dlpack/dlpack.h>
 
+#include <fusechain/dtype.hpp>
+
 namespace fusechain::python::dlpack {
 
 inline constexpr const char* kLegacyCapsule = "dltensor";
@@ -15,8 +17,9 @@ inline constexpr const char* kExchangeCapsule = "dlpack_exchange_api";
 inline constexpr std::intptr_t kUnordered = -1;
 inline constexpr std::intptr_t kLegacyStream = 1;
 
-/// In the order of fusechain::DType.
-inline constexpr DLDataType kTypes[] = {{kDLFloat, 32, 1}, {kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, {kDLBool, 8, 1}};
+constexpr DLDataType type_of(DType dtype) {
+  return {detail::row_of(dtype).dlpack_code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
 
 inline bool is_gpu(const DLDevice& device) {
   return device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged;

@@ -16,7 +16,7 @@
 #include "bindings.hpp"
 #include "framework.hpp"
 #include "gil.hpp"
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "parameters.hpp"
 #include "process/interrupt.hpp"
 

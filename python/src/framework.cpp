@@ -48,15 +48,16 @@ std::string type_name(const DLDataType& type) {
 }
 
 TensorSpec spec_from(const DLTensor& tensor) {
-  const auto* type = std::find_if(std::begin(dlpack::kTypes), std::end(dlpack::kTypes), [&](const DLDataType& known) {
+  const auto* row = std::ranges::find_if(detail::kDTypes, [&](const detail::DTypeRow& each) {
+    const DLDataType known = dlpack::type_of(each.dtype);
     return known.code == tensor.dtype.code && known.bits == tensor.dtype.bits && known.lanes == tensor.dtype.lanes;
   });
-  if (type == std::end(dlpack::kTypes)) {
+  if (row == detail::kDTypes.end()) {
     throw InputError("expected float32, float16, bfloat16 or bool, got " + type_name(tensor.dtype));
   }
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr))
     throw InputError("its DLPack export has no shape");
-  const auto dtype = static_cast<DType>(type - std::begin(dlpack::kTypes));
+  const auto dtype = row->dtype;
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   const Dims shape(std::span<const std::int64_t>(tensor.shape, rank));
   if (tensor.strides == nullptr) return {dtype, shape};

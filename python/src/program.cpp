@@ -28,6 +28,9 @@ nb::tuple fields(const TensorSpec& spec) {
 }
 
 void bind_spec(nb::module_& module) {
+  const nb::dict names;
+  for (const detail::DTypeRow& row : detail::kDTypes) names[nb::cast(row.names[0])] = row.names[1];
+  module.attr("dtype_names") = names;
   nb::class_<TensorSpec>(module, "TensorSpec")
       .def("__init__", construct_spec, nb::arg("dtype"), nb::arg("shape"), nb::arg("strides") = nb::none())
       .def_static("parse", &TensorSpec::parse, nb::arg("text"))

@@ -42,7 +42,7 @@ nb::object make_capsule(const std::shared_ptr<const Storage>& storage) {
   managed->dl_tensor = {.data = reinterpret_cast<void*>(storage->buffer.address()),
                         .device = {kDLCUDA, storage->device},
                         .ndim = static_cast<std::int32_t>(spec.rank()),
-                        .dtype = dlpack::kTypes[static_cast<int>(spec.dtype())],
+                        .dtype = dlpack::type_of(spec.dtype()),
                         .shape = const_cast<std::int64_t*>(spec.shape().begin()),
                         .strides = const_cast<std::int64_t*>(spec.strides().begin()),
                         .byte_offset = 0};

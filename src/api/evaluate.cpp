@@ -8,7 +8,7 @@
 
 #include "api/lower.hpp"
 #include "chain/suggest.hpp"
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "ir/interpreter.hpp"
 #include "ir/sample.hpp"
 

@@ -10,6 +10,7 @@
 
 #include "chain/operator.hpp"
 #include "chain/suggest.hpp"
+#include "ir/elements.hpp"
 #include "ir/extents.hpp"
 
 namespace fusechain::chain {
@@ -98,8 +99,11 @@ std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> 
 
   std::vector<Argument> arguments;
   for (const Parameter& parameter : op.parameters) {
-    const std::optional<Argument>& argument = given[arguments.size()] ? given[arguments.size()] : parameter.fallback;
+    std::optional<Argument> argument = given[arguments.size()] ? given[arguments.size()] : parameter.fallback;
     if (!argument) throw error(fmt::format("'{}' is missing: expected {}", parameter.name, expectation(parameter)));
+    if (auto* word = std::get_if<std::string>(&*argument); word != nullptr && parameter.name == "dtype") {
+      if (const std::optional<DType> dtype = ir::find_dtype(*word)) *word = fusechain::to_string(*dtype);
+    }
     if (!accepts(parameter, *argument)) {
       throw error(fmt::format("'{}' must be {}, got {}", parameter.name, expectation(parameter), to_string(*argument)));
     }

@@ -10,7 +10,7 @@
 
 #include <fusechain/error.hpp>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 
 namespace fusechain::cli {
 namespace {

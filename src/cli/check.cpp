@@ -5,17 +5,14 @@
 #include <limits>
 
 #include "chain/tf32_override.hpp"
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 
 namespace fusechain::cli {
 namespace {
 
-/// Among the subnormals, elements are this far apart however small they are.
-double least_spacing(DType dtype) { return dtype == f16 ? 0x1p-24 : dtype == bf16 ? 0x1p-133 : 0x1p-149; }
-
 double scaled_error(DType dtype, double got, double expected, double typical) {
   if (std::isfinite(got) && std::isfinite(expected)) {
-    const double excess = std::abs(got - expected) - least_spacing(dtype);
+    const double excess = std::abs(got - expected) - ir::least_spacing(dtype);
     return excess <= 0 ? 0 : excess / (std::abs(expected) + typical);
   }
   const bool agree = got == ir::round_to(dtype, expected) || (std::isnan(got) && std::isnan(expected));

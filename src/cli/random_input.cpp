@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 
 namespace fusechain::cli {
 namespace {

@@ -46,16 +46,6 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
-std::string_view storage_type(DType dtype) {
-  switch (dtype) {
-    case DType::f16: return "Half";
-    case DType::bf16: return "BFloat16";
-    case DType::boolean: return "Bool";
-    case DType::f32: break;
-  }
-  return "float";
-}
-
 std::string float_literal(plan::Literal literal) {
   const auto value = std::bit_cast<float>(literal.bits);
   if (std::isinf(value)) return value > 0 ? "infinity()" : "-infinity()";

@@ -57,7 +57,7 @@ class Writer {
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 /// The device type that stores `dtype`.
-std::string_view storage_type(DType dtype);
+inline std::string_view storage_type(DType dtype) { return detail::row_of(dtype).device_type; }
 
 /// An expression with exactly these bits, whatever the locale.
 std::string float_literal(plan::Literal literal);

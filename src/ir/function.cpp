@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 
 namespace fusechain::ir {
 namespace {

@@ -27,13 +27,18 @@ Dims dense_strides(const Dims& shape, Layout layout) {
   return std::span<const std::int64_t>(strides.data(), shape.size());
 }
 
-std::vector<std::string_view> split(std::string_view text, char separator) {
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+std::vector<std::string_view> split(std::string_view text, std::string_view separator) {
   std::vector<std::string_view> parts;
   for (std::size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
-    parts.push_back(text.substr(0, end));
-    text.remove_prefix(end + 1);
+    parts.push_back(trimmed(text.substr(0, end)));
+    text.remove_prefix(end + separator.size());
   }
-  parts.push_back(text);
+  parts.push_back(trimmed(text));
   return parts;
 }
 
@@ -42,9 +47,25 @@ std::int64_t parse_extent(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), extent);
   if (error == std::errc::result_out_of_range) throw InputError(fmt::format("the extent {} overflows", text));
   if (error != std::errc() || end != text.data() + text.size()) {
-    throw InputError(fmt::format("expected whole numbers joined by 'x', such as 2x3, got '{}'", text));
+    throw InputError(fmt::format("expected whole numbers joined by 'x' or by commas, such as 2x3, got '{}'", text));
   }
   return extent;
+}
+
+std::vector<std::int64_t> parse_shape(std::string_view text) {
+  const bool is_list = (text.starts_with('[') && text.ends_with(']')) || (text.starts_with('(') && text.ends_with(')'));
+  std::vector<std::string_view> extents = split(is_list ? text.substr(1, text.size() - 2) : text, ",");
+  if (is_list && extents.back().empty()) extents.pop_back();  // as in (4,)
+  for (const std::string_view extent : extents) {
+    if (extents.size() > 1 && extent.size() == 3 && extent[0] == '0')
+      throw InputError("commas separate extents, not thousands");
+  }
+  for (const char* times : {"x", "X", "×"}) {
+    if (extents.size() == 1) extents = split(extents[0], times);
+  }
+  std::vector<std::int64_t> shape;
+  for (const std::string_view extent : extents) shape.push_back(parse_extent(extent));
+  return shape;
 }
 
 Layout parse_layout(std::string_view name) {
@@ -54,23 +75,6 @@ Layout parse_layout(std::string_view name) {
 }
 
 }  // namespace
-
-std::string_view to_string(DType dtype) {
-  switch (dtype) {
-    case f32: return "f32";
-    case f16: return "f16";
-    case bf16: return "bf16";
-    case boolean: return "bool";
-  }
-  throw InputError(fmt::format("{} is not a dtype", static_cast<int>(dtype)));
-}
-
-DType parse_dtype(std::string_view name) {
-  for (const DType dtype : {f32, f16, bf16, boolean}) {
-    if (name == to_string(dtype)) return dtype;
-  }
-  throw InputError(fmt::format("unknown dtype '{}': expected f32, f16, bf16 or bool", name));
-}
 
 Dims::Dims(std::span<const std::int64_t> values) : size_(values.size()) {
   if (size_ > kMaxRank) {
@@ -106,13 +110,10 @@ TensorSpec::TensorSpec(DType dtype, const Dims& shape, const Dims& strides)
 
 TensorSpec TensorSpec::parse(std::string_view text) {
   try {
-    const std::vector<std::string_view> parts = split(text, ':');
+    const std::vector<std::string_view> parts = split(text, ":");
     if (parts.size() > 3) throw InputError("expected DTYPE[:AxBxC[:channels_last]]");
     const DType dtype = parse_dtype(parts[0]);
-    std::vector<std::int64_t> shape;
-    if (parts.size() > 1) {
-      for (const std::string_view extent : split(parts[1], 'x')) shape.push_back(parse_extent(extent));
-    }
+    const Dims shape = parts.size() > 1 ? parse_shape(parts[1]) : Dims();
     return {dtype, shape, parts.size() > 2 ? parse_layout(parts[2]) : contiguous};
   } catch (const InputError& error) {
     throw InputError(fmt::format("bad tensor spec '{}': {}", text, error.what()));

@@ -17,6 +17,7 @@
 #include "plan/repack.hpp"
 #include "plan/schedule_words.hpp"
 #include "plan/schedulers.hpp"
+#include "process/interrupt.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -159,6 +160,7 @@ class Partitioner {
 
   /// Best first, with any that the options ask for before all others.
   [[nodiscard]] std::vector<Schedule> rank(const Kernel& kernel) const {
+    process::check_interrupt();
     std::vector<Schedule> all =
         kernel.product ? product_candidates(kernel, options_) : stream_candidates(kernel, options_);
     std::vector<std::tuple<int, double, std::size_t>> order;

@@ -57,9 +57,8 @@ inline constexpr unsigned kUserObjectNoDestructorSync = 1;
 inline constexpr unsigned kGraphUserObjectMove = 1;
 
 inline constexpr Enum kMapUint8 = 0;
-inline constexpr Enum kMapFloat16 = 6;
-inline constexpr Enum kMapFloat32 = 7;
-inline constexpr Enum kMapBfloat16 = 9;
+inline constexpr Enum kMapUint16 = 1;
+inline constexpr Enum kMapUint32 = 2;
 inline constexpr Enum kMapTfloat32 = 11;
 inline constexpr Enum kMapInterleaveNone = 0;
 inline constexpr Enum kMapSwizzle128 = 3;

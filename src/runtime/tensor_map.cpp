@@ -9,14 +9,9 @@ namespace {
 
 constexpr std::array<std::uint32_t, 5> kElementStrides = {1, 1, 1, 1, 1};
 
+/// TMA only copies, so all that matters of a dtype is its size.
 cu::Enum element_type(DType dtype) {
-  switch (dtype) {
-    case DType::f32: return cu::kMapFloat32;
-    case DType::f16: return cu::kMapFloat16;
-    case DType::bf16: return cu::kMapBfloat16;
-    case DType::boolean: break;
-  }
-  return cu::kMapUint8;
+  return size_of(dtype) == 4 ? cu::kMapUint32 : size_of(dtype) == 2 ? cu::kMapUint16 : cu::kMapUint8;
 }
 
 }  // namespace

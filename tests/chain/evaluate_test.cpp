@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "chain/fixtures.hpp"
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "support/catch.hpp"
 
 using namespace fusechain;
@@ -45,7 +45,7 @@ TEST_CASE("evaluate takes scalars, and checks what it is given") {
 
 TEST_CASE("an evaluator reads typed, strided memory") {
   std::vector<std::uint16_t> memory;
-  for (int i = 0; i < 8; ++i) memory.push_back(ir::to_bf16_bits(i));
+  for (int i = 0; i < 8; ++i) ir::store_element(bf16, &memory.emplace_back(), 0, i);
   const Chain chain = Chain::parse("x -> sum(1)");
   const TensorSpec spec(bf16, {2, 3}, {1, 3});
   const Evaluator evaluator(chain, {{"x", {spec, memory.data()}}});

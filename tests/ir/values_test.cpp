@@ -1,11 +1,12 @@
 #include <cmath>
 #include <limits>
 
+#include <fusechain/chain.hpp>
 #include <fusechain/error.hpp>
 #include <fusechain/matmul_mode.hpp>
 #include <fusechain/tensor_spec.hpp>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "ir/layout.hpp"
 #include "support/catch.hpp"
 
@@ -13,12 +14,17 @@ using namespace fusechain;
 
 TEST_CASE("every 16-bit value survives widening, and halfway cases round to even") {
   struct Format {
-    double (*widen)(std::uint16_t);
-    std::uint16_t (*narrow)(double);
+    DType dtype;
     int infinity;
+
+    [[nodiscard]] double widen(std::uint16_t bits) const { return ir::load_element(dtype, &bits, 0); }
+    [[nodiscard]] std::uint16_t narrow(double value) const {
+      std::uint16_t bits = 0;
+      ir::store_element(dtype, &bits, 0, value);
+      return bits;
+    }
   };
-  for (const Format& format :
-       {Format{ir::from_f16_bits, ir::to_f16_bits, 0x7C00}, Format{ir::from_bf16_bits, ir::to_bf16_bits, 0x7F80}}) {
+  for (const Format& format : {Format{f16, 0x7C00}, Format{bf16, 0x7F80}}) {
     int wrong = 0;
     for (int bits = 0; bits + 1 < format.infinity; ++bits) {
       const double value = format.widen(static_cast<std::uint16_t>(bits));
@@ -34,8 +40,8 @@ TEST_CASE("every 16-bit value survives widening, and halfway cases round to even
     CHECK(format.narrow(1e300) == format.infinity);
     CHECK(std::isnan(format.widen(format.narrow(std::numeric_limits<double>::quiet_NaN()))));
   }
-  CHECK(ir::from_f16_bits(0x3C00) == 1);
-  CHECK(ir::from_f16_bits(1) == 0x1p-24);
+  CHECK(Format{f16, 0}.widen(0x3C00) == 1);
+  CHECK(ir::least_spacing(f16) == 0x1p-24);
   CHECK(ir::round_to(f16, 65519.9) == 65504);
   CHECK(std::isinf(ir::round_to(f16, 65520)));
   CHECK(ir::round_to(boolean, -0.25) == 1);
@@ -75,9 +81,20 @@ TEST_CASE("specs read back what they print") {
   CHECK(parse_matmul_mode(to_string(MatmulMode::tf32)) == MatmulMode::tf32);
 }
 
+TEST_CASE("specs are read as people write them") {
+  for (const char* text :
+       {"float16:2,3", "fp16:[2, 3]", "torch.float16:(2, 3)", "HALF: 2 x 3", "F16:2X3", "f16:2×3\r"}) {
+    CHECK(TensorSpec::parse(text) == TensorSpec(f16, {2, 3}));
+  }
+  CHECK(TensorSpec::parse("bfloat16:(4,)") == TensorSpec(bf16, {4}));
+  CHECK(TensorSpec::parse("float32:[]") == TensorSpec());
+  CHECK(Chain::parse("x -> cast('bfloat16')").to_string() == Chain::parse("x -> cast('bf16')").to_string());
+}
+
 TEST_CASE("bad specs are refused with their cause") {
   CHECK_THROWS_WITH(TensorSpec::parse("f64:2"), ContainsSubstring("unknown dtype 'f64'"));
-  CHECK_THROWS_WITH(TensorSpec::parse("f32:2,3"), ContainsSubstring("got '2,3'"));
+  CHECK_THROWS_WITH(TensorSpec::parse("f32:2,3x4"), ContainsSubstring("got '3x4'"));
+  CHECK_THROWS_WITH(TensorSpec::parse("f32:1,024"), ContainsSubstring("thousands"));
   CHECK_THROWS_WITH(TensorSpec::parse("f32:2x-3"), ContainsSubstring("negative"));
   CHECK_THROWS_WITH(TensorSpec::parse("f32:2:nhwc"), ContainsSubstring("unknown layout 'nhwc'"));
   CHECK_THROWS_WITH(TensorSpec::parse("f32:4294967296x0x4294967296"), ContainsSubstring("overflows"));

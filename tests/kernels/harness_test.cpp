@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "kernels/random_case.hpp"
 #include "kernels/trial.hpp"
 #include "kernels/walk.hpp"

@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "kernels/product_error.hpp"
 #include "kernels/walk.hpp"
 

@@ -8,7 +8,7 @@
 
 #include "emulator/job.hpp"
 #include "emulator/random.hpp"
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 #include "kernels/tolerance.hpp"
 #include "kernels/walk.hpp"
 

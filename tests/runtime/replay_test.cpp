@@ -105,7 +105,7 @@ TEST_CASE_METHOD(ReplayFixture, "a tensor map is encoded again only when its poi
   const auto replay = [&](cu::Address input) {
     gpu.on_launch = [&](void** parameters) {
       CHECK(parameter<cu::TensorMap>(parameters, 0).opaque ==
-            std::array<std::uint64_t, 16>{input + 32, cu::kMapBfloat16, 2, 64, 128, 16});
+            std::array<std::uint64_t, 16>{input + 32, cu::kMapUint16, 2, 64, 128, 16});
       CHECK(parameter<cu::TensorMap>(parameters, kMaps - 1).opaque ==
             std::array<std::uint64_t, 16>{0x9000, cu::kMapTfloat32, 1, 256, 0, 32});
     };
@@ -123,7 +123,7 @@ TEST_CASE_METHOD(ReplayFixture, "an im2col map is encoded with its corners and s
   const auto loaded = load(plan_of({plan::Launch{geometry(1), {map}, nullptr}}));
   gpu.on_launch = [&](void** parameters) {
     CHECK(parameter<cu::TensorMap>(parameters, 0).opaque ==
-          std::array<std::uint64_t, 16>{0x1000, cu::kMapBfloat16, 5, 64, 128, 64, 96, 1, 3, 2});
+          std::array<std::uint64_t, 16>{0x1000, cu::kMapUint16, 5, 64, 128, 64, 96, 1, 3, 2});
   };
   loaded->replay(queue(), {std::array<Argument, 2>{0, 0x1000ULL}, std::array<Argument, 1>{0x9000ULL}});
   CHECK(gpu.maps_encoded == 1);

@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.bool: "bool"}
+from fusechain._core import dtype_names
+
+DTYPES = {getattr(torch, theirs): ours for ours, theirs in dtype_names.items()}
 
 
 @dataclass(eq=False)

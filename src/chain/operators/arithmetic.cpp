@@ -1,5 +1,5 @@
 #include "chain/operators/table.hpp"
-#include "ir/half.hpp"
+#include "ir/elements.hpp"
 
 namespace fusechain::chain {
 namespace {
@@ -96,7 +96,7 @@ std::vector<Operator> arithmetic_operators() {
        like_input,
        [](Call& c) { return select(mask_argument(c, "mask"), saturated(c, c["value"]), c.input()); }},
       {"cast",
-       {input_operand(), {"dtype", Kind::word, std::nullopt, {"f32", "f16", "bf16", "bool"}}},
+       {input_operand(), {"dtype", Kind::word, std::nullopt, ir::dtype_names()}},
        like_input,
        [](Call& c) { return c["input"].round(c.dtype()); }},
   };

@@ -8,6 +8,7 @@
 #include "chain/call.hpp"
 #include "chain/expr.hpp"
 #include "chain/operator.hpp"
+#include "ir/elements.hpp"
 #include "ir/extents.hpp"
 
 namespace fusechain::chain {
@@ -23,6 +24,10 @@ std::vector<Operator> view_operators();
 inline Parameter input_tensor() { return {"input", Kind::tensor}; }
 inline Parameter input_operand() { return {"input", Kind::operand}; }
 inline Parameter optional_tensor(std::string_view name) { return {name, Kind::tensor, None{}}; }
-inline Parameter optional_dtype() { return {"dtype", Kind::word, None{}, {"f32", "f16", "bf16"}}; }
+inline Parameter optional_dtype() {
+  Parameter dtype = {"dtype", Kind::word, None{}, ir::dtype_names()};
+  std::erase(dtype.words, "bool");
+  return dtype;
+}
 
 }  // namespace fusechain::chain

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace fusechain {
+
+/// The element type of a tensor. A `boolean` is one byte, zero or not.
+enum class DType : std::uint8_t { f32, f16, bf16, boolean };
+
+/// Short spellings, as in `fc::f32`.
+inline constexpr DType f32 = DType::f32;
+inline constexpr DType f16 = DType::f16;
+inline constexpr DType bf16 = DType::bf16;
+inline constexpr DType boolean = DType::boolean;
+
+namespace detail {
+
+/// All that the library knows of a dtype, but for its conversions in templates/fusechain/elements.cuh.
+struct DTypeRow {
+  DType dtype;
+  std::array<std::string_view, 4> names;  ///< ours, that of NumPy and PyTorch, and others that are read
+  int bytes;
+  int exponent_bits;  ///< of an IEEE format, whose other bits are the sign and the fraction; else zero
+  std::string_view device_type;
+  std::uint8_t dlpack_code;
+};
+
+inline constexpr std::array<DTypeRow, 4> kDTypes = {{
+    {f32, {"f32", "float32", "fp32", "float"}, 4, 8, "float", 2},
+    {f16, {"f16", "float16", "fp16", "half"}, 2, 5, "Half", 2},
+    {bf16, {"bf16", "bfloat16"}, 2, 8, "BFloat16", 4},
+    {boolean, {"bool", "bool", "boolean"}, 1, 0, "Bool", 6},
+}};
+
+constexpr const DTypeRow& row_of(DType dtype) { return kDTypes.at(static_cast<std::size_t>(dtype)); }
+
+}  // namespace detail
+
+/// Bytes per element.
+constexpr int size_of(DType dtype) { return detail::row_of(dtype).bytes; }
+/// "f32", "f16", "bf16" or "bool".
+std::string_view to_string(DType dtype);
+/// The inverse of `to_string`. It also reads the usual names, such as "float32", "fp16" and "torch.bfloat16".
+DType parse_dtype(std::string_view name);
+
+}  // namespace fusechain
