@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-import fusechain
 from bench import workloads
 from bench.workloads import Case
 

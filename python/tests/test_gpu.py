@@ -235,22 +235,34 @@ def test_refuses_a_tensor_whose_storage_was_freed() -> None:
 @pytest.mark.parametrize("entered", ["stream", "context"])
 def test_runs_on_the_share_of_a_green_context(entered: str) -> None:
     """In a process of its own, which can be killed: blocks that cannot all be resident would wait for ever."""
-    module = pytest.importorskip("torch.cuda.green_contexts")
-    if not hasattr(module.GreenContext, "Stream" if entered == "stream" else "set_context"):
-        pytest.skip("this PyTorch has no such way into a green context")
+    pytest.importorskip("cuda.bindings.driver")
     program = """if True:
         import contextlib, sys, torch, fusechain
-        from torch.cuda.green_contexts import GreenContext
+        from cuda.bindings import driver as cu
 
-        @contextlib.contextmanager
-        def current(green):
-            green.set_context()
-            yield
-            torch.cuda.current_stream().synchronize()
-            green.pop_context()
+        def checked(status, *results):
+            assert status == cu.CUresult.CUDA_SUCCESS, status
+            return results[0] if results else None
 
         torch.zeros(1, device="cuda")
-        green = GreenContext.create(num_sms=16, device_id=0)
+        device = checked(*cu.cuDeviceGet(0))
+        sms = checked(*cu.cuDeviceGetDevResource(device, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM))
+        share = checked(*cu.cuDevSmResourceSplitByCount(1, sms, 0, 16))[0]
+        default = cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+        green = checked(*cu.cuGreenCtxCreate(checked(*cu.cuDevResourceGenerateDesc([share], 1)), device, default))
+
+        @contextlib.contextmanager
+        def in_stream():
+            stream = checked(*cu.cuGreenCtxStreamCreate(green, cu.CUstream_flags.CU_STREAM_NON_BLOCKING, 0))
+            with torch.cuda.stream(torch.cuda.ExternalStream(int(stream))):
+                yield
+
+        @contextlib.contextmanager
+        def in_context():
+            checked(*cu.cuCtxPushCurrent(checked(*cu.cuCtxFromGreenCtx(green))))
+            yield
+            checked(*cu.cuCtxPopCurrent())
+
         for schedule, shape in ("grid", (1, 1 << 22)), ("cluster", (256, 1 << 18)):
             fused, x = fusechain.jit("x -> instance_norm", schedule=schedule), torch.randn(shape, device="cuda")
             launch = fused.plan(x).launches()[0]
@@ -258,7 +270,7 @@ def test_runs_on_the_share_of_a_green_context(entered: str) -> None:
             assert launch.cooperative or launch.cluster_size > 1 or torch.cuda.get_device_capability() < (9, 0)
             before = fused(x)
             torch.cuda.synchronize()
-            with torch.cuda.stream(green.Stream()) if sys.argv[1] == "stream" else current(green):
+            with in_stream() if sys.argv[1] == "stream" else in_context():
                 shared = fused(x)
                 torch.cuda.current_stream().synchronize()
             for result in before, shared, fused(x):

@@ -34,6 +34,7 @@ struct Fusion {
   /// and the nodes of those that they compute again.
   std::vector<int> read_back;
   std::vector<ir::NodeId> unrounded;
+  std::vector<ir::NodeId> exact_statistics;  ///< those of unrounded nodes, and what follows from them
   /// For each reduction, the Reduce nodes that it serves, and their index.
   std::vector<std::vector<ir::NodeId>> reduction_nodes;
   std::vector<Index> reduction_indices;

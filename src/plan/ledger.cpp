@@ -127,9 +127,9 @@ void Ledger::mark_written(int sink) {
   if (!is_live(node)) release_operands(node);
 }
 
-bool Ledger::stays_unrounded(ir::NodeId node) const {
-  while (!states_[node].stays_unrounded && is_view(graph_[node])) node = graph_[node].operands[0];
-  return states_[node].stays_unrounded;
+bool Ledger::is_view_of_marked(ir::NodeId node, bool State::*mark) const {
+  while (!(states_[node].*mark) && is_view(graph_[node])) node = graph_[node].operands[0];
+  return states_[node].*mark;
 }
 
 void Ledger::place(ir::NodeId node, const Placement& placement) {

@@ -60,7 +60,12 @@ class Ledger {
   void place(ir::NodeId node, const Placement& placement);
   /// Notes that a statistic for later launches has seen the node unrounded, so that only products may see it rounded.
   void keep_unrounded(ir::NodeId node) { states_[node].stays_unrounded = true; }
-  [[nodiscard]] bool stays_unrounded(ir::NodeId node) const;
+  [[nodiscard]] bool stays_unrounded(ir::NodeId node) const { return is_view_of_marked(node, &State::stays_unrounded); }
+  /// Notes that the node is, or follows from, a statistic of such nodes.
+  void mark_exact_statistic(ir::NodeId node) { states_[node].is_exact_statistic = true; }
+  [[nodiscard]] bool is_exact_statistic(ir::NodeId node) const {
+    return is_view_of_marked(node, &State::is_exact_statistic);
+  }
 
   /// The last Reduce or Contract that the node depends on, itself aside.
   [[nodiscard]] std::optional<ir::NodeId> last_anchor(ir::NodeId node) const { return states_[node].last_anchor; }
@@ -93,12 +98,14 @@ class Ledger {
     std::optional<Placement> for_stages;
     std::optional<Placement> for_products;
     bool stays_unrounded = false;
+    bool is_exact_statistic = false;
     bool is_finished = false;
   };
 
   Placement bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool aligned);
   void trace_uses();
   [[nodiscard]] bool only_feeds(ir::NodeId input, ir::NodeId update) const;
+  [[nodiscard]] bool is_view_of_marked(ir::NodeId node, bool State::*mark) const;
   void release_operands(ir::NodeId node);
 
   const ir::Graph& graph_;

@@ -176,6 +176,7 @@ class Partitioner {
 
   void commit(Fusion fusion, std::vector<Schedule> ranked) {
     for (const ir::NodeId node : fusion.unrounded) ledger_.keep_unrounded(node);
+    for (const ir::NodeId node : fusion.exact_statistics) ledger_.mark_exact_statistic(node);
     for (const int position : fusion.sinks) {
       const Sink& sink = ledger_.sinks()[position];
       ledger_.mark_written(position);

@@ -30,10 +30,12 @@ class Storer {
     }
     if (wanted) hand_over_wanted(*wanted);
     const std::vector<ir::NodeId> unrounded = find_unrounded();
+    const bool is_exact = !unrounded.empty() || follows_exact_statistic();
     for (const ir::NodeId node : fusion_.finished) {
       if (is_view(graph_[node])) continue;
-      const bool widens = is_16_bit(node) && is_statistic(node) &&
-                          (is_applied_later(node) || (!unrounded.empty() && has_later_stage(node)));
+      const bool widens =
+          is_16_bit(node) && is_statistic(node) && (is_exact ? has_later_stage(node) : is_applied_later(node));
+      if (is_exact && is_statistic(node)) fusion_.exact_statistics.push_back(node);
       if (!widens && !is_needed_later(node)) continue;
       if (widens) read_back_.erase(value_of(node));
       hand_over(node, widens ? f32 : graph_[node].dtype, natural_strides(node));
@@ -41,6 +43,8 @@ class Storer {
     }
     if (!leaves_statistic_) return;
     fusion_.unrounded = unrounded;
+    if (is_exact)
+      fusion_.exact_statistics.insert(fusion_.exact_statistics.end(), limits_.split.begin(), limits_.split.end());
     for (const auto& [value, store] : read_back_) fusion_.read_back.push_back(store);
   }
 
@@ -88,6 +92,11 @@ class Storer {
       if (view != nullptr) return is_applied_later(user, is_broadcast || view->kind == ir::View::Kind::expand);
       return is_broadcast && graph_[user].as<ir::Map>() != nullptr && !members_.contains(user);
     });
+  }
+
+  [[nodiscard]] bool follows_exact_statistic() const {
+    const auto is_marked = [&](const auto& entry) { return ledger_.is_exact_statistic(entry.first); };
+    return std::ranges::any_of(builder_.visited(), is_marked) || std::ranges::any_of(members_, is_marked);
   }
 
   /// The summarised 16-bit nodes that later launches will compute again, or from which they will compute others.

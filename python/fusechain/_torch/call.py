@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from fusechain._torch.expression import Expr
-from fusechain._torch.expression import Refusal as Refusal
+from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact, rounded
 from fusechain._torch.promotion import common_dtype
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
@@ -88,7 +87,7 @@ class Call:
         dtype = common_dtype(map(self.traced, names))
         if dtype == torch.float64:
             raise Refusal(f"there are no kernels for {dtype}")
-        mixed = [name for name in unrounded if getattr(self.traced(name), "dtype", None) != dtype]
+        mixed = [name for name in unrounded if dtype not in (torch.bool, getattr(self.traced(name), "dtype", None))]
         return [self.held(name, None if name in mixed and self.is_on_host(name) else dtype) for name in names]
 
     def held(self, name: str, dtype: Any) -> Any:

@@ -11,8 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from fusechain._torch.call import Refusal
-from fusechain._torch.expression import Expr, Input, to_text
+from fusechain._torch.expression import Expr, Input, Refusal, to_text
 from fusechain._torch.journal import Journal, Table
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import DTYPES, Lifetimes, Op, Scalar, Step, Storage, Tensor, tensors_in

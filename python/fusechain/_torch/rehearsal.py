@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fusechain._torch.expression import Refusal
-from fusechain._torch.steps import Op, Scalar, Tensor
+from fusechain._torch.steps import Op, Scalar, Tensor, tensors_in
 
 # An operator with one of these needs its true extents, so its rule checks its dtypes.
 _TIED_TO_EXTENTS = {"kernel_size", "output_size", "groups", "num_groups", "normalized_shape", "running_mean"}
@@ -26,6 +26,8 @@ def overload_of(op: Op) -> Any:
 
 def rehearse(op: Op) -> None:
     """Raises Refusal if eager would raise, so that PyTorch runs the call and reports the error itself."""
+    if _may_reject_its_out(op):
+        raise Refusal("PyTorch's devices disagree on whether its out= may have another dtype")
     if op.is_view or _TIED_TO_EXTENTS.intersection(op.arguments):
         return
     with _disable_current_modes(), warnings.catch_warnings():
@@ -35,6 +37,15 @@ def rehearse(op: Op) -> None:
             overload_of(op)(**arguments)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise Refusal(f"PyTorch rejects it on the CPU: {str(error).splitlines()[0]}") from None
+
+
+def _may_reject_its_out(op: Op) -> bool:
+    """Only the elementwise kernels for floats all convert their results."""
+    if not isinstance(out := op.arguments.get("out"), Tensor) or op.arguments.get("dtype") is not None:
+        return False
+    dtypes = {tensor.dtype for tensor in tensors_in([each for name, each in op.arguments.items() if name != "out"])}
+    converts = torch.Tag.pointwise in overload_of(op).tags and dtypes != {torch.bool}
+    return bool(dtypes) and out.dtype not in dtypes and not converts
 
 
 def _small(name: str, value: Any) -> Any:
