@@ -18,7 +18,7 @@ inline constexpr DType boolean = DType::boolean;
 
 namespace detail {
 
-/// All that the library knows of a dtype, but for its conversions in templates/fusechain/elements.cuh.
+/// All that the library knows of a dtype, but for its conversions in templates/fusechain/core/elements.cuh.
 struct DTypeRow {
   DType dtype;
   std::array<std::string_view, 4> names;  ///< ours, that of NumPy and PyTorch, and others that are read

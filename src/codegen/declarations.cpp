@@ -6,8 +6,8 @@
 
 #include "codegen/product_declarations.hpp"
 #include "codegen/stages.hpp"
-#include "plan/dimensions.hpp"
-#include "plan/sliding.hpp"
+#include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/sliding.hpp"
 
 namespace fusechain::codegen {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/text.hpp"
-#include "plan/schedule.hpp"
+#include "plan/schedule/schedule.hpp"
 
 namespace fusechain::codegen {
 

@@ -67,7 +67,8 @@ Source emit(const plan::Launch& launch) {
   Writer out;
   out.line("// {}", launch.info.operators.empty() ? "copy" : join(launch.info.operators, ", "));
   out.line("// {}", schedule.name);
-  out.line("#include \"fusechain/{}.cuh\"", source);
+  out.line("#include \"fusechain/sources/{}.cuh\"",
+           schedule.product ? fmt::format("product/{}/loop", to_string(schedule.product->loop)) : source);
   out.blank();
   out.line("namespace {{");
   out.line("using namespace fc;");

@@ -16,7 +16,7 @@ struct Source {
 Source emit(const plan::Launch& launch);
 
 struct Header {
-  std::string_view path;  ///< as sources include it, such as "fusechain/tile.cuh"
+  std::string_view path;  ///< as sources include it, such as "fusechain/core/tile.cuh"
   std::string_view text;
 };
 

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "plan/patch.hpp"
+#include "plan/schedule/product/patch/patch.hpp"
 
 namespace fusechain::codegen {
 namespace {

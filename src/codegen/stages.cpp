@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "plan/dimensions.hpp"
+#include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::codegen {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "codegen/text.hpp"
-#include "plan/schedule.hpp"
+#include "plan/schedule/schedule.hpp"
 
 namespace fusechain::codegen {
 

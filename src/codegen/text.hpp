@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "plan/schedule.hpp"
+#include "plan/schedule/schedule.hpp"
 
 namespace fusechain::codegen {
 

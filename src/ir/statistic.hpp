@@ -1,4 +1,4 @@
-// What a Reduce can compute. templates/fusechain/combiners.cuh is the device's twin.
+// What a Reduce can compute. templates/fusechain/stages/combiners.cuh is the device's twin.
 #pragma once
 
 #include <cstdint>

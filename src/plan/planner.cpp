@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "plan/partition.hpp"
-#include "plan/rewrites.hpp"
-#include "plan/schedule_words.hpp"
-#include "plan/stage_model.hpp"
+#include "plan/fuse/partition.hpp"
+#include "plan/rewrite/rewrites.hpp"
+#include "plan/schedule/stage_model.hpp"
+#include "plan/schedule/words.hpp"
 
 namespace fusechain::plan {
 namespace {

@@ -16,7 +16,7 @@
 #include "kernels/back_ends.hpp"
 #include "kernels/directed_cases.hpp"
 #include "kernels/random_case.hpp"
-#include "plan/schedule_words.hpp"
+#include "plan/schedule/words.hpp"
 #include "support/catch.hpp"
 
 namespace fusechain::test {

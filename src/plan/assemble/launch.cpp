@@ -1,0 +1,122 @@
+#include "plan/assemble/launch.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/product/hopper/im2col.hpp"
+#include "plan/schedule/repack.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+void describe_image(const Im2col& image, int size, TensorMapArgument& map) {
+  map.byte_offset = image.offset * size;
+  map.extents = {static_cast<std::uint64_t>(image.channels)};
+  for (const Slide& slide : image.slides) {
+    map.extents.push_back(slide.extent);
+    map.byte_strides.push_back(slide.pitch * size);
+  }
+  WindowStarts& windows = map.windows.emplace();
+  for (std::size_t s = 0; s < windows.steps.size(); ++s) {
+    windows.lower_corner[s] = static_cast<int>(image.slides[s].start);
+    windows.upper_corner[s] = static_cast<int>(upper_corner(image.slides[s]));
+    windows.steps[s] = static_cast<std::uint32_t>(image.slides[s].stride);
+  }
+}
+
+void describe_matrix(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor,
+                     TensorMapArgument& map) {
+  const Access& access = factor.access;
+  const int size = size_of(access.array.dtype);
+  map.byte_offset = access.offset.offset() * size;
+  const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
+  const std::int64_t rows = access.bounds.empty() ? kernel.extent_of(factor.rows) : access.bounds[0].extent;
+  const std::int64_t line_count = factor.k_major ? rows : product.depth_extent;
+  map.extents = {static_cast<std::uint64_t>(factor.k_major ? product.depth_extent : rows),
+                 static_cast<std::uint64_t>(line_count),
+                 static_cast<std::uint64_t>(kernel.extent_of(product.batch) * factor.planes)};
+  // A dimension without axes still needs a valid stride, and planes lie as if dense.
+  const std::int64_t line_stride = lines.empty() ? repacked_pitch(product) : access.offset.stride(lines[0]);
+  const std::int64_t batch_stride =
+      product.batch.empty() ? line_stride * line_count : access.offset.stride(product.batch[0]) / factor.planes;
+  map.byte_strides = {static_cast<std::uint64_t>(line_stride * size), static_cast<std::uint64_t>(batch_stride * size)};
+  map.box.push_back(1);
+}
+
+TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
+  const int size = size_of(factor.access.array.dtype);
+  TensorMapArgument map;
+  map.buffer = factor.access.array.buffer;
+  map.round_to_tf32 = kernel.product.value().is(MatmulMode::tf32);
+  map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.box_rows)};
+  if (factor.im2col) {
+    describe_image(*factor.im2col, size, map);
+  } else {
+    describe_matrix(kernel, product, factor, map);
+  }
+  return map;
+}
+
+std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
+  const Kernel& kernel = scheduled.kernel;
+  std::vector<Argument> arguments;
+  if (const std::optional<ProductSchedule>& product = scheduled.schedule.product) {
+    for (const FactorSchedule* factor : {&product->a, &product->b}) {
+      arguments.push_back(factor->box_rows > 0 ? Argument(tensor_map(kernel, *product, *factor))
+                                               : PointerArgument{factor->access.array.buffer});
+    }
+  }
+  std::set<BufferId> passed;
+  const auto pass = [&](BufferId buffer) {
+    if (passed.insert(buffer).second) arguments.emplace_back(PointerArgument{buffer});
+  };
+  for (const Access* access : kernel.accesses()) pass(access->array.buffer);
+  for (const Reduction& reduction : kernel.reductions) {
+    if (reduction.is_split) pass(reduction.partials.first.array.buffer);
+  }
+  if (scheduled.mail) pass(*scheduled.mail);
+  for (const Value& value : kernel.values) {
+    if (const auto* scalar = value.as<Scalar>()) arguments.emplace_back(ScalarArgument{scalar->slot});
+  }
+  return arguments;
+}
+
+/// The multiplications of a product, less the taps that a patch loop skips.
+std::int64_t term_count(const Kernel& kernel, const ProductSchedule& product) {
+  const AxisSet axes = kernel.value_axes() | set_of(product.depth);
+  if (!product.patch) return point_count(kernel.axes, axes);
+  const Windows& windows = product.patch->windows;
+  std::int64_t taps = 0;
+  for (const Phase& phase : windows.phases) taps += phase.taps();
+  return taps * point_count(kernel.axes, axes & ~set_of(windows.tap_axes) & ~set_of(windows.phase_axes));
+}
+
+}  // namespace
+
+Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
+  const Kernel& kernel = scheduled.kernel;
+  const Schedule& schedule = scheduled.schedule;
+  info.family = kernel.product ? "contract" : kernel.reductions.empty() ? "pointwise" : "reduce";
+  info.schedule = schedule.name;
+  info.estimated_microseconds = schedule.microseconds;
+  info.blocks = schedule.blocks;
+  info.threads = schedule.threads;
+  info.cluster_size = schedule.cluster_size;
+  info.shared_bytes = schedule.shared_bytes;
+  info.cooperative = scheduled.mail.has_value();
+  info.bytes_moved = kernel.accessed_bytes();
+  for (int r = 0; r < std::ssize(kernel.reductions); ++r) {
+    info.residency.push_back(residency(kernel, schedule, r));
+    if (kernel.reductions[r].is_split) info.bytes_moved += 4 * kernel.reductions[r].partials.first.array.elements;
+  }
+  if (kernel.product) {
+    info.bytes_moved += kernel.bytes(kernel.product->a) + kernel.bytes(kernel.product->b);
+    info.flops = 2 * term_count(kernel, schedule.product.value());
+  }
+  std::vector<Argument> arguments = arguments_of(scheduled);
+  return {std::move(info), std::move(arguments), std::make_shared<const ScheduledKernel>(std::move(scheduled))};
+}
+
+}  // namespace fusechain::plan

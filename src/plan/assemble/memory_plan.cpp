@@ -1,0 +1,177 @@
+#include "plan/assemble/memory_plan.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/schedule/schedule.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+/// The first and last step that touch a buffer.
+struct Lifetime {
+  int first = -1;
+  int last = -1;
+};
+
+std::vector<BufferId> buffers_of(const Step& step) {
+  if (const auto* zero = std::get_if<Zero>(&step)) return {zero->buffer};
+  std::vector<BufferId> buffers;
+  for (const Argument& argument : std::get<Launch>(step).arguments) {
+    if (const auto* pointer = std::get_if<PointerArgument>(&argument)) buffers.push_back(pointer->buffer);
+    if (const auto* map = std::get_if<TensorMapArgument>(&argument)) buffers.push_back(map->buffer);
+  }
+  return buffers;
+}
+
+std::vector<Lifetime> lifetimes(const Plan& plan) {
+  std::vector<Lifetime> all(plan.buffers.size());
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    for (const BufferId buffer : buffers_of(plan.steps[step])) {
+      if (all[buffer].first < 0) all[buffer].first = step;
+      all[buffer].last = step;
+    }
+  }
+  return all;
+}
+
+/// True if each element of `input` is read by the one thread that then overwrites it, and never afterwards.
+bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferId output) {
+  const Kernel& kernel = scheduled.kernel;
+  if (const auto& product = scheduled.schedule.product) {
+    if (product->a.access.array.buffer == input || product->b.access.array.buffer == input) return false;
+  }
+  const auto store = std::find_if(kernel.stores.begin(), kernel.stores.end(),
+                                  [&](const Store& s) { return s.access.array.buffer == output; });
+  if (store == kernel.stores.end() || store->access.offset.varies() != kernel.value_axes()) return false;
+  const std::vector<std::uint32_t> stages = kernel.stages_using();
+  for (std::size_t id = 0; id < kernel.values.size(); ++id) {
+    const auto* load = kernel.values[id].as<Load>();
+    if (load == nullptr || load->access.array.buffer != input) continue;
+    if (load->access.offset != store->access.offset || stages[id] >> kernel.values[store->value].stage > 1)
+      return false;
+  }
+  return true;
+}
+
+/// The free parts of a workspace without an end.
+class Gaps {
+ public:
+  /// From the first that is long enough.
+  std::size_t take(std::size_t bytes) {
+    const auto gap =
+        std::find_if(ends_.begin(), ends_.end(), [&](auto each) { return each.second - each.first >= bytes; });
+    const auto [start, end] = *gap;
+    ends_.erase(gap);
+    if (start + bytes < end) ends_.emplace(start + bytes, end);
+    return start;
+  }
+
+  void give_back(std::size_t start, std::size_t bytes) {
+    const auto after = ends_.extract(start + bytes);
+    const auto next = ends_.lower_bound(start);
+    const bool adjoins = next != ends_.begin() && std::prev(next)->second == start;
+    ends_[adjoins ? std::prev(next)->first : start] = after ? after.mapped() : start + bytes;
+  }
+
+ private:
+  std::map<std::size_t, std::size_t> ends_ = {{0, std::numeric_limits<std::size_t>::max()}};  // by start
+};
+
+/// For each output, whether it may be bound to the same memory as some input.
+std::vector<bool> may_hold_inputs(const InPlace& in_place) {
+  std::map<int, int> first_free;  // by spec
+  for (const InPlace::Use& read : in_place.last_reads) {
+    int& step = first_free.try_emplace(read.spec, read.step).first->second;
+    step = std::min(step, read.step);
+  }
+  std::vector<bool> found;
+  for (const InPlace::Use& write : in_place.first_writes) {
+    found.push_back(write.spec >= 0 && first_free.contains(write.spec) && first_free.at(write.spec) < write.step);
+  }
+  for (const auto& [output, input] : in_place.overwritten) found[output] = true;
+  return found;
+}
+
+}  // namespace
+
+void lay_out_workspace(Plan& plan) {
+  const std::vector<Lifetime> lives = lifetimes(plan);
+  const auto room = [&](BufferId id) { return round_up(plan.buffers[id].bytes, kWorkspaceAlignment); };
+  Gaps gaps;
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    std::set<BufferId> touched;
+    for (const BufferId id : buffers_of(plan.steps[step])) {
+      Buffer& buffer = plan.buffers[id];
+      if (buffer.kind != Buffer::Kind::workspace || !touched.insert(id).second || lives[id].first < step) continue;
+      buffer.offset = gaps.take(room(id));
+      plan.workspace_bytes = std::max(plan.workspace_bytes, buffer.offset + buffer.bytes);
+    }
+    for (const BufferId id : touched) {
+      if (lives[id].last == step) gaps.give_back(plan.buffers[id].offset, room(id));
+    }
+  }
+}
+
+void find_in_place_pairs(const ir::Graph& graph, Plan& plan) {
+  const std::vector<Lifetime> lives = lifetimes(plan);
+  InPlace& found = plan.in_place;
+  found.last_reads.resize(graph.inputs.size());
+  found.first_writes.resize(graph.outputs.size());
+  std::map<std::tuple<DType, ir::Shape, ir::Shape>, int> numbers;
+  const auto number_of = [&](const TensorSpec& spec) {
+    return numbers.try_emplace({spec.dtype(), spec.shape().to_vector(), spec.strides().to_vector()}, numbers.size())
+        .first->second;
+  };
+  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    const int slot = plan.buffers[id].slot;
+    if (plan.buffers[id].kind == Buffer::Kind::input)
+      found.last_reads[slot] = {number_of(graph.inputs[slot].spec), lives[id].last};
+  }
+  for (const ir::Update& update : graph.updates) found.last_reads[update.slot] = {};
+
+  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    const int output = plan.buffers[id].slot;
+    if (plan.buffers[id].kind != Buffer::Kind::output || lives[id].first < 0) continue;
+    const InPlace::Use write = found.first_writes[output] = {number_of(graph.outputs[output].spec), lives[id].first};
+    for (const BufferId other : buffers_of(plan.steps[write.step])) {
+      if (plan.buffers[other].kind != Buffer::Kind::input) continue;
+      const int input = plan.buffers[other].slot;
+      if (found.last_reads[input] == write &&
+          overwrites_safely(*std::get<Launch>(plan.steps[write.step]).kernel, other, id)) {
+        found.overwritten.emplace(output, input);
+      }
+    }
+  }
+}
+
+void borrow_outputs(Plan& plan) {
+  const std::vector<bool> may_hold_input = may_hold_inputs(plan.in_place);
+  const std::vector<Lifetime> lives = lifetimes(plan);
+  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
+    if (launch == nullptr) continue;
+    const Kernel& kernel = launch->kernel->kernel;
+    for (const Store& store : kernel.stores) {
+      const Array& array = store.access.array;
+      const Buffer output = plan.buffers[array.buffer];
+      const bool is_dense = kernel.bytes(store.access) == array.elements * size_of(array.dtype);
+      if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input[output.slot]) continue;
+      const std::vector<const Access*> accesses = kernel.accesses();
+      const auto guest = std::find_if(accesses.begin(), accesses.end(), [&](const Access* access) {
+        const BufferId id = access->array.buffer;
+        const Buffer& buffer = plan.buffers[id];
+        return buffer.kind == Buffer::Kind::workspace && buffer.dtype == output.dtype && buffer.bytes == output.bytes &&
+               access->array.aligned == array.aligned && lives[id].first < step && lives[id].last == step &&
+               overwrites_safely(*launch->kernel, id, array.buffer);
+      });
+      if (guest != accesses.end()) plan.buffers[(*guest)->array.buffer] = output;
+    }
+  }
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,252 @@
+#include "plan/fuse/fusion.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include <fmt/core.h>
+
+#include "plan/fuse/stores.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+// Registers, compile time and the scheduler's search all grow with this.
+constexpr std::size_t kMaxReductions = 6;
+// Of one node, per kernel. An input may have a user in every kernel of a long chain.
+constexpr int kMostUsersTried = 64;
+
+void add_once(std::vector<std::string>& list, std::string text) {
+  if (!text.empty() && std::find(list.begin(), list.end(), text) == list.end()) list.push_back(std::move(text));
+}
+
+/// The shape whose dimensions a kernel's axes come from.
+ir::Shape domain_shape(const Ledger& ledger, ir::NodeId root) {
+  const ir::Graph& graph = ledger.graph();
+  if (!is_anchor(graph[root]) || ledger.is_finished(root)) return graph[root].shape;
+  const PendingMerge* pending = ledger.pending_merge(root);
+  if (pending == nullptr) return graph[graph[root].operands[0]].shape;
+  ir::Shape shape = graph[root].shape;
+  shape.push_back(pending->parts);
+  return shape;
+}
+
+/// One attempt over fixed axes. A member is a node that the kernel computes once per element, at a known index;
+/// each member proposes that index to its users.
+class Growth {
+ public:
+  Growth(const Ledger& ledger, const Domain& domain, const Limits& limits)
+      : ledger_(ledger), graph_(ledger.graph()), domain_(domain), limits_(limits), builder_(ledger, domain.axes()) {}
+
+  void start(ir::NodeId root, MatmulMode default_mode) {
+    const Index index = domain_.index();
+    if (!is_anchor(graph_[root]) || ledger_.is_finished(root)) {
+      builder_.value(root, index);
+      join(root, index);
+    } else if (const PendingMerge* pending = ledger_.pending_merge(root)) {
+      const Index result = builder_.merge(*pending, index);
+      for (const ir::NodeId node : pending->nodes) join(node, result);
+    } else if (graph_[root].as<ir::Contract>() != nullptr) {
+      join(root, builder_.contract(root, index, default_mode));
+    } else {
+      join(root, builder_.reduce(root, index, limits_.split.contains(root)));
+    }
+    adopt_visited();
+  }
+
+  void grow() {
+    const int limit = builder_.instructions() + kMostInstructions;
+    while (!waiting_.empty() && !is_full_ && sinks_reached_ < kMaxSinks && builder_.instructions() <= limit) {
+      const ir::NodeId node = *waiting_.begin();
+      waiting_.erase(waiting_.begin());
+      if (members_.contains(node) || ledger_.is_finished(node) || waits_for(node)) continue;
+      try {
+        admit(node);
+        adopt_visited();
+      } catch (const Refusal& refusal) {
+        refusals_[node] = refusal.reason;
+      } catch (const SplitAxis& request) {
+        if (Domain(domain_).split(request)) throw;
+        refusals_[node] = "its windows straddle another split of the same dimension";
+      }
+    }
+  }
+
+  Fusion finish(std::optional<Prerequisite> wanted = std::nullopt) {
+    add_stores(ledger_, members_, limits_, wanted, builder_, fusion_);
+    describe();
+    fusion_.reduction_nodes = builder_.reduction_nodes();
+    for (const auto& nodes : fusion_.reduction_nodes) fusion_.reduction_indices.push_back(members_.at(nodes[0]));
+    fusion_.kernel = std::move(builder_.kernel());
+    for (const int store : fusion_.read_back) fusion_.kernel.round_as_stored(store);
+    fusion_.kernel.prune();
+    return std::move(fusion_);
+  }
+
+ private:
+  void join(ir::NodeId node, const Index& index) {
+    if (!members_.emplace(node, index).second) return;
+    const std::set<ir::NodeId>& users = ledger_.users(node);
+    std::copy_n(users.begin(), std::min<int>(users.size(), kMostUsersTried), std::inserter(waiting_, waiting_.end()));
+    sinks_reached_ += ledger_.open_sinks(node).size();
+  }
+
+  /// A prologue's nodes are members too, which brings in sibling outputs and statistics.
+  void adopt_visited() {
+    for (; adopted_ < builder_.visited().size(); ++adopted_) {
+      const auto& [node, index] = builder_.visited()[adopted_];
+      const Kernel& kernel = builder_.kernel();
+      const bool spans_kernel = kernel.values[builder_.value(node, index)].varies == kernel.value_axes();
+      if (spans_kernel && covers(index, graph_[node].shape, domain_.axes())) join(node, index);
+    }
+  }
+
+  void admit(ir::NodeId node) {
+    const ir::Node& definition = graph_[node];
+    if (const auto limit = limits_.excluded.find(node); limit != limits_.excluded.end())
+      throw Refusal{limit->second, {}};
+    if (definition.as<ir::Contract>() != nullptr) throw Refusal{"a product reads its operands from memory", {}};
+    if (definition.as<ir::Map>() != nullptr) return admit_map(node);
+
+    const Index operand_index = members_.at(definition.operands[0]);
+    if (definition.as<ir::Reduce>() != nullptr) {
+      if (ledger_.pending_merge(node) != nullptr) return;
+      is_full_ = builder_.kernel().reductions.size() >= kMaxReductions && !has_sibling(node);
+      if (is_full_) throw Refusal{"the kernel has enough statistics", {}};
+      return join(node, builder_.reduce(node, operand_index, limits_.split.contains(node)));
+    }
+    // A window may split an axis raggedly, which only a pool that joins is worth.
+    if (definition.as<ir::Window>() != nullptr && !leads_to_reduce(node)) return;
+    if (const std::optional<Index> index = push_index(graph_, node, operand_index, domain_.axes())) {
+      builder_.value(node, *index);
+      join(node, *index);
+    }
+  }
+
+  /// Whether the node applies one of this kernel's statistics to each of its points.
+  [[nodiscard]] bool applies_statistic(ir::NodeId node) const {
+    const std::optional<ir::NodeId> anchor = ledger_.last_anchor(node);
+    return anchor && !ledger_.is_finished(*anchor) &&
+           ir::element_count(graph_[node].shape) > ir::element_count(graph_[*anchor].shape);
+  }
+
+  void admit_map(ir::NodeId node) {
+    if (!limits_.applies_statistics && applies_statistic(node))
+      throw Refusal{"it is cheaper to compute where it is used than to store", {}};
+    std::optional<Refusal> refusal;
+    for (const ir::NodeId operand : graph_[node].operands) {
+      const auto member = members_.find(operand);
+      if (member == members_.end()) continue;
+      try {
+        builder_.value(node, member->second);
+        return join(node, member->second);
+      } catch (const Refusal& obstacle) {
+        refusal = obstacle;
+      }
+    }
+    throw Refusal(refusal.value());
+  }
+
+  /// An anchor of a later launch that the node depends on. Pulling the node would find one too, but only after a long
+  /// walk, and an input may have a user in every kernel of a long chain.
+  [[nodiscard]] std::optional<ir::NodeId> waits_for(ir::NodeId node) const {
+    const std::optional<ir::NodeId> anchor = ledger_.last_anchor(node);
+    return anchor && !ledger_.is_finished(*anchor) && !members_.contains(*anchor) ? anchor : std::nullopt;
+  }
+
+  /// Whether a member reduces the same operand, as a mean does beside a variance.
+  [[nodiscard]] bool has_sibling(ir::NodeId reduce) const {
+    const std::set<ir::NodeId>& users = ledger_.users(graph_[reduce].operands[0]);
+    return std::any_of(users.begin(), users.end(),
+                       [&](ir::NodeId user) { return is_anchor(graph_[user]) && members_.contains(user); });
+  }
+
+  [[nodiscard]] bool leads_to_reduce(ir::NodeId node) const {
+    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
+      if (is_view(graph_[user])) return leads_to_reduce(user);
+      return graph_[user].as<ir::Reduce>() != nullptr && !limits_.excluded.contains(user);
+    });
+  }
+
+  [[nodiscard]] bool has_value(ir::NodeId member) const { return !limits_.split.contains(member); }
+  bool is_exclusive(ir::NodeId member) {
+    return has_value(member) && builder_.is_exclusive(builder_.value(member, members_.at(member)));
+  }
+
+  void describe() {
+    const std::vector<std::uint32_t> used = builder_.kernel().stages_using();
+    std::set<ir::NodeId> computed;
+    for (const auto& [node, index] : builder_.visited()) {
+      const ValueId value = builder_.value(node, index);
+      const bool is_map = graph_[node].as<ir::Map>() != nullptr;
+      if (is_map && used[value] != 0 && !ledger_.find(node)) computed.insert(node);
+    }
+    for (const auto& [node, index] : members_) {
+      if (is_anchor(graph_[node]) && !ledger_.is_finished(node)) computed.insert(node);
+      if (!has_value(node) || is_exclusive(node)) describe_cuts(node, node);
+    }
+    for (const ir::NodeId node : computed) add_once(fusion_.operators, graph_[node].origin);
+  }
+
+  void describe_cuts(ir::NodeId member, ir::NodeId node) {
+    for (const ir::NodeId user : ledger_.users(node)) {
+      if (is_view(graph_[user])) {
+        describe_cuts(member, user);
+      } else if (!members_.contains(user)) {
+        const auto refusal = refusals_.find(user);
+        std::string reason = waiting_.empty() ? "it does not read this kernel's values one to one" : kLongEnough;
+        if (const auto anchor = waits_for(user))
+          reason = fmt::format("it waits for {} in a later launch", graph_[*anchor].origin);
+        if (graph_[user].as<ir::Contract>() != nullptr) reason = "a product reads its operands from memory";
+        if (!has_value(member)) reason = "the next launch finishes the statistics of " + graph_[member].origin;
+        if (refusal != refusals_.end()) reason = refusal->second;
+        add_once(fusion_.cuts, fmt::format("{}: {}", graph_[user].origin, reason));
+      }
+    }
+  }
+
+  const Ledger& ledger_;
+  const ir::Graph& graph_;
+  const Domain& domain_;
+  const Limits& limits_;
+  KernelBuilder builder_;
+  Members members_;
+  std::set<ir::NodeId> waiting_;
+  std::map<ir::NodeId, std::string> refusals_;
+  std::size_t adopted_ = 0;
+  std::size_t sinks_reached_ = 0;
+  bool is_full_ = false;  // of reductions
+  Fusion fusion_;
+};
+
+/// Starts again with finer axes whenever a view asks for them. Each restart adds an axis, so there are few.
+Fusion with_axes_split(const ir::Shape& shape, const std::function<Fusion(const Domain&)>& attempt) {
+  for (Domain domain(shape);;) {
+    try {
+      return attempt(domain);
+    } catch (const SplitAxis& request) {
+      domain.split(request);
+    }
+  }
+}
+
+}  // namespace
+
+Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulMode default_mode) {
+  return with_axes_split(domain_shape(ledger, root), [&](const Domain& domain) {
+    Growth growth(ledger, domain, limits);
+    growth.start(root, default_mode);
+    growth.grow();
+    return growth.finish();
+  });
+}
+
+Fusion fuse_alone(const Ledger& ledger, const Prerequisite& wanted) {
+  const Limits none;
+  return with_axes_split(ledger.graph()[wanted.node].shape, [&](const Domain& domain) {
+    Growth growth(ledger, domain, none);
+    growth.start(wanted.node, MatmulMode::split);
+    return growth.finish(wanted);
+  });
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,237 @@
+#include "plan/fuse/kernel_builder.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include <fmt/core.h>
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kMaxDepth = 256;  // of the stack, and of the walk that each cut starts again
+/// Of one node at further indices. Repeated stencils multiply these, and soon cost more than a trip through memory.
+constexpr int kMostRepeatedInstructions = 128;
+/// What a load or a mask counts for, by the time that it takes to compile.
+constexpr int kAccessInstructions = 8;
+constexpr const char* kNoCommonFactors = "its shapes before and after a reshape have no common factors";
+
+int instructions_of(const Operation& operation) {
+  if (const auto* apply = std::get_if<Apply>(&operation)) return ir::row_of(apply->function).instructions;
+  return std::holds_alternative<Load>(operation) || std::holds_alternative<Pad>(operation) ? kAccessInstructions : 0;
+}
+
+Literal literal(double value) { return {std::bit_cast<std::uint32_t>(static_cast<float>(value))}; }
+
+/// Moves the positions of `dims` out of `index`, and returns their axes.
+AxisSet drop(Index& index, const std::vector<int>& dims) {
+  AxisSet dropped = 0;
+  for (const int dim : dims) dropped |= std::exchange(index[dim], Affine()).varies();
+  return dropped;
+}
+
+class Nesting {
+ public:
+  explicit Nesting(int& depth) : depth_(++depth) {}
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+}  // namespace
+
+KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger), graph_(ledger.graph()) {
+  kernel_.axes = std::move(axes);
+}
+
+ValueId KernelBuilder::value(ir::NodeId node, const Index& index) {
+  std::pair key(node, index);
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const Nesting nesting(depth_);
+  const ValueId id = build(node, index);
+  known_.emplace(key, id);
+  visited_.push_back(std::move(key));
+  return id;
+}
+
+ValueId KernelBuilder::build(ir::NodeId node, const Index& index) {
+  const ir::Node& definition = graph_[node];
+  if (const std::optional<Placement> placement = ledger_.find(node)) {
+    return intern(Load{placement->access(index, definition.shape, kernel_.axes)});
+  }
+  if (const auto* input = definition.as<ir::Input>()) return intern(Scalar{input->slot});
+  if (const auto* constant = definition.as<ir::Constant>()) return intern(literal(constant->value));
+  if (is_view(definition)) return look_through(node, index);
+  return definition.as<ir::Map>() != nullptr ? apply(node, index) : anchor_value(node, index);
+}
+
+ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
+  const int before = instructions_;
+  // A cut at the very end would leave the next kernel along the chain too deep again.
+  if (depth_ <= kMaxDepth / 2) halfway_ = node;
+  if (depth_ > kMaxDepth) throw Refusal{kLongEnough, {{halfway_}}};
+  std::vector<ValueId> operands;
+  for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index));
+  const int added = instructions_ - before;
+  if (depth_ > 1 && added > kMostInstructions) throw Refusal{kLongEnough, {{node}}};
+  if (const auto [entry, is_first] = repeated_.try_emplace(node, 0);
+      !is_first && (entry->second += added) > kMostRepeatedInstructions) {
+    throw Refusal{"it is needed at too many positions to compute at each", {{shared_source(node)}}};
+  }
+  const ir::Function function = graph_[node].as<ir::Map>()->function;
+  const DType dtype = function == ir::Function::round_to ? graph_[node].dtype : f32;
+  if (function == ir::Function::identity || (function == ir::Function::round_to && dtype == f32)) return operands[0];
+  return intern(Apply{function, dtype}, std::move(operands));
+}
+
+// Storing a padded copy of a stencil's input would leave the input itself to be computed again.
+ir::NodeId KernelBuilder::shared_source(ir::NodeId node) const {
+  const std::vector<ir::NodeId>& operands = graph_[node].operands;
+  const auto is_constant = [&](ir::NodeId operand) { return graph_[operand].as<ir::Constant>() != nullptr; };
+  if (!std::all_of(operands.begin() + 1, operands.end(), is_constant)) return node;
+  ir::NodeId source = operands[0];
+  while (is_view(graph_[source])) source = graph_[source].operands[0];
+  return repeated_.contains(source) && ledger_.users(source).size() > 1 ? source : node;
+}
+
+ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index) {
+  const ir::NodeId operand = graph_[node].operands[0];
+  const auto* window = graph_[node].as<ir::Window>();
+  const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
+  if (!operand_index) throw Refusal{kNoCommonFactors, {{operand}}};
+  const ValueId seen = value(operand, *operand_index);
+  if (window == nullptr) return seen;
+  return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, window->fill);
+}
+
+ValueId KernelBuilder::pad(ValueId operand, const Bound& bound, double fill) {
+  if (const auto* load = kernel_.values[operand].as<Load>(); load != nullptr && fill == 0) {
+    Load bounded = *load;
+    require(bounded.access.bounds, bound, kernel_.axes);
+    return intern(std::move(bounded));
+  }
+  Pad padding{{}, literal(fill)};
+  require(padding.bounds, bound, kernel_.axes);
+  return padding.bounds.empty() ? operand : intern(std::move(padding), {operand});
+}
+
+ValueId KernelBuilder::anchor_value(ir::NodeId node, const Index& index) {
+  const std::string& origin = graph_[node].origin;
+  const auto anchor = anchors_.find(node);
+  if (anchor == anchors_.end()) throw Refusal{fmt::format("it waits for {} in a later launch", origin), {}};
+  const std::optional<ValueId> result = anchor->second.value;
+  if (!result) throw Refusal{fmt::format("the next launch finishes the statistics of {}", origin), {}};
+  if (anchor->second.index != index) throw Refusal{fmt::format("it needs {} at other positions", origin), {}};
+  return *result;
+}
+
+KernelBuilder::Factor KernelBuilder::factor(ir::NodeId node, const Index& index) const {
+  const ir::Node& definition = graph_[node];
+  if (const std::optional<Placement> placement = ledger_.find(node, Reader::product)) {
+    Factor found{placement->access(index, definition.shape, kernel_.axes), {}};
+    for (std::size_t dim = 0; dim < index.size(); ++dim) {
+      found.sweeps.push_back({index[dim], definition.shape[dim], placement->stride(dim, definition.shape)});
+    }
+    return found;
+  }
+  ir::NodeId base = node;
+  while (!ledger_.find(base, Reader::product) && is_view(graph_[base])) base = graph_[base].operands[0];
+  if (!ledger_.find(base, Reader::product))
+    throw Refusal{"a product reads its operands from memory", {{base, Reader::product}}};
+
+  const ir::NodeId operand = definition.operands[0];
+  const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
+  if (!operand_index) throw Refusal{kNoCommonFactors, {{operand, Reader::product}}};
+  Factor found = factor(operand, *operand_index);
+  if (const auto* window = definition.as<ir::Window>()) {
+    require(found.access.bounds, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, kernel_.axes);
+  }
+  return found;
+}
+
+Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode) {
+  const auto& contract = std::get<ir::Contract>(graph_[node].primitive);
+  Index index = operand_index;
+  const Factor a = factor(graph_[node].operands[0], operand_index);
+  kernel_.product = {.a = a.access,
+                     .b = factor(graph_[node].operands[1], operand_index).access,
+                     .depth = drop(index, contract.dims),
+                     .mode = contract.mode.value_or(default_mode),
+                     .sweeps = a.sweeps};
+  anchors_[node] = {index, intern(Accumulator{})};
+  return index;
+}
+
+Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool split) {
+  const auto& reduce = std::get<ir::Reduce>(graph_[node].primitive);
+  const ir::NodeId operand = graph_[node].operands[0];
+  Index index = operand_index;
+  Reduction reduction;
+  reduction.combiner = ir::combiner_of(reduce.statistic);
+  reduction.operands = {value(operand, operand_index)};
+  reduction.stage = kernel_.values[reduction.operands[0]].stage;
+  reduction.reduced = drop(index, reduce.dims);
+  reduction.kept = varies(index);
+  reduction.is_split = split;
+  for (const int dim : reduce.dims) {
+    require(reduction.bounds, {operand_index[dim], graph_[operand].shape[dim]}, kernel_.axes);
+  }
+  publish(node, share(std::move(reduction)), index);
+  return index;
+}
+
+Index KernelBuilder::merge(const PendingMerge& pending, const Index& index_with_parts) {
+  const ir::Node& first = graph_[pending.nodes[0]];
+  ir::Shape shape = first.shape;
+  shape.push_back(pending.parts);
+  Index index(index_with_parts.begin(), index_with_parts.end() - 1);
+
+  Reduction reduction;
+  reduction.combiner = ir::combiner_of(first.as<ir::Reduce>()->statistic);
+  reduction.of_partials = true;
+  reduction.reduced = index_with_parts.back().varies();
+  reduction.kept = varies(index);
+  for (Placement field = pending.first_field; std::ssize(reduction.operands) < field_count(reduction.combiner);
+       field.offset += pending.field_stride) {
+    reduction.operands.push_back(intern(Load{field.access(index_with_parts, shape, kernel_.axes)}));
+  }
+  const int shared = share(std::move(reduction));
+  for (const ir::NodeId node : pending.nodes) publish(node, shared, index);
+  return index;
+}
+
+int KernelBuilder::share(Reduction reduction) {
+  std::vector<Reduction>& all = kernel_.reductions;
+  const auto twin = std::find_if(all.begin(), all.end(), [&](const Reduction& other) {
+    return other.combiner == reduction.combiner && other.operands == reduction.operands &&
+           other.reduced == reduction.reduced && other.kept == reduction.kept && other.bounds == reduction.bounds &&
+           other.is_split == reduction.is_split;
+  });
+  if (twin != all.end()) return static_cast<int>(twin - all.begin());
+  all.push_back(std::move(reduction));
+  reduction_nodes_.emplace_back();
+  return static_cast<int>(all.size()) - 1;
+}
+
+void KernelBuilder::publish(ir::NodeId node, int reduction, const Index& index) {
+  reduction_nodes_[reduction].push_back(node);
+  Anchor& anchor = anchors_[node] = {index, std::nullopt};
+  if (kernel_.reductions[reduction].is_split) return;
+  anchor.value = intern(Result{reduction, graph_[node].as<ir::Reduce>()->statistic});
+}
+
+ValueId KernelBuilder::intern(Operation operation, std::vector<ValueId> operands) {
+  const auto [entry, is_new] = interned_.try_emplace({operation, operands}, 0);
+  if (is_new) {
+    const bool is_anchor = std::holds_alternative<Result>(operation) || std::holds_alternative<Accumulator>(operation);
+    exclusive_.push_back(is_anchor ||
+                         std::any_of(operands.begin(), operands.end(), [&](ValueId id) { return exclusive_[id]; }));
+    instructions_ += instructions_of(operation);
+    entry->second = kernel_.add(std::move(operation), std::move(operands));
+  }
+  return entry->second;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,91 @@
+// Builds a kernel's values by asking for a node at an index, and following that index back to memory.
+//
+// Correctness rests on this class alone. Whoever chooses the indices, well or badly, only decides what fuses.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "plan/fuse/ledger.hpp"
+
+namespace fusechain::plan {
+
+/// Bounds the size of what one node may add to a kernel, and of what may follow its root. NVRTC's time grows faster
+/// than a kernel does, and one of this size has long been bound by its arithmetic, so a cut costs it little.
+inline constexpr int kMostInstructions = 512;
+inline constexpr const char* kLongEnough = "the kernel is long enough";
+
+/// A node that an earlier launch has to store.
+struct Prerequisite {
+  ir::NodeId node;
+  Reader reader = Reader::stage;
+};
+
+/// Thrown where a node cannot be had inside the kernel.
+struct Refusal {
+  std::string reason;
+  /// What, stored contiguously, would remove the obstacle.
+  std::optional<Prerequisite> store_first;
+};
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Ledger& ledger, Axes axes);
+
+  ValueId value(ir::NodeId node, const Index& index);
+
+  /// These make an anchor's result available, at the index they return and no other.
+  Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode);
+  Index reduce(ir::NodeId node, const Index& operand_index, bool split);
+  Index merge(const PendingMerge& pending, const Index& index_with_parts);
+
+  /// A measure of the code so far, for one element.
+  [[nodiscard]] int instructions() const { return instructions_; }
+  /// Whether the value derives from this kernel's product or reductions, so that no other launch could recompute it.
+  [[nodiscard]] bool is_exclusive(ValueId value) const { return exclusive_[value]; }
+  /// Every node and index asked for so far, in order.
+  [[nodiscard]] const std::vector<std::pair<ir::NodeId, Index>>& visited() const { return visited_; }
+  /// The Reduce nodes that each reduction serves.
+  [[nodiscard]] const std::vector<std::vector<ir::NodeId>>& reduction_nodes() const { return reduction_nodes_; }
+  Kernel& kernel() { return kernel_; }
+
+ private:
+  struct Anchor {
+    Index index;
+    std::optional<ValueId> value;  // none for a split reduction
+  };
+
+  ValueId build(ir::NodeId node, const Index& index);
+  ValueId apply(ir::NodeId node, const Index& index);
+  [[nodiscard]] ir::NodeId shared_source(ir::NodeId node) const;
+  ValueId look_through(ir::NodeId node, const Index& index);
+  ValueId pad(ValueId operand, const Bound& bound, double fill);
+  ValueId anchor_value(ir::NodeId node, const Index& index);
+  struct Factor {
+    Access access;
+    std::vector<Sweep> sweeps;
+  };
+  [[nodiscard]] Factor factor(ir::NodeId node, const Index& index) const;
+  int share(Reduction reduction);
+  void publish(ir::NodeId node, int reduction, const Index& index);
+  ValueId intern(Operation operation, std::vector<ValueId> operands = {});
+
+  const Ledger& ledger_;
+  const ir::Graph& graph_;
+  Kernel kernel_;
+  std::vector<bool> exclusive_;
+  std::vector<std::vector<ir::NodeId>> reduction_nodes_;
+  std::map<ir::NodeId, Anchor> anchors_;
+  std::map<std::pair<ir::NodeId, Index>, ValueId> known_;
+  std::map<std::pair<Operation, std::vector<ValueId>>, ValueId> interned_;
+  std::vector<std::pair<ir::NodeId, Index>> visited_;
+  std::map<ir::NodeId, int> repeated_;  // the instructions that each Map has added after its first index
+  int depth_ = 0;
+  ir::NodeId halfway_ = 0;  // to the greatest depth, on the way to the node being built
+  int instructions_ = 0;
+};
+
+}  // namespace fusechain::plan

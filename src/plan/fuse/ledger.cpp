@@ -1,0 +1,196 @@
+#include "plan/fuse/ledger.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+namespace fusechain::plan {
+namespace {
+
+std::optional<std::vector<std::int64_t>> reshape_strides(const std::vector<std::int64_t>& strides,
+                                                         const ir::Shape& from, const ir::Shape& to) {
+  std::vector<std::int64_t> result(to.size());
+  for (const ReshapeSegment& segment : reshape_segments(from, to)) {
+    std::int64_t next = strides[segment.from_end - 1];
+    for (int dim = segment.from_end - 1; dim >= segment.from_begin; --dim) {
+      if (from[dim] > 1 && strides[dim] != next) return std::nullopt;
+      next *= from[dim];
+    }
+    next = strides[segment.from_end - 1];
+    for (int dim = segment.to_end - 1; dim >= segment.to_begin; --dim)
+      result[dim] = std::exchange(next, next * to[dim]);
+  }
+  return result;
+}
+
+std::optional<Placement> view_of(Placement placement, const ir::View& view, const ir::Shape& from,
+                                 const ir::Shape& to) {
+  const std::vector<std::int64_t> strides = placement.strides;
+  if (view.kind == ir::View::Kind::reshape) {
+    auto reshaped = reshape_strides(strides, from, to);
+    if (!reshaped) return std::nullopt;
+    placement.strides = std::move(*reshaped);
+    return placement;
+  }
+  for (std::size_t dim = 0; dim < to.size(); ++dim) {
+    if (view.kind == ir::View::Kind::permute) placement.strides[dim] = strides[view.parameters[dim]];
+    if (view.kind == ir::View::Kind::slice) placement.offset += view.parameters[dim] * strides[dim];
+    if (view.kind == ir::View::Kind::expand && from[dim] == 1) placement.strides[dim] = 0;
+  }
+  return placement;
+}
+
+}  // namespace
+
+Access Placement::access(const Index& index, const ir::Shape& shape, const Axes& axes) const {
+  Access access{.array = array, .offset = Affine(offset), .bounds = {}};
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    access.offset += index[dim] * stride(dim, shape);
+    if (stride(dim, shape) != 0) require(access.bounds, {index[dim], shape[dim]}, axes);
+  }
+  return access;
+}
+
+Ledger::Ledger(const ir::Graph& graph, bool aligned) : graph_(graph), states_(graph.nodes().size()) {
+  std::vector<Placement> inputs;
+  for (int slot = 0; slot < std::ssize(graph.inputs); ++slot) {
+    const ir::GraphInput& input = graph.inputs[slot];
+    inputs.push_back(input.is_scalar ? Placement{} : bind(Buffer::Kind::input, slot, input.spec, aligned));
+  }
+  for (int slot = 0; slot < std::ssize(graph.outputs); ++slot) {
+    const ir::GraphOutput& output = graph.outputs[slot];
+    sinks_.push_back({output.node, bind(Buffer::Kind::output, slot, output.spec, aligned), std::nullopt});
+    if (!aligned) unaligned_outputs_.emplace(output.spec.dtype(), sinks_.back().placement.array.elements);
+  }
+  std::map<int, int> sink_of_slot;
+  for (const ir::Update& update : graph.updates) {
+    sink_of_slot[update.slot] = static_cast<int>(sinks_.size());
+    sinks_.push_back({update.node, inputs[update.slot], std::nullopt});
+  }
+  trace_uses();
+
+  for (ir::NodeId node = 0; node < std::ssize(graph.nodes()); ++node) {
+    const auto* input = graph[node].as<ir::Input>();
+    if (input == nullptr || graph.inputs[input->slot].is_scalar) continue;
+    place(node, inputs[input->slot]);
+    if (!sink_of_slot.contains(input->slot)) continue;
+    Sink& sink = sinks_[sink_of_slot.at(input->slot)];
+    if (only_feeds(node, sink.node)) continue;
+    const ir::Shape& shape = graph[node].shape;
+    const Placement spare{allocate(graph[node].dtype, ir::element_count(shape)), 0, dense_strides(shape)};
+    sink.final_placement = std::exchange(sink.placement, spare);
+  }
+}
+
+Placement Ledger::bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool aligned) {
+  buffers_.push_back({.kind = kind, .slot = slot, .bytes = spec.bytes(), .dtype = spec.dtype()});
+  const auto elements = static_cast<std::int64_t>(spec.bytes()) / size_of(spec.dtype());
+  return {{static_cast<BufferId>(buffers_.size()) - 1, spec.dtype(), elements, aligned}, 0, spec.strides().to_vector()};
+}
+
+void Ledger::trace_uses() {
+  for (ir::NodeId node = 0; node < std::ssize(states_); ++node) {
+    std::optional<ir::NodeId>& last = states_[node].last_anchor;
+    for (const ir::NodeId operand : graph_[node].operands) {
+      last = std::max(last, is_anchor(graph_[operand]) ? operand : last_anchor(operand));
+    }
+  }
+  for (int position = 0; position < std::ssize(sinks_); ++position) {
+    const ir::NodeId node = sinks_[position].node;
+    if (ir::element_count(graph_[node].shape) > 0) states_[node].open_sinks.insert(position);
+  }
+  for (auto node = static_cast<ir::NodeId>(states_.size()); node-- > 0;) {
+    if (!is_live(node)) continue;
+    for (const ir::NodeId operand : graph_[node].operands) states_[operand].users.insert(node);
+  }
+}
+
+// Keeping only what is still to do spares each kernel the users that all before it have served.
+void Ledger::release_operands(ir::NodeId node) {
+  for (std::vector<ir::NodeId> done = {node}; !done.empty();) {
+    const ir::NodeId user = done.back();
+    done.pop_back();
+    for (const ir::NodeId operand : graph_[user].operands) {
+      if (states_[operand].users.erase(user) > 0 && !is_live(operand)) done.push_back(operand);
+    }
+  }
+}
+
+void Ledger::finish(ir::NodeId node) {
+  states_[node].is_finished = true;
+  release_operands(node);
+}
+
+void Ledger::mark_written(int sink) {
+  const ir::NodeId node = sinks_[sink].node;
+  states_[node].open_sinks.erase(sink);
+  if (!is_live(node)) release_operands(node);
+}
+
+bool Ledger::is_view_of_marked(ir::NodeId node, bool State::*mark) const {
+  while (!(states_[node].*mark) && is_view(graph_[node])) node = graph_[node].operands[0];
+  return states_[node].*mark;
+}
+
+void Ledger::place(ir::NodeId node, const Placement& placement) {
+  State& state = states_[node];
+  const bool has_own_dtype = placement.array.dtype == graph_[node].dtype;
+  if (has_own_dtype) state.for_products = placement;
+  if (has_own_dtype && stays_unrounded(node)) return;
+  state.for_stages = placement;
+  state.stays_unrounded |= !has_own_dtype;
+  release_operands(node);
+}
+
+// Then each element of the input matters only to the thread that overwrites it.
+bool Ledger::only_feeds(ir::NodeId input, ir::NodeId update) const {
+  for (std::set<ir::NodeId> reached{input}; !reached.empty(); reached.erase(reached.begin())) {
+    const ir::NodeId node = *reached.begin();
+    const auto* view = graph_[node].as<ir::View>();
+    const bool keeps_order = graph_[node].as<ir::Map>() != nullptr || (view && view->kind == ir::View::Kind::reshape);
+    if ((node != input && !keeps_order) || open_sinks(node).size() > (node == update ? 1 : 0)) return false;
+    reached.insert(users(node).begin(), users(node).end());
+  }
+  return true;
+}
+
+std::optional<Placement> Ledger::find(ir::NodeId node, Reader reader) const {
+  const auto placed = reader == Reader::product ? &State::for_products : &State::for_stages;
+  std::vector<ir::NodeId> views;
+  for (; !(states_[node].*placed); node = graph_[node].operands[0]) {
+    if (graph_[node].as<ir::View>() == nullptr) return std::nullopt;
+    views.push_back(node);
+  }
+  std::optional<Placement> placement = states_[node].*placed;
+  for (auto view = views.rbegin(); view != views.rend() && placement; node = *view++) {
+    placement = view_of(*placement, *graph_[*view].as<ir::View>(), graph_[node].shape, graph_[*view].shape);
+  }
+  return placement;
+}
+
+const PendingMerge* Ledger::pending_merge(ir::NodeId node) const {
+  const auto found = pending_merges_.find(node);
+  return found == pending_merges_.end() ? nullptr : &found->second;
+}
+
+void Ledger::defer(const PendingMerge& merge) {
+  for (const ir::NodeId node : merge.nodes) pending_merges_.insert_or_assign(node, merge);
+}
+
+Array Ledger::allocate(DType dtype, std::int64_t elements) {
+  buffers_.push_back({.bytes = static_cast<std::size_t>(elements) * size_of(dtype), .dtype = dtype});
+  return {static_cast<BufferId>(buffers_.size()) - 1, dtype, elements, true};
+}
+
+bool is_anchor(const ir::Node& node) { return node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr; }
+
+bool is_view(const ir::Node& node) { return node.as<ir::View>() != nullptr || node.as<ir::Window>() != nullptr; }
+
+std::vector<std::int64_t> dense_strides(const ir::Shape& shape) {
+  std::vector<std::int64_t> strides(shape.size());
+  std::int64_t next = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0;) strides[dim] = std::exchange(next, next * shape[dim]);
+  return strides;
+}
+
+}  // namespace fusechain::plan

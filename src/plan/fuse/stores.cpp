@@ -1,0 +1,174 @@
+// A statistic must describe the very numbers that a later launch applies it to, or a maximum would equal none of them
+// and a constant group would not come out as zero. So the 16-bit values that it summarises are either rounded before it
+// sees them, if later launches read them from memory, or stay unrounded in those launches, as it does itself.
+#include "plan/fuse/stores.hpp"
+
+#include <algorithm>
+
+#include "ir/layout.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+class Storer {
+ public:
+  Storer(const Ledger& ledger, const Members& members, const Limits& limits, KernelBuilder& builder, Fusion& fusion)
+      : ledger_(ledger),
+        graph_(ledger.graph()),
+        members_(members),
+        limits_(limits),
+        builder_(builder),
+        kernel_(builder.kernel()),
+        fusion_(fusion),
+        summarised_(kernel_.summarised()),
+        leaves_statistic_(!limits.split.empty()) {}
+
+  void run(std::optional<Prerequisite> wanted) {
+    for (const auto& [node, index] : members_) {
+      if (!limits_.split.contains(node)) write_sinks(node);
+      if (is_exclusive(node)) fusion_.finished.push_back(node);
+    }
+    if (wanted) hand_over_wanted(*wanted);
+    const std::vector<ir::NodeId> unrounded = find_unrounded();
+    const bool is_exact = !unrounded.empty() || follows_exact_statistic();
+    for (const ir::NodeId node : fusion_.finished) {
+      if (is_view(graph_[node])) continue;
+      const bool widens =
+          is_16_bit(node) && is_statistic(node) && (is_exact ? has_later_stage(node) : is_applied_later(node));
+      if (is_exact && is_statistic(node)) fusion_.exact_statistics.push_back(node);
+      if (!widens && !is_needed_later(node)) continue;
+      if (widens) read_back_.erase(value_of(node));
+      hand_over(node, widens ? f32 : graph_[node].dtype, natural_strides(node));
+      leaves_statistic_ |= is_statistic(node) && (widens || graph_[node].dtype == f32);
+    }
+    if (!leaves_statistic_) return;
+    fusion_.unrounded = unrounded;
+    if (is_exact)
+      fusion_.exact_statistics.insert(fusion_.exact_statistics.end(), limits_.split.begin(), limits_.split.end());
+    for (const auto& [value, store] : read_back_) fusion_.read_back.push_back(store);
+  }
+
+ private:
+  ValueId value_of(ir::NodeId member) { return builder_.value(member, members_.at(member)); }
+  bool is_exclusive(ir::NodeId member) {
+    return !limits_.split.contains(member) && builder_.is_exclusive(value_of(member));
+  }
+  bool is_statistic(ir::NodeId member) { return kernel_.values[value_of(member)].varies != kernel_.value_axes(); }
+  [[nodiscard]] bool is_16_bit(ir::NodeId node) const { return size_of(graph_[node].dtype) == 2; }
+  [[nodiscard]] bool is_computed(ValueId value) const {
+    return !kernel_.values[value].operands.empty() || builder_.is_exclusive(value);
+  }
+
+  template <class Predicate>
+  [[nodiscard]] bool any_user(ir::NodeId node, Predicate predicate) const {
+    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), predicate);
+  }
+
+  /// Whether a later launch needs the node, directly or through views, and cannot read it from a sink.
+  [[nodiscard]] bool is_needed_later(ir::NodeId node) const {
+    bool has_open_sink = false;
+    for (const int sink : ledger_.open_sinks(node)) {
+      const bool written = std::find(fusion_.sinks.begin(), fusion_.sinks.end(), sink) != fusion_.sinks.end();
+      if (written && ledger_.sinks()[sink].placement.array.dtype == graph_[node].dtype) return false;
+      has_open_sink |= !written;
+    }
+    return has_open_sink || any_user(node, [&](ir::NodeId user) {
+             return is_view(graph_[user]) ? is_needed_later(user) : !members_.contains(user);
+           });
+  }
+
+  /// Whether the node, or a view of it, has a user outside this kernel that is no product.
+  [[nodiscard]] bool has_later_stage(ir::NodeId node) const {
+    return any_user(node, [&](ir::NodeId user) {
+      if (is_view(graph_[user])) return has_later_stage(user);
+      return !members_.contains(user) && graph_[user].as<ir::Contract>() == nullptr;
+    });
+  }
+
+  /// Whether a later launch broadcasts it to a Map.
+  [[nodiscard]] bool is_applied_later(ir::NodeId node, bool is_broadcast = false) const {
+    return any_user(node, [&](ir::NodeId user) {
+      const auto* view = graph_[user].as<ir::View>();
+      if (view != nullptr) return is_applied_later(user, is_broadcast || view->kind == ir::View::Kind::expand);
+      return is_broadcast && graph_[user].as<ir::Map>() != nullptr && !members_.contains(user);
+    });
+  }
+
+  [[nodiscard]] bool follows_exact_statistic() const {
+    const auto is_marked = [&](const auto& entry) { return ledger_.is_exact_statistic(entry.first); };
+    return std::ranges::any_of(builder_.visited(), is_marked) || std::ranges::any_of(members_, is_marked);
+  }
+
+  /// The summarised 16-bit nodes that later launches will compute again, or from which they will compute others.
+  std::vector<ir::NodeId> find_unrounded() {
+    std::vector<ir::NodeId> found;
+    bool is_needed = false;
+    for (const auto& [node, index] : builder_.visited()) {
+      const ValueId value = builder_.value(node, index);
+      if (!is_16_bit(node) || !summarised_[value] || !is_computed(value)) continue;
+      if (builder_.is_exclusive(value) || read_back_.contains(value) || is_view(graph_[node])) continue;
+      found.push_back(node);
+      is_needed = is_needed || has_later_stage(node);
+    }
+    return is_needed ? found : std::vector<ir::NodeId>();
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> natural_strides(ir::NodeId node) const {
+    if (graph_[node].as<ir::Constant>() != nullptr) return std::vector<std::int64_t>(graph_[node].shape.size());
+    return ir::natural_strides(graph_, node);
+  }
+
+  void store(ir::NodeId node, const Placement& placement) {
+    const ValueId value = value_of(node);
+    const bool rounds = is_16_bit(node) && placement.array.dtype == graph_[node].dtype && is_computed(value);
+    if (rounds && summarised_[value] && has_later_stage(node)) read_back_.emplace(value, kernel_.stores.size());
+    kernel_.stores.push_back({placement.access(members_.at(node), graph_[node].shape, kernel_.axes), value});
+  }
+
+  void write_sinks(ir::NodeId node) {
+    for (const int sink : ledger_.open_sinks(node)) {
+      if (fusion_.sinks.size() == kMaxSinks) return;
+      fusion_.sinks.push_back(sink);
+      store(node, ledger_.sinks()[sink].placement);
+    }
+  }
+
+  /// A cut that only a kernel's size or a reshape asks for changes no value. A reshape that has failed once succeeds
+  /// only on contiguous memory.
+  void hand_over_wanted(const Prerequisite& wanted) {
+    const ir::Node& definition = graph_[wanted.node];
+    const auto* load = kernel_.values[value_of(wanted.node)].as<Load>();
+    const DType unrounded = load != nullptr && !ledger_.stays_unrounded(wanted.node) ? load->access.array.dtype : f32;
+    const bool is_dense = is_view(definition) || ledger_.find(wanted.node, wanted.reader);
+    hand_over(wanted.node, wanted.reader == Reader::stage && is_16_bit(wanted.node) ? unrounded : definition.dtype,
+              is_dense ? dense_strides(definition.shape) : natural_strides(wanted.node));
+  }
+
+  void hand_over(ir::NodeId node, DType dtype, std::vector<std::int64_t> strides) {
+    std::int64_t elements = 1;
+    for (std::size_t dim = 0; dim < strides.size(); ++dim) elements += (graph_[node].shape[dim] - 1) * strides[dim];
+    fusion_.handovers.push_back({node, strides, static_cast<int>(kernel_.stores.size())});
+    store(node,
+          {{.dtype = dtype, .elements = elements, .aligned = ledger_.aligns(dtype, elements)}, 0, std::move(strides)});
+  }
+
+  const Ledger& ledger_;
+  const ir::Graph& graph_;
+  const Members& members_;
+  const Limits& limits_;
+  KernelBuilder& builder_;
+  Kernel& kernel_;
+  Fusion& fusion_;
+  const std::vector<bool> summarised_;
+  std::map<ValueId, int> read_back_;  // summarised values that later launches read rounded, each with its store
+  bool leaves_statistic_;             // unrounded, for a later launch
+};
+
+}  // namespace
+
+void add_stores(const Ledger& ledger, const Members& members, const Limits& limits, std::optional<Prerequisite> wanted,
+                KernelBuilder& builder, Fusion& fusion) {
+  Storer(ledger, members, limits, builder, fusion).run(wanted);
+}
+
+}  // namespace fusechain::plan

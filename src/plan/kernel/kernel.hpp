@@ -1,0 +1,188 @@
+// What one launch computes, over one list of axes. Views are gone: each has become the strides of an access.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <fusechain/matmul_mode.hpp>
+
+#include "ir/function.hpp"
+#include "ir/statistic.hpp"
+#include "plan/kernel/affine.hpp"
+#include "plan/plan.hpp"
+
+namespace fusechain::plan {
+
+// NOLINTBEGIN(modernize-use-nullptr): clang-tidy 14 takes the 0 in a defaulted <=> for a pointer
+
+/// A buffer as an array of elements.
+struct Array {
+  BufferId buffer = 0;
+  DType dtype = f32;
+  std::int64_t elements = 0;
+  bool aligned = true;  ///< whether it starts at a multiple of 16 bytes
+
+  friend std::strong_ordering operator<=>(const Array&, const Array&) = default;
+};
+
+/// Outside its bounds, a load gives zero and a store does nothing.
+struct Access {
+  Array array;
+  Affine offset;
+  Bounds bounds;
+
+  [[nodiscard]] AxisSet varies() const { return offset.varies() | plan::varies(bounds); }
+  friend std::strong_ordering operator<=>(const Access&, const Access&) = default;
+};
+
+/// A position in `Kernel::values`. Operands always come before their users.
+using ValueId = int;
+
+struct Load {
+  Access access;
+  friend std::strong_ordering operator<=>(const Load&, const Load&) = default;
+};
+
+struct Literal {
+  std::uint32_t bits;  ///< of a float
+  friend std::strong_ordering operator<=>(const Literal&, const Literal&) = default;
+};
+
+/// The graph's scalar input `slot`.
+struct Scalar {
+  int slot;
+  friend std::strong_ordering operator<=>(const Scalar&, const Scalar&) = default;
+};
+
+struct Apply {
+  ir::Function function;
+  DType dtype = f32;  ///< what `round_to` rounds to
+  friend std::strong_ordering operator<=>(const Apply&, const Apply&) = default;
+};
+
+/// One of the two words that a float32 factor becomes for a split product. Only ever stored.
+struct SplitWord {
+  bool cross;
+  friend std::strong_ordering operator<=>(const SplitWord&, const SplitWord&) = default;
+};
+
+/// The operand within the bounds, and `fill` outside them.
+struct Pad {
+  Bounds bounds;
+  Literal fill;
+  friend std::strong_ordering operator<=>(const Pad&, const Pad&) = default;
+};
+
+/// A finished statistic of `Kernel::reductions[reduction]`.
+struct Result {
+  int reduction;
+  ir::Statistic statistic;
+  friend std::strong_ordering operator<=>(const Result&, const Result&) = default;
+};
+
+/// The result of `Kernel::product`.
+struct Accumulator {
+  friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
+};
+
+// NOLINTEND(modernize-use-nullptr)
+
+using Operation = std::variant<Load, Literal, Scalar, Apply, SplitWord, Pad, Result, Accumulator>;
+
+struct Value {
+  Operation operation;
+  std::vector<ValueId> operands;
+  AxisSet varies = 0;
+  /// How many reductions must finish, one after another, before it is known.
+  int stage = 0;
+
+  template <class Op>
+  [[nodiscard]] const Op* as() const {
+    return std::get_if<Op>(&operation);
+  }
+};
+
+/// Where each block leaves the state of a reduction that the next launch finishes.
+struct Partials {
+  Access first;  ///< the first field of the first block's state
+  std::int64_t part_stride = 0;
+  std::int64_t field_stride = 0;
+};
+
+struct Reduction {
+  ir::Combiner combiner = ir::Combiner::sum;
+  /// The values to summarise, or with `of_partials` the fields of states to merge.
+  std::vector<ValueId> operands;
+  bool of_partials = false;
+  AxisSet reduced = 0;
+  AxisSet kept = 0;
+  Bounds bounds;
+  int stage = 0;
+  /// Whether it ends in partials instead of a Result. The planner places them once the schedule says how many.
+  bool is_split = false;
+  Partials partials;
+};
+
+struct Store {
+  Access access;
+  ValueId value = 0;
+};
+
+/// How an access moves through one dimension of the tensor that it reads.
+struct Sweep {
+  Affine position;
+  std::int64_t extent = 1;
+  std::int64_t stride = 0;
+};
+
+/// The sum over the `depth` axes of a * b. No value varies over those axes.
+struct Product {
+  Access a;
+  Access b;
+  AxisSet depth = 0;
+  MatmulMode mode = MatmulMode::split;
+  /// `a` by dimension, which tells what positions and taps share one. Its offset alone does not.
+  std::vector<Sweep> sweeps;
+
+  [[nodiscard]] int element_bytes() const { return size_of(a.array.dtype); }
+  /// Only float32 operands have a mode.
+  [[nodiscard]] bool is(MatmulMode wanted) const { return a.array.dtype == f32 && mode == wanted; }
+};
+
+struct Kernel {
+  Axes axes;
+  std::optional<Product> product;
+  std::vector<Value> values;
+  std::vector<Reduction> reductions;
+  std::vector<Store> stores;
+
+  /// Appends a value, working out what it varies over and its stage.
+  ValueId add(Operation operation, std::vector<ValueId> operands = {});
+  /// Drops the values that no store or reduction needs, and renumbers the rest.
+  void prune();
+  /// Makes all but the stores see the value of `stores[store]` as that store rounds it.
+  void round_as_stored(int store);
+
+  /// The axes that values may vary over.
+  [[nodiscard]] AxisSet value_axes() const;
+  /// The product of the extents of these axes.
+  [[nodiscard]] std::int64_t extent_of(const std::vector<int>& list) const { return point_count(axes, set_of(list)); }
+  [[nodiscard]] int stage_count() const;
+  /// Its loads, then its stores.
+  [[nodiscard]] std::vector<const Access*> accesses() const;
+  /// The size of the memory that `access` touches.
+  [[nodiscard]] std::int64_t bytes(const Access& access) const;
+  /// The same, for all its loads and stores.
+  [[nodiscard]] std::int64_t accessed_bytes() const;
+  /// For each value, whether a reduction depends on it.
+  [[nodiscard]] std::vector<bool> summarised() const;
+  /// For each value, a bit for every stage whose stores or reductions need it.
+  [[nodiscard]] std::vector<std::uint32_t> stages_using() const;
+};
+
+/// How many floats a combiner's state has.
+int field_count(ir::Combiner combiner);
+
+}  // namespace fusechain::plan

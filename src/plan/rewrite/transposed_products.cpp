@@ -1,0 +1,141 @@
+// Transposed convolutions as ordinary ones.
+#include <algorithm>
+#include <numeric>
+
+#include "ir/rewrite.hpp"
+#include "plan/fuse/ledger.hpp"
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/rewrite/rewrites.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+/// One dimension of a transposed convolution, as an ordinary one with positions q, phases and new taps j.
+///
+/// Without a dilation, phase r is output `stride * q + r`. With one, an output's taps are no neighbours, and start at
+/// another input in each phase. A phase is then every `tap_step`-th tap, and its results are moved into place
+/// afterwards.
+struct Phases {
+  ir::Window window;
+  std::int64_t inputs;
+  std::int64_t outputs;
+  std::int64_t taps;
+
+  [[nodiscard]] std::int64_t stride() const { return window.spread; }
+  [[nodiscard]] std::int64_t dilation() const { return taps > 1 ? -window.dilation : 1; }
+  [[nodiscard]] bool is_dilated() const { return dilation() > 1; }
+  [[nodiscard]] std::int64_t tap_step() const { return stride() / std::gcd(stride(), dilation()); }
+  [[nodiscard]] std::int64_t input_step() const { return dilation() / std::gcd(stride(), dilation()); }
+  [[nodiscard]] std::int64_t whole_strides() const { return ceil_div(outputs, stride()); }
+  /// The first input, counted from q, of any phase without a dilation.
+  [[nodiscard]] std::int64_t first() const { return -floor_div(taps - 1 - window.offset, stride()); }
+
+  [[nodiscard]] std::int64_t count() const { return is_dilated() ? std::min(tap_step(), taps) : stride(); }
+  [[nodiscard]] std::int64_t new_taps() const {
+    return is_dilated() ? ceil_div(taps, tap_step()) : floor_div(stride() - 1 + window.offset, stride()) - first() + 1;
+  }
+  [[nodiscard]] std::int64_t positions() const {
+    return is_dilated() ? inputs + input_step() * (new_taps() - 1) : whole_strides();
+  }
+  /// Over q and j.
+  [[nodiscard]] ir::Window input_window() const {
+    if (is_dilated()) return {.dim = window.dim, .dilation = -input_step()};
+    return {.dim = window.dim, .offset = first()};
+  }
+  /// Over phases and j, with zeros where a phase lacks that tap.
+  [[nodiscard]] ir::Window weight_window() const {
+    if (is_dilated()) return {.dim = window.dim + 1, .dilation = tap_step()};
+    return {.dim = window.dim + 1, .dilation = -stride(), .offset = window.offset - stride() * first()};
+  }
+};
+
+/// The windows with a spread that `node` is a view of, the last dimension first.
+std::vector<Phases> spread_windows(const ir::Graph& graph, ir::NodeId node) {
+  std::vector<Phases> found;
+  for (; is_view(graph[node]); node = graph[node].operands[0]) {
+    const auto* window = graph[node].as<ir::Window>();
+    if (window == nullptr || window->spread == 1) continue;
+    const ir::Shape& shape = graph[node].shape;
+    const std::int64_t inputs = graph[graph[node].operands[0]].shape[window->dim];
+    found.push_back({*window, inputs, shape[window->dim], shape[window->dim + 1]});
+  }
+  return found;
+}
+
+/// The same windows over positions q and taps j. Those that change nothing have become reshapes.
+ir::NodeId without_spread(ir::Graph& graph, ir::NodeId node) {
+  const std::vector<Phases> all = spread_windows(graph, node);
+  if (all.empty()) return node;
+  const ir::Node original = graph[node];
+  const ir::NodeId operand = without_spread(graph, original.operands[0]);
+  ir::Shape shape = original.shape;
+  for (const Phases& phases : all) {
+    shape[phases.window.dim] = phases.positions();
+    shape[phases.window.dim + 1] = phases.new_taps();
+  }
+  const auto* window = original.as<ir::Window>();
+  if (window == nullptr) return graph.reshape(operand, shape);
+  const ir::Window plain = window->spread == 1 ? *window : all[0].input_window();
+  return graph.window(operand, plain, shape[window->dim], shape[window->dim + 1]);
+}
+
+/// A part of `dim`, with zeros where it reaches past either end.
+ir::NodeId shifted(ir::Graph& graph, ir::NodeId x, int dim, std::int64_t first, std::int64_t length) {
+  ir::Shape shape = graph[x].shape;
+  shape[dim] = length;
+  return graph.reshape(graph.window(x, {.dim = dim, .offset = first}, length, 1), shape);
+}
+
+/// Turns the positions and phases of a dilated product, from `dim` on, into whole strides and the outputs within one.
+ir::NodeId move_into_place(ir::Graph& graph, ir::NodeId product, int dim, const Phases& phases) {
+  std::optional<ir::NodeId> all;
+  for (std::int64_t phase = 0; phase < phases.count(); ++phase) {
+    const std::int64_t first_output = phase * phases.dilation() - phases.window.offset;
+    const std::int64_t strides = floor_div(first_output, phases.stride());
+    ir::NodeId own = shifted(graph, graph.narrow(product, dim + 1, phase, 1), dim, -strides, phases.whole_strides());
+    own = shifted(graph, own, dim + 1, strides * phases.stride() - first_output, phases.stride());
+    all = all ? graph.map(ir::Function::add, {*all, own}, graph[product].dtype) : own;
+  }
+  return all.value();
+}
+
+ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
+  const std::vector<Phases> all = spread_windows(graph, node.operands[0]);
+  ir::Contract contract = std::get<ir::Contract>(node.primitive);
+  ir::NodeId input = without_spread(graph, graph.unexpanded(node.operands[0]));
+  ir::NodeId weights = graph.unexpanded(node.operands[1]);
+  ir::Shape input_shape = graph[input].shape;
+  ir::Shape terms = graph[node.operands[0]].shape;
+  ir::Shape untrimmed = node.shape;
+  for (const Phases& phases : all) {
+    const int dim = phases.window.dim;
+    weights = graph.window(graph.narrow(weights, dim, 0, 1), phases.weight_window(), phases.count(), phases.new_taps());
+    input_shape.insert(input_shape.begin() + dim + 1, 1);
+    terms[dim] = phases.positions();
+    terms[dim + 1] = phases.new_taps();
+    terms.insert(terms.begin() + dim + 1, phases.count());
+    untrimmed[dim] = phases.whole_strides() * phases.stride();
+    for (int& summed : contract.dims) summed += summed > dim ? 1 : 0;
+  }
+  input = graph.expand(graph.reshape(input, input_shape), terms);
+  ir::NodeId product = graph.contract(input, graph.expand(weights, terms), contract, node.dtype);
+  int phases_before = static_cast<int>(all.size());
+  for (const Phases& phases : all) {
+    --phases_before;
+    if (phases.is_dilated()) product = move_into_place(graph, product, phases.window.dim + phases_before, phases);
+  }
+  return graph.slice(graph.reshape(product, untrimmed), std::vector<std::int64_t>(node.shape.size()), node.shape);
+}
+
+}  // namespace
+
+std::optional<ir::Graph> separate_phases(const ir::Graph& graph) {
+  return ir::rewrite(
+      graph,
+      [&](const ir::Node& node) {
+        return node.as<ir::Contract>() != nullptr && !spread_windows(graph, node.operands[0]).empty();
+      },
+      add_product_by_phase);
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,189 @@
+#include "plan/schedule/dimensions.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/planner.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+std::vector<bool> role_of(const Kernel& kernel, int axis) {
+  std::vector<bool> role;
+  for (const Reduction& reduction : kernel.reductions) {
+    role.push_back(has(reduction.reduced, axis));
+    role.push_back(has(reduction.kept, axis));
+  }
+  for (const Store& store : kernel.stores) role.push_back(has(store.access.varies(), axis));
+  return role;
+}
+
+/// The leading axes of `dim` along which `access` advances by `stride` per coordinate and meets no bound.
+AxisSet leading_axes(const Kernel& kernel, const Access& access, const Dimension& dim, std::int64_t stride) {
+  AxisSet leading = 0;
+  for (const int axis : dim.axes) {
+    if (access.offset.stride(axis) != stride || has(varies(access.bounds), axis)) break;
+    leading |= only(axis);
+    stride *= kernel.axes[axis];
+  }
+  return leading;
+}
+
+}  // namespace
+
+bool is_bulk(const Kernel& kernel, const Access& access) {
+  return 4 * point_count(kernel.axes, access.offset.varies()) >= point_count(kernel.axes, kernel.value_axes());
+}
+
+const Access* principal_access(const Kernel& kernel) {
+  // Scattered stores cost more than scattered loads, so the last of equals wins.
+  const Access* principal = nullptr;
+  const auto weight = [&](const Access& access) { return point_count(kernel.axes, access.offset.varies()); };
+  for (const Access* access : kernel.accesses()) {
+    if (principal == nullptr || weight(*access) >= weight(*principal)) principal = access;
+  }
+  return principal;
+}
+
+std::vector<int> in_order_of(const Affine& function, AxisSet axes) {
+  std::vector<int> order = function.axes_by_stride();
+  std::erase_if(order, [&](int axis) { return !has(axes, axis); });
+  for (const int axis : members(axes & ~function.varies())) order.push_back(axis);
+  return order;
+}
+
+std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& axes, bool adjacent_only) {
+  std::vector<Dimension> dims;
+  for (const int axis : axes) {
+    const std::vector<bool> role = role_of(kernel, axis);
+    const auto first = adjacent_only && !dims.empty() ? dims.end() - 1 : dims.begin();
+    const auto same =
+        std::find_if(first, dims.end(), [&](const auto& d) { return role_of(kernel, d.axes[0]) == role; });
+    Dimension& dim = same != dims.end() ? *same : dims.emplace_back();
+    dim.axes.push_back(axis);
+    dim.extent *= kernel.axes[axis];
+  }
+  return dims;
+}
+
+std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int>& axes) {
+  std::vector<Dimension> dims;
+  dims.reserve(axes.size());
+  for (const int axis : axes) dims.push_back({.axes = {axis}, .extent = kernel.axes[axis], .tiling = {}});
+  return dims;
+}
+
+bool is_reduced(const Kernel& kernel, const Dimension& dim) {
+  return std::any_of(kernel.reductions.begin(), kernel.reductions.end(),
+                     [&](const Reduction& reduction) { return (reduction.reduced & dim.set()) != 0; });
+}
+
+bool can_step(const Kernel& kernel, const Dimension& dim) {
+  return std::none_of(kernel.reductions.begin(), kernel.reductions.end(),
+                      [&](const Reduction& reduction) { return (reduction.kept & dim.set()) != 0; });
+}
+
+const Dimension* stepped_dimension(const Schedule& schedule) {
+  const auto found =
+      std::find_if(schedule.dims.begin(), schedule.dims.end(), [](const auto& dim) { return dim.tiling.steps > 1; });
+  return found == schedule.dims.end() ? nullptr : &*found;
+}
+
+std::int64_t contiguous_extent(const Kernel& kernel, const Access& access, const Dimension& dim) {
+  return point_count(kernel.axes, leading_axes(kernel, access, dim, 1));
+}
+
+int aligned_run(const Kernel& kernel, const Access& access, const Dimension& dim, int limit) {
+  const AxisSet leading = leading_axes(kernel, access, dim, 1);
+  if (!access.array.aligned || leading == 0) return 1;
+  const int longest = std::min(limit, kVectorBytes / size_of(access.array.dtype));
+  const auto run = static_cast<int>(access.offset.without(leading).alignment(longest));
+  // Only the end of the whole dimension may cut a run short.
+  return leading == dim.set() ? run : static_cast<int>(std::gcd(point_count(kernel.axes, leading), std::int64_t{run}));
+}
+
+bool follows_skew(const Kernel& kernel, const Access& access, const Dimension& dim, const Affine& skew, int length) {
+  return access.array.aligned && leading_axes(kernel, access, dim, 1) == dim.set() &&
+         (access.offset + skew * -1).without(dim.set()).alignment(length) == length;
+}
+
+Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access) {
+  Run best;
+  for (int along = 0; along < std::ssize(schedule.dims); ++along) {
+    const Dimension& dim = schedule.dims[along];
+    const int vector = dim.tiling.vector;
+    if (vector == 1 || (dim.set() & access.varies()) == 0) continue;
+    Run run{.along = along};
+    if (along == 0 && schedule.skew) {
+      const int length = std::min(vector, kVectorBytes / size_of(access.array.dtype));
+      run.length = follows_skew(kernel, access, dim, *schedule.skew, length) ? length : 1;
+    } else if (const AxisSet constant = leading_axes(kernel, access, dim, 0); constant != 0) {
+      run.length = static_cast<int>(std::gcd(point_count(kernel.axes, constant), std::int64_t{vector}));
+      run.uniform = true;
+    } else {
+      run.length = aligned_run(kernel, access, dim, vector & -vector);
+    }
+    if (run.length > best.length) best = run;
+  }
+  return best;
+}
+
+int chunk_elements(const Schedule& schedule) {
+  return static_cast<int>(product_over(schedule, kAllAxes, &Tiling::slots));
+}
+
+int stage_threads(const Schedule& schedule) {
+  int threads = 1;
+  for (const Dimension& dim : schedule.dims) threads *= dim.tiling.threads;
+  return threads;
+}
+
+MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction) {
+  MergeShape shape{.slots = static_cast<int>(product_over(schedule, reduction.kept, &Tiling::slots)),
+                   .lanes = 1,
+                   .warps = 1,
+                   .groups = 0,
+                   .blocks = product_over(schedule, reduction.reduced, &Tiling::blocks)};
+  int stride = 1;
+  for (const Dimension& dim : schedule.dims) {
+    const int lanes = std::clamp(32 / stride, 1, dim.tiling.threads);
+    if ((dim.set() & reduction.reduced) != 0) {
+      shape.lanes *= lanes;
+      shape.warps *= dim.tiling.threads / lanes;
+    }
+    stride *= dim.tiling.threads;
+  }
+  shape.groups = shape.slots * stride / (shape.lanes * shape.warps);
+  // Polls compete with a patch loop's other warps for L1.
+  const std::int64_t most_polls = schedule.product && schedule.product->patch ? 8 : 16;
+  shape.relays = shape.groups >= 8 && shape.groups * shape.blocks > most_polls * stride;
+  return shape;
+}
+
+int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
+  schedule.scratch_offsets.clear();
+  for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
+    schedule.scratch_offsets.push_back(offset);
+    const MergeShape shape = merge_shape(schedule, kernel.reductions[r]);
+    const Scope scope = schedule.scopes[r];
+    if (shape.warps == 1 && scope != Scope::cluster && scope != Scope::grid) continue;
+    const std::int64_t copies = shape.warps + 1 + (scope == Scope::cluster ? shape.blocks : 0);
+    offset += static_cast<int>(round_up(copies * shape.groups * field_count(kernel.reductions[r].combiner) * 4, 16));
+  }
+  return offset;
+}
+
+std::string residency(const Kernel& kernel, const Schedule& schedule, int reduction) {
+  switch (schedule.scopes[reduction]) {
+    case Scope::cluster: return "cluster";
+    case Scope::grid: return "grid";
+    case Scope::split: return "split";
+    case Scope::block: break;
+  }
+  const MergeShape shape = merge_shape(schedule, kernel.reductions[reduction]);
+  if (shape.warps > 1) return "block";
+  return shape.lanes > 1 ? "warp" : "thread";
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,288 @@
+#include "plan/schedule/product/epilogue.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/planner.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kTileChunkElements = 32;
+constexpr int kHeldBytes = 384;  // per thread
+constexpr int kMaxChunkElements = 64;
+
+/// A dimension, and how much of it one tile holds. A tile holds all of an inner dimension, or else nothing outer.
+struct Share {
+  Dimension dim;
+  std::int64_t extent;
+  bool whole;  // then a tiling may overshoot `extent`; otherwise it must equal it
+};
+
+void add_side(std::vector<Dimension> dims, Side side, int tile, std::vector<Share>& shares) {
+  std::int64_t unit = 1;
+  std::int64_t room = tile;
+  for (Dimension& dim : dims) {
+    dim.side = side;
+    dim.unit = unit;
+    unit *= dim.extent;
+    const bool whole = &dim != &dims.back() && dim.extent <= room;
+    shares.push_back({dim, whole ? dim.extent : room, whole});
+    room = !whole ? 1 : room % dim.extent == 0 ? room / dim.extent : power_of_two_below(room / dim.extent);
+  }
+}
+
+/// A box of `extents` along `axes`, whose points are `unit` apart in the tile.
+void add_box(const Kernel& kernel, const std::vector<int>& axes, const Axes& extents, Side side, std::int64_t unit,
+             std::vector<Share>& shares) {
+  for (Dimension& dim : separate_axes(kernel, axes)) {
+    const std::int64_t extent = extents[dim.axes[0]];
+    dim.side = side;
+    dim.unit = std::exchange(unit, unit * extent);
+    shares.push_back({dim, extent, extent == dim.extent});
+  }
+}
+
+void add_rows(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
+  if (product.patch) return add_box(kernel, product.a.rows, product.patch->axes, Side::row, 1, shares);
+  add_side(group_axes(kernel, product.a.rows, true), Side::row, product.rows, shares);
+}
+
+void add_columns(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
+  if (!product.patch) return add_side(group_axes(kernel, product.b.rows, true), Side::column, product.columns, shares);
+  add_side(separate_axes(kernel, product.b.rows), Side::column, product.phase_columns(), shares);
+  add_box(kernel, product.patch->windows.phase_axes, kernel.axes, Side::column, product.phase_columns(), shares);
+}
+
+/// As `function` has them. Those that it ignores go last, but a pool's window stays ahead of its position in a patch.
+void sort_shares(const Affine& function, bool has_patch, std::vector<Share>& shares) {
+  std::map<int, std::int64_t> strides;
+  for (std::size_t s = shares.size(); s-- > 0;) {
+    const Dimension& dim = shares[s].dim;
+    const bool follows =
+        has_patch && dim.side == Side::row && s + 1 < shares.size() && shares[s + 1].dim.side == dim.side;
+    const std::int64_t otherwise =
+        follows ? strides[shares[s + 1].dim.axes[0]] : std::numeric_limits<std::int64_t>::max();
+    strides[dim.axes[0]] = function.stride(dim.axes[0]) != 0 ? function.stride(dim.axes[0]) : otherwise;
+  }
+  std::stable_sort(shares.begin(), shares.end(),
+                   [&](const Share& a, const Share& b) { return strides[a.dim.axes[0]] < strides[b.dim.axes[0]]; });
+}
+
+/// Fastest first, as the output has them. `rows_first` decides where no large access does.
+std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& product, bool rows_first) {
+  std::vector<Share> shares;
+  if (rows_first) add_rows(kernel, product, shares);
+  add_columns(kernel, product, shares);
+  if (!rows_first) add_rows(kernel, product, shares);
+  const Access* principal = principal_access(kernel);
+  if (principal != nullptr && is_bulk(kernel, *principal)) {
+    sort_shares(principal->offset, product.patch.has_value(), shares);
+  }
+  add_side(group_axes(kernel, product.batch, true), Side::batch, 1, shares);
+  // A vector has no rows or no columns. A dimension of one stands in for them, and takes the spare threads.
+  if (product.a.rows.empty() || product.b.rows.empty()) {
+    shares.push_back({{.axes = {}, .tiling = {}, .side = product.a.rows.empty() ? Side::row : Side::column}, 1, true});
+  }
+  return shares;
+}
+
+int widest_vector(const Kernel& kernel, const Share& fastest) {
+  const Access* principal = principal_access(kernel);
+  const int limit = static_cast<int>(std::gcd(fastest.extent, std::int64_t{8}));
+  const bool moves_along_it =
+      principal != nullptr && is_bulk(kernel, *principal) && (principal->offset.varies() & fastest.dim.set()) != 0;
+  if (!moves_along_it) return std::min(limit, 4);
+  return aligned_run(kernel, *principal, fastest.dim, limit);
+}
+
+/// Gives dimension 0 `first` threads and the others the rest, the reduced ones last, since threads along those have to
+/// merge. False if they cannot take them all.
+bool spread_threads(const Kernel& kernel, const std::vector<Share>& shares, Schedule& schedule, int threads,
+                    int first) {
+  std::vector<std::size_t> order(shares.size());
+  std::iota(order.begin(), order.end(), 0);
+  // Unless a warp still needs the second dimension to reach whole lines.
+  const int fixed = first < 8 && shares.size() > 1 ? 2 : 1;
+  std::stable_partition(order.begin() + fixed, order.end(),
+                        [&](std::size_t d) { return can_step(kernel, shares[d].dim) == kernel.reductions.empty(); });
+  for (const std::size_t d : order) {
+    Tiling& tiling = schedule.dims[d].tiling;
+    const std::int64_t vectors = shares[d].extent / tiling.vector;
+    const std::int64_t most = shares[d].whole ? power_of_two_above(vectors) : vectors & -vectors;
+    if (d == 0 && first > most) return false;
+    tiling.threads = d == 0 ? first : static_cast<int>(std::min<std::int64_t>(threads, most));
+    tiling.repeats = static_cast<int>(ceil_div(vectors, tiling.threads));
+    tiling.blocks = ceil_div(schedule.dims[d].extent, shares[d].extent);
+    threads /= tiling.threads;
+  }
+  Dimension& last = schedule.dims.back();
+  if (last.axes.empty()) last.tiling.threads *= threads;
+  return threads == 1 || last.axes.empty();
+}
+
+void set_scopes(const Kernel& kernel, Schedule& schedule, bool exchange) {
+  for (const Reduction& reduction : kernel.reductions) {
+    AxisSet spread = 0;
+    std::set<Side> sides;
+    for (const Dimension& dim : schedule.dims) {
+      if ((dim.set() & reduction.reduced) == 0 || dim.tiling.blocks == 1) continue;
+      spread |= dim.set();
+      sides.insert(dim.side);
+    }
+    const bool exchanges = exchange && !reduction.is_split && sides.size() == 1 && !sides.contains(Side::batch) &&
+                           (schedule.across == 0 || schedule.across == spread);
+    if (exchanges) schedule.across = spread;
+    const bool in_tile = spread == 0 && !reduction.is_split;
+    schedule.scopes.push_back(exchanges ? Scope::grid : in_tile ? Scope::block : Scope::split);
+  }
+}
+
+/// Turns repeats of a dimension into turns of a loop, until the chunk is small enough, and returns the turns.
+int roll_up(Schedule& schedule, Tiling& tiling, int chunk_limit) {
+  int turns = 1;
+  for (int factor = 2; factor <= tiling.repeats && chunk_elements(schedule) > chunk_limit;) {
+    if (tiling.repeats % factor == 0) {
+      tiling.repeats /= factor;
+      turns *= factor;
+    } else {
+      ++factor;
+    }
+  }
+  return turns;
+}
+
+/// Each slice would need an exchange of its own, so a kernel with one has no slices.
+bool roll_loops(const Kernel& kernel, Schedule& schedule, int chunk_limit) {
+  Dimension* stepped = nullptr;
+  for (Dimension& dim : schedule.dims) {
+    const bool eligible = can_step(kernel, dim) && (kernel.reductions.empty() || is_reduced(kernel, dim));
+    if (eligible && (stepped == nullptr || dim.tiling.repeats >= stepped->tiling.repeats)) stepped = &dim;
+  }
+  const auto slice = [&](int limit) {
+    for (auto dim = schedule.dims.rbegin(); dim != schedule.dims.rend() && schedule.across == 0; ++dim) {
+      if (&*dim != stepped && !is_reduced(kernel, *dim)) dim->tiling.slices *= roll_up(schedule, dim->tiling, limit);
+    }
+  };
+  // Slices come first where they let the stages keep their values in registers instead of computing them again.
+  if (kernel.stage_count() > 1) slice(chunk_limit);
+  if (stepped != nullptr) stepped->tiling.steps = roll_up(schedule, stepped->tiling, chunk_limit);
+  slice(chunk_limit);
+  return chunk_elements(schedule) <= kMaxChunkElements;
+}
+
+double total(const StageCost& cost) {
+  return cost.issue_microseconds + cost.transfer_microseconds + cost.staged_microseconds + cost.merge_microseconds;
+}
+
+/// Large operands of a looped epilogue are all requested at its start, so that none is waited for twice.
+void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& schedule, int bytes) {
+  const Dimension* stepped = stepped_dimension(schedule);
+  if (stepped == nullptr) return;
+  const int steps = std::min(stepped->tiling.steps, bytes / std::max(model.chunk_bytes(schedule), 1));
+  // Holding part pays only where there is an exchange to wait for.
+  if (steps < stepped->tiling.steps && (steps == 0 || schedule.across == 0)) return;
+  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
+    const auto* load = kernel.values[id].as<Load>();
+    if (load == nullptr || !is_bulk(kernel, load->access) || (load->access.varies() & stepped->set()) == 0) continue;
+
+    schedule.resident_offsets[id] = 0;
+    schedule.register_steps = steps;
+  }
+}
+
+int staging_bytes(const Schedule& schedule) {
+  const ProductSchedule& product = schedule.product.value();
+  // Masked elements are read too, and may lie past the tile.
+  std::int64_t last_row = 0;
+  std::int64_t last_column = 0;
+  for (const Dimension& dim : schedule.dims) {
+    if (dim.side != Side::batch)
+      (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit;
+  }
+  const std::int64_t rows = std::max<std::int64_t>(last_row + 1, product.rows);
+  const std::int64_t columns = round_up(std::max<std::int64_t>(last_column + 1, product.columns), 8);
+  const std::int64_t floats =
+      product.transposed ? (columns - 1) * product.pitch + round_up(rows, 8) : (rows - 1) * product.pitch + columns;
+  return static_cast<int>(round_up(4 * floats, 16));
+}
+
+struct Choice {
+  StageCost cost;
+  Schedule schedule;
+};
+
+/// With the largest chunks that the registers hold.
+std::optional<Choice> fit_registers(const Kernel& kernel, const StageModel& model, const Schedule& spread,
+                                    const StageBudget& budget) {
+  if (budget.holds_tile && spread.across != 0) {
+    const StageCost cost = model.cost(spread);
+    if (cost.registers <= kAmpleRegisters) return Choice{cost, spread};
+  }
+  const int bytes_per_element = std::max(model.chunk_bytes(spread) / chunk_elements(spread), 4);
+  for (int limit = std::max(kTileChunkElements * 4 / bytes_per_element, 8); limit >= 8; limit /= 2) {
+    Schedule schedule = spread;
+    if (!roll_loops(kernel, schedule, limit)) break;
+    hold_operands(kernel, model, schedule, std::min(budget.registers, kHeldBytes / 2) * 2);
+    const StageCost cost = model.cost(schedule);
+    if (cost.registers <= budget.registers) return Choice{cost, std::move(schedule)};
+  }
+  return std::nullopt;
+}
+
+void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedule schedule, const StageBudget& budget,
+                 std::optional<Choice>& best) {
+  ProductSchedule& product = schedule.product.value();
+  for (const Share& share : shares) schedule.dims.push_back(share.dim);
+  // A staged line runs the way that the lanes do. The phases of a transposed convolution are too few for those.
+  const bool phases_lead = product.patch && shares.size() > 1 && shares[0].whole && shares[0].extent <= 4;
+  const Side lines = schedule.dims[phases_lead ? 1 : 0].side;
+  product.transposed = lines == Side::row;
+  // The padding spreads the accumulators that a warp stages at once over all banks.
+  product.pitch = product.transposed ? product.rows + 4 : product.columns + 8;
+
+  bool found = false;
+  for (int vector = widest_vector(kernel, shares[0]); vector >= 1 && !found; vector /= 2) {
+    schedule.dims[0].tiling.vector = vector;
+    const bool along_lines = schedule.dims[0].unit == 1 && schedule.dims[0].side == lines && lines != Side::batch;
+    product.staged_run = along_lines ? std::min(vector, 4) : 1;
+    const StageModel model(kernel, schedule);
+    // Fewer than 8 lanes along a line would meet in the banks of the staged tile.
+    for (int first = budget.threads; first >= 1 && (first >= 8 || !found || shares[0].whole); first /= 2) {
+      Schedule spread = schedule;
+      if (!spread_threads(kernel, shares, spread, budget.threads, first)) continue;
+      set_scopes(kernel, spread, budget.exchange);
+      std::optional<Choice> trial = fit_registers(kernel, model, spread, budget);
+      found |= trial.has_value();
+      if (trial && (!best || total(trial->cost) < total(best->cost))) best = std::move(trial);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, const StageBudget& budget) {
+  const Access* principal = principal_access(kernel);
+  std::optional<Choice> best;
+  for (const bool rows_first : {false, true}) {
+    try_layouts(kernel, shares_of(kernel, schedule.product.value(), rows_first), schedule, budget, best);
+    if (principal != nullptr && is_bulk(kernel, *principal)) break;
+  }
+  if (!best) return std::nullopt;
+  schedule = std::move(best->schedule);
+  schedule.product.value().staged_bytes = staging_bytes(schedule);
+  return best->cost;
+}
+
+std::int64_t tile_count(const Schedule& schedule, Side side) {
+  std::int64_t count = 1;
+  for (const Dimension& dim : schedule.dims) count *= dim.side == side ? dim.tiling.blocks : 1;
+  return count;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,161 @@
+// The candidates of templates/fusechain/sources/product/hopper/loop.cuh.
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include "plan/schedule/product/hopper/im2col.hpp"
+#include "plan/schedule/product/hopper/model.hpp"
+#include "plan/schedule/product/search.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kHopperRows = 128;
+/// The widest tile that can wait in shared memory beside a ring of three. With a second warpgroup for its stages, the
+/// multipliers would start with too few registers for the accumulators of one instruction.
+constexpr int kMostPipelinedColumns = 192;
+constexpr int kPipelinedStageThreads = 128;
+/// What those may need of the 208 registers that each has.
+constexpr int kPipelinedRegisters = 176;
+
+/// Whether a later stage that reads the tile again would have more to redo than adding a bias.
+bool repeats_work(const Kernel& kernel) {
+  const std::vector<std::uint32_t> stages = kernel.stages_using();
+  int repeated = 0;
+  for (std::size_t id = 0; id < kernel.values.size(); ++id) {
+    const Value& value = kernel.values[id];
+    if (value.as<Apply>() != nullptr && value.varies == kernel.value_axes() && std::popcount(stages[id]) > 1)
+      ++repeated;
+  }
+  return repeated > 2;
+}
+
+class HopperSearch {
+ public:
+  HopperSearch(ProductSearch& search, bool swapped, bool may_copy_input)
+      : search_(search),
+        kernel_(search.kernel),
+        product_(kernel_.product.value()),
+        sides_(swapped ? sides_of(kernel_, product_.b, product_.a) : sides_of(kernel_, product_.a, product_.b)),
+        swapped_(swapped),
+        may_copy_input_(may_copy_input),
+        is_split_(product_.is(MatmulMode::split)) {
+    FactorSchedule& input = swapped ? sides_.b : sides_.a;
+    if (!is_mappable(input, true)) input.im2col = find_im2col(kernel_);
+    if (!input.im2col) return;
+    input.rows = input.im2col->rows;
+    sides_.depth = input.im2col->depth;
+  }
+
+  void run() {
+    for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
+      const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
+      if (mostly_empty || (is_split_ && columns > 128)) continue;
+      try_clusters(columns, false);
+      const bool may_pipeline = !is_split_ && search_.may_pipeline(kPipelinedStageThreads);
+      if (may_pipeline && columns <= kMostPipelinedColumns) try_clusters(columns, true);
+    }
+  }
+
+ private:
+  void try_clusters(int columns, bool pipelined) {
+    try_tile(columns, 1, 1, pipelined);
+    if (!search_.options.co_resident || search_.options.target.max_cluster_size < 2) return;
+    try_tile(columns, 2, 1, pipelined);
+    try_tile(columns, 1, 2, pipelined);
+  }
+
+  /// Whether a tensor map can describe the operand, with its K or else its rows contiguous.
+  [[nodiscard]] bool is_mappable(const FactorSchedule& factor, bool k_major) const {
+    const Access& access = factor.access;
+    const std::int64_t unit = kVectorBytes / product_.element_bytes();
+    const auto fits = [&](const std::vector<int>& axes, bool contiguous) {
+      const std::vector<Span> found = spans(access.offset, axes, kernel_.axes);
+      if (found.size() != 1) return found.empty();
+      if (found[0].extent > std::numeric_limits<int>::max() / 4) return false;
+      return contiguous ? found[0].stride == 1 : found[0].stride % unit == 0 && found[0].stride > 0;
+    };
+    // A pool that leaves a remainder bounds the rows, and the map can end there.
+    const bool only_ends_early =
+        access.bounds.size() == 1 && access.bounds[0].position == flattened(factor.rows, kernel_.axes);
+    return access.array.aligned && (access.bounds.empty() || only_ends_early) && access.offset.offset() % unit == 0 &&
+           fits(sides_.depth, k_major) && fits(factor.rows, !k_major) && fits(sides_.batch, false);
+  }
+
+  /// False if the operand would have to be unfolded, or copied for no better reason than a misaligned pointer.
+  bool choose_boxes(FactorSchedule& factor, int rows, int sharers, bool must_repack, bool may_be_mn_major) const {
+    factor.box_rows = rows / sharers;
+    if (factor.im2col) return !must_repack;
+    if (!must_repack && is_mappable(factor, true)) return true;
+    if (!must_repack && may_be_mn_major && product_.element_bytes() == 2 && rows % (64 * sharers) == 0 &&
+        is_mappable(factor, false)) {
+      factor.k_major = false;
+      factor.box_rows = 64;
+      return true;
+    }
+    factor.repacked = true;
+    const std::int64_t elements =
+        kernel_.extent_of(factor.rows) * kernel_.extent_of(sides_.batch) * sides_.depth_extent;
+    return factor.access.array.aligned && factor.access.bounds.empty() &&
+           elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
+           std::max({sides_.depth_extent, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
+               std::numeric_limits<int>::max() / 4;
+  }
+
+  void try_tile(int columns, int cluster_rows, int cluster_columns, bool pipelined) {
+    ProductSchedule product = sides_;
+    product.loop = MainLoop::hopper;
+    product.rows = kHopperRows;
+    product.columns = columns;
+    product.cluster_rows = cluster_rows;
+    product.cluster_columns = cluster_columns;
+    product.queued_tiles = pipelined ? 1 : 0;
+    product.b.planes = is_split_ ? 2 : 1;
+    // Stages that split a side may start its tiles at any row, which only a K-major box can.
+    const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
+                                                      group_axes(kernel_, product.b.rows, true).size() < 2);
+    if (!choose_boxes(product.a, kHopperRows, cluster_columns, false, plain) ||
+        !choose_boxes(product.b, columns, cluster_rows, is_split_, plain)) {
+      return;
+    }
+    if (!may_copy_input_ && (swapped_ ? product.b : product.a).repacked) return;
+    const StageBudget budget = pipelined
+                                   ? StageBudget{.threads = kPipelinedStageThreads, .registers = kPipelinedRegisters}
+                                   : StageBudget{.threads = kConsumerThreads, .holds_tile = repeats_work(kernel_)};
+    search_.for_each_epilogue(product, budget, [&](Schedule& schedule, const StageCost& stages) {
+      if (tile_count(schedule, Side::row) < cluster_rows || tile_count(schedule, Side::column) < cluster_columns)
+        return;
+      schedule.product.value().a.read_once = !product.a.im2col && tile_count(schedule, Side::column) == 1 &&
+                                             2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
+      schedule.threads = kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
+      schedule.cluster_size = cluster_rows * cluster_columns;
+      if (!search_.place_ring(schedule, (kHopperRows + columns * product.b.planes) * kLineBytes, 8, 0)) return;
+      search_.offer(schedule, stages, hopper_loop_cost(kernel_, schedule, search_.options.target), words(product));
+    });
+  }
+
+  [[nodiscard]] std::string words(const ProductSchedule& product) const {
+    return fmt::format("cluster={}x{}{} {}{}{}", product.cluster_rows, product.cluster_columns,
+                       product.queued_tiles > 0 ? " pipelined" : "", swapped_ ? "swapped" : "direct",
+                       product.a.im2col || product.b.im2col ? " im2col" : "",
+                       product.a.repacked || product.b.repacked ? " repacked" : "");
+  }
+
+  ProductSearch& search_;
+  const Kernel& kernel_;
+  const Product& product_;
+  ProductSchedule sides_;
+  const bool swapped_;
+  const bool may_copy_input_;
+  const bool is_split_;
+};
+
+}  // namespace
+
+void search_hopper(ProductSearch& search, bool swapped, bool may_copy_input) {
+  HopperSearch(search, swapped, may_copy_input).run();
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,305 @@
+#include "plan/schedule/product/patch/patch.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/schedule/dimensions.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+// Each phase has accumulators of its own, at least 16 of the 256 columns.
+constexpr std::int64_t kMostPhases = 16;
+constexpr std::int64_t kMostTaps = 1024;
+// More than any shared memory holds, and few enough that no product of spans overflows.
+constexpr std::int64_t kMostPixels = 1 << 14;
+// A longer run widens the patch by more than it saves in loads.
+constexpr std::int64_t kLongestPixelRun = 4;
+constexpr std::int64_t kLongestPool = 8;
+
+/// Its axes that are rows of the product, fastest first.
+std::vector<int> rows_of(const Kernel& kernel, const Sweep& sweep) {
+  const Product& product = kernel.product.value();
+  return in_order_of(sweep.position, sweep.position.varies() & ~product.depth & ~product.b.varies());
+}
+
+/// The dimension that only K moves through, one by one and within bounds; of several, the longest.
+const Sweep* find_channels(const Kernel& kernel, AxisSet rows) {
+  const Product& product = kernel.product.value();
+  const Sweep* channels = nullptr;
+  for (const Sweep& sweep : product.sweeps) {
+    const AxisSet depth = sweep.position.varies() & product.depth;
+    const bool is_plain = std::has_single_bit(depth) && sweep.position.stride(std::countr_zero(depth)) == 1 &&
+                          (sweep.position.varies() & rows) == 0 &&
+                          (depth & (varies(product.a.bounds) | varies(product.b.bounds))) == 0;
+    if (is_plain && (channels == nullptr || sweep.extent > channels->extent)) channels = &sweep;
+  }
+  return channels;
+}
+
+/// The taps of one phase for which the weight is within its bounds.
+Phase phase_at(const Kernel& kernel, const Windows& windows, std::int64_t number) {
+  Phase phase;
+  Bounds bounds = kernel.product.value().b.bounds;
+  for (const int axis : windows.phase_axes) {
+    phase.coordinates.push_back(number % kernel.axes[axis]);
+    number /= kernel.axes[axis];
+    for (Bound& bound : bounds) bound.position = bound.position.with(axis, Affine(phase.coordinates.back()));
+  }
+  const auto is_outside = [](const Affine& position, std::int64_t extent) {
+    return position.varies() == 0 && (position.offset() < 0 || position.offset() >= extent);
+  };
+  phase.has_weights = std::none_of(bounds.begin(), bounds.end(),
+                                   [&](const Bound& bound) { return is_outside(bound.position, bound.extent); });
+  for (const int axis : windows.tap_axes) {
+    const auto has_weight = [&](std::int64_t tap) {
+      return std::none_of(bounds.begin(), bounds.end(), [&](const Bound& bound) {
+        return is_outside(bound.position.with(axis, Affine(tap)), bound.extent);
+      });
+    };
+    std::int64_t first = 0;
+    std::int64_t end = kernel.axes[axis];
+    while (first < end && !has_weight(first)) ++first;
+    while (first < end && !has_weight(end - 1)) --end;
+    phase.first_taps.push_back(first);
+    phase.tap_counts.push_back(end - first);
+  }
+  return phase;
+}
+
+/// Takes the phases of the slowest dimension out of the tile. A pool may have split them into several axes.
+void move_phases_out(const Product& product, Windows& windows) {
+  const int slowest = in_order_of(product.b.offset, set_of(windows.phase_axes)).back();
+  AxisSet moved = 0;
+  for (const Bound& bound : product.b.bounds) {
+    const AxisSet axes = bound.position.varies();
+    if (!has(axes, slowest)) continue;
+    ((axes & product.depth) != 0 ? windows.outer_taps : windows.origin.bounds).push_back(bound);
+    moved |= axes & set_of(windows.phase_axes);
+  }
+  std::erase_if(windows.phase_axes, [&](int axis) { return has(moved, axis); });
+  for (const int axis : members(moved)) windows.outer_phase_axes.push_back(axis);
+}
+
+/// The distance between the positions that the sweep visits.
+std::int64_t step_of(const Sweep& sweep, AxisSet axes) {
+  std::int64_t step = 0;
+  for (const int axis : members(axes)) step = std::gcd(step, sweep.position.stride(axis));
+  return std::max<std::int64_t>(step, 1);
+}
+
+/// The same function of the axes of rows, counted in tiles.
+Affine at_corners(const Kernel& kernel, const Patch& patch, Affine function) {
+  for (const int axis : row_axes(kernel, patch.windows)) {
+    const std::int64_t share = patch.axes[axis];
+    function = function.with(axis, Affine::of_axis(axis, share < kernel.axes[axis] ? share : 0));
+  }
+  return function;
+}
+
+/// The longest run, of at most a cell, that the origin and the sweeps from `first_sweep` on keep aligned.
+std::int64_t row_alignment(const Windows& windows, std::size_t first_sweep) {
+  const Array& array = windows.origin.array;
+  std::int64_t run = windows.origin.offset.alignment(array.aligned ? kCellBytes / size_of(array.dtype) : 1);
+  for (std::size_t s = first_sweep; s < windows.sweeps.size(); ++s) run = std::gcd(run, windows.sweeps[s].stride);
+  return run;
+}
+
+void choose_runs(const Kernel& kernel, Patch& patch) {
+  const Windows& windows = patch.windows;
+  const Sweep& fastest = windows.sweeps[0];
+  if (windows.channel_stride == 1) {
+    patch.channel_run = static_cast<int>(std::gcd(row_alignment(windows, 0), windows.channels));
+  } else if (fastest.stride == 1 && step_of(fastest, fastest.position.varies()) == 1) {
+    const Affine corners = at_corners(kernel, patch, fastest.position.without(set_of(windows.tap_axes)));
+    std::int64_t run = (corners + Affine(-corners.offset())).alignment(kLongestPixelRun);
+    for (const std::int64_t multiple : {row_alignment(windows, 1), fastest.extent, windows.channel_stride}) {
+      run = std::gcd(run, multiple);
+    }
+    patch.pixel_run = static_cast<int>(run);
+  }
+}
+
+/// A pool of three leaves a quarter of each share empty. Longer lines of windows take up those rows.
+void fill_spare_rows(const Kernel& kernel, Patch& patch, std::int64_t rows) {
+  const std::vector<int> line = rows_of(kernel, patch.windows.sweeps[0]);
+  if (line.empty()) return;
+  std::int64_t& share = patch.axes[line.back()];
+  const std::int64_t longest = share * rows / point_count(patch.axes, set_of(row_axes(kernel, patch.windows))) / 2 * 2;
+  if (longest <= share) return;
+  const std::int64_t extent = kernel.axes[line.back()];
+  share = std::max(share, round_up(ceil_div(extent, ceil_div(extent, longest)), 2));
+}
+
+/// The bounds of the outer phases on these taps.
+Bounds masks_of(const Windows& windows, AxisSet taps) {
+  Bounds masks = windows.outer_taps;
+  std::erase_if(masks, [&](const Bound& bound) { return (bound.position.varies() & taps) == 0; });
+  return masks;
+}
+
+/// Gives the patch an axis for the sweep. Along the fastest, it starts and ends at multiples of a run. False if it has
+/// taps to mask, but some pixel serves more than one.
+bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
+  const AxisSet rows = set_of(rows_of(kernel, sweep));
+  const AxisSet taps = sweep.position.varies() & set_of(patch.windows.tap_axes);
+  const std::int64_t step = step_of(sweep, sweep.position.varies());
+  const bool is_fastest = patch.pixel_axes.empty();
+  if (is_fastest && rows != 0) patch.interleave = static_cast<int>(step_of(sweep, rows) / step);
+  const std::int64_t run = is_fastest ? patch.pixel_run : 1;
+
+  Affine within;
+  for (const int axis : members(rows | taps)) within += Affine::of_axis(axis, sweep.position.stride(axis) / step);
+  const std::int64_t lowest = sweep.position.offset() + within.lowest(patch.axes) * step;
+  const std::int64_t lead = (lowest % run + run) % run;
+  const Affine start = sweep.position.without(taps) + Affine(lowest - lead - sweep.position.offset());
+  within += Affine(lead - within.lowest(patch.axes));
+  patch.pixel += within * patch.pixels();
+
+  const int axis = static_cast<int>(patch.axes.size());
+  patch.pixel_axes.push_back(axis);
+  patch.axes.push_back(round_up(within.highest(patch.axes) + 1, is_fastest ? std::lcm(run, patch.interleave) : 1));
+  const Affine position = start + Affine::of_axis(axis, step);
+  patch.access.offset += position * sweep.stride;
+
+  Axes tiles = kernel.axes;
+  for (const int row : members(rows)) tiles[row] = ceil_div(tiles[row], patch.axes[row]);
+  tiles.insert(tiles.end(), patch.axes.begin() + std::ssize(tiles), patch.axes.end());
+  const Affine visited = at_corners(kernel, patch, position);
+  if (visited.lowest(tiles) < 0 || visited.highest(tiles) >= sweep.extent) {
+    patch.access.bounds.push_back({position, sweep.extent});
+  }
+  for (const Bound& mask : masks_of(patch.windows, taps)) {
+    const int tap = std::countr_zero(taps);
+    if (is_fastest || patch.axes[axis] != kernel.axes[tap] || point_count(patch.axes, rows) > 1) return false;
+    const Affine tap_of_pixel = (Affine::of_axis(axis) + Affine(-within.offset())) * within.stride(tap);
+    patch.access.bounds.push_back({mask.position.with(tap, tap_of_pixel), mask.extent});
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule& sides) {
+  const Product& product = kernel.product.value();
+  const AxisSet rows = set_of(sides.a.rows);
+  Windows windows;
+  windows.origin = {product.a.array, product.a.offset, {}};
+  const Sweep* channels = find_channels(kernel, rows);
+  if (channels != nullptr) {
+    const int axis = std::countr_zero(channels->position.varies() & product.depth);
+    windows.channel_axis = axis;
+    windows.channels = kernel.axes[axis];
+    windows.channel_stride = channels->stride;
+    windows.origin.offset = windows.origin.offset.without(only(axis));
+  }
+  AxisSet seen = 0;
+  Bounds covered;
+  for (const Sweep& sweep : product.sweeps) {
+    const AxisSet moving = sweep.position.varies() & (rows | product.depth);
+    if ((moving & seen) != 0) return std::nullopt;
+    seen |= moving;
+    if (moving == 0 || &sweep == channels) continue;
+    for (const int axis : members(moving)) {
+      if (std::abs(sweep.position.stride(axis)) > kMostPixels) return std::nullopt;
+    }
+    windows.sweeps.push_back(sweep);
+    windows.origin.offset += sweep.position * -sweep.stride;
+    covered.push_back({sweep.position, sweep.extent});
+  }
+  for (const Bound& bound : product.a.bounds) {
+    if (std::find(covered.begin(), covered.end(), bound) != covered.end()) continue;
+    if ((bound.position.varies() & seen) != 0) return std::nullopt;
+    windows.origin.bounds.push_back(bound);
+  }
+  if (rows == 0 || seen != (rows | product.depth)) return std::nullopt;
+
+  std::stable_sort(windows.sweeps.begin(), windows.sweeps.end(),
+                   [](const Sweep& a, const Sweep& b) { return a.stride < b.stride; });
+  for (const Sweep& sweep : windows.sweeps) {
+    for (const int axis : members(sweep.position.varies() & product.depth)) windows.tap_axes.push_back(axis);
+  }
+  windows.phase_axes = members(varies(product.b.bounds) & set_of(sides.b.rows));
+  while (kernel.extent_of(windows.phase_axes) > kMostPhases) move_phases_out(product, windows);
+  const std::int64_t phases = kernel.extent_of(windows.phase_axes);
+  if (kernel.extent_of(windows.tap_axes) > kMostTaps) return std::nullopt;
+  for (std::int64_t number = 0; number < phases; ++number) windows.phases.push_back(phase_at(kernel, windows, number));
+  const bool multiplies =
+      std::any_of(windows.phases.begin(), windows.phases.end(), [](const Phase& phase) { return phase.taps() > 0; });
+  return multiplies ? std::optional(windows) : std::nullopt;
+}
+
+std::vector<int> row_axes(const Kernel& kernel, const Windows& windows) {
+  std::vector<int> axes;
+  for (const Sweep& sweep : windows.sweeps) {
+    for (const int axis : rows_of(kernel, sweep)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::int64_t whole_share(const Kernel& kernel, const Windows& windows, const Sweep& sweep) {
+  if (!masks_of(windows, sweep.position.varies()).empty()) return 1;
+  std::int64_t share = 1;
+  for (const int axis : rows_of(kernel, sweep)) share *= power_of_two_above(kernel.axes[axis]);
+  return share;
+}
+
+std::int64_t least_share(const Kernel& kernel, const Sweep& sweep) {
+  const std::vector<int> rows = rows_of(kernel, sweep);
+  return rows.size() > 1 && kernel.axes[rows[0]] <= kLongestPool ? power_of_two_above(kernel.axes[rows[0]]) : 1;
+}
+
+std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares) {
+  Patch patch;
+  patch.windows = windows;
+  patch.axes = kernel.axes;
+  patch.access = windows.origin;
+  for (std::size_t s = 0; s < shares.size(); ++s) {
+    const std::vector<int> rows = rows_of(kernel, windows.sweeps[s]);
+    std::int64_t room = shares[s];
+    for (const int axis : rows) {
+      patch.axes[axis] = axis == rows.back() ? room : std::min(room, kernel.axes[axis]);
+      room /= power_of_two_above(patch.axes[axis]);
+    }
+  }
+  fill_spare_rows(kernel, patch, std::accumulate(shares.begin(), shares.end(), std::int64_t{1}, std::multiplies<>()));
+  choose_runs(kernel, patch);
+  for (const Sweep& sweep : windows.sweeps) {
+    if (!add_sweep(kernel, sweep, patch) || patch.pixels() > kMostPixels) return std::nullopt;
+  }
+  return patch;
+}
+
+std::int64_t chunk_count(const Kernel& kernel, const Patch& patch) {
+  return ceil_div(patch.windows.channels * kernel.product.value().element_bytes(), patch.cells * kCellBytes);
+}
+
+std::int64_t step_count(const Patch& patch, const Phase& phase) {
+  return ceil_div(phase.taps() * patch.cells * kCellBytes, kLineBytes);
+}
+
+std::int64_t step_count(const Patch& patch) {
+  std::int64_t steps = 0;
+  for (const Phase& phase : patch.windows.phases) steps += step_count(patch, phase);
+  return steps;
+}
+
+std::vector<int> tap_pixels(const Patch& patch) {
+  const std::vector<int>& axes = patch.windows.tap_axes;
+  std::vector<int> pixels;
+  for (const Phase& phase : patch.windows.phases) {
+    for (std::int64_t tap = 0; tap < phase.taps(); ++tap) {
+      std::int64_t pixel = patch.pixel.offset();
+      std::int64_t rest = tap;
+      for (std::size_t t = 0; t < axes.size(); rest /= phase.tap_counts[t++]) {
+        pixel += (phase.first_taps[t] + rest % phase.tap_counts[t]) * patch.pixel.stride(axes[t]);
+      }
+      pixels.push_back(static_cast<int>(pixel));
+    }
+  }
+  return pixels;
+}
+
+}  // namespace fusechain::plan

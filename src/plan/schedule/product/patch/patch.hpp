@@ -1,0 +1,35 @@
+// Finding a convolution's windows in a product, and the patch of the input that one tile of it needs.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/schedule/schedule.hpp"
+
+namespace fusechain::plan {
+
+/// None unless each of the product's rows and taps moves through one dimension of its first operand.
+std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule& sides);
+
+/// The axes of the tile's rows, in the order that neighbouring pixels have them.
+std::vector<int> row_axes(const Kernel& kernel, const Windows& windows);
+
+/// For tiles that hold up to `shares[s]` positions, a power of two, of each sweep. The caller chooses its cells. None
+/// if it is far too large.
+std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares);
+
+/// The least share of a sweep that holds all the positions that a tile can take, and the least that cuts through no
+/// pool's window.
+std::int64_t whole_share(const Kernel& kernel, const Windows& windows, const Sweep& sweep);
+std::int64_t least_share(const Kernel& kernel, const Sweep& sweep);
+
+/// How many patches it takes to cover the channels.
+std::int64_t chunk_count(const Kernel& kernel, const Patch& patch);
+/// How many lines of weights one patch is multiplied with: in one phase, and in all.
+std::int64_t step_count(const Patch& patch, const Phase& phase);
+std::int64_t step_count(const Patch& patch);
+
+/// For each phase and each of its taps, in the order of K, that tap's pixel for row 0.
+std::vector<int> tap_pixels(const Patch& patch);
+
+}  // namespace fusechain::plan

@@ -1,0 +1,239 @@
+#include "plan/schedule/product/search.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/schedule/product/patch/model.hpp"
+#include "plan/schedule/schedulers.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+/// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
+constexpr int kBandRows = 16;
+constexpr double kClusterMicroseconds = 3;  // of its barriers at either end
+/// The latency of a chunk, where the stages have one warp on each scheduler and so no other to hide it.
+constexpr double kLoneChunkMicroseconds = 0.1;
+constexpr double kPipelinedExchangeSlowness = 1.1;
+/// A close call goes to an exchange, which needs two launches fewer and no stored product.
+constexpr double kExchangeFavour = 0.985;
+
+/// How many clusters there are along one side.
+std::int64_t cluster_count(const Schedule& schedule, Side side) {
+  const ProductSchedule& product = schedule.product.value();
+  return ceil_div(tile_count(schedule, side), side == Side::row ? product.cluster_rows : product.cluster_columns);
+}
+
+std::int64_t cluster_count(const Schedule& schedule) {
+  return cluster_count(schedule, Side::row) * cluster_count(schedule, Side::column) * tile_count(schedule, Side::batch);
+}
+
+/// Whether the rows of tiles that exchange with each other are consecutive, and fill whole clusters.
+bool groups_are_runs(const Schedule& schedule) {
+  std::int64_t run = 1;
+  for (const Dimension& dim : schedule.dims) {
+    if (dim.side != Side::row || dim.tiling.blocks == 1) continue;
+    if ((dim.set() & schedule.across) == 0) break;
+    run *= dim.tiling.blocks;
+  }
+  return run == product_over(schedule, schedule.across, &Tiling::blocks) &&
+         run % schedule.product.value().cluster_rows == 0;
+}
+
+/// The mean time of each of an SM's `tiles`, where no warps gather.
+double tile_microseconds(const Kernel& kernel, const Schedule& schedule, const StageCost& stages, const LoopCost& loop,
+                         double tiles) {
+  const ProductSchedule& product = schedule.product.value();
+  const bool pipelined = product.queued_tiles > 0;
+  const double staging = staging_microseconds(product) * (1 + kernel.stage_count());
+  const double multiply = loop.multiply_microseconds;
+  // An exchange also waits for the slowest of its main loops.
+  const double straggling = schedule.across != 0 ? 0.01 * multiply : 0;
+  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
+  const auto chunks = static_cast<double>(kernel.stage_count() * product_over(schedule, kAllAxes, &Tiling::slices) *
+                                          product_over(schedule, kAllAxes, &Tiling::steps));
+  const double issue = stages.issue_microseconds + (pipelined ? kLoneChunkMicroseconds * chunks : 0);
+  const double epilogue = staging + waiting + overlapped({issue, stages.transfer_microseconds});
+  if (pipelined) {
+    // The last tile's stages have no product to hide behind.
+    const double beside = overlapped({multiply + staging, epilogue});
+    return (schedule.across != 0 ? kPipelinedExchangeSlowness : 1) * beside + (multiply + epilogue - beside) / tiles;
+  }
+  const bool takes_turns = schedule.blocks_per_sm > 1 && tiles > 1;
+  return takes_turns ? 1.1 * overlapped({multiply, epilogue}) : multiply + epilogue;
+}
+
+}  // namespace
+
+ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b) {
+  const AxisSet axes = kernel.value_axes();
+  const AxisSet depth = kernel.product.value().depth;
+  const AxisSet batch = axes & a.varies() & b.varies();
+  const AxisSet columns = axes & b.varies() & ~batch;
+  ProductSchedule product;
+  product.a = {.access = a, .rows = in_order_of(a.offset, axes & ~batch & ~columns)};
+  product.b = {.access = b, .rows = in_order_of(b.offset, columns)};
+  product.batch = in_order_of(a.offset, batch);
+  // Of a convolution's operands, it is the weight that a good order of K makes contiguous.
+  const bool follow_b = spans(b.offset, in_order_of(b.offset, depth), kernel.axes).size() <
+                        spans(a.offset, in_order_of(a.offset, depth), kernel.axes).size();
+  product.depth = in_order_of((follow_b ? b : a).offset, depth);
+  product.depth_extent = kernel.extent_of(product.depth);
+  return product;
+}
+
+double staging_microseconds(const ProductSchedule& product) {
+  return product.rows * product.columns * 4.0 / kLineBytes / kCyclesPerMicrosecond;
+}
+
+double wasted_bytes(const Kernel& kernel, const Schedule& schedule) {
+  return StageModel(kernel, schedule).memory_bytes(schedule, true) - static_cast<double>(kernel.accessed_bytes());
+}
+
+double ring_microseconds(const Schedule& schedule, std::int64_t steps, double step_microseconds) {
+  const double trip = kMemoryLatencyMicroseconds / (schedule.product.value().stages * schedule.blocks_per_sm);
+  return static_cast<double>(steps) * std::max(step_microseconds, trip);
+}
+
+bool ProductSearch::has_wgmma() const {
+  return options.target.arch == 90 && options.target.max_threads_per_block >= kWarpgroupLoopThreads &&
+         !kernel.product.value().is(MatmulMode::fma);
+}
+
+void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudget budget,
+                                      const std::function<void(Schedule&, const StageCost&)>& visit) const {
+  for (budget.exchange = options.co_resident;; budget.exchange = false) {
+    Schedule schedule;
+    schedule.product = product;
+    const std::optional<StageCost> stages = lay_out_epilogue(kernel, schedule, budget);
+    const bool again = budget.exchange && (!stages || schedule.across != 0);
+    if (stages) visit(schedule, *stages);
+    if (!again) return;
+  }
+}
+
+std::optional<int> ProductSearch::place_ring(Schedule& schedule, int stage_bytes, int most_stages,
+                                             int own_bytes) const {
+  ProductSchedule& product = schedule.product.value();
+  const auto barrier_bytes = static_cast<int>(round_up(16 * (most_stages + product.queued_tiles) + 8, 256));
+  const int free_bytes = shared_bytes_each(options.target, schedule.blocks_per_sm) -
+                         place_scratch(kernel, schedule, 0) - barrier_bytes - own_bytes;
+  const int staged_bytes = product.staged_bytes * std::max(product.queued_tiles, 1);
+  // Queued tiles wait while the ring is in use.
+  product.stages = std::min((free_bytes - (product.queued_tiles > 0 ? staged_bytes : 0)) / stage_bytes, most_stages);
+  if (product.stages < std::min(most_stages, 2) || staged_bytes > free_bytes) return std::nullopt;
+  // As far up as it goes, to leave the most stages to the next tile.
+  product.staging_offset = std::min((free_bytes - staged_bytes) / 16 * 16, product.stages * stage_bytes);
+  product.barrier_offset = std::max(product.stages * stage_bytes, product.staging_offset + staged_bytes);
+  schedule.shared_bytes = place_scratch(kernel, schedule, product.barrier_offset + barrier_bytes + own_bytes);
+  return product.barrier_offset + barrier_bytes;
+}
+
+// Tiles that exchange wait for each other, so they must all be in one wave.
+bool ProductSearch::place_tiles(Schedule& schedule) const {
+  ProductSchedule& product = schedule.product.value();
+  const std::int64_t down = cluster_count(schedule, Side::row);
+  const std::int64_t across = cluster_count(schedule, Side::column);
+  const std::int64_t count = cluster_count(schedule);
+  const std::int64_t resident = options.target.sm_count * schedule.blocks_per_sm / schedule.cluster_size;
+  if (count > std::numeric_limits<int>::max() / 4) return false;
+  product.band = product.patch && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
+
+  std::int64_t together = 1;
+  if (schedule.across != 0) {
+    const auto exchanges = [&](const Dimension& dim) { return (dim.set() & schedule.across) != 0; };
+    if (std::find_if(schedule.dims.begin(), schedule.dims.end(), exchanges)->side == Side::row) {
+      together = product.band = groups_are_runs(schedule)
+                                    ? product_over(schedule, schedule.across, &Tiling::blocks) / product.cluster_rows
+                                    : down;
+    } else {
+      product.band = std::clamp<std::int64_t>(resident / across, 1, down);
+      together = product.band * across;
+    }
+    if (together > resident) return false;
+  }
+  const std::int64_t wave = count <= resident ? count : resident / together * together;
+  // The same number of waves on fewer blocks leaves each more of L2 and of the power budget.
+  const std::int64_t balanced = std::min(wave, round_up(ceil_div(count, ceil_div(count, wave)), together));
+  const bool persistent = product.loop != MainLoop::portable || schedule.across != 0;
+  schedule.blocks = (persistent ? balanced : count) * schedule.cluster_size;
+  return true;
+}
+
+double ProductSearch::later_microseconds(const Schedule& schedule) const {
+  const ProductSchedule& product = schedule.product.value();
+  double launches = schedule.across != 0 ? 1 : 0;
+  double bytes = 0;
+  for (const FactorSchedule* factor : {&product.a, &product.b}) {
+    launches += factor->repacked ? 1 : 0;
+    bytes += factor->repacked ? static_cast<double>(kernel.bytes(factor->access)) * (1 + 2 * factor->planes) : 0;
+  }
+  const auto result_bytes =
+      static_cast<double>(point_count(kernel.axes, kernel.value_axes()) * kernel.product.value().element_bytes());
+  for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
+    if (schedule.scopes[r] != Scope::split) continue;
+    const std::vector<std::uint32_t> stages = kernel.stages_using();
+    const auto accumulator = std::find_if(kernel.values.begin(), kernel.values.end(),
+                                          [](const Value& value) { return value.as<Accumulator>() != nullptr; });
+    const bool read_again = stages[accumulator - kernel.values.begin()] >> (kernel.reductions[r].stage + 1) != 0;
+    launches += read_again ? 3 : 1.2;
+    // A matrix product's second pass measures slower than its bytes, which are few.
+    bytes += read_again ? (product.patch ? 2 : 3) * result_bytes : 0;
+  }
+  return launches * kLaunchMicroseconds + bytes / memory_rate(options.target);
+}
+
+// What device memory supplies: an operand that outgrows L2 comes again for each wave that needs it.
+double ProductSearch::operand_traffic(const Schedule& schedule) const {
+  const ProductSchedule& product = schedule.product.value();
+  const auto rows = static_cast<double>(tile_count(schedule, Side::row));
+  const auto columns = static_cast<double>(tile_count(schedule, Side::column));
+  const auto band = static_cast<double>(product.band * product.cluster_rows);
+  const std::int64_t wave = std::min<std::int64_t>(schedule.blocks, options.target.sm_count * schedule.blocks_per_sm);
+  const double wave_columns = std::clamp(static_cast<double>(wave) / band, 1.0, columns);
+  const auto a = static_cast<double>(kernel.bytes(product.a.access));
+  const auto b = static_cast<double>(kernel.bytes(product.b.access) * product.b.planes);
+  const double kept = 0.4 * static_cast<double>(options.target.l2_bytes * tile_count(schedule, Side::batch));
+  return a * (a * band / rows < kept ? 1 : columns / wave_columns) + b * (b < kept ? 1 : std::ceil(rows / band));
+}
+
+double ProductSearch::microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop) const {
+  const ProductSchedule& product = schedule.product.value();
+  const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
+  const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms));
+  const double tile = product.patch ? patch_tile_microseconds(kernel, schedule, stages)
+                                    : tile_microseconds(kernel, schedule, stages, loop, tiles_per_sm);
+
+  const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + loop.wasted_bytes;
+  // Tiles come from memory in short pieces of many rows, which measures slower than a stream.
+  const double rate =
+      std::min(0.86 * memory_rate(options.target), static_cast<double>(sms) * kL2BytesPerMicrosecondPerSm);
+  return overlapped({tiles_per_sm * tile, bytes / rate}) + later_microseconds(schedule) +
+         (schedule.cluster_size > 1 ? kClusterMicroseconds : 0);
+}
+
+void ProductSearch::offer(Schedule& schedule, const StageCost& stages, const LoopCost& loop, std::string_view words) {
+  if (!place_tiles(schedule)) return;
+  const ProductSchedule& product = schedule.product.value();
+  const bool is_favoured = schedule.across != 0 && product.loop == MainLoop::hopper;
+  schedule.microseconds = microseconds(schedule, stages, loop) * (is_favoured ? kExchangeFavour : 1);
+  schedule.name = fmt::format("{} tile={}x{} {}", to_string(product.loop), product.rows, product.columns, words);
+  for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name += " " + residency(kernel, schedule, r);
+  found.push_back(std::move(schedule));
+}
+
+std::vector<Schedule> product_candidates(const Kernel& kernel, const Options& options) {
+  ProductSearch search(kernel, options);
+  const bool reads_image = search.has_wgmma() && search_patches(search);
+  for (const bool swapped : {false, true}) {
+    search_portable(search, swapped);
+    if (search.has_wgmma()) search_hopper(search, swapped, !reads_image);
+  }
+  return std::move(search.found);
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,152 @@
+#include "plan/schedule/repack.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/product/patch/patch.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+/// Adds the stores of a copy's planes.
+class Copier {
+ public:
+  Copier(Kernel& kernel, const Access& rows, int planes, std::int64_t plane_elements)
+      : kernel_(kernel), rows_(rows), planes_(planes), plane_elements_(plane_elements) {}
+
+  void store(ValueId value, const Affine& k, const Bounds& bounds) {
+    for (int plane = 0; plane < planes_; ++plane) {
+      const Access to = {rows_.array, rows_.offset + k + Affine(plane * plane_elements_), bounds};
+      kernel_.stores.push_back({to, planes_ == 1 ? value : kernel_.add(SplitWord{plane == 1}, {value})});
+    }
+  }
+
+ private:
+  Kernel& kernel_;
+  const Access& rows_;
+  int planes_;
+  std::int64_t plane_elements_;
+};
+
+/// `access` with `replacement` for the coordinate along `axis`.
+void substitute(Access& access, int axis, const Affine& replacement) {
+  access.offset = access.offset.with(axis, replacement);
+  for (Bound& bound : access.bounds) bound.position = bound.position.with(axis, replacement);
+}
+
+/// K in the order of templates/fusechain/sources/product/patch/multiplier.cuh. What a step holds past its last
+/// instruction stays unwritten.
+void copy_for_patches(const Kernel& product, const Patch& patch, Access weights, Kernel& kernel, Copier& copier) {
+  const Windows& windows = patch.windows;
+  const int element_bytes = product.product.value().element_bytes();
+  const std::int64_t cell = kCellBytes / element_bytes;
+  const std::int64_t line = kLineBytes / element_bytes;
+  const std::int64_t chunk_channels = patch.cells * cell;
+  const auto add_axis = [&](std::int64_t extent) {
+    kernel.axes.push_back(extent);
+    return extent > 1 ? Affine::of_axis(static_cast<int>(kernel.axes.size()) - 1) : Affine();
+  };
+  const Affine in_chunk = add_axis(chunk_channels);
+  const Affine chunk = add_axis(chunk_count(product, patch));
+  const Affine channel = chunk * chunk_channels + in_chunk;
+  if (windows.channel_axis) substitute(weights, *windows.channel_axis, channel);
+  weights.bounds.push_back({channel, windows.channels});
+  std::vector<Affine> taps;
+  for (std::size_t t = 0; t < windows.tap_axes.size(); ++t) {
+    const auto fewer = [&](const Phase& a, const Phase& b) { return a.tap_counts[t] < b.tap_counts[t]; };
+    taps.push_back(add_axis(std::max_element(windows.phases.begin(), windows.phases.end(), fewer)->tap_counts[t]));
+  }
+
+  Affine start = chunk * (step_count(patch) * line) + in_chunk;
+  for (const Phase& phase : windows.phases) {
+    if (phase.taps() == 0) continue;
+    Access from = weights;
+    for (std::size_t p = 0; p < windows.phase_axes.size(); ++p) {
+      substitute(from, windows.phase_axes[p], Affine(phase.coordinates[p]));
+    }
+    Affine k = start;
+    Bounds is_tap;
+    std::int64_t unit = chunk_channels;
+    for (std::size_t t = 0; t < taps.size(); unit *= phase.tap_counts[t++]) {
+      substitute(from, windows.tap_axes[t], taps[t] + Affine(phase.first_taps[t]));
+      require(is_tap, {taps[t], phase.tap_counts[t]}, kernel.axes);
+      k += taps[t] * unit;
+    }
+    for (const Bound& bound : std::exchange(from.bounds, {})) require(from.bounds, bound, kernel.axes);
+    copier.store(kernel.add(Load{from}), k, is_tap);
+    if (phase.taps() * patch.cells % 2 == 1) {
+      // The second half of the last instruction.
+      Bounds is_first_cell;
+      require(is_first_cell, {in_chunk, cell}, kernel.axes);
+      copier.store(kernel.add(Literal{0}), start + Affine(unit), is_first_cell);
+    }
+    start += Affine(step_count(patch, phase) * line);
+  }
+}
+
+/// A kernel, as yet empty, over these of another's axes.
+Kernel kernel_over(const Kernel& other, AxisSet axes) {
+  Kernel kernel;
+  kernel.axes.assign(other.axes.size(), 1);
+  for (const int axis : members(axes)) kernel.axes[axis] = other.axes[axis];
+  return kernel;
+}
+
+}  // namespace
+
+std::int64_t repacked_pitch(const ProductSchedule& product) {
+  return round_up(product.depth_extent, kLineBytes / size_of(product.a.access.array.dtype));
+}
+
+std::int64_t repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
+  return repacked_pitch(product) * kernel.extent_of(factor.rows) * factor.planes * kernel.extent_of(product.batch);
+}
+
+Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, const Array& copy) {
+  const std::int64_t plane = repacked_pitch(product) * kernel.extent_of(factor.rows);
+  const Access rows = {copy,
+                       flattened(factor.rows, kernel.axes, repacked_pitch(product)) +
+                           flattened(product.batch, kernel.axes, plane * factor.planes),
+                       {}};
+  const Affine k = product.patch ? Affine() : flattened(product.depth, kernel.axes);
+  Kernel result = kernel_over(kernel, (rows.offset + k).varies());
+  Copier copier(result, rows, factor.planes, plane);
+  if (product.patch) {
+    copy_for_patches(kernel, *product.patch, factor.access, result, copier);
+  } else {
+    copier.store(result.add(Load{factor.access}), k, {});
+  }
+  factor.access = {copy, rows.offset + k, {}};
+  return result;
+}
+
+std::vector<ValueId> scattered_loads(const Kernel& kernel, const Dimension& dim) {
+  std::vector<ValueId> found;
+  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
+    const auto* load = kernel.values[id].as<Load>();
+    if (load == nullptr || load->access.offset.stride(dim.axes[0]) <= 1) continue;
+    const AxisSet axes = load->access.varies();
+    const bool is_small = 64 * point_count(kernel.axes, axes) <= point_count(kernel.axes, kernel.value_axes());
+    if (is_small && (axes & dim.set()) == dim.set() && axes != dim.set()) found.push_back(id);
+  }
+  return found;
+}
+
+Array repacked_array(const Kernel& kernel, ValueId load) {
+  const Access& access = std::get<Load>(kernel.values[load].operation).access;
+  return {.dtype = access.array.dtype, .elements = point_count(kernel.axes, access.varies())};
+}
+
+Kernel repack(Kernel& kernel, ValueId load, const Dimension& dim, const Array& copy) {
+  Access& access = std::get<Load>(kernel.values[load].operation).access;
+  std::vector<int> order = dim.axes;
+  for (const int axis : in_order_of(access.offset, access.varies() & ~dim.set())) order.push_back(axis);
+  const Access to = {copy, flattened(order, kernel.axes), {}};
+  Kernel result = kernel_over(kernel, set_of(order));
+  result.stores.push_back({to, result.add(Load{std::exchange(access, to)})});
+  return result;
+}
+
+}  // namespace fusechain::plan

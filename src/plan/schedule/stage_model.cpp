@@ -1,0 +1,268 @@
+#include "plan/schedule/stage_model.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/schedule/sliding.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+double instructions_per_value(const Reduction& reduction) {
+  const int fields = field_count(reduction.combiner);
+  if (fields == 1) return 1;
+  return reduction.of_partials ? 12 : 6.0;
+}
+
+double merge_instructions(const Reduction& reduction, const MergeShape& shape, Scope scope) {
+  const int fields = field_count(reduction.combiner);
+  const double one_merge = fields == 1 ? 2 : 14;
+  const bool leaves_warp = shape.warps > 1 || scope == Scope::cluster || scope == Scope::grid;
+  const int shuffles = std::countr_zero(static_cast<unsigned>(shape.lanes));
+  // See LaneMerge in templates/fusechain/stages/merge.cuh.
+  double merges = shape.slots;
+  for (int round = 0, left = shape.slots; round < shuffles; ++round) {
+    const bool halves = left % 2 == 0;
+    left /= halves ? 2 : 1;
+    merges += left * (halves ? 1.5 : 1);
+  }
+  return merges * one_merge + (leaves_warp ? 2 * fields * shape.slots + 30 : 0);
+}
+
+double merge_microseconds(const MergeShape& shape, Scope scope, int threads) {
+  const double per_thread = static_cast<double>(shape.groups) / threads;
+  const double within_block = shape.warps > 1 ? 0.12 + 0.02 * per_thread * shape.warps : 0;
+  if (scope == Scope::cluster)
+    return within_block + 0.63 + 0.24 * static_cast<double>(shape.blocks) +
+           0.03 * per_thread * static_cast<double>(shape.blocks);
+  if (scope != Scope::grid) return within_block;
+  // The more blocks take part, the longer the wait for the slowest.
+  const double straggling = 0.019 * static_cast<double>(shape.blocks);
+  if (shape.relays) return within_block + straggling + 1.1 + 1.7;
+  const double polls = static_cast<double>(shape.blocks) * std::max(per_thread, 1.0 / 32);
+  return within_block + straggling + 1.1 + 0.6 * std::ceil(polls / 8);
+}
+
+/// How often a thread meets a value over `varies` in one tile.
+double visits(const Schedule& schedule, AxisSet varies, int passes) {
+  const std::int64_t steps = product_over(schedule, varies, &Tiling::steps);
+  return static_cast<double>((steps > 1 ? steps * passes : 1) * product_over(schedule, kAllAxes, &Tiling::slices));
+}
+
+/// The cycles that shared memory takes to hand one warp a chunk of a staged tile. Lanes that cover less than a line of
+/// banks in one row meet those of the next.
+double staged_cycles(const Schedule& schedule) {
+  const bool conflicts = schedule.dims[0].tiling.threads * schedule.dims[0].tiling.vector < 32;
+  return chunk_elements(schedule) * (conflicts ? 2.0 : 1.0);
+}
+
+}  // namespace
+
+double overlapped(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
+
+StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel_(kernel) {
+  const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes) {
+    const Run run = run_of(kernel, prototype, access);
+    int divisions = 0;
+    for (const Dimension& dim : prototype.dims)
+      divisions += std::max(static_cast<int>(spans(access.offset, dim.axes, kernel.axes).size()) - 1, 0);
+    // The loads of a row or a column of a window share their bounds.
+    if (!prototype.sliding) divisions += static_cast<int>(access.bounds.size());
+    const std::vector<int> sources =
+        load && prototype.sliding ? run_sources(kernel, prototype, access) : std::vector{0};
+    const std::vector<Span> strides = spans(access.offset, access.offset.axes_by_stride(), kernel.axes);
+    const Dimension& along = prototype.dims[run.along];
+    const std::int64_t piece =
+        std::min(contiguous_extent(kernel, access, along), strides.empty() ? 1 : strides[0].extent);
+    const bool misaligned =
+        piece * size_of(access.array.dtype) % 32 != 0 && piece < point_count(kernel.axes, access.varies());
+    transfers_.push_back({&access, load, access.varies(), run, passes, is_bulk(kernel, access), kernel.bytes(access),
+                          contiguous_extent(kernel, access, prototype.dims[run.along]), divisions,
+                          fetch_count(sources) / static_cast<double>(sources.size()), misaligned});
+  };
+  const std::vector<std::uint32_t> stages = kernel.stages_using();
+  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
+    const Value& value = kernel.values[id];
+    const int passes = std::popcount(stages[id]);
+    if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
+    if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
+    const auto* apply = value.as<Apply>();
+    const double instructions = apply != nullptr ? ir::row_of(apply->function).instructions : 0.26;
+    if (value.varies == kernel.value_axes() && instructions > 1) long_functions_ += instructions;
+    arithmetic_[{value.varies, passes}] += instructions;
+  }
+  for (const Store& store : kernel.stores) add_transfer(store.access, std::nullopt, 1);
+  for (const Reduction& reduction : kernel.reductions) {
+    arithmetic_[{reduction.kept | reduction.reduced, 1}] += instructions_per_value(reduction);
+  }
+}
+
+std::int64_t StageModel::run_count(const Schedule& schedule, const Transfer& transfer) {
+  const std::int64_t runs = product_over(schedule, transfer.varies, &Tiling::slots) / transfer.run.length;
+  return std::llround(static_cast<double>(runs) * transfer.fetched_share);
+}
+
+// An access takes its time in L1 for each line that a warp touches, and on the way to L2 for each sector.
+double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& transfer) {
+  const int size = size_of(transfer.access->array.dtype);
+  double lines = 1;
+  double sectors = std::max(transfer.run.bytes(*transfer.access) / 32.0, 1.0);
+  int free_lanes = 32;
+  for (const Dimension& dim : schedule.dims) {
+    const int lanes = std::min(free_lanes, dim.tiling.threads);
+    free_lanes /= lanes;
+    if (lanes == 1 || dim.axes.empty()) continue;
+    const auto busy = static_cast<double>(std::min<std::int64_t>(lanes, ceil_div(dim.extent, dim.tiling.vector)));
+    const double bytes =
+        busy * static_cast<double>(transfer.access->offset.stride(dim.axes[0]) * dim.tiling.vector * size);
+    lines *= std::clamp(bytes / 128, 1.0, busy);
+    sectors *= std::clamp(bytes / 32, 1.0, busy);
+    // A tile's rows are short, and one that starts within a sector is stored into a further one.
+    if (schedule.product && transfer.misaligned && !transfer.load && &dim == schedule.dims.data()) {
+      lines *= 1 + 32 / std::max(bytes, 32.0);
+    }
+  }
+  // L1 serves what a later load shares with an earlier one, unless shared memory has taken its place.
+  if (transfer.load && (!transfer.bulk || schedule.shared_steps == 0)) return 2.5 * lines;
+  return std::max(2.5 * lines, (transfer.load ? 0.56 : 0.65) * sectors);
+}
+
+StageCost StageModel::cost(const Schedule& schedule) const {
+  const int threads = stage_threads(schedule);
+  const double warps = threads / 32.0;
+  StageCost cost;
+  double issued = 11.0;
+  // Each step has a loop to run, and a mask to work out for every element if vectors can be partial.
+  const double masks = schedule.skew ? 2.9 * static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slots)) : 0;
+  issued += (4.1 + masks) * visits(schedule, kAllAxes, kernel_.stage_count());
+  for (const auto& [key, weight] : arithmetic_) {
+    issued += weight * static_cast<double>(product_over(schedule, key.first, &Tiling::slots)) *
+              visits(schedule, key.first, key.second);
+  }
+
+  const int chunk = chunk_elements(schedule);
+  std::int64_t small_loads = 0;
+  // The terms of a window are summed as they are made.
+  cost.registers = schedule.sliding ? 32 : 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
+  for (const Transfer& transfer : transfers_) {
+    const std::int64_t runs = run_count(schedule, transfer);
+    const double total = static_cast<double>(runs) * visits(schedule, transfer.varies, transfer.passes);
+    issued += total * ((has_constant_offsets(schedule) ? 2.5 : 5.7) + 6.0 * transfer.divisions);
+    cost.transfer_microseconds += warps * total / (transfer.bulk ? transfer.passes : 1) *
+                                  transfer_cycles(schedule, transfer) / kCyclesPerMicrosecond;
+    // Each address that is no constant step from the last has registers of its own.
+    cost.registers += transfer.divisions > 0 && transfer.bulk ? static_cast<int>(runs) : 0;
+    if (!transfer.load) continue;
+    if (transfer.bulk && transfer.passes > 1 && transfer.run.bytes(*transfer.access) <= 4) {
+      issued += 5.7 * static_cast<double>(runs * schedule.shared_steps);  // the copies into shared memory
+    }
+    const std::int64_t words =
+        runs * (schedule.sliding ? transfer.run.length : ceil_div(transfer.run.bytes(*transfer.access), 4));
+    const bool held = transfer.bulk && (transfer.passes > 1 || schedule.product);
+    cost.registers += transfer.bulk ? static_cast<int>(words) * (held ? std::max(schedule.register_steps, 1) : 1) : 0;
+    small_loads += transfer.bulk ? 0 : words;
+  }
+  cost.registers += static_cast<int>(std::min<std::int64_t>(small_loads, chunk + 8));
+  // The compiler interleaves unrolled steps, and keeps their masks.
+  if (schedule.register_steps > 1) {
+    cost.registers += static_cast<int>(std::min(4 * long_functions_, 40.0)) + (schedule.skew ? 12 : 0);
+  }
+
+  for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+    const Reduction& reduction = kernel_.reductions[r];
+    const MergeShape shape = merge_shape(schedule, reduction);
+    const auto slices = static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slices));
+    issued += 0.87 * slices * merge_instructions(reduction, shape, schedule.scopes[r]);
+    cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads);
+    // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
+    const bool exchanges = schedule.scopes[r] == Scope::grid;
+    cost.registers += exchanges && schedule.product
+                          ? 2 * shape.slots
+                          : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges ? 16 : 0);
+  }
+  cost.staged_microseconds =
+      warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / kCyclesPerMicrosecond;
+  cost.issue_microseconds = issued * warps / 3.5 / kCyclesPerMicrosecond;
+  return cost;
+}
+
+double StageModel::memory_overhead(const Schedule& schedule, const Transfer& transfer) {
+  const Dimension& dim = schedule.dims[transfer.run.along];
+  const int size = size_of(transfer.access->array.dtype);
+  auto per_block = static_cast<double>(std::min(dim.tiling.block_extent(), transfer.contiguous) * size);
+  const int free_lanes = transfer.run.along == 0 ? 32 : std::max(32 / schedule.dims[0].tiling.threads, 1);
+  const double per_warp =
+      std::min<double>(per_block, std::min(dim.tiling.threads, free_lanes) * dim.tiling.vector * size);
+  const bool rows_adjoin = transfer.run.along == 0 && schedule.dims.size() > 1 && !schedule.dims[1].axes.empty() &&
+                           dim.tiling.blocks == 1 &&
+                           transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent;
+  if (rows_adjoin) per_block *= static_cast<double>(schedule.dims[1].tiling.block_extent());
+
+  // Bytes lost at the ends of each segment. Two blocks that share a sector both fetch it, and a store of part of one
+  // has to wait for the rest.
+  const double lost = (per_block < 128 ? 21 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130);
+  const double scattered = std::min(3.2 / per_warp, 0.034);
+  if (transfer.load) return 0.85 * (lost / std::max(per_block, 32.0) + scattered);
+  const double partial = !transfer.misaligned                       ? 0
+                         : transfer.run.length == 1 && !rows_adjoin ? 64
+                         : schedule.skew                            ? 12
+                                                                    : 1.8;
+  return 1.15 * (lost / std::max(per_block, 32.0) + 1.5 * scattered + partial / std::max(per_warp, 32.0));
+}
+
+double StageModel::memory_bytes(const Schedule& schedule, bool stores_here) const {
+  double total = 0;
+  for (const Transfer& transfer : transfers_) {
+    const bool counts = transfer.bulk && (transfer.load || stores_here);
+    total += static_cast<double>(transfer.bytes) * (1 + (counts ? memory_overhead(schedule, transfer) : 0));
+  }
+  return total;
+}
+
+std::pair<double, double> StageModel::parameter_bytes(const Schedule& schedule) const {
+  double size = 0;
+  double per_tile = 0;
+  for (const Transfer& transfer : transfers_) {
+    if (transfer.bulk || !transfer.load) continue;
+    size += static_cast<double>(transfer.bytes);
+    per_tile += static_cast<double>(product_over(schedule, transfer.varies, &Tiling::block_extent) *
+                                    size_of(transfer.access->array.dtype));
+  }
+  return {size, per_tile};
+}
+
+bool StageModel::steps_through_parameters(const Schedule& schedule) const {
+  const Dimension* stepped = stepped_dimension(schedule);
+  return stepped != nullptr && std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& transfer) {
+           return transfer.load && !transfer.bulk && has(transfer.varies, stepped->axes[0]);
+         });
+}
+
+int StageModel::chunk_bytes(const Schedule& schedule) const {
+  std::int64_t bytes = 0;
+  for (const Transfer& transfer : transfers_) {
+    if (transfer.load && transfer.bulk) {
+      bytes += run_count(schedule, transfer) * std::max(transfer.run.bytes(*transfer.access), 4);
+    }
+  }
+  return static_cast<int>(bytes);
+}
+
+std::vector<StageModel::Reread> StageModel::rereads(const Schedule& schedule) const {
+  std::vector<Reread> found;
+  for (const Transfer& transfer : transfers_) {
+    const bool looped = product_over(schedule, transfer.varies, &Tiling::steps) > 1;
+    if (!transfer.load || !transfer.bulk || transfer.passes == 1 || !looped) continue;
+    const auto bytes = static_cast<int>(run_count(schedule, transfer)) * transfer.run.bytes(*transfer.access);
+    found.push_back({*transfer.load, bytes, transfer.passes, transfer.bytes});
+  }
+  return found;
+}
+
+}  // namespace fusechain::plan

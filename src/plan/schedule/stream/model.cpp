@@ -1,0 +1,140 @@
+#include "plan/schedule/stream/model.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fusechain::plan {
+namespace {
+
+// Fitted to timings from bench/candidates, so each is near what its name says rather than exactly that.
+constexpr double kIdleSmShare = 0.2;        // at worst, since clusters cannot straddle the groups that SMs come in
+constexpr double kL2ShareThatWaits = 0.15;  // how much of L2 keeps data from one stage to the next
+constexpr double kL2HitCost = 0.16;         // of a byte from L2, in bytes from memory
+constexpr double kSplitLaunchMicroseconds = 5.4;
+constexpr double kTripMicroseconds = 0.3;  // of a round trip, beyond what other blocks hide
+constexpr double kSmBytesPerMicrosecond = 86e3;
+
+class StreamModel {
+ public:
+  StreamModel(const Kernel& kernel, const StageModel& model, const Schedule& schedule, const Target& target,
+              int occupancy)
+      : kernel_(kernel),
+        model_(model),
+        schedule_(schedule),
+        target_(target),
+        occupancy_(occupancy),
+        is_split_(!schedule.scopes.empty() && schedule.scopes[0] == Scope::split),
+        steps_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::steps))),
+        unheld_steps_(steps_ - schedule.register_steps - schedule.shared_steps),
+        tiles_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::blocks))),
+        sms_(std::min(target.sm_count * usable_share(), static_cast<double>(schedule.blocks))),
+        at_once_(std::min(sms_ * occupancy, static_cast<double>(schedule.blocks))) {}
+
+  /// Memory, instruction issue, the path to L2 and the life of a block each bound the time.
+  [[nodiscard]] double microseconds(const StageCost& cost) const {
+    const double waves = std::ceil(tiles_ / at_once_);
+    const double per_sm = std::ceil(tiles_ / sms_);
+    const Traffic again = reread_traffic();
+    const double bytes = model_.memory_bytes(schedule_, !is_split_) + again.memory + split_bytes();
+    // A scheduler with few warps cannot hide the latency of their instructions, unless each loops over many sums.
+    const double warps = at_once_ / sms_ * schedule_.threads / 32;
+    const double issue = cost.issue_microseconds * (0.8 + (schedule_.sliding && steps_ > 1 ? 3 : 6) / warps);
+    const double moving = (bytes + again.l2) / tiles_ * (at_once_ / sms_) / kSmBytesPerMicrosecond;
+    const double life = (trips() + 0.3) * kTripMicroseconds + cost.merge_microseconds + 0.72 * issue + moving;
+    const double memory = bytes / memory_rate(target_);
+    // Between near equals, the shorter code compiles faster. Unrolled steps also load all their parameters at once.
+    const double unrolling = schedule_.prefetched_steps > 0               ? 0
+                             : model_.steps_through_parameters(schedule_) ? 6e-3
+                                                                          : 2e-3;
+    const double code = unrolling * schedule_.register_steps * memory;
+    return overlapped({memory, per_sm * issue, per_sm * cost.transfer_microseconds, waves * life}) +
+           waves * stall(cost.merge_microseconds + 0.2 * issue * occupancy_) + other_launches() + code;
+  }
+
+ private:
+  struct Traffic {
+    double memory = 0;
+    double l2 = 0;
+  };
+
+  [[nodiscard]] double usable_share() const {
+    if (schedule_.cluster_size <= 2) return 1;
+    return 1 - kIdleSmShare * std::min(1.0, schedule_.cluster_size / 8.0 / occupancy_);
+  }
+
+  [[nodiscard]] Traffic reread_traffic() const {
+    Traffic traffic;
+    for (const StageModel::Reread& reread : model_.rereads(schedule_)) {
+      const double unheld = static_cast<double>(reread.bytes) * unheld_steps_ / steps_;
+      const double waiting = std::max(is_split_ ? unheld : unheld * at_once_ / tiles_, 1.0);
+      const double missed = 1 - std::min(1.0, kL2ShareThatWaits * static_cast<double>(target_.l2_bytes) / waiting);
+      traffic.memory += (reread.passes - 1) * unheld * (kL2HitCost + 0.9 * missed);
+      traffic.l2 += (reread.passes - 1) * unheld;
+    }
+    return traffic;
+  }
+
+  [[nodiscard]] bool is_applied_later(const Reduction& reduction) const {
+    return kernel_.stage_count() > reduction.stage + 1;
+  }
+
+  /// The partials, and a second read of inputs that would otherwise have stayed in registers.
+  [[nodiscard]] double split_bytes() const {
+    double per_tile = 0;
+    for (std::size_t r = 0; r < schedule_.scopes.size(); ++r) {
+      if (schedule_.scopes[r] != Scope::split) continue;
+      const Reduction& reduction = kernel_.reductions[r];
+      per_tile += 16.0 * field_count(reduction.combiner) * merge_shape(schedule_, reduction).groups;
+      if (steps_ == 1 && !reduction.is_split && is_applied_later(reduction))
+        per_tile += model_.chunk_bytes(schedule_) * schedule_.threads;
+    }
+    return per_tile * tiles_;
+  }
+
+  [[nodiscard]] double other_launches() const {
+    double microseconds = schedule_.teams > 0 ? kLaunchMicroseconds : 0;  // zeroing the mailboxes
+    microseconds += kLaunchMicroseconds * static_cast<double>(schedule_.repacked_loads.size());
+    for (std::size_t r = 0; r < schedule_.scopes.size(); ++r) {
+      if (schedule_.scopes[r] != Scope::split) continue;
+      microseconds += kSplitLaunchMicroseconds * (is_applied_later(kernel_.reductions[r]) && steps_ > 1 ? 2 : 1.2);
+    }
+    return microseconds;
+  }
+
+  /// How often a block waits for memory, one wait after another.
+  [[nodiscard]] double trips() const {
+    const double looping = unheld_steps_ > 1 ? unheld_steps_ * std::min(kernel_.stage_count(), 2) : 1;
+    // Parameters that vary along a loop come from L2 in each step, unless they stay in what is left of L1.
+    const auto [parameters, per_tile] = model_.parameter_bytes(schedule_);
+    if (per_tile < 16 * steps_) return looping;
+    const double l1_bytes = 1.1 * target_.shared_bytes_per_block - occupancy_ * schedule_.shared_bytes;
+    return looping + std::min(1.0, 6.5 * parameters / l1_bytes) * 2.5 * schedule_.shared_steps;
+  }
+
+  /// The blocks of one team stop together, and memory stops with them unless a prefetch keeps it busy.
+  [[nodiscard]] double stall(double waiting) const {
+    if (schedule_.teams == 0) return 0;
+    return waiting / std::pow(schedule_.teams, 0.15) * (1 - 2.0 * schedule_.prefetched_steps / steps_);
+  }
+
+  const Kernel& kernel_;
+  const StageModel& model_;
+  const Schedule& schedule_;
+  const Target& target_;
+  const int occupancy_;
+  const bool is_split_;
+  const double steps_;
+  const double unheld_steps_;
+  const double tiles_;
+  const double sms_;
+  const double at_once_;  // blocks
+};
+
+}  // namespace
+
+double stream_microseconds(const Kernel& kernel, const StageModel& model, const Schedule& schedule,
+                           const StageCost& cost, const Target& target, int occupancy) {
+  return StreamModel(kernel, model, schedule, target, occupancy).microseconds(cost);
+}
+
+}  // namespace fusechain::plan

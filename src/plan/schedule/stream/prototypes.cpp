@@ -1,0 +1,122 @@
+#include "plan/schedule/stream/prototypes.hpp"
+
+#include <algorithm>
+
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/planner.hpp"
+#include "plan/schedule/dimensions.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr std::int64_t kShortRun = 1024;
+
+/// The widest vector that no large access would have to break in two.
+int vector_limit(const Kernel& kernel) {
+  int widest = 2;
+  for (const Access* access : kernel.accesses()) {
+    if (is_bulk(kernel, *access)) widest = std::max(widest, size_of(access->array.dtype));
+  }
+  return kVectorBytes / widest;
+}
+
+/// Where a large access runs along another axis than `order` starts with, gives that axis a dimension of its own. With
+/// a vector along both, each thread transposes a small square in its registers.
+void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Schedule& schedule) {
+  for (const Access* access : kernel.accesses()) {
+    if (!is_bulk(kernel, *access) || access->offset.varies() == 0) continue;
+    const std::vector<int> own_order = access->offset.axes_by_stride();
+    if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]) <= 1) continue;
+    const std::vector<int> ours(order.begin(), std::find(order.begin(), order.end(), own_order[0]));
+    const std::vector<int> theirs = in_order_of(access->offset, kernel.value_axes() & ~set_of(ours));
+    schedule.dims = group_axes(kernel, ours, false);
+    const std::size_t second = schedule.dims.size();
+    for (Dimension& dim : group_axes(kernel, theirs, false)) schedule.dims.push_back(std::move(dim));
+    schedule.dims[second].tiling.vector = aligned_run(kernel, *access, schedule.dims[second], vector_limit(kernel));
+    return;
+  }
+}
+
+/// Where the principal access is the same for a few groups, keeps those in one thread, which then loads it once.
+bool share_broadcast(const Kernel& kernel, const Access& principal, std::vector<int> order, bool adjacent_only,
+                     Schedule& schedule) {
+  const AxisSet ignored = kernel.value_axes() & ~principal.varies();
+  std::vector<Dimension> shared = group_axes(kernel, members(ignored), false);
+  std::erase_if(order, [&](int axis) { return has(ignored, axis); });
+  if (shared.size() != 1 || shared[0].extent > 4 || is_reduced(kernel, shared[0]) || order.empty()) return false;
+  schedule.dims = group_axes(kernel, order, adjacent_only);
+  shared[0].tiling.vector = static_cast<int>(power_of_two_above(shared[0].extent));
+  schedule.dims.push_back(shared[0]);
+  return true;
+}
+
+/// The dimensions, with their vectors and skew.
+Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
+  Schedule schedule;
+  const Access* principal = principal_access(kernel);
+  const std::vector<int> order = in_order_of(principal != nullptr ? principal->offset : Affine(), kernel.value_axes());
+  schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, adjacent_only);
+  if (order.empty() || principal == nullptr) return schedule;
+  if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
+  const bool shares_loads = share_broadcast(kernel, *principal, order, adjacent_only, schedule);
+
+  Dimension& fastest = schedule.dims[0];
+  const int limit = static_cast<int>(std::min<std::int64_t>(vector_limit(kernel), power_of_two_below(fastest.extent)));
+  fastest.tiling.vector = aligned_run(kernel, *principal, fastest, limit);
+  // A thread finds its skew once, so all the rows that it reduces must have the same.
+  const auto keeps_skew = [&](const Dimension& dim) {
+    return !is_reduced(kernel, dim) || principal->offset.without(~dim.set()).alignment(limit) == limit;
+  };
+  if (fastest.tiling.vector < limit && !shares_loads && is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
+      std::all_of(schedule.dims.begin() + 1, schedule.dims.end(), keeps_skew) &&
+      fastest.extent >= std::int64_t{16} * limit &&
+      follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
+    fastest.tiling.vector = limit;
+    schedule.skew = principal->offset;
+  }
+  return schedule;
+}
+
+/// Whether some load runs along dimension 0, but is not aligned to its vectors.
+bool loads_singly(const Kernel& kernel, const Schedule& schedule) {
+  const std::vector<const Access*> accesses = kernel.accesses();
+  return std::any_of(accesses.begin(), accesses.end(), [&](const Access* access) {
+    return contiguous_extent(kernel, *access, schedule.dims[0]) > 1 && run_of(kernel, schedule, *access).length == 1;
+  });
+}
+
+}  // namespace
+
+std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
+  std::vector<Schedule> all = {prototype_of(kernel, false)};
+  const Access* principal = principal_access(kernel);
+  if (principal == nullptr) return all;
+
+  const Dimension fastest = all[0].dims[0];
+  const auto add_narrower = [&](int vector) {
+    Schedule narrower = all[0];
+    narrower.skew.reset();
+    narrower.dims[0].tiling.vector = vector;
+    all.push_back(std::move(narrower));
+  };
+  if (kernel.reductions.empty()) {
+    // The wider a vector, the more lines a warp touches with each element that it has to load singly.
+    if (fastest.tiling.vector > 2 && loads_singly(kernel, all[0])) add_narrower(2);
+  } else if (all[0].skew) {
+    // Each element of a skewed vector is masked too.
+    add_narrower(aligned_run(kernel, *principal, fastest, fastest.tiling.vector));
+  } else if (!is_reduced(kernel, fastest) && fastest.tiling.vector > 2) {
+    // Each lane of a vector across groups has states of its own, so a narrower one may hold a whole group.
+    add_narrower(fastest.tiling.vector / 2);
+  } else if (const std::int64_t piece = contiguous_extent(kernel, *principal, fastest); piece < fastest.extent) {
+    // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too. Pieces
+    // of odd length can only be skewed as a dimension of their own.
+    Schedule in_pieces = prototype_of(kernel, true);
+    if (in_pieces.dims.size() > all[0].dims.size() && (piece < kShortRun || in_pieces.skew)) {
+      all.push_back(std::move(in_pieces));
+    }
+  }
+  return all;
+}
+
+}  // namespace fusechain::plan

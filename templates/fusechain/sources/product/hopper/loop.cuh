@@ -1,0 +1,222 @@
+// The sm_90a main loop. One thread feeds a ring of stages with TMA while two warpgroups multiply with wgmma, 64 rows
+// each. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
+#pragma once
+
+#include "fusechain/primitives/wgmma.cuh"
+#include "fusechain/sources/product/handover.cuh"
+
+namespace fc {
+
+template <class L, class P, class A, class B>
+class HopperProduct {
+  static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
+  static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
+  // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
+  // loop takes steps in pairs.
+  static constexpr int kPrepareStep = kSteps > 2 && P::kQueuedTiles == 0 ? (kSteps - 2) / 2 * 2 : 0;
+  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
+  // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
+  static constexpr int kPlanes = P::kSplit ? 2 : 1;
+
+  struct Stage {
+    char a[P::kRows * kLineBytes];
+    char b[kPlanes][P::kColumns * kLineBytes];
+  };
+
+  using Ring = StageRing<P, Stage>;
+  using Cursor = typename Ring::Cursor;
+  using Tiles = TileOrder<L, P>;
+  using Finished = Handover<L, P, Ring>;
+  using Accumulators = float[P::kColumns / 2];
+
+  // The loader is a whole warpgroup only so that it can hand its registers to the others.
+  static constexpr int kLoaderRegisters = Finished::kPipelined ? 32 : 40;
+  static constexpr int kMultiplierRegisters = Finished::kPipelined ? 136 : 232;
+  static constexpr int kStageRegisters = 208;  // in a warpgroup of their own
+
+ public:
+  template <class Prepare, class Stages>
+  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Prepare& prepare, Stages& stages) {
+    if (thread_index() == 0) Finished::init();
+    if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + 128>();
+    Ring::sync_cluster();
+    if (thread_index() == Finished::kFirstLoader) prefetch_first_steps(a, b);
+    follow_previous_launch();
+    // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
+    const int warp_start = warp_uniform(thread_index() & ~31);
+    if (warp_start >= Finished::kFirstLoader) {
+      shrink_registers<kLoaderRegisters>();
+      if (thread_index() == Finished::kFirstLoader) produce(a, b);
+      sync_warp();
+      Ring::sync_cluster();
+    } else if (Finished::kPipelined && warp_start < L::kThreads) {
+      grow_registers<kStageRegisters>();
+      Finished().finish_tiles(prepare, stages);
+      Ring::sync_cluster();
+    } else {
+      grow_registers<kMultiplierRegisters>();
+      consume(prepare, stages);
+      Ring::sync_cluster();
+    }
+  }
+
+ private:
+  // A product of few rows is one pass over its weight, which need not wait for the launch that prepares the rows.
+  static FC_DEVICE void prefetch_first_steps(const TensorMap& a, const TensorMap& b) {
+    const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
+#pragma unroll 1
+    for (int k = 0; k < P::kDepth && k < P::kStages * kStepDepth; k += kStepDepth) {
+      prefetch_rows<A, P::kRows>(a, k, P::row(corner), P::batch(corner));
+      prefetch_rows<B, P::kColumns>(b, k, P::column(corner), P::batch(corner));
+    }
+  }
+
+  template <class F, int Rows>
+  static FC_DEVICE void prefetch_rows(const TensorMap& map, int k, int first_row, int z) {
+    for (int row = first_row; F::kIsReadyEarly && row < first_row + Rows; row += F::kBoxRows) {
+      prefetch_box(map, F::kKMajor ? k : row, F::kKMajor ? row : k, z);
+    }
+  }
+
+  static FC_DEVICE void produce(const TensorMap& a, const TensorMap& b) {
+    Cursor at;
+    u32 tiles = 0;
+    Tiles::for_each([&](const TilePlace<L>& tile) {
+      const auto corner = L::origin_of(tile.block);
+      Ring::template feed<kSteps>(at, tiles++, [&](Stage& stage, Barrier& full, int step) {
+        const int k = step * kStepDepth;
+        const int batch = P::batch(corner);
+        load_rows<A, P::kRows, P::kClusterColumns>(stage.a, a, full, k, P::row(corner), batch);
+#pragma unroll
+        for (int plane = 0; plane < kPlanes; ++plane) {
+          const int z = batch * kPlanes + plane;
+          load_rows<B, P::kColumns, P::kClusterRows>(stage.b[plane], b, full, k, P::column(corner), z);
+        }
+      });
+    });
+  }
+
+  template <class Prepare, class Stages>
+  static FC_DEVICE void consume(Prepare& prepare, Stages& stages) {
+    Cursor at;
+    Finished finished;
+    Tiles::for_each([&](const TilePlace<L>& tile) {
+      Accumulators d = {};
+#pragma unroll 1
+      for (int begin = 0; begin < kSteps; begin = begin < kPrepareStep ? kPrepareStep : kSteps) {
+        if (begin == kPrepareStep) Finished::announce(tile, prepare);
+        // Otherwise the descriptors are worked out per lane, and moved to uniform registers between instructions.
+        at.slot = warp_uniform(at.slot);
+        const int steps = warp_uniform(begin < kPrepareStep ? kPrepareStep : kSteps - kPrepareStep);
+        if constexpr (P::kSplit) {
+          multiply_split(d, at, steps);
+        } else {
+          multiply(d, at, steps);
+        }
+      }
+      finished.pass(tile, stages, [&](const auto& staging) { staging.put(digit<32, 8>(thread_index()) * 16, 0, d); });
+    });
+  }
+
+  // An instruction covers 32 bytes of K: part of each line of a K-major operand, or 16 whole lines of another.
+  template <class F>
+  static FC_DEVICE u64 describe(const char* tile, int instruction) {
+    constexpr int kAdvance = F::kKMajor ? 32 : 16 * kLineBytes;
+    return matrix_descriptor(tile, F::kKMajor ? 16 : 64 * kLineBytes) + instruction * (kAdvance / 16);
+  }
+
+  static FC_DEVICE void multiply(Accumulators& d, Cursor& at, int steps) {
+    const int own_rows = warp_uniform(digit<128, 2>(thread_index())) * 64 * kLineBytes;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      Ring::wait_until_full(at);
+      pin(d);
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(
+            d, describe<A>(Ring::stage(at).a + own_rows, i), describe<B>(Ring::stage(at).b[0], i), true);
+      }
+      wgmma_commit();
+      finish_step(d, at);
+    }
+  }
+
+  static FC_DEVICE void finish_step(Accumulators& d, Cursor& at) {
+    wgmma_wait<0>();
+    pin(d);
+    Ring::release(at);
+    at = at.next();
+  }
+
+  // Tensor cores truncate their sums. Starting afresh every 64 products, and adding that to the total with rounding,
+  // keeps the error below that of a plain float32 loop. Each step's A is split while the step before multiplies.
+  static FC_DEVICE void multiply_split(Accumulators& total, Cursor& at, int steps) {
+    Accumulators d = {};
+    SplitFactor even[16];
+    SplitFactor odd[16] = {};
+    split_a(even, at);
+#pragma unroll 1
+    for (int left = steps; left > 0; left -= 2) {
+      start_split_step(d, even, at, false);
+      // The branch also keeps the compiler from moving this work behind the wait.
+      if (left > 1) split_a(odd, at.next());
+      finish_step(d, at);
+      if (kSteps % 2 == 0 || left > 1) {
+        start_split_step(d, odd, at, true);
+        if (left > 2) split_a(even, at.next());
+        finish_step(d, at);
+      }
+#pragma unroll
+      for (int i = 0; i < P::kColumns / 2; ++i) total[i] += d[i];
+    }
+  }
+
+  // A is split here, in registers, so that the larger operand is never copied.
+  static FC_DEVICE void split_a(SplitFactor (&a)[16], const Cursor& at) {
+    Ring::wait_until_full(at);
+    const int lane = thread_index() & 31;
+    const char* row = Ring::stage(at).a + (digit<32>(thread_index()) * 16 + (lane & 15)) * kLineBytes;
+    u32 raw[4][4];
+    float squares = 0.0f;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      if (i % 4 == 0) load_matrices<false>(raw[i / 4], row + ((i / 2 + (lane >> 4)) ^ (lane & 7)) * 16);
+      const float x = from_bits(raw[i / 4][i % 4]);
+      a[i] = split_moderate_factor<false>(x);
+      squares = fmaf(x, x, squares);
+    }
+    // Taking this care over every value would slow the whole product by 9%.
+    if (any_lane(!is_finite(squares))) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) a[i] = split_factor<false>(from_bits(raw[i / 4][i % 4]));
+    }
+#pragma unroll
+    for (SplitFactor& factor : a) factor = {opaque(factor.high), opaque(factor.cross)};
+  }
+
+  static FC_DEVICE void start_split_step(Accumulators& d, const SplitFactor (&a)[16], const Cursor& at,
+                                         bool accumulate) {
+    pin(d);
+    wgmma_fence();
+    // The large terms go first, so that a sum which overflows does so with their sign.
+    split_products<Operands::tf32, &SplitFactor::high>(d, a, Ring::stage(at).b[0], accumulate);
+    wgmma_fence();
+    split_products<Operands::bf16, &SplitFactor::cross>(d, a, Ring::stage(at).b[1], true);
+    wgmma_commit();
+  }
+
+  template <Operands Type, u32 SplitFactor::*Part, int I = 0>
+  static FC_DEVICE void split_products(Accumulators& d, const SplitFactor (&a)[16], const char* b, bool accumulate) {
+    warpgroup_mma<Type, P::kColumns>(d, a[4 * I].*Part, a[4 * I + 1].*Part, a[4 * I + 2].*Part, a[4 * I + 3].*Part,
+                                     describe<B>(b, I), accumulate);
+    if constexpr (I < 3) split_products<Type, Part, I + 1>(d, a, b, true);
+  }
+};
+
+template <class L, class P, class A, class B, class Prepare, class Stages>
+FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Prepare prepare, Stages stages) {
+  HopperProduct<L, P, A, B>::run(a, b, prepare, stages);
+}
+
+}  // namespace fc

@@ -1,0 +1,62 @@
+// The source of the pointwise and reduce families: the stages load what they need themselves.
+#pragma once
+
+#include "fusechain/stages/resident.cuh"
+#include "fusechain/stages/statistic.cuh"
+
+namespace fc {
+
+// The defaults of a generated stream.
+struct StreamDefaults : ShapeDefaults {
+  // Which blocks share a group along kAcross.
+  static constexpr Scope kScope = Scope::block;
+  // With Scope::grid, how many sets of such blocks are resident. Each set takes groups in turn.
+  static constexpr int kTeams = 0;
+  // Whether to start with the last blocks, whose data the launch before has left in L2.
+  static constexpr bool kBackwards = false;
+  // A skewed shape's offset, in the tensor that sets the alignment, of a row's start.
+  template <class Point>
+  static FC_DEVICE int row_start(const Point&) {
+    return 0;
+  }
+};
+
+template <class L, class Stages>
+FC_DEVICE void stream(Stages stages) {
+  using Shape = typename L::Shape;
+  using Index = typename L::Index;
+  constexpr Dims kOthers = L::kAll & ~Shape::kAcross;
+  constexpr i64 kTeamSize = L::template kBlocks<Shape::kAcross>;
+  constexpr Index kTiles = L::template kBlocks<kOthers>;
+  const auto within_team = L::template with_number<Shape::kAcross>({}, digit<1, kTeamSize>(block_index()));
+
+  follow_previous_launch();
+
+  const auto run = [&](Index turn) {
+    const Index number = Shape::kBackwards ? kTiles - 1 - turn : turn;
+    Tile<L> tile(L::template with_number<kOthers>(within_team, number));
+    if constexpr (Shape::kScope == Scope::grid) {
+      tile.has_next = turn + Shape::kTeams < kTiles;
+      tile.next_block =
+          L::template with_number<kOthers>(within_team, number + (Shape::kBackwards ? -Shape::kTeams : Shape::kTeams));
+    }
+    if constexpr (L::template kTiling<0>.skewed) {
+      auto row = tile.first;
+      row.coordinate[0] = 0;
+      tile.first.coordinate[0] -= digit<1, L::template kTiling<0>.vector>(Shape::row_start(row));
+    }
+    stages(tile);
+  };
+
+  const Index team = digit<kTeamSize>(block_index());
+  if constexpr (Shape::kScope == Scope::grid) {
+#pragma unroll 1
+    for (Index turn = team; turn < kTiles; turn += Shape::kTeams) run(turn);
+  } else {
+    // A block may write to a peer only once that has started; the first merge waits for this arrival.
+    if constexpr (Shape::kScope == Scope::cluster) cluster_arrive_relaxed();
+    run(team);
+  }
+}
+
+}  // namespace fc
