@@ -7,7 +7,6 @@
 #include "codegen/product_declarations.hpp"
 #include "codegen/stages.hpp"
 #include "plan/schedule/dimensions.hpp"
-#include "plan/schedule/sliding.hpp"
 
 namespace fusechain::codegen {
 namespace {
@@ -22,7 +21,7 @@ class DeclarationWriter {
 
   void write() {
     write_shape();
-    if (schedule_.product) write_product(out_, kernel_, schedule_);
+    if (schedule_.product()) write_product(out_, kernel_, schedule_);
     const std::vector<std::uint32_t> stages = kernel_.stages_using();
     for (plan::ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       if (const auto* load = kernel_.values[id].as<plan::Load>()) {
@@ -48,7 +47,7 @@ class DeclarationWriter {
   [[nodiscard]] bool needs_wide_index() const {
     std::int64_t largest = plan::product_over(schedule_, plan::kAllAxes, &plan::Tiling::blocks);
     for (const Coordinate& coordinate : point_) largest = std::max(largest, coordinate.reach);
-    if (const auto& product = schedule_.product) {
+    if (const plan::ProductSchedule* product = schedule_.product()) {
       for (const auto* axes : {&product->a.rows, &product->b.rows, &product->batch, &product->depth}) {
         largest = std::max(largest, kernel_.extent_of(*axes));
       }
@@ -68,11 +67,11 @@ class DeclarationWriter {
     digit("steps", tiling.steps);
     digit("slices", tiling.slices);
     digit("blocks", tiling.blocks);
-    return schedule_.skew && &dim == schedule_.dims.data() ? text + ", .skewed = true" : text;
+    return schedule_.skew() && &dim == schedule_.dims.data() ? text + ", .skewed = true" : text;
   }
 
   void write_shape() {
-    out_.open(fmt::format("struct Shape : {}Defaults", schedule_.product ? "Shape" : "Stream"));
+    out_.open(fmt::format("struct Shape : {}Defaults", schedule_.product() ? "Shape" : "Stream"));
     if (needs_wide_index()) out_.line("using Index = i64;");
     out_.open("static constexpr Tiling kTilings[] =");
     for (const plan::Dimension& dim : schedule_.dims) out_.line("{{{}}},", tiling_text(dim));
@@ -80,14 +79,15 @@ class DeclarationWriter {
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);
     if (schedule_.across != 0) out_.constant("Dims", "kAcross", dims_text(schedule_.across));
-    if (schedule_.across != 0 && !schedule_.product)
-      out_.constant("Scope", "kScope", schedule_.teams > 0 ? "Scope::grid" : "Scope::cluster");
-    out_.constant_if_set("int", "kTeams", schedule_.teams);
-    out_.constant_if_set("bool", "kBackwards", schedule_.backwards);
-    if (schedule_.skew) {
+    if (const plan::StreamSchedule* stream = schedule_.stream()) {
+      if (schedule_.across != 0) out_.constant("Scope", "kScope", stream->teams > 0 ? "Scope::grid" : "Scope::cluster");
+      out_.constant_if_set("int", "kTeams", stream->teams);
+      out_.constant_if_set("bool", "kBackwards", stream->backwards);
+    }
+    if (schedule_.skew()) {
       const std::vector<Coordinate> rows(point_.begin() + 1, point_.end());
       out_.line("static FC_DEVICE auto row_start(const auto& p) {{ return {}; }}",
-                position_text(*schedule_.skew, rows, kernel_.axes));
+                position_text(*schedule_.skew(), rows, kernel_.axes));
     }
     out_.close(";");
     out_.line("using L = Layout<Shape>;");
@@ -105,7 +105,7 @@ class DeclarationWriter {
   }
 
   [[nodiscard]] bool is_linear(const plan::Access& access) const {
-    return std::all_of(schedule_.dims.begin(), schedule_.dims.end(), [&](const plan::Dimension& dim) {
+    return std::ranges::all_of(schedule_.dims, [&](const plan::Dimension& dim) {
       return dim.tiling.slots() == 1 || plan::spans(access.offset, dim.axes, kernel_.axes).size() <= 1;
     });
   }
@@ -119,18 +119,18 @@ class DeclarationWriter {
       out_.constant("int", "kRun", run.length);
       out_.constant_if_set("bool", "kRunIsUniform", run.uniform);
       const bool partial_runs =
-          (run.along == 0 && schedule_.skew) || schedule_.dims[run.along].extent % run.length != 0;
+          (run.along == 0 && schedule_.skew()) || schedule_.dims[run.along].extent % run.length != 0;
       if (is_load && !run.uniform && partial_runs && access.array.elements % run.length != 0) {
         out_.constant("i64", "kRaggedEnd", access.array.elements);
       }
     }
-    if (is_load && schedule_.sliding) write_sources(plan::run_sources(kernel_, schedule_, access));
+    if (is_load && schedule_.is_sliding()) write_sources(plan::run_sources(kernel_, schedule_, access));
     // Evicting early costs a plain stream up to 10%, so it is only for kernels that keep other data waiting in L2.
     const bool whole =
         kernel_.bytes(access) == plan::point_count(kernel_.axes, kernel_.value_axes()) * size_of(access.array.dtype);
-    if (touched_once && whole && schedule_.teams > 0) {
+    if (touched_once && whole && schedule_.stream() && schedule_.stream()->teams > 0) {
       out_.constant("Reuse", "kReuse", "Reuse::none");
-    } else if (is_load && whole && run.along > 0 && !schedule_.sliding) {
+    } else if (is_load && whole && run.along > 0 && !schedule_.is_sliding()) {
       out_.constant("Reuse", "kReuse", "Reuse::nearby");
     }
     out_.close_struct();

@@ -28,10 +28,10 @@ std::map<plan::BufferId, Use> uses_of(const plan::Kernel& kernel) {
 std::vector<std::string> declare_parameters(const plan::Launch& launch, Parameters& parameters) {
   const plan::ScheduledKernel& scheduled = *launch.kernel;
   std::vector<std::string> declarations;
-  if (const auto& product = scheduled.schedule.product) {
+  if (const plan::ProductSchedule* product = scheduled.schedule.product()) {
     const auto type = [](const plan::FactorSchedule& factor) {
-      return factor.box_rows > 0 ? "FC_GRID_CONSTANT TensorMap"
-                                 : fmt::format("const {}*", storage_type(factor.access.array.dtype));
+      return factor.boxes ? "FC_GRID_CONSTANT TensorMap"
+                          : fmt::format("const {}*", storage_type(factor.access.array.dtype));
     };
     declarations = {type(product->a) + " a", type(product->b) + " b"};
   }
@@ -61,14 +61,14 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
 
 Source emit(const plan::Launch& launch) {
   const plan::Schedule& schedule = launch.kernel->schedule;
-  const std::string source = schedule.product ? fmt::format("{}_product", to_string(schedule.product->loop)) : "stream";
+  const std::string_view loop = schedule.product() ? to_string(schedule.product()->loop_word()) : "";
+  const std::string source = schedule.product() ? fmt::format("{}_product", loop) : "stream";
   const std::string entry = "fused_" + launch.info.family;
 
   Writer out;
   out.line("// {}", launch.info.operators.empty() ? "copy" : join(launch.info.operators, ", "));
-  out.line("// {}", schedule.name);
-  out.line("#include \"fusechain/sources/{}.cuh\"",
-           schedule.product ? fmt::format("product/{}/loop", to_string(schedule.product->loop)) : source);
+  out.line("// {}", launch.info.schedule);
+  out.line("#include \"fusechain/sources/{}.cuh\"", schedule.product() ? fmt::format("product/{}/loop", loop) : source);
   out.blank();
   out.line("namespace {{");
   out.line("using namespace fc;");
@@ -80,7 +80,7 @@ Source emit(const plan::Launch& launch) {
   Parameters parameters;
   out.line("FC_KERNEL({}, {})", schedule.threads, schedule.blocks_per_sm);
   out.open(fmt::format("{}({})", entry, join(declare_parameters(launch, parameters), ", ")));
-  if (schedule.product) {
+  if (schedule.product()) {
     out.open("const auto prepare = [&]([[maybe_unused]] const Tile<L>& tile)");
     write_prefetches(out, *launch.kernel, parameters);
     out.close(";");

@@ -11,7 +11,6 @@
 namespace fusechain::codegen {
 namespace {
 
-using plan::MainLoop;
 using plan::Side;
 
 /// Those of the axes that have more than one point.
@@ -23,47 +22,59 @@ std::vector<int> moving(std::vector<int> list, const plan::Axes& axes) {
 class ProductWriter {
  public:
   ProductWriter(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule)
-      : out_(out), kernel_(kernel), schedule_(schedule), product_(schedule.product.value()) {}
+      : out_(out), kernel_(kernel), schedule_(schedule), product_(*schedule.product()) {}
 
   void write() {
-    write_tile();
-    if (product_.loop == MainLoop::portable) {
-      write_copied("A", product_.a);
-      write_copied("B", product_.b);
-    } else {
-      product_.patch ? write_patched(*product_.patch) : write_mapped("A", product_.a);
-      write_mapped("B", product_.b);
-    }
+    out_.open("struct Product : ProductDefaults");
+    const DType dtype = product_.a.access.array.dtype;
+    out_.constant("Operands", "kOperands", fmt::format("Operands::{}", dtype == f32 ? "tf32" : to_string(dtype)));
+    std::visit([this](const auto& loop) { write_loop(loop); }, product_.loop);
   }
 
  private:
-  void write_tile() {
-    const DType dtype = product_.a.access.array.dtype;
-    const MatmulMode mode = dtype == f32 ? kernel_.product.value().mode : MatmulMode::tf32;
-    out_.open("struct Product : ProductDefaults");
-    out_.constant("Operands", "kOperands", fmt::format("Operands::{}", dtype == f32 ? "tf32" : to_string(dtype)));
-    if (product_.loop == MainLoop::portable) {
-      out_.constant("Arithmetic", "kArithmetic",
-                    fmt::format("Arithmetic::{}", mode == MatmulMode::tf32 ? "tensor" : to_string(mode)));
-      out_.constant("int", "kWarpRows", product_.warp_rows);
-    } else {
-      out_.constant("bool", "kSplit", mode == MatmulMode::split);
-    }
-    if (!product_.patch) out_.constant("L::Index", "kDepth", product_.depth_extent);
+  [[nodiscard]] MatmulMode mode() const {
+    return product_.a.access.array.dtype == f32 ? kernel_.product.value().mode : MatmulMode::tf32;
+  }
+
+  void write_loop(const plan::PortableLoop& loop) {
+    out_.constant("Arithmetic", "kArithmetic",
+                  fmt::format("Arithmetic::{}", mode() == MatmulMode::tf32 ? "tensor" : to_string(mode())));
+    out_.constant("int", "kWarpRows", loop.warp_rows);
+    out_.constant("L::Index", "kDepth", product_.depth_extent);
+    finish_tile({});
+    write_copied("A", product_.a, loop.runs[0]);
+    write_copied("B", product_.b, loop.runs[1]);
+  }
+
+  void write_loop(const plan::HopperLoop& loop) {
+    out_.constant("bool", "kSplit", mode() == MatmulMode::split);
+    out_.constant("L::Index", "kDepth", product_.depth_extent);
+    finish_tile(loop);
+    write_mapped("A", product_.a);
+    write_mapped("B", product_.b);
+  }
+
+  void write_loop(const plan::PatchLoop& loop) {
+    out_.constant("bool", "kSplit", mode() == MatmulMode::split);
+    finish_tile(loop, loop.keeps_weights);
+    write_patched(loop.patch);
+    write_mapped("B", product_.b);
+  }
+
+  void finish_tile(const plan::Ring& ring, bool keeps_weights = false) {
     out_.line("static constexpr int kRows = {}, kColumns = {}, kStages = {};", product_.rows, product_.columns,
               product_.stages);
-    out_.constant_if_set("bool", "kKeepsWeights", product_.keeps_weights);
+    out_.constant_if_set("bool", "kKeepsWeights", keeps_weights);
     out_.line("static constexpr int kBlocks = {}, kBand = {};", schedule_.blocks, product_.band);
     out_.constant_unless(1, "int", "kClusterRows", product_.cluster_rows);
     out_.constant_unless(1, "int", "kClusterColumns", product_.cluster_columns);
-    out_.line("static constexpr int kStagingOffset = {}, kPitch = {}, kStagedRun = {};", product_.staging_offset,
+    out_.line("static constexpr int kStagingOffset = {}, kPitch = {}, kStagedRun = {};", ring.staging_offset,
               product_.pitch, product_.staged_run);
-    if (product_.queued_tiles > 0) {
-      out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", product_.queued_tiles,
-                product_.staged_bytes);
+    if (ring.queued_tiles > 0) {
+      out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", ring.queued_tiles, product_.staged_bytes);
     }
     out_.constant_if_set("bool", "kTransposed", product_.transposed);
-    out_.constant_if_set("int", "kBarrierOffset", product_.barrier_offset);
+    out_.constant_if_set("int", "kBarrierOffset", ring.barrier_offset);
     for (const auto& [name, side] : {std::pair("kRowDims", Side::row), std::pair("kColumnDims", Side::column)}) {
       out_.constant("Dims", name,
                     dims_where(schedule_, [wanted = side](const auto& dim) { return dim.side == wanted; }));
@@ -87,10 +98,10 @@ class ProductWriter {
   void write_mapped(std::string_view name, const plan::FactorSchedule& factor) {
     out_.open(fmt::format("struct {} : MappedFactor", name));
     out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
-    out_.constant("int", "kBoxRows", factor.box_rows);
-    out_.constant_if_set("bool", "kIsReadyEarly", factor.ready_early);
-    out_.constant_if_set("bool", "kIsReadOnce", factor.read_once);
-    if (factor.im2col) write_slides(*factor.im2col);
+    out_.constant("int", "kBoxRows", factor.boxes->rows);
+    out_.constant_if_set("bool", "kIsReadyEarly", factor.boxes->ready_early);
+    out_.constant_if_set("bool", "kIsReadOnce", factor.boxes->read_once);
+    if (factor.boxes->im2col) write_slides(*factor.boxes->im2col);
     out_.close_struct();
   }
 
@@ -110,12 +121,12 @@ class ProductWriter {
     out_.close(";");
   }
 
-  void write_copied(std::string_view name, const plan::FactorSchedule& factor) {
+  void write_copied(std::string_view name, const plan::FactorSchedule& factor, int run) {
     const plan::Access& access = factor.access;
     out_.open(fmt::format("struct {} : Factor<{}>", name, storage_type(access.array.dtype)));
     out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
     out_.constant("L::Index", "kExtent", kernel_.extent_of(factor.rows));
-    out_.constant_unless(1, "int", "kRun", factor.run);
+    out_.constant_unless(1, "int", "kRun", run);
     const std::vector<Coordinate> coordinates = {{"k", product_.depth, kernel_.extent_of(product_.depth)},
                                                  {"row", factor.rows, kernel_.extent_of(factor.rows)},
                                                  {"batch", product_.batch, kernel_.extent_of(product_.batch)}};

@@ -52,7 +52,7 @@ class StageWriter {
 
   void write() {
     start_loads(std::nullopt);
-    if (schedule_.product) start_parameters();
+    if (schedule_.product()) start_parameters();
     for (int stage = 0; stage < kernel_.stage_count(); ++stage) write_stage(stage);
   }
 
@@ -98,7 +98,7 @@ class StageWriter {
 
   /// Whether the reduction is an exchange among a product's blocks, which spend most of it waiting.
   [[nodiscard]] bool waits(std::size_t r) const {
-    return schedule_.product && schedule_.scopes[r] == plan::Scope::grid;
+    return schedule_.product() && schedule_.scopes[r] == plan::Scope::grid;
   }
 
   /// The last stage that waits before the value is needed.
@@ -144,7 +144,7 @@ class StageWriter {
       has_loop |= kernel_.values[store.value].stage == stage && is_looped(store.access.varies());
     }
     if (has_loop) write_loop(stage);
-    if (stage == 0 && schedule_.prefetched_steps > 0) prefetch_next();
+    if (stage == 0 && schedule_.stream() && schedule_.stream()->prefetched_steps > 0) prefetch_next();
 
     write_sinks(stage, false);
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
@@ -161,13 +161,14 @@ class StageWriter {
     std::uint32_t reading = 0;
     for (const auto& [id, offset] : schedule_.resident_offsets) reading |= stages_[id];
     // Unrolled, a product's steps send for all their parameters at once.
-    if ((reading >> stage & 1) == 0) return schedule_.product && reading != 0 ? "for_each_held_step" : "for_each_step";
+    if ((reading >> stage & 1) == 0)
+      return schedule_.product() && reading != 0 ? "for_each_held_step" : "for_each_step";
     return std::countr_zero(reading) == stage ? "for_each_held_step" : "for_each_held_step_again";
   }
 
   void prefetch_next() {
     for (const auto& [id, offset] : schedule_.resident_offsets) {
-      out_.line("prefetch_next<{}, {}>(tile, {});", load_struct(kernel_, id), schedule_.prefetched_steps,
+      out_.line("prefetch_next<{}, {}>(tile, {});", load_struct(kernel_, id), schedule_.stream()->prefetched_steps,
                 pointer(kernel_.values[id].as<plan::Load>()->access));
     }
   }
@@ -274,7 +275,7 @@ class StageWriter {
         operands[i] = is_operator && inner.is_operator ? "(" + inner.text + ")" : inner.text;
       } else {
         operands[i] = fmt::format("x{}", operand);
-        if (std::find(fragments.begin(), fragments.end(), operand) == fragments.end()) fragments.push_back(operand);
+        if (std::ranges::find(fragments, operand) == fragments.end()) fragments.push_back(operand);
       }
     }
     return {fmt::format(fmt::runtime(pattern), operands[0], operands[1], operands[2],
@@ -316,8 +317,8 @@ void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const
     const auto* load = kernel.values[id].as<plan::Load>();
     if (load == nullptr) continue;
     // Of the small loads, only those in a loop are waited for often enough, and a convolution's are in L1 already.
-    const bool is_awaited = stepped != nullptr && (load->access.varies() & stepped->set()) != 0 &&
-                            !scheduled.schedule.product.value().patch;
+    const bool is_awaited =
+        stepped != nullptr && (load->access.varies() & stepped->set()) != 0 && !scheduled.schedule.product()->patch();
     if (!is_awaited && !plan::is_bulk(kernel, load->access)) continue;
     out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), parameters.pointers.at(load->access.array.buffer));
   }

@@ -93,6 +93,11 @@ struct Node {
   }
 };
 
+/// Whether the node is a Reduce or a Contract, either of which exactly one kernel computes.
+inline bool is_anchor(const Node& node) { return node.as<Reduce>() != nullptr || node.as<Contract>() != nullptr; }
+/// Whether the node is a View or a Window, which compute nothing.
+inline bool is_view(const Node& node) { return node.as<View>() != nullptr || node.as<Window>() != nullptr; }
+
 struct GraphInput {
   std::string name;
   TensorSpec spec;

@@ -16,6 +16,14 @@
 
 namespace fusechain::plan {
 
+/// A visitor with a case for each type of a variant.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
 /// A position in `Plan::buffers`.
 using BufferId = int;
 

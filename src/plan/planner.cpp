@@ -2,84 +2,83 @@
 
 #include <algorithm>
 
-#include "plan/fuse/partition.hpp"
+#include "plan/assemble/assemble.hpp"
 #include "plan/rewrite/rewrites.hpp"
-#include "plan/schedule/stage_model.hpp"
-#include "plan/schedule/words.hpp"
+#include "plan/schedule/gpus.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-/// The `distance` of its nearest launch.
-int plan_distance(const Plan& plan, const std::string& wanted) {
-  int nearest = wanted.empty() ? 0 : 2;
-  for (const Step& step : plan.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step))
-      nearest = std::min(nearest, distance(launch->info.schedule, wanted));
+/// What a plan is judged by.
+struct Score {
+  Score(const Plan& plan, const Ranker& ranker) : steps(plan.steps.size()) {
+    for (const Step& step : plan.steps) {
+      const auto* launch = std::get_if<Launch>(&step);
+      if (launch == nullptr) continue;
+      const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
+      nearest = std::min(nearest, match(schedule.name, ranker.wanted));
+      microseconds += schedule.microseconds + timings_of(ranker.options.target).launch_us;
+      (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
+    }
   }
-  return nearest;
-}
 
-double estimate(const Plan& plan) {
+  std::size_t steps;
+  Match nearest = Match::none;
   double microseconds = 0;
-  for (const Step& step : plan.steps) {
-    const auto* launch = std::get_if<Launch>(&step);
-    microseconds += launch != nullptr ? launch->info.estimated_microseconds + kLaunchMicroseconds : 0;
-  }
-  return microseconds;
-}
-
-/// How many of its launches of this family have a statistic.
-std::ptrdiff_t statistic_count(const Plan& plan, std::string_view family) {
-  return std::count_if(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
-    const auto* launch = std::get_if<Launch>(&step);
-    return launch != nullptr && launch->info.family == family && !launch->info.residency.empty();
-  });
-}
+  int product_statistics = 0;  ///< launches that have any
+  int stream_statistics = 0;
+};
 
 /// Keeps the best plan of a graph and its rewrites.
 class Contest {
  public:
   Contest(const ir::Graph& graph, const Options& options)
-      : options_(options), original_(graph), plan_(partition(graph, options, Statistics::fused).value()) {}
+      : ranker_(options), original_(graph), plan_(plan(graph, Statistics::fused).value()) {}
 
-  void enter(std::string_view word, std::optional<ir::Graph> rewritten) {
+  void enter(Key word, std::optional<ir::Graph> rewritten) {
     // A rewrite that sums in shorter runs rounds less, which decides a close call.
-    if (rewritten && challenge(word, partition(*rewritten, options_, Statistics::fused), 1.03)) {
+    if (rewritten && challenge(word, plan(*rewritten, Statistics::fused), 1.03)) {
       winner_ = std::move(rewritten);
     }
   }
 
   /// A statistic can force a small tile on its product, or make it wait. A close call goes to the fewer launches.
   void enter_deferred() {
-    if (statistic_count(plan_, "contract") == 0) return;
-    std::optional<Plan> other = partition(graph(), options_, Statistics::last_deferred);
+    if (Score(plan_, ranker_).product_statistics == 0) return;
+    std::optional<Plan> other = plan(graph(), Statistics::last_deferred);
     const bool is_shorter = other && other->steps.size() < plan_.steps.size();
-    challenge("deferred", std::move(other), is_shorter ? 0.97 : 0.93);
+    challenge(Key::deferred, std::move(other), is_shorter ? 0.97 : 0.93);
   }
 
   /// A norm need not write what only a pool or another reduction reads.
   void enter_applied_later() {
-    if (statistic_count(plan_, "reduce") < 2) return;
-    challenge("applied-later", partition(graph(), options_, Statistics::applied_later), 0.97);
+    if (Score(plan_, ranker_).stream_statistics < 2) return;
+    challenge(Key::applied_later, plan(graph(), Statistics::applied_later), 0.97);
   }
 
   [[nodiscard]] const ir::Graph& graph() const { return winner_ ? *winner_ : original_; }
   Plan take_plan() { return std::move(plan_); }
 
  private:
+  std::optional<Plan> plan(const ir::Graph& graph, Statistics statistics) {
+    std::optional<Partition> parts = partition(graph, ranker_, statistics);
+    return parts ? std::optional(assemble(graph, std::move(*parts), ranker_)) : std::nullopt;
+  }
+
   /// True if `other` wins: by being asked for, or with an estimate below `handicap` times the best so far.
-  bool challenge(std::string_view word, std::optional<Plan> other, double handicap) {
+  bool challenge(Key word, std::optional<Plan> other, double handicap) {
     if (!other) return false;
-    const int nearer = plan_distance(plan_, options_.schedule) - plan_distance(*other, options_.schedule);
-    const bool cheaper = estimate(*other) < handicap * estimate(plan_) && !forced_;
-    forced_ |= options_.schedule == word;
-    if (options_.schedule != word && nearer <= 0 && (nearer < 0 || !cheaper)) return false;
+    const Score best(plan_, ranker_);
+    const Score score(*other, ranker_);
+    const bool is_cheaper = score.microseconds < handicap * best.microseconds && !forced_;
+    const bool is_forced = ranker_.wanted == Words{word};
+    forced_ |= is_forced;
+    if (!is_forced && (score.nearest == best.nearest ? !is_cheaper : score.nearest > best.nearest)) return false;
     plan_ = std::move(*other);
     return true;
   }
 
-  const Options& options_;
+  Ranker ranker_;
   const ir::Graph& original_;
   std::optional<ir::Graph> winner_;
   Plan plan_;
@@ -89,21 +88,21 @@ class Contest {
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, const Options& options) {
-  check_schedule_words(options.schedule);
   const std::optional<ir::Graph> by_phase = separate_phases(graph);
   const ir::Graph& plain = by_phase ? *by_phase : graph;
   Contest contest(plain, options);
   const auto enter_split_k = [&](const ir::Graph& whole) {
-    for (const int columns : {128, 256}) contest.enter("split-k", split_long_products(whole, options.target, columns));
+    for (const int columns : {128, 256})
+      contest.enter(Key::split_k, split_long_products(whole, options.target, columns));
   };
   enter_split_k(plain);
   if (const std::optional<ir::Graph> streamed = stream_thin_products(plain)) {
-    contest.enter("streamed", streamed);
+    contest.enter(Key::streamed, streamed);
     enter_split_k(*streamed);
   }
   contest.enter_deferred();
   contest.enter_applied_later();
-  contest.enter("recomputed", repeat_cheap_convolutions(contest.graph()));
+  contest.enter(Key::recomputed, repeat_cheap_convolutions(contest.graph()));
   return contest.take_plan();
 }
 

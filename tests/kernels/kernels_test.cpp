@@ -75,7 +75,9 @@ void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>&
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const std::string& wanted = cases[i].schedule;
     if (whole_plans.contains(wanted)) continue;
-    const auto has_it = [&](const LaunchInfo& launch) { return plan::distance(launch.schedule, wanted) < 2; };
+    const auto has_it = [&](const LaunchInfo& launch) {
+      return plan::match(plan::parse_words(launch.schedule), plan::parse_words(wanted)) != plan::Match::none;
+    };
     INFO("no launch has the schedule of " << to_string(cases[i]));
     CHECK((wanted.empty() || std::any_of(verdicts[i].launches.begin(), verdicts[i].launches.end(), has_it)));
   }

@@ -1,12 +1,11 @@
-#include "plan/assemble/launch.hpp"
+#include "plan/assemble/assemble.hpp"
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
-#include "plan/schedule/dimensions.hpp"
-#include "plan/schedule/product/hopper/im2col.hpp"
-#include "plan/schedule/repack.hpp"
+#include "plan/assemble/repack.hpp"
+#include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -50,9 +49,9 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
   TensorMapArgument map;
   map.buffer = factor.access.array.buffer;
   map.round_to_tf32 = kernel.product.value().is(MatmulMode::tf32);
-  map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.box_rows)};
-  if (factor.im2col) {
-    describe_image(*factor.im2col, size, map);
+  map.box = {static_cast<std::uint32_t>(kLineBytes / size), static_cast<std::uint32_t>(factor.boxes->rows)};
+  if (factor.boxes->im2col) {
+    describe_image(*factor.boxes->im2col, size, map);
   } else {
     describe_matrix(kernel, product, factor, map);
   }
@@ -62,10 +61,10 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
 std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   const Kernel& kernel = scheduled.kernel;
   std::vector<Argument> arguments;
-  if (const std::optional<ProductSchedule>& product = scheduled.schedule.product) {
+  if (const ProductSchedule* product = scheduled.schedule.product()) {
     for (const FactorSchedule* factor : {&product->a, &product->b}) {
-      arguments.push_back(factor->box_rows > 0 ? Argument(tensor_map(kernel, *product, *factor))
-                                               : PointerArgument{factor->access.array.buffer});
+      arguments.push_back(factor->boxes ? Argument(tensor_map(kernel, *product, *factor))
+                                        : PointerArgument{factor->access.array.buffer});
     }
   }
   std::set<BufferId> passed;
@@ -86,8 +85,8 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
 /// The multiplications of a product, less the taps that a patch loop skips.
 std::int64_t term_count(const Kernel& kernel, const ProductSchedule& product) {
   const AxisSet axes = kernel.value_axes() | set_of(product.depth);
-  if (!product.patch) return point_count(kernel.axes, axes);
-  const Windows& windows = product.patch->windows;
+  if (!product.patch()) return point_count(kernel.axes, axes);
+  const Windows& windows = product.patch()->windows;
   std::int64_t taps = 0;
   for (const Phase& phase : windows.phases) taps += phase.taps();
   return taps * point_count(kernel.axes, axes & ~set_of(windows.tap_axes) & ~set_of(windows.phase_axes));
@@ -99,7 +98,7 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   const Kernel& kernel = scheduled.kernel;
   const Schedule& schedule = scheduled.schedule;
   info.family = kernel.product ? "contract" : kernel.reductions.empty() ? "pointwise" : "reduce";
-  info.schedule = schedule.name;
+  info.schedule = to_string(schedule.name);
   info.estimated_microseconds = schedule.microseconds;
   info.blocks = schedule.blocks;
   info.threads = schedule.threads;
@@ -108,12 +107,12 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   info.cooperative = scheduled.mail.has_value();
   info.bytes_moved = kernel.accessed_bytes();
   for (int r = 0; r < std::ssize(kernel.reductions); ++r) {
-    info.residency.push_back(residency(kernel, schedule, r));
+    info.residency.emplace_back(to_string(residency(kernel, schedule, r)));
     if (kernel.reductions[r].is_split) info.bytes_moved += 4 * kernel.reductions[r].partials.first.array.elements;
   }
   if (kernel.product) {
     info.bytes_moved += kernel.bytes(kernel.product->a) + kernel.bytes(kernel.product->b);
-    info.flops = 2 * term_count(kernel, schedule.product.value());
+    info.flops = 2 * term_count(kernel, *schedule.product());
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
   return {std::move(info), std::move(arguments), std::make_shared<const ScheduledKernel>(std::move(scheduled))};

@@ -1,4 +1,4 @@
-#include "plan/assemble/memory_plan.hpp"
+#include "plan/assemble/assemble.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -7,7 +7,6 @@
 #include <tuple>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/schedule.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -42,11 +41,11 @@ std::vector<Lifetime> lifetimes(const Plan& plan) {
 /// True if each element of `input` is read by the one thread that then overwrites it, and never afterwards.
 bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferId output) {
   const Kernel& kernel = scheduled.kernel;
-  if (const auto& product = scheduled.schedule.product) {
+  if (const ProductSchedule* product = scheduled.schedule.product()) {
     if (product->a.access.array.buffer == input || product->b.access.array.buffer == input) return false;
   }
-  const auto store = std::find_if(kernel.stores.begin(), kernel.stores.end(),
-                                  [&](const Store& s) { return s.access.array.buffer == output; });
+  const auto store =
+      std::ranges::find_if(kernel.stores, [&](const Store& s) { return s.access.array.buffer == output; });
   if (store == kernel.stores.end() || store->access.offset.varies() != kernel.value_axes()) return false;
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (std::size_t id = 0; id < kernel.values.size(); ++id) {
@@ -63,8 +62,7 @@ class Gaps {
  public:
   /// From the first that is long enough.
   std::size_t take(std::size_t bytes) {
-    const auto gap =
-        std::find_if(ends_.begin(), ends_.end(), [&](auto each) { return each.second - each.first >= bytes; });
+    const auto gap = std::ranges::find_if(ends_, [&](auto each) { return each.second - each.first >= bytes; });
     const auto [start, end] = *gap;
     ends_.erase(gap);
     if (start + bytes < end) ends_.emplace(start + bytes, end);
@@ -162,7 +160,7 @@ void borrow_outputs(Plan& plan) {
       const bool is_dense = kernel.bytes(store.access) == array.elements * size_of(array.dtype);
       if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input[output.slot]) continue;
       const std::vector<const Access*> accesses = kernel.accesses();
-      const auto guest = std::find_if(accesses.begin(), accesses.end(), [&](const Access* access) {
+      const auto guest = std::ranges::find_if(accesses, [&](const Access* access) {
         const BufferId id = access->array.buffer;
         const Buffer& buffer = plan.buffers[id];
         return buffer.kind == Buffer::Kind::workspace && buffer.dtype == output.dtype && buffer.bytes == output.bytes &&

@@ -16,7 +16,7 @@ constexpr std::size_t kMaxReductions = 6;
 constexpr int kMostUsersTried = 64;
 
 void add_once(std::vector<std::string>& list, std::string text) {
-  if (!text.empty() && std::find(list.begin(), list.end(), text) == list.end()) list.push_back(std::move(text));
+  if (!text.empty() && std::ranges::find(list, text) == list.end()) list.push_back(std::move(text));
 }
 
 /// The shape whose dimensions a kernel's axes come from.
@@ -156,12 +156,12 @@ class Growth {
   /// Whether a member reduces the same operand, as a mean does beside a variance.
   [[nodiscard]] bool has_sibling(ir::NodeId reduce) const {
     const std::set<ir::NodeId>& users = ledger_.users(graph_[reduce].operands[0]);
-    return std::any_of(users.begin(), users.end(),
-                       [&](ir::NodeId user) { return is_anchor(graph_[user]) && members_.contains(user); });
+    return std::ranges::any_of(users,
+                               [&](ir::NodeId user) { return is_anchor(graph_[user]) && members_.contains(user); });
   }
 
   [[nodiscard]] bool leads_to_reduce(ir::NodeId node) const {
-    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), [&](ir::NodeId user) {
+    return std::ranges::any_of(ledger_.users(node), [&](ir::NodeId user) {
       if (is_view(graph_[user])) return leads_to_reduce(user);
       return graph_[user].as<ir::Reduce>() != nullptr && !limits_.excluded.contains(user);
     });

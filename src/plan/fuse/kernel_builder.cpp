@@ -204,7 +204,7 @@ Index KernelBuilder::merge(const PendingMerge& pending, const Index& index_with_
 
 int KernelBuilder::share(Reduction reduction) {
   std::vector<Reduction>& all = kernel_.reductions;
-  const auto twin = std::find_if(all.begin(), all.end(), [&](const Reduction& other) {
+  const auto twin = std::ranges::find_if(all, [&](const Reduction& other) {
     return other.combiner == reduction.combiner && other.operands == reduction.operands &&
            other.reduced == reduction.reduced && other.kept == reduction.kept && other.bounds == reduction.bounds &&
            other.is_split == reduction.is_split;
@@ -226,8 +226,7 @@ ValueId KernelBuilder::intern(Operation operation, std::vector<ValueId> operands
   const auto [entry, is_new] = interned_.try_emplace({operation, operands}, 0);
   if (is_new) {
     const bool is_anchor = std::holds_alternative<Result>(operation) || std::holds_alternative<Accumulator>(operation);
-    exclusive_.push_back(is_anchor ||
-                         std::any_of(operands.begin(), operands.end(), [&](ValueId id) { return exclusive_[id]; }));
+    exclusive_.push_back(is_anchor || std::ranges::any_of(operands, [&](ValueId id) { return exclusive_[id]; }));
     instructions_ += instructions_of(operation);
     entry->second = kernel_.add(std::move(operation), std::move(operands));
   }

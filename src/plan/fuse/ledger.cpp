@@ -77,7 +77,7 @@ Ledger::Ledger(const ir::Graph& graph, bool aligned) : graph_(graph), states_(gr
     Sink& sink = sinks_[sink_of_slot.at(input->slot)];
     if (only_feeds(node, sink.node)) continue;
     const ir::Shape& shape = graph[node].shape;
-    const Placement spare{allocate(graph[node].dtype, ir::element_count(shape)), 0, dense_strides(shape)};
+    const Placement spare{allocate(graph[node].dtype, ir::element_count(shape)), 0, ir::row_major_strides(shape)};
     sink.final_placement = std::exchange(sink.placement, spare);
   }
 }
@@ -175,22 +175,6 @@ const PendingMerge* Ledger::pending_merge(ir::NodeId node) const {
 
 void Ledger::defer(const PendingMerge& merge) {
   for (const ir::NodeId node : merge.nodes) pending_merges_.insert_or_assign(node, merge);
-}
-
-Array Ledger::allocate(DType dtype, std::int64_t elements) {
-  buffers_.push_back({.bytes = static_cast<std::size_t>(elements) * size_of(dtype), .dtype = dtype});
-  return {static_cast<BufferId>(buffers_.size()) - 1, dtype, elements, true};
-}
-
-bool is_anchor(const ir::Node& node) { return node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr; }
-
-bool is_view(const ir::Node& node) { return node.as<ir::View>() != nullptr || node.as<ir::Window>() != nullptr; }
-
-std::vector<std::int64_t> dense_strides(const ir::Shape& shape) {
-  std::vector<std::int64_t> strides(shape.size());
-  std::int64_t next = 1;
-  for (std::size_t dim = shape.size(); dim-- > 0;) strides[dim] = std::exchange(next, next * shape[dim]);
-  return strides;
 }
 
 }  // namespace fusechain::plan

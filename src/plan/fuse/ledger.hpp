@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "ir/extents.hpp"
 #include "ir/graph.hpp"
 #include "plan/kernel/indexing.hpp"
 #include "plan/kernel/kernel.hpp"
@@ -87,7 +88,7 @@ class Ledger {
   [[nodiscard]] bool aligns(DType dtype, std::int64_t elements) const {
     return !unaligned_outputs_.contains({dtype, elements});
   }
-  Array allocate(DType dtype, std::int64_t elements);
+  Array allocate(DType dtype, std::int64_t elements) { return add_workspace_buffer(buffers_, dtype, elements); }
   [[nodiscard]] const std::vector<Buffer>& buffers() const { return buffers_; }
 
  private:
@@ -115,14 +116,5 @@ class Ledger {
   std::set<std::pair<DType, std::int64_t>> unaligned_outputs_;  // by their elements
   std::map<ir::NodeId, PendingMerge> pending_merges_;
 };
-
-/// Whether the node is a Reduce or a Contract, either of which exactly one kernel computes.
-bool is_anchor(const ir::Node& node);
-
-/// Whether the node is a View or a Window, which compute nothing.
-bool is_view(const ir::Node& node);
-
-/// Row-major strides.
-std::vector<std::int64_t> dense_strides(const ir::Shape& shape);
 
 }  // namespace fusechain::plan

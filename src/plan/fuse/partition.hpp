@@ -3,7 +3,8 @@
 
 #include <optional>
 
-#include "plan/planner.hpp"
+#include "ir/graph.hpp"
+#include "plan/schedule/ranking.hpp"
 
 namespace fusechain::plan {
 
@@ -14,8 +15,20 @@ enum class Statistics : std::uint8_t {
   applied_later,  ///< a stream stores them, instead of the normalised values that only later launches need
 };
 
+struct Part {
+  Kernel kernel;
+  Ranking ranking;
+  std::vector<std::string> operators;
+  std::vector<std::string> cuts;
+};
+
+struct Partition {
+  std::vector<Buffer> buffers;
+  std::vector<Part> parts;  ///< in the order of their launches
+};
+
 /// Each Reduce or Contract that no kernel has taken yet starts one, in order; then pointwise kernels write the sinks
 /// that are left. None if a repeated product cannot sum in the order of its original.
-std::optional<Plan> partition(const ir::Graph& graph, const Options& options, Statistics statistics);
+std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker, Statistics statistics);
 
 }  // namespace fusechain::plan

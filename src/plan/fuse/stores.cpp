@@ -61,14 +61,14 @@ class Storer {
 
   template <class Predicate>
   [[nodiscard]] bool any_user(ir::NodeId node, Predicate predicate) const {
-    return std::any_of(ledger_.users(node).begin(), ledger_.users(node).end(), predicate);
+    return std::ranges::any_of(ledger_.users(node), predicate);
   }
 
   /// Whether a later launch needs the node, directly or through views, and cannot read it from a sink.
   [[nodiscard]] bool is_needed_later(ir::NodeId node) const {
     bool has_open_sink = false;
     for (const int sink : ledger_.open_sinks(node)) {
-      const bool written = std::find(fusion_.sinks.begin(), fusion_.sinks.end(), sink) != fusion_.sinks.end();
+      const bool written = std::ranges::find(fusion_.sinks, sink) != fusion_.sinks.end();
       if (written && ledger_.sinks()[sink].placement.array.dtype == graph_[node].dtype) return false;
       has_open_sink |= !written;
     }
@@ -141,7 +141,7 @@ class Storer {
     const DType unrounded = load != nullptr && !ledger_.stays_unrounded(wanted.node) ? load->access.array.dtype : f32;
     const bool is_dense = is_view(definition) || ledger_.find(wanted.node, wanted.reader);
     hand_over(wanted.node, wanted.reader == Reader::stage && is_16_bit(wanted.node) ? unrounded : definition.dtype,
-              is_dense ? dense_strides(definition.shape) : natural_strides(wanted.node));
+              is_dense ? ir::row_major_strides(definition.shape) : natural_strides(wanted.node));
   }
 
   void hand_over(ir::NodeId node, DType dtype, std::vector<std::int64_t> strides) {

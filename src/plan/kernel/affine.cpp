@@ -43,7 +43,7 @@ AxisSet Affine::varies() const {
 
 std::vector<int> Affine::axes_by_stride() const {
   std::vector<int> axes = members(varies());
-  std::stable_sort(axes.begin(), axes.end(), [&](int a, int b) { return std::abs(stride(a)) < std::abs(stride(b)); });
+  std::ranges::stable_sort(axes, [&](int a, int b) { return std::abs(stride(a)) < std::abs(stride(b)); });
   return axes;
 }
 
@@ -94,7 +94,7 @@ void Affine::trim() {
 
 void require(Bounds& bounds, const Bound& bound, const Axes& axes) {
   const bool always = bound.position.lowest(axes) >= 0 && bound.position.highest(axes) < bound.extent;
-  if (!always && std::find(bounds.begin(), bounds.end(), bound) == bounds.end()) bounds.push_back(bound);
+  if (!always && std::ranges::find(bounds, bound) == bounds.end()) bounds.push_back(bound);
 }
 
 AxisSet varies(const Bounds& bounds) {

@@ -91,7 +91,7 @@ Domain::Domain(const ir::Shape& shape) : axes_of_dim_(shape.size()) {
 
 bool Domain::split(const SplitAxis& request) {
   for (std::vector<int>& list : axes_of_dim_) {
-    const auto place = std::find(list.begin(), list.end(), request.axis);
+    const auto place = std::ranges::find(list, request.axis);
     if (place == list.end()) continue;
     if (axes_[request.axis] % request.inner != 0 && request.axis != list.back()) return false;
     list.insert(place + 1, static_cast<int>(axes_.size()));

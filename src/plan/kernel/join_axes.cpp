@@ -44,8 +44,7 @@ bool act_as_one(const Kernel& kernel, const std::vector<Affine*>& positions, int
     return has(reduction.reduced, fast) == has(reduction.reduced, slow) &&
            has(reduction.kept, fast) == has(reduction.kept, slow) && !(reduction.is_split && has(reduction.kept, fast));
   };
-  return std::all_of(positions.begin(), positions.end(), continues) &&
-         std::all_of(kernel.reductions.begin(), kernel.reductions.end(), agrees);
+  return std::ranges::all_of(positions, continues) && std::ranges::all_of(kernel.reductions, agrees);
 }
 
 void join(Kernel& kernel, const std::vector<Affine*>& positions, int fast, int slow) {

@@ -109,6 +109,13 @@ std::vector<std::uint32_t> Kernel::stages_using() const {
   return stages;
 }
 
+Kernel kernel_over(const Kernel& other, AxisSet axes) {
+  Kernel kernel;
+  kernel.axes.assign(other.axes.size(), 1);
+  for (const int axis : members(axes)) kernel.axes[axis] = other.axes[axis];
+  return kernel;
+}
+
 int field_count(ir::Combiner combiner) {
   if (combiner == ir::Combiner::moments) return 3;
   return combiner == ir::Combiner::logsumexp ? 2 : 1;

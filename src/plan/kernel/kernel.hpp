@@ -27,6 +27,11 @@ struct Array {
   friend std::strong_ordering operator<=>(const Array&, const Array&) = default;
 };
 
+inline Array add_workspace_buffer(std::vector<Buffer>& buffers, DType dtype, std::int64_t elements) {
+  buffers.push_back({.bytes = static_cast<std::size_t>(elements) * size_of(dtype), .dtype = dtype});
+  return {static_cast<BufferId>(buffers.size()) - 1, dtype, elements, true};
+}
+
 /// Outside its bounds, a load gives zero and a store does nothing.
 struct Access {
   Array array;
@@ -181,6 +186,9 @@ struct Kernel {
   /// For each value, a bit for every stage whose stores or reductions need it.
   [[nodiscard]] std::vector<std::uint32_t> stages_using() const;
 };
+
+/// A kernel, as yet empty, over these of another's axes.
+Kernel kernel_over(const Kernel& other, AxisSet axes);
 
 /// How many floats a combiner's state has.
 int field_count(ir::Combiner combiner);

@@ -3,7 +3,6 @@
 #include <map>
 
 #include "ir/rewrite.hpp"
-#include "plan/fuse/ledger.hpp"
 #include "plan/rewrite/rewrites.hpp"
 
 namespace fusechain::plan {
@@ -37,8 +36,8 @@ class Repeater {
   /// Whether the node is where a statistic meets the values that it describes.
   bool applies_statistic(const ir::Graph& graph, const ir::Node& node) {
     const auto has = [&](Derivation wanted) {
-      return std::any_of(node.operands.begin(), node.operands.end(),
-                         [&](ir::NodeId operand) { return derivation(graph, operand) == wanted; });
+      return std::ranges::any_of(node.operands,
+                                 [&](ir::NodeId operand) { return derivation(graph, operand) == wanted; });
     };
     return node.as<ir::Map>() != nullptr && has(Derivation::pointwise) && has(Derivation::through_statistic);
   }

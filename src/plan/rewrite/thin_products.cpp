@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "ir/rewrite.hpp"
-#include "plan/fuse/ledger.hpp"
 #include "plan/kernel/arithmetic.hpp"
 
 namespace fusechain::plan {
@@ -53,8 +52,7 @@ std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& n
   const auto* contract = node.as<ir::Contract>();
   if (contract == nullptr || contract->dims.empty()) return std::nullopt;
   const ir::Shape& shape = graph[node.operands[0]].shape;
-  const int dim = *std::max_element(contract->dims.begin(), contract->dims.end(),
-                                    [&](int a, int b) { return shape[a] < shape[b]; });
+  const int dim = *std::ranges::max_element(contract->dims, [&](int a, int b) { return shape[a] < shape[b]; });
   const Sides sides = sides_of(graph, node);
   const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
   const std::int64_t most = std::min(target.sm_count / tiles, shape[dim] / kLeastPartDepth);

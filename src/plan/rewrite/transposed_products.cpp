@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "ir/rewrite.hpp"
-#include "plan/fuse/ledger.hpp"
 #include "plan/kernel/arithmetic.hpp"
 #include "plan/rewrite/rewrites.hpp"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/planner.hpp"
+#include "plan/options.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -75,18 +75,17 @@ std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int
 }
 
 bool is_reduced(const Kernel& kernel, const Dimension& dim) {
-  return std::any_of(kernel.reductions.begin(), kernel.reductions.end(),
-                     [&](const Reduction& reduction) { return (reduction.reduced & dim.set()) != 0; });
+  return std::ranges::any_of(kernel.reductions,
+                             [&](const Reduction& reduction) { return (reduction.reduced & dim.set()) != 0; });
 }
 
 bool can_step(const Kernel& kernel, const Dimension& dim) {
-  return std::none_of(kernel.reductions.begin(), kernel.reductions.end(),
-                      [&](const Reduction& reduction) { return (reduction.kept & dim.set()) != 0; });
+  return std::ranges::none_of(kernel.reductions,
+                              [&](const Reduction& reduction) { return (reduction.kept & dim.set()) != 0; });
 }
 
 const Dimension* stepped_dimension(const Schedule& schedule) {
-  const auto found =
-      std::find_if(schedule.dims.begin(), schedule.dims.end(), [](const auto& dim) { return dim.tiling.steps > 1; });
+  const auto found = std::ranges::find_if(schedule.dims, [](const auto& dim) { return dim.tiling.steps > 1; });
   return found == schedule.dims.end() ? nullptr : &*found;
 }
 
@@ -115,9 +114,9 @@ Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access)
     const int vector = dim.tiling.vector;
     if (vector == 1 || (dim.set() & access.varies()) == 0) continue;
     Run run{.along = along};
-    if (along == 0 && schedule.skew) {
+    if (along == 0 && schedule.skew()) {
       const int length = std::min(vector, kVectorBytes / size_of(access.array.dtype));
-      run.length = follows_skew(kernel, access, dim, *schedule.skew, length) ? length : 1;
+      run.length = follows_skew(kernel, access, dim, *schedule.skew(), length) ? length : 1;
     } else if (const AxisSet constant = leading_axes(kernel, access, dim, 0); constant != 0) {
       run.length = static_cast<int>(std::gcd(point_count(kernel.axes, constant), std::int64_t{vector}));
       run.uniform = true;
@@ -127,6 +126,50 @@ Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access)
     if (run.length > best.length) best = run;
   }
   return best;
+}
+
+std::vector<int> run_sources(const Kernel& kernel, const Schedule& schedule, const Access& load) {
+  const Run run = run_of(kernel, schedule, load);
+  const AxisSet taps = kernel.reductions[0].reduced;
+  // A run's steps from the thread's first along each axis, and which elements it holds.
+  using Steps = std::vector<std::int64_t>;
+  std::vector<Steps> places;
+  std::map<std::vector<std::int64_t>, std::vector<int>> alike;
+  const auto count = static_cast<int>(product_over(schedule, load.varies(), &Tiling::slots) / run.length);
+  for (int number = 0; number < count; ++number) {
+    Steps& outputs = places.emplace_back();
+    std::vector<std::int64_t> key(load.bounds.size() + 1);
+    int rest = number;
+    for (int d = 0; d < std::ssize(schedule.dims); ++d) {
+      const int axis = schedule.dims[d].axes[0];
+      if (!has(load.varies(), axis)) continue;
+      const int length = d == run.along ? run.length : 1;
+      const int runs = schedule.dims[d].tiling.vector / length;
+      const std::int64_t steps = std::int64_t{rest % runs} * length;
+      rest /= runs;
+      if (!has(taps, axis)) outputs.push_back(steps);
+      key.back() += steps * load.offset.stride(axis);
+      for (std::size_t b = 0; b < load.bounds.size(); ++b) key[b] += steps * load.bounds[b].position.stride(axis);
+    }
+    alike[key].push_back(number);
+  }
+  // An output past the end loads nothing, so a source belongs to an output that is no further along in any direction.
+  std::vector<int> sources(count);
+  for (auto& [key, numbers] : alike) {
+    std::ranges::stable_sort(numbers, [&](int a, int b) { return places[a] < places[b]; });
+    for (const int number : numbers) {
+      sources[number] = *std::ranges::find_if(numbers, [&](int other) {
+        return std::equal(places[other].begin(), places[other].end(), places[number].begin(), std::less_equal<>());
+      });
+    }
+  }
+  return sources;
+}
+
+int fetch_count(const std::vector<int>& sources) {
+  int count = 0;
+  for (int number = 0; number < std::ssize(sources); ++number) count += sources[number] == number ? 1 : 0;
+  return count;
 }
 
 int chunk_elements(const Schedule& schedule) {
@@ -156,7 +199,7 @@ MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction) {
   }
   shape.groups = shape.slots * stride / (shape.lanes * shape.warps);
   // Polls compete with a patch loop's other warps for L1.
-  const std::int64_t most_polls = schedule.product && schedule.product->patch ? 8 : 16;
+  const std::int64_t most_polls = schedule.product() && schedule.product()->patch() ? 8 : 16;
   shape.relays = shape.groups >= 8 && shape.groups * shape.blocks > most_polls * stride;
   return shape;
 }
@@ -174,16 +217,16 @@ int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
   return offset;
 }
 
-std::string residency(const Kernel& kernel, const Schedule& schedule, int reduction) {
+Key residency(const Kernel& kernel, const Schedule& schedule, int reduction) {
   switch (schedule.scopes[reduction]) {
-    case Scope::cluster: return "cluster";
-    case Scope::grid: return "grid";
-    case Scope::split: return "split";
+    case Scope::cluster: return Key::cluster;
+    case Scope::grid: return Key::grid;
+    case Scope::split: return Key::split;
     case Scope::block: break;
   }
   const MergeShape shape = merge_shape(schedule, kernel.reductions[reduction]);
-  if (shape.warps > 1) return "block";
-  return shape.lanes > 1 ? "warp" : "thread";
+  if (shape.warps > 1) return Key::block;
+  return shape.lanes > 1 ? Key::warp : Key::thread;
 }
 
 }  // namespace fusechain::plan

@@ -46,6 +46,11 @@ struct Run {
 
 Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access);
 
+/// For each run that a thread of a sliding schedule loads, the run that fetches those elements for it, or itself.
+std::vector<int> run_sources(const Kernel& kernel, const Schedule& schedule, const Access& load);
+/// How many of them are their own source.
+int fetch_count(const std::vector<int>& sources);
+
 /// The product of one digit of the tiling, over the dimensions that meet `axes`.
 template <class Digit>
 std::int64_t product_over(const Schedule& schedule, AxisSet axes, Digit digit) {
@@ -57,8 +62,9 @@ std::int64_t product_over(const Schedule& schedule, AxisSet axes, Digit digit) {
 /// Whether a chunk's accesses take one address and constant offsets from it. That pays only with many short runs: in
 /// other streams it costs registers and saves no instructions.
 inline bool has_constant_offsets(const Schedule& schedule) {
-  if (!schedule.product) return schedule.sliding;
-  return schedule.product->patch || (schedule.product->loop == MainLoop::hopper && schedule.dims[0].tiling.vector == 1);
+  if (!schedule.product()) return schedule.is_sliding();
+  return schedule.product()->patch() ||
+         (schedule.product()->loop_word() == Key::hopper && schedule.dims[0].tiling.vector == 1);
 }
 
 /// How many elements a thread handles in one step.
@@ -81,7 +87,7 @@ MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction);
 /// Gives each reduction its scratch memory, from `offset` on, and returns where that ends.
 int place_scratch(const Kernel& kernel, Schedule& schedule, int offset);
 
-/// "thread", "warp", "block", "cluster", "grid" or "split".
-std::string residency(const Kernel& kernel, const Schedule& schedule, int reduction);
+/// `thread`, `warp`, `block`, `cluster`, `grid` or `split`.
+Key residency(const Kernel& kernel, const Schedule& schedule, int reduction);
 
 }  // namespace fusechain::plan

@@ -5,20 +5,13 @@
 #include <cmath>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/sliding.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-double instructions_per_value(const Reduction& reduction) {
+double merge_instructions(const Reduction& reduction, const MergeShape& shape, Scope scope, const Timings& gpu) {
   const int fields = field_count(reduction.combiner);
-  if (fields == 1) return 1;
-  return reduction.of_partials ? 12 : 6.0;
-}
-
-double merge_instructions(const Reduction& reduction, const MergeShape& shape, Scope scope) {
-  const int fields = field_count(reduction.combiner);
-  const double one_merge = fields == 1 ? 2 : 14;
+  const double one_merge = fields == 1 ? gpu.instructions.merge_number : gpu.instructions.merge_state;
   const bool leaves_warp = shape.warps > 1 || scope == Scope::cluster || scope == Scope::grid;
   const int shuffles = std::countr_zero(static_cast<unsigned>(shape.lanes));
   // See LaneMerge in templates/fusechain/stages/merge.cuh.
@@ -28,21 +21,22 @@ double merge_instructions(const Reduction& reduction, const MergeShape& shape, S
     left /= halves ? 2 : 1;
     merges += left * (halves ? 1.5 : 1);
   }
-  return merges * one_merge + (leaves_warp ? 2 * fields * shape.slots + 30 : 0);
+  return merges * one_merge + (leaves_warp ? 2 * fields * shape.slots + gpu.instructions.leave_warp : 0);
 }
 
-double merge_microseconds(const MergeShape& shape, Scope scope, int threads) {
+double merge_microseconds(const MergeShape& shape, Scope scope, int threads, const Timings& gpu) {
+  const auto& merge = gpu.merge;
+  const auto blocks = static_cast<double>(shape.blocks);
   const double per_thread = static_cast<double>(shape.groups) / threads;
-  const double within_block = shape.warps > 1 ? 0.12 + 0.02 * per_thread * shape.warps : 0;
+  const double within_block = shape.warps > 1 ? merge.block_us + merge.us_per_warp_state * per_thread * shape.warps : 0;
   if (scope == Scope::cluster)
-    return within_block + 0.63 + 0.24 * static_cast<double>(shape.blocks) +
-           0.03 * per_thread * static_cast<double>(shape.blocks);
+    return within_block + merge.cluster_us + merge.us_per_cluster_block * blocks +
+           merge.us_per_cluster_state * per_thread * blocks;
   if (scope != Scope::grid) return within_block;
   // The more blocks take part, the longer the wait for the slowest.
-  const double straggling = 0.019 * static_cast<double>(shape.blocks);
-  if (shape.relays) return within_block + straggling + 1.1 + 1.7;
-  const double polls = static_cast<double>(shape.blocks) * std::max(per_thread, 1.0 / 32);
-  return within_block + straggling + 1.1 + 0.6 * std::ceil(polls / 8);
+  const double waiting = within_block + merge.us_per_grid_block * blocks + merge.grid_us;
+  const double polls = blocks * std::max(per_thread, 1.0 / 32);
+  return waiting + (shape.relays ? merge.relay_us : merge.us_per_eight_polls * std::ceil(polls / 8));
 }
 
 /// How often a thread meets a value over `varies` in one tile.
@@ -66,16 +60,17 @@ double overlapped(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
-StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel_(kernel) {
+StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Timings& timings)
+    : kernel_(kernel), gpu_(timings) {
   const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes) {
     const Run run = run_of(kernel, prototype, access);
     int divisions = 0;
     for (const Dimension& dim : prototype.dims)
       divisions += std::max(static_cast<int>(spans(access.offset, dim.axes, kernel.axes).size()) - 1, 0);
     // The loads of a row or a column of a window share their bounds.
-    if (!prototype.sliding) divisions += static_cast<int>(access.bounds.size());
+    if (!prototype.is_sliding()) divisions += static_cast<int>(access.bounds.size());
     const std::vector<int> sources =
-        load && prototype.sliding ? run_sources(kernel, prototype, access) : std::vector{0};
+        load && prototype.is_sliding() ? run_sources(kernel, prototype, access) : std::vector{0};
     const std::vector<Span> strides = spans(access.offset, access.offset.axes_by_stride(), kernel.axes);
     const Dimension& along = prototype.dims[run.along];
     const std::int64_t piece =
@@ -93,13 +88,16 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype) : kernel
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
     if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
     const auto* apply = value.as<Apply>();
-    const double instructions = apply != nullptr ? ir::row_of(apply->function).instructions : 0.26;
+    const double instructions =
+        apply != nullptr ? ir::row_of(apply->function).instructions : gpu_.instructions.plain_value;
     if (value.varies == kernel.value_axes() && instructions > 1) long_functions_ += instructions;
     arithmetic_[{value.varies, passes}] += instructions;
   }
   for (const Store& store : kernel.stores) add_transfer(store.access, std::nullopt, 1);
   for (const Reduction& reduction : kernel.reductions) {
-    arithmetic_[{reduction.kept | reduction.reduced, 1}] += instructions_per_value(reduction);
+    arithmetic_[{reduction.kept | reduction.reduced, 1}] += field_count(reduction.combiner) == 1 ? 1
+                                                            : reduction.of_partials ? gpu_.instructions.add_partial
+                                                                                    : gpu_.instructions.add_to_state;
   }
 }
 
@@ -109,7 +107,7 @@ std::int64_t StageModel::run_count(const Schedule& schedule, const Transfer& tra
 }
 
 // An access takes its time in L1 for each line that a warp touches, and on the way to L2 for each sector.
-double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& transfer) {
+double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& transfer) const {
   const int size = size_of(transfer.access->array.dtype);
   double lines = 1;
   double sectors = std::max(transfer.run.bytes(*transfer.access) / 32.0, 1.0);
@@ -124,23 +122,25 @@ double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& tra
     lines *= std::clamp(bytes / 128, 1.0, busy);
     sectors *= std::clamp(bytes / 32, 1.0, busy);
     // A tile's rows are short, and one that starts within a sector is stored into a further one.
-    if (schedule.product && transfer.misaligned && !transfer.load && &dim == schedule.dims.data()) {
+    if (schedule.product() && transfer.misaligned && !transfer.load && &dim == schedule.dims.data()) {
       lines *= 1 + 32 / std::max(bytes, 32.0);
     }
   }
   // L1 serves what a later load shares with an earlier one, unless shared memory has taken its place.
-  if (transfer.load && (!transfer.bulk || schedule.shared_steps == 0)) return 2.5 * lines;
-  return std::max(2.5 * lines, (transfer.load ? 0.56 : 0.65) * sectors);
+  if (transfer.load && (!transfer.bulk || schedule.shared_steps == 0)) return gpu_.access.line_cycles * lines;
+  return std::max(gpu_.access.line_cycles * lines,
+                  (transfer.load ? gpu_.access.load_sector_cycles : gpu_.access.store_sector_cycles) * sectors);
 }
 
 StageCost StageModel::cost(const Schedule& schedule) const {
   const int threads = stage_threads(schedule);
   const double warps = threads / 32.0;
   StageCost cost;
-  double issued = 11.0;
+  const auto& instructions = gpu_.instructions;
+  double issued = instructions.tile;
   // Each step has a loop to run, and a mask to work out for every element if vectors can be partial.
-  const double masks = schedule.skew ? 2.9 * static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slots)) : 0;
-  issued += (4.1 + masks) * visits(schedule, kAllAxes, kernel_.stage_count());
+  const double masks = schedule.skew() ? instructions.skew_mask * chunk_elements(schedule) : 0;
+  issued += (instructions.step + masks) * visits(schedule, kAllAxes, kernel_.stage_count());
   for (const auto& [key, weight] : arithmetic_) {
     issued += weight * static_cast<double>(product_over(schedule, key.first, &Tiling::slots)) *
               visits(schedule, key.first, key.second);
@@ -149,50 +149,52 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   const int chunk = chunk_elements(schedule);
   std::int64_t small_loads = 0;
   // The terms of a window are summed as they are made.
-  cost.registers = schedule.sliding ? 32 : 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
+  cost.registers = schedule.is_sliding() ? 32 : 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
   for (const Transfer& transfer : transfers_) {
     const std::int64_t runs = run_count(schedule, transfer);
     const double total = static_cast<double>(runs) * visits(schedule, transfer.varies, transfer.passes);
-    issued += total * ((has_constant_offsets(schedule) ? 2.5 : 5.7) + 6.0 * transfer.divisions);
+    issued += total * ((has_constant_offsets(schedule) ? instructions.constant_access : instructions.access) +
+                       instructions.address_division * transfer.divisions);
     cost.transfer_microseconds += warps * total / (transfer.bulk ? transfer.passes : 1) *
-                                  transfer_cycles(schedule, transfer) / kCyclesPerMicrosecond;
+                                  transfer_cycles(schedule, transfer) / gpu_.cycles_per_us;
     // Each address that is no constant step from the last has registers of its own.
     cost.registers += transfer.divisions > 0 && transfer.bulk ? static_cast<int>(runs) : 0;
     if (!transfer.load) continue;
     if (transfer.bulk && transfer.passes > 1 && transfer.run.bytes(*transfer.access) <= 4) {
-      issued += 5.7 * static_cast<double>(runs * schedule.shared_steps);  // the copies into shared memory
+      issued +=
+          instructions.access * static_cast<double>(runs * schedule.shared_steps);  // the copies into shared memory
     }
     const std::int64_t words =
-        runs * (schedule.sliding ? transfer.run.length : ceil_div(transfer.run.bytes(*transfer.access), 4));
-    const bool held = transfer.bulk && (transfer.passes > 1 || schedule.product);
+        runs * (schedule.is_sliding() ? transfer.run.length : ceil_div(transfer.run.bytes(*transfer.access), 4));
+    const bool held = transfer.bulk && (transfer.passes > 1 || schedule.product());
     cost.registers += transfer.bulk ? static_cast<int>(words) * (held ? std::max(schedule.register_steps, 1) : 1) : 0;
     small_loads += transfer.bulk ? 0 : words;
   }
   cost.registers += static_cast<int>(std::min<std::int64_t>(small_loads, chunk + 8));
   // The compiler interleaves unrolled steps, and keeps their masks.
   if (schedule.register_steps > 1) {
-    cost.registers += static_cast<int>(std::min(4 * long_functions_, 40.0)) + (schedule.skew ? 12 : 0);
+    cost.registers += static_cast<int>(std::min(4 * long_functions_, 40.0)) + (schedule.skew() ? 12 : 0);
   }
 
   for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
     const Reduction& reduction = kernel_.reductions[r];
     const MergeShape shape = merge_shape(schedule, reduction);
     const auto slices = static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slices));
-    issued += 0.87 * slices * merge_instructions(reduction, shape, schedule.scopes[r]);
-    cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads);
+    issued += instructions.merge_weight * slices * merge_instructions(reduction, shape, schedule.scopes[r], gpu_);
+    cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads, gpu_);
     // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
     const bool exchanges = schedule.scopes[r] == Scope::grid;
-    cost.registers += exchanges && schedule.product
+    cost.registers += exchanges && schedule.product()
                           ? 2 * shape.slots
                           : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges ? 16 : 0);
   }
   cost.staged_microseconds =
-      warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / kCyclesPerMicrosecond;
-  cost.issue_microseconds = issued * warps / 3.5 / kCyclesPerMicrosecond;
+      warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / gpu_.cycles_per_us;
+  cost.issue_microseconds = issued * warps / instructions.per_cycle / gpu_.cycles_per_us;
   return cost;
 }
 
-double StageModel::memory_overhead(const Schedule& schedule, const Transfer& transfer) {
+double StageModel::memory_overhead(const Schedule& schedule, const Transfer& transfer) const {
   const Dimension& dim = schedule.dims[transfer.run.along];
   const int size = size_of(transfer.access->array.dtype);
   auto per_block = static_cast<double>(std::min(dim.tiling.block_extent(), transfer.contiguous) * size);
@@ -204,16 +206,18 @@ double StageModel::memory_overhead(const Schedule& schedule, const Transfer& tra
                            transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent;
   if (rows_adjoin) per_block *= static_cast<double>(schedule.dims[1].tiling.block_extent());
 
-  // Bytes lost at the ends of each segment. Two blocks that share a sector both fetch it, and a store of part of one
-  // has to wait for the rest.
-  const double lost = (per_block < 128 ? 21 : 4.6) + (!transfer.misaligned ? 0 : transfer.load ? 7.6 : 130);
-  const double scattered = std::min(3.2 / per_warp, 0.034);
-  if (transfer.load) return 0.85 * (lost / std::max(per_block, 32.0) + scattered);
+  const auto& costs = gpu_.access;
+  const double misaligned = transfer.load ? costs.misaligned_load_bytes : costs.misaligned_store_bytes;
+  const double lost =
+      (per_block < 128 ? costs.short_end_bytes : costs.end_bytes) + (transfer.misaligned ? misaligned : 0);
+  const double ends = lost / std::max(per_block, 32.0);
+  const double scattered = std::min(costs.scatter_bytes / per_warp, costs.most_scatter_share);
+  if (transfer.load) return costs.load_weight * (ends + scattered);
   const double partial = !transfer.misaligned                       ? 0
-                         : transfer.run.length == 1 && !rows_adjoin ? 64
-                         : schedule.skew                            ? 12
-                                                                    : 1.8;
-  return 1.15 * (lost / std::max(per_block, 32.0) + 1.5 * scattered + partial / std::max(per_warp, 32.0));
+                         : transfer.run.length == 1 && !rows_adjoin ? costs.scalar_store_bytes
+                         : schedule.skew()                          ? costs.skewed_store_bytes
+                                                                    : costs.vector_store_bytes;
+  return costs.store_weight * (ends + costs.store_scatter_weight * scattered + partial / std::max(per_warp, 32.0));
 }
 
 double StageModel::memory_bytes(const Schedule& schedule, bool stores_here) const {
@@ -239,7 +243,7 @@ std::pair<double, double> StageModel::parameter_bytes(const Schedule& schedule) 
 
 bool StageModel::steps_through_parameters(const Schedule& schedule) const {
   const Dimension* stepped = stepped_dimension(schedule);
-  return stepped != nullptr && std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& transfer) {
+  return stepped != nullptr && std::ranges::any_of(transfers_, [&](const Transfer& transfer) {
            return transfer.load && !transfer.bulk && has(transfer.varies, stepped->axes[0]);
          });
 }

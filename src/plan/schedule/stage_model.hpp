@@ -1,33 +1,14 @@
-// What the stages of a kernel cost under a tiling. The constants are fitted to timings on an H100 from
-// bench/candidates; other cards scale by SM count.
+// What the stages of a kernel cost under a tiling.
 #pragma once
 
 #include <map>
 #include <utility>
 #include <vector>
 
-#include <fusechain/target.hpp>
-
 #include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/gpus.hpp"
 
 namespace fusechain::plan {
-
-inline constexpr double kCyclesPerMicrosecond = 1750;
-inline constexpr double kLaunchMicroseconds = 2.5;
-/// From asking device memory for something to having it, under load.
-inline constexpr double kMemoryLatencyMicroseconds = 0.8;
-
-/// Bytes per microsecond to and from device memory.
-constexpr double memory_rate(const Target& target) { return 22.9e3 * target.sm_count; }
-
-/// The driver keeps this much shared memory for each block.
-inline constexpr int kReservedSharedBytes = 1024;
-constexpr int shared_bytes_each(const Target& target, int blocks_per_sm) {
-  return (target.shared_bytes_per_block + kReservedSharedBytes) / blocks_per_sm - kReservedSharedBytes;
-}
-constexpr int blocks_that_fit(const Target& target, int shared_bytes) {
-  return (target.shared_bytes_per_block + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes);
-}
 
 /// Near the largest term when one dominates, and above it when they are close and so cannot overlap perfectly.
 double overlapped(std::initializer_list<double> times);
@@ -44,7 +25,7 @@ struct StageCost {
 /// Analyses a kernel once, for all schedules that share `prototype`'s dimensions, vectors and skew.
 class StageModel {
  public:
-  StageModel(const Kernel& kernel, const Schedule& prototype);
+  StageModel(const Kernel& kernel, const Schedule& prototype, const Timings& timings);
 
   [[nodiscard]] StageCost cost(const Schedule& schedule) const;
   /// What device memory moves, with short segments counted at what they cost rather than what they hold. Unless
@@ -82,11 +63,11 @@ class StageModel {
   };
 
   [[nodiscard]] static std::int64_t run_count(const Schedule& schedule, const Transfer& transfer);
-  [[nodiscard]] static double transfer_cycles(const Schedule& schedule, const Transfer& transfer);
-
-  [[nodiscard]] static double memory_overhead(const Schedule& schedule, const Transfer& transfer);
+  [[nodiscard]] double transfer_cycles(const Schedule& schedule, const Transfer& transfer) const;
+  [[nodiscard]] double memory_overhead(const Schedule& schedule, const Transfer& transfer) const;
 
   const Kernel& kernel_;
+  const Timings& gpu_;
   std::vector<Transfer> transfers_;
   /// Instructions per element in functions that take several, and so have temporaries.
   double long_functions_ = 0;

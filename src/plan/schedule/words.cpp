@@ -1,42 +1,60 @@
 #include "plan/schedule/words.hpp"
 
+#include <algorithm>
+#include <array>
+#include <iterator>
 #include <sstream>
-#include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fusechain/error.hpp>
 
 namespace fusechain::plan {
 namespace {
 
-constexpr std::string_view kWords =
-    "pointwise thread warp block cluster grid split hopper patch portable direct swapped repacked im2col split-k "
-    "streamed recomputed deferred applied-later pipelined sliding threads= width= vector= chunk= parts= teams= steps= "
-    "registers= shared= tile= cluster= box= channels=";
-
-bool has_word(std::string_view text, std::string_view word) {
-  return fmt::format(" {} ", text).find(fmt::format(" {} ", word)) != std::string::npos;
-}
+// clang-format off
+constexpr auto kSpellings = std::to_array<std::string_view>({
+    "pointwise", "thread", "warp", "block", "cluster", "grid", "split", "hopper", "patch", "portable", "direct",
+    "swapped", "repacked", "im2col", "split-k", "streamed", "recomputed", "deferred", "applied-later", "pipelined",
+    "sliding", "threads=", "width=", "vector=", "chunk=", "parts=", "teams=", "steps=", "registers=", "shared=", "tile=",
+    "cluster=", "box=", "channels="});
+// clang-format on
+static_assert(kSpellings.size() == static_cast<std::size_t>(Key::channels) + 1);
 
 }  // namespace
 
-void check_schedule_words(const std::string& wanted) {
-  std::istringstream words(wanted);
-  for (std::string word; words >> word;) {
-    const std::size_t equals = word.find('=');
-    if (has_word(kWords, equals == std::string::npos ? word : word.substr(0, equals + 1))) continue;
-    throw InputError(fmt::format("schedule: unknown word '{}'; expected some of: {}", word, kWords));
+Words parse_words(const std::string& text) {
+  Words words;
+  std::istringstream stream(text);
+  for (std::string word; stream >> word;) {
+    const std::size_t length = std::min(word.find('='), word.size() - 1) + 1;
+    const auto* key = std::ranges::find(kSpellings, word.substr(0, length));
+    if (key == kSpellings.end()) {
+      throw InputError(
+          fmt::format("schedule: unknown word '{}'; expected some of: {}", word, fmt::join(kSpellings, " ")));
+    }
+    Word& parsed = words.emplace_back(static_cast<Key>(key - kSpellings.begin()));
+    std::istringstream numbers(word.substr(length));
+    for (std::int64_t number = 0; numbers >> number; numbers.ignore()) parsed.numbers.push_back(number);
   }
+  return words;
 }
 
-int distance(const std::string& name, const std::string& wanted) {
-  if (wanted.empty() || name == wanted) return 0;
-  std::istringstream words(wanted);
-  for (std::string word; words >> word;) {
-    if (!has_word(name, word)) return 2;
+std::string_view to_string(Key key) { return kSpellings.at(static_cast<std::size_t>(key)); }
+
+std::string to_string(const Words& words) {
+  std::string text;
+  for (const Word& word : words) {
+    fmt::format_to(std::back_inserter(text), "{}{}{}", text.empty() ? "" : " ", to_string(word.key),
+                   fmt::join(word.numbers, "x"));
   }
-  return 1;
+  return text;
+}
+
+Match match(const Words& name, const Words& wanted) {
+  if (wanted.empty() || name == wanted) return Match::exact;
+  const auto is_in_name = [&](const Word& word) { return std::ranges::count(name, word) > 0; };
+  return std::ranges::all_of(wanted, is_in_name) ? Match::all_words : Match::none;
 }
 
 }  // namespace fusechain::plan

@@ -1,14 +1,38 @@
-// The words that candidates are named with, and that the `schedule` option picks them by.
+// The words that name a candidate, and that the `schedule` option asks for. They are text only for users.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace fusechain::plan {
 
-/// Throws InputError for a word that no candidate could have.
-void check_schedule_words(const std::string& wanted);
+// clang-format off
+enum class Key : std::uint8_t {
+  pointwise, thread, warp, block, cluster, grid, split, hopper, patch, portable, direct, swapped, repacked, im2col,
+  split_k, streamed, recomputed, deferred, applied_later,  // these ask for a plan, and name no candidate
+  pipelined, sliding,
+  threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, cluster_shape, box, channels,  // KEY=AxB
+};
+// clang-format on
 
-/// 0 for the very name that is wanted, 1 for a name that has all its words, and 2 for any other.
-int distance(const std::string& name, const std::string& wanted);
+struct Word {
+  Word(Key key, std::vector<std::int64_t> numbers = {}) : key(key), numbers(std::move(numbers)) {}
+  friend bool operator==(const Word&, const Word&) = default;
+
+  Key key;
+  std::vector<std::int64_t> numbers;
+};
+using Words = std::vector<Word>;
+
+/// Throws InputError for a word that no candidate could have.
+Words parse_words(const std::string& text);
+std::string_view to_string(Key key);
+std::string to_string(const Words& words);
+
+/// How well a name answers the words that are wanted, best first.
+enum class Match : std::uint8_t { exact, all_words, none };
+Match match(const Words& name, const Words& wanted);
 
 }  // namespace fusechain::plan

@@ -13,7 +13,7 @@ using plan::Axes;
 
 /// The kernel that grows from the chain's first Reduce or Contract.
 plan::Fusion first_fusion(const ir::Graph& graph, const plan::Limits& limits = {}) {
-  const auto root = std::find_if(graph.nodes().begin(), graph.nodes().end(), plan::is_anchor);
+  const auto root = std::ranges::find_if(graph.nodes(), ir::is_anchor);
   return plan::fuse(plan::Ledger(graph, true), static_cast<ir::NodeId>(root - graph.nodes().begin()), limits,
                     MatmulMode::tf32);
 }
@@ -22,7 +22,7 @@ plan::Fusion first_fusion(const ir::Graph& graph, const plan::Limits& limits = {
 Axes extents(const plan::Kernel& kernel, plan::AxisSet set) {
   Axes sorted;
   for (const int axis : plan::members(set)) sorted.push_back(kernel.axes[axis]);
-  std::sort(sorted.begin(), sorted.end());
+  std::ranges::sort(sorted);
   return sorted;
 }
 

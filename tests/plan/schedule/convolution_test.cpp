@@ -118,7 +118,7 @@ TEST_CASE("a cheap convolution is computed again for its norm, and a costly one 
   const auto products = [](int channels) {
     const std::vector<LaunchInfo> all = launches(fmt::format(
         "x -> conv2d(w) -> group_norm(16) -> max_pool2d(4) | x=bf16:128x{0}x128x128 w=bf16:64x{0}x3x3", channels));
-    return std::count_if(all.begin(), all.end(), [](const LaunchInfo& launch) { return launch.family == "contract"; });
+    return std::ranges::count_if(all, [](const LaunchInfo& launch) { return launch.family == "contract"; });
   };
   CHECK(products(8) == 2);
   CHECK(products(128) == 1);
@@ -156,7 +156,7 @@ TEST_CASE("the tiles of a 1 x 1 convolution run across the ends of its lines") {
             .back()
             .schedule;
     const std::string box = schedule.substr(schedule.find("box=") + 4);
-    return 1 + std::count(box.begin(), std::find(box.begin(), box.end(), ' '), 'x');
+    return 1 + std::count(box.begin(), std::ranges::find(box, ' '), 'x');
   };
   CHECK(axes_of_box("x -> conv2d(w) -> relu") == 2);
   CHECK(axes_of_box("x -> conv2d(w, stride=2) -> relu") == 3);

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/planner.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -49,14 +48,15 @@ void add_box(const Kernel& kernel, const std::vector<int>& axes, const Axes& ext
 }
 
 void add_rows(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
-  if (product.patch) return add_box(kernel, product.a.rows, product.patch->axes, Side::row, 1, shares);
+  if (product.patch()) return add_box(kernel, product.a.rows, product.patch()->axes, Side::row, 1, shares);
   add_side(group_axes(kernel, product.a.rows, true), Side::row, product.rows, shares);
 }
 
 void add_columns(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
-  if (!product.patch) return add_side(group_axes(kernel, product.b.rows, true), Side::column, product.columns, shares);
+  if (!product.patch())
+    return add_side(group_axes(kernel, product.b.rows, true), Side::column, product.columns, shares);
   add_side(separate_axes(kernel, product.b.rows), Side::column, product.phase_columns(), shares);
-  add_box(kernel, product.patch->windows.phase_axes, kernel.axes, Side::column, product.phase_columns(), shares);
+  add_box(kernel, product.patch()->windows.phase_axes, kernel.axes, Side::column, product.phase_columns(), shares);
 }
 
 /// As `function` has them. Those that it ignores go last, but a pool's window stays ahead of its position in a patch.
@@ -70,8 +70,8 @@ void sort_shares(const Affine& function, bool has_patch, std::vector<Share>& sha
         follows ? strides[shares[s + 1].dim.axes[0]] : std::numeric_limits<std::int64_t>::max();
     strides[dim.axes[0]] = function.stride(dim.axes[0]) != 0 ? function.stride(dim.axes[0]) : otherwise;
   }
-  std::stable_sort(shares.begin(), shares.end(),
-                   [&](const Share& a, const Share& b) { return strides[a.dim.axes[0]] < strides[b.dim.axes[0]]; });
+  std::ranges::stable_sort(
+      shares, [&](const Share& a, const Share& b) { return strides[a.dim.axes[0]] < strides[b.dim.axes[0]]; });
 }
 
 /// Fastest first, as the output has them. `rows_first` decides where no large access does.
@@ -82,7 +82,7 @@ std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& produc
   if (!rows_first) add_rows(kernel, product, shares);
   const Access* principal = principal_access(kernel);
   if (principal != nullptr && is_bulk(kernel, *principal)) {
-    sort_shares(principal->offset, product.patch.has_value(), shares);
+    sort_shares(principal->offset, product.patch() != nullptr, shares);
   }
   add_side(group_axes(kernel, product.batch, true), Side::batch, 1, shares);
   // A vector has no rows or no columns. A dimension of one stands in for them, and takes the spare threads.
@@ -197,7 +197,7 @@ void hold_operands(const Kernel& kernel, const StageModel& model, Schedule& sche
 }
 
 int staging_bytes(const Schedule& schedule) {
-  const ProductSchedule& product = schedule.product.value();
+  const ProductSchedule& product = *schedule.product();
   // Masked elements are read too, and may lie past the tile.
   std::int64_t last_row = 0;
   std::int64_t last_column = 0;
@@ -236,11 +236,11 @@ std::optional<Choice> fit_registers(const Kernel& kernel, const StageModel& mode
 }
 
 void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedule schedule, const StageBudget& budget,
-                 std::optional<Choice>& best) {
-  ProductSchedule& product = schedule.product.value();
+                 const Timings& timings, std::optional<Choice>& best) {
+  ProductSchedule& product = *schedule.product();
   for (const Share& share : shares) schedule.dims.push_back(share.dim);
   // A staged line runs the way that the lanes do. The phases of a transposed convolution are too few for those.
-  const bool phases_lead = product.patch && shares.size() > 1 && shares[0].whole && shares[0].extent <= 4;
+  const bool phases_lead = product.patch() && shares.size() > 1 && shares[0].whole && shares[0].extent <= 4;
   const Side lines = schedule.dims[phases_lead ? 1 : 0].side;
   product.transposed = lines == Side::row;
   // The padding spreads the accumulators that a warp stages at once over all banks.
@@ -251,7 +251,7 @@ void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedul
     schedule.dims[0].tiling.vector = vector;
     const bool along_lines = schedule.dims[0].unit == 1 && schedule.dims[0].side == lines && lines != Side::batch;
     product.staged_run = along_lines ? std::min(vector, 4) : 1;
-    const StageModel model(kernel, schedule);
+    const StageModel model(kernel, schedule, timings);
     // Fewer than 8 lanes along a line would meet in the banks of the staged tile.
     for (int first = budget.threads; first >= 1 && (first >= 8 || !found || shares[0].whole); first /= 2) {
       Schedule spread = schedule;
@@ -266,16 +266,17 @@ void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedul
 
 }  // namespace
 
-std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, const StageBudget& budget) {
+std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, const StageBudget& budget,
+                                          const Timings& timings) {
   const Access* principal = principal_access(kernel);
   std::optional<Choice> best;
   for (const bool rows_first : {false, true}) {
-    try_layouts(kernel, shares_of(kernel, schedule.product.value(), rows_first), schedule, budget, best);
+    try_layouts(kernel, shares_of(kernel, *schedule.product(), rows_first), schedule, budget, timings, best);
     if (principal != nullptr && is_bulk(kernel, *principal)) break;
   }
   if (!best) return std::nullopt;
   schedule = std::move(best->schedule);
-  schedule.product.value().staged_bytes = staging_bytes(schedule);
+  schedule.product()->staged_bytes = staging_bytes(schedule);
   return best->cost;
 }
 

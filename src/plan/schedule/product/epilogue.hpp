@@ -22,7 +22,8 @@ struct StageBudget {
 /// Fills in the dimensions of `schedule`, whose product names its sides and tile, and gives each reduction its scope:
 /// in the tile where it fits, else grid-wide by an exchange and else split. Returns the cost of the stages for one
 /// tile, or none if no layout exists.
-std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, const StageBudget& budget);
+std::optional<StageCost> lay_out_epilogue(const Kernel& kernel, Schedule& schedule, const StageBudget& budget,
+                                          const Timings& timings);
 
 /// How many tiles there are along one side.
 std::int64_t tile_count(const Schedule& schedule, Side side);

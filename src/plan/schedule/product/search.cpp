@@ -4,27 +4,17 @@
 #include <cmath>
 #include <limits>
 
-#include <fmt/core.h>
-
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/product/patch/model.hpp"
-#include "plan/schedule/schedulers.hpp"
 
 namespace fusechain::plan {
 namespace {
 
 /// Rows of tiles in a band: with it, the tiles in flight on an H100 form a near square.
 constexpr int kBandRows = 16;
-constexpr double kClusterMicroseconds = 3;  // of its barriers at either end
-/// The latency of a chunk, where the stages have one warp on each scheduler and so no other to hide it.
-constexpr double kLoneChunkMicroseconds = 0.1;
-constexpr double kPipelinedExchangeSlowness = 1.1;
-/// A close call goes to an exchange, which needs two launches fewer and no stored product.
-constexpr double kExchangeFavour = 0.985;
 
 /// How many clusters there are along one side.
 std::int64_t cluster_count(const Schedule& schedule, Side side) {
-  const ProductSchedule& product = schedule.product.value();
+  const ProductSchedule& product = *schedule.product();
   return ceil_div(tile_count(schedule, side), side == Side::row ? product.cluster_rows : product.cluster_columns);
 }
 
@@ -40,41 +30,20 @@ bool groups_are_runs(const Schedule& schedule) {
     if ((dim.set() & schedule.across) == 0) break;
     run *= dim.tiling.blocks;
   }
-  return run == product_over(schedule, schedule.across, &Tiling::blocks) &&
-         run % schedule.product.value().cluster_rows == 0;
-}
-
-/// The mean time of each of an SM's `tiles`, where no warps gather.
-double tile_microseconds(const Kernel& kernel, const Schedule& schedule, const StageCost& stages, const LoopCost& loop,
-                         double tiles) {
-  const ProductSchedule& product = schedule.product.value();
-  const bool pipelined = product.queued_tiles > 0;
-  const double staging = staging_microseconds(product) * (1 + kernel.stage_count());
-  const double multiply = loop.multiply_microseconds;
-  // An exchange also waits for the slowest of its main loops.
-  const double straggling = schedule.across != 0 ? 0.01 * multiply : 0;
-  const double waiting = (stages.merge_microseconds + straggling + kMemoryLatencyMicroseconds) / schedule.blocks_per_sm;
-  const auto chunks = static_cast<double>(kernel.stage_count() * product_over(schedule, kAllAxes, &Tiling::slices) *
-                                          product_over(schedule, kAllAxes, &Tiling::steps));
-  const double issue = stages.issue_microseconds + (pipelined ? kLoneChunkMicroseconds * chunks : 0);
-  const double epilogue = staging + waiting + overlapped({issue, stages.transfer_microseconds});
-  if (pipelined) {
-    // The last tile's stages have no product to hide behind.
-    const double beside = overlapped({multiply + staging, epilogue});
-    return (schedule.across != 0 ? kPipelinedExchangeSlowness : 1) * beside + (multiply + epilogue - beside) / tiles;
-  }
-  const bool takes_turns = schedule.blocks_per_sm > 1 && tiles > 1;
-  return takes_turns ? 1.1 * overlapped({multiply, epilogue}) : multiply + epilogue;
+  return run == product_over(schedule, schedule.across, &Tiling::blocks) && run % schedule.product()->cluster_rows == 0;
 }
 
 }  // namespace
 
-ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b) {
+ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped) {
+  const Access& a = swapped ? kernel.product.value().b : first;
+  const Access& b = swapped ? first : kernel.product.value().b;
   const AxisSet axes = kernel.value_axes();
   const AxisSet depth = kernel.product.value().depth;
   const AxisSet batch = axes & a.varies() & b.varies();
   const AxisSet columns = axes & b.varies() & ~batch;
   ProductSchedule product;
+  product.swapped = swapped;
   product.a = {.access = a, .rows = in_order_of(a.offset, axes & ~batch & ~columns)};
   product.b = {.access = b, .rows = in_order_of(b.offset, columns)};
   product.batch = in_order_of(a.offset, batch);
@@ -86,21 +55,43 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b)
   return product;
 }
 
-double staging_microseconds(const ProductSchedule& product) {
-  return product.rows * product.columns * 4.0 / kLineBytes / kCyclesPerMicrosecond;
+double ProductSearch::staging_microseconds(const ProductSchedule& product) const {
+  return product.rows * product.columns * 4.0 / kLineBytes / gpu.cycles_per_us;
 }
 
-double wasted_bytes(const Kernel& kernel, const Schedule& schedule) {
-  return StageModel(kernel, schedule).memory_bytes(schedule, true) - static_cast<double>(kernel.accessed_bytes());
+double ProductSearch::wasted_bytes(const Schedule& schedule) const {
+  return StageModel(kernel, schedule, gpu).memory_bytes(schedule, true) - static_cast<double>(kernel.accessed_bytes());
 }
 
-double ring_microseconds(const Schedule& schedule, std::int64_t steps, double step_microseconds) {
-  const double trip = kMemoryLatencyMicroseconds / (schedule.product.value().stages * schedule.blocks_per_sm);
-  return static_cast<double>(steps) * std::max(step_microseconds, trip);
+TileTime ProductSearch::tile_time(const Schedule& schedule, const StageCost& stages, std::int64_t steps,
+                                  double step_microseconds) const {
+  const ProductSchedule& product = *schedule.product();
+  const bool pipelined = product.queued_tiles() > 0;
+  const double staging = staging_microseconds(product) * (1 + kernel.stage_count());
+  // A step takes at least its share of a trip to memory.
+  const double trip = gpu.memory_latency_us / (product.stages * schedule.blocks_per_sm);
+  const double multiply = static_cast<double>(steps) * std::max(step_microseconds, trip);
+  // An exchange also waits for the slowest of its main loops.
+  const double straggling = schedule.across != 0 ? gpu.product.straggling_share * multiply : 0;
+  const double waiting = (stages.merge_microseconds + straggling + gpu.memory_latency_us) / schedule.blocks_per_sm;
+  const auto chunks = static_cast<double>(kernel.stage_count() * product_over(schedule, kAllAxes, &Tiling::slices) *
+                                          product_over(schedule, kAllAxes, &Tiling::steps));
+  const double issue = stages.issue_microseconds + (pipelined ? gpu.product.lone_chunk_us * chunks : 0);
+  const double epilogue = staging + waiting + overlapped({issue, stages.transfer_microseconds});
+  if (pipelined) {
+    // The last tile's stages have no product to hide behind.
+    const double beside = overlapped({multiply + staging, epilogue});
+    const double slowness = schedule.across != 0 ? gpu.product.pipelined_exchange_factor : 1;
+    return [=](double tiles) { return slowness * beside + (multiply + epilogue - beside) / tiles; };
+  }
+  const double in_turns = gpu.product.taking_turns_factor * overlapped({multiply, epilogue});
+  return [=, shares = schedule.blocks_per_sm > 1](double tiles) {
+    return shares && tiles > 1 ? in_turns : multiply + epilogue;
+  };
 }
 
 bool ProductSearch::has_wgmma() const {
-  return options.target.arch == 90 && options.target.max_threads_per_block >= kWarpgroupLoopThreads &&
+  return gpu_of(options.target.arch).has_wgmma && options.target.max_threads_per_block >= kWarpgroupLoopThreads &&
          !kernel.product.value().is(MatmulMode::fma);
 }
 
@@ -108,45 +99,45 @@ void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudge
                                       const std::function<void(Schedule&, const StageCost&)>& visit) const {
   for (budget.exchange = options.co_resident;; budget.exchange = false) {
     Schedule schedule;
-    schedule.product = product;
-    const std::optional<StageCost> stages = lay_out_epilogue(kernel, schedule, budget);
+    schedule.source = product;
+    const std::optional<StageCost> stages = lay_out_epilogue(kernel, schedule, budget, gpu);
     const bool again = budget.exchange && (!stages || schedule.across != 0);
     if (stages) visit(schedule, *stages);
     if (!again) return;
   }
 }
 
-std::optional<int> ProductSearch::place_ring(Schedule& schedule, int stage_bytes, int most_stages,
+std::optional<int> ProductSearch::place_ring(Schedule& schedule, Ring& ring, int stage_bytes, int most_stages,
                                              int own_bytes) const {
-  ProductSchedule& product = schedule.product.value();
-  const auto barrier_bytes = static_cast<int>(round_up(16 * (most_stages + product.queued_tiles) + 8, 256));
+  ProductSchedule& product = *schedule.product();
+  const auto barrier_bytes = static_cast<int>(round_up(16 * (most_stages + ring.queued_tiles) + 8, 256));
   const int free_bytes = shared_bytes_each(options.target, schedule.blocks_per_sm) -
                          place_scratch(kernel, schedule, 0) - barrier_bytes - own_bytes;
-  const int staged_bytes = product.staged_bytes * std::max(product.queued_tiles, 1);
+  const int staged_bytes = product.staged_bytes * std::max(ring.queued_tiles, 1);
   // Queued tiles wait while the ring is in use.
-  product.stages = std::min((free_bytes - (product.queued_tiles > 0 ? staged_bytes : 0)) / stage_bytes, most_stages);
+  product.stages = std::min((free_bytes - (ring.queued_tiles > 0 ? staged_bytes : 0)) / stage_bytes, most_stages);
   if (product.stages < std::min(most_stages, 2) || staged_bytes > free_bytes) return std::nullopt;
   // As far up as it goes, to leave the most stages to the next tile.
-  product.staging_offset = std::min((free_bytes - staged_bytes) / 16 * 16, product.stages * stage_bytes);
-  product.barrier_offset = std::max(product.stages * stage_bytes, product.staging_offset + staged_bytes);
-  schedule.shared_bytes = place_scratch(kernel, schedule, product.barrier_offset + barrier_bytes + own_bytes);
-  return product.barrier_offset + barrier_bytes;
+  ring.staging_offset = std::min((free_bytes - staged_bytes) / 16 * 16, product.stages * stage_bytes);
+  ring.barrier_offset = std::max(product.stages * stage_bytes, ring.staging_offset + staged_bytes);
+  schedule.shared_bytes = place_scratch(kernel, schedule, ring.barrier_offset + barrier_bytes + own_bytes);
+  return ring.barrier_offset + barrier_bytes;
 }
 
 // Tiles that exchange wait for each other, so they must all be in one wave.
 bool ProductSearch::place_tiles(Schedule& schedule) const {
-  ProductSchedule& product = schedule.product.value();
+  ProductSchedule& product = *schedule.product();
   const std::int64_t down = cluster_count(schedule, Side::row);
   const std::int64_t across = cluster_count(schedule, Side::column);
   const std::int64_t count = cluster_count(schedule);
   const std::int64_t resident = options.target.sm_count * schedule.blocks_per_sm / schedule.cluster_size;
   if (count > std::numeric_limits<int>::max() / 4) return false;
-  product.band = product.patch && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
+  product.band = product.patch() && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
 
   std::int64_t together = 1;
   if (schedule.across != 0) {
     const auto exchanges = [&](const Dimension& dim) { return (dim.set() & schedule.across) != 0; };
-    if (std::find_if(schedule.dims.begin(), schedule.dims.end(), exchanges)->side == Side::row) {
+    if (std::ranges::find_if(schedule.dims, exchanges)->side == Side::row) {
       together = product.band = groups_are_runs(schedule)
                                     ? product_over(schedule, schedule.across, &Tiling::blocks) / product.cluster_rows
                                     : down;
@@ -159,13 +150,13 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t wave = count <= resident ? count : resident / together * together;
   // The same number of waves on fewer blocks leaves each more of L2 and of the power budget.
   const std::int64_t balanced = std::min(wave, round_up(ceil_div(count, ceil_div(count, wave)), together));
-  const bool persistent = product.loop != MainLoop::portable || schedule.across != 0;
+  const bool persistent = product.loop_word() != Key::portable || schedule.across != 0;
   schedule.blocks = (persistent ? balanced : count) * schedule.cluster_size;
   return true;
 }
 
 double ProductSearch::later_microseconds(const Schedule& schedule) const {
-  const ProductSchedule& product = schedule.product.value();
+  const ProductSchedule& product = *schedule.product();
   double launches = schedule.across != 0 ? 1 : 0;
   double bytes = 0;
   for (const FactorSchedule* factor : {&product.a, &product.b}) {
@@ -177,19 +168,19 @@ double ProductSearch::later_microseconds(const Schedule& schedule) const {
   for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
     if (schedule.scopes[r] != Scope::split) continue;
     const std::vector<std::uint32_t> stages = kernel.stages_using();
-    const auto accumulator = std::find_if(kernel.values.begin(), kernel.values.end(),
-                                          [](const Value& value) { return value.as<Accumulator>() != nullptr; });
+    const auto accumulator =
+        std::ranges::find_if(kernel.values, [](const Value& value) { return value.as<Accumulator>() != nullptr; });
     const bool read_again = stages[accumulator - kernel.values.begin()] >> (kernel.reductions[r].stage + 1) != 0;
     launches += read_again ? 3 : 1.2;
     // A matrix product's second pass measures slower than its bytes, which are few.
-    bytes += read_again ? (product.patch ? 2 : 3) * result_bytes : 0;
+    bytes += read_again ? (product.patch() ? 2 : 3) * result_bytes : 0;
   }
-  return launches * kLaunchMicroseconds + bytes / memory_rate(options.target);
+  return launches * gpu.launch_us + bytes / memory_rate(options.target);
 }
 
 // What device memory supplies: an operand that outgrows L2 comes again for each wave that needs it.
 double ProductSearch::operand_traffic(const Schedule& schedule) const {
-  const ProductSchedule& product = schedule.product.value();
+  const ProductSchedule& product = *schedule.product();
   const auto rows = static_cast<double>(tile_count(schedule, Side::row));
   const auto columns = static_cast<double>(tile_count(schedule, Side::column));
   const auto band = static_cast<double>(product.band * product.cluster_rows);
@@ -197,43 +188,30 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
   const double wave_columns = std::clamp(static_cast<double>(wave) / band, 1.0, columns);
   const auto a = static_cast<double>(kernel.bytes(product.a.access));
   const auto b = static_cast<double>(kernel.bytes(product.b.access) * product.b.planes);
-  const double kept = 0.4 * static_cast<double>(options.target.l2_bytes * tile_count(schedule, Side::batch));
+  const double kept =
+      gpu.product.operand_l2_share * static_cast<double>(options.target.l2_bytes * tile_count(schedule, Side::batch));
   return a * (a * band / rows < kept ? 1 : columns / wave_columns) + b * (b < kept ? 1 : std::ceil(rows / band));
 }
 
-double ProductSearch::microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop) const {
-  const ProductSchedule& product = schedule.product.value();
+double ProductSearch::microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const {
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms));
-  const double tile = product.patch ? patch_tile_microseconds(kernel, schedule, stages)
-                                    : tile_microseconds(kernel, schedule, stages, loop, tiles_per_sm);
-
-  const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + loop.wasted_bytes;
-  // Tiles come from memory in short pieces of many rows, which measures slower than a stream.
+  const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + wasted_bytes;
   const double rate =
-      std::min(0.86 * memory_rate(options.target), static_cast<double>(sms) * kL2BytesPerMicrosecondPerSm);
-  return overlapped({tiles_per_sm * tile, bytes / rate}) + later_microseconds(schedule) +
-         (schedule.cluster_size > 1 ? kClusterMicroseconds : 0);
+      std::min(gpu.product.memory_share * memory_rate(options.target), static_cast<double>(sms) * gpu.l2_bytes_per_us);
+  return overlapped({tiles_per_sm * tile(tiles_per_sm), bytes / rate}) + later_microseconds(schedule) +
+         (schedule.cluster_size > 1 ? gpu.product.cluster_us : 0);
 }
 
-void ProductSearch::offer(Schedule& schedule, const StageCost& stages, const LoopCost& loop, std::string_view words) {
-  if (!place_tiles(schedule)) return;
-  const ProductSchedule& product = schedule.product.value();
-  const bool is_favoured = schedule.across != 0 && product.loop == MainLoop::hopper;
-  schedule.microseconds = microseconds(schedule, stages, loop) * (is_favoured ? kExchangeFavour : 1);
-  schedule.name = fmt::format("{} tile={}x{} {}", to_string(product.loop), product.rows, product.columns, words);
-  for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name += " " + residency(kernel, schedule, r);
+bool ProductSearch::offer(Schedule& schedule, const Words& words, const TileTime& tile, double wasted_bytes) {
+  if (!place_tiles(schedule)) return false;
+  const ProductSchedule& product = *schedule.product();
+  schedule.microseconds = microseconds(schedule, tile, wasted_bytes);
+  schedule.name = {product.loop_word(), {Key::tile, {product.rows, product.columns}}};
+  schedule.name.insert(schedule.name.end(), words.begin(), words.end());
+  for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name.emplace_back(residency(kernel, schedule, r));
   found.push_back(std::move(schedule));
-}
-
-std::vector<Schedule> product_candidates(const Kernel& kernel, const Options& options) {
-  ProductSearch search(kernel, options);
-  const bool reads_image = search.has_wgmma() && search_patches(search);
-  for (const bool swapped : {false, true}) {
-    search_portable(search, swapped);
-    if (search.has_wgmma()) search_hopper(search, swapped, !reads_image);
-  }
-  return std::move(search.found);
+  return true;
 }
 
 }  // namespace fusechain::plan

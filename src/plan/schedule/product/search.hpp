@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "plan/planner.hpp"
+#include "plan/options.hpp"
 #include "plan/schedule/product/epilogue.hpp"
 
 namespace fusechain::plan {
@@ -12,23 +12,18 @@ namespace fusechain::plan {
 /// The two warpgroups of an sm_90 loop that multiply and run the stages, and those with the loaders' warpgroup.
 inline constexpr int kConsumerThreads = 256;
 inline constexpr int kWarpgroupLoopThreads = kConsumerThreads + 128;
-inline constexpr double kL2BytesPerMicrosecondPerSm = 55e3;
-/// Tensor cores under sustained load run below the clock that the stages see.
-inline constexpr double kTensorCyclesPerMicrosecond = 1650;
 
-/// What a main loop takes for one tile, per SM, whatever number of blocks shares that.
-struct LoopCost {
-  double multiply_microseconds = 0;  ///< the patch loop has a model of its own
-  /// What device memory moves for the stages beyond the size of their accesses.
-  double wasted_bytes = 0;
-};
+/// What a main loop and the stages take for each of an SM's `tiles`.
+using TileTime = std::function<double(double tiles)>;
 
-/// Sorts the axes into rows, columns, batch and depth, each in the order that memory has them.
-ProductSchedule sides_of(const Kernel& kernel, const Access& a, const Access& b);
+/// Sorts the axes into rows, columns, batch and depth, each in the order that memory has them. `first` stands for the
+/// product's first operand.
+ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped = false);
 
 class ProductSearch {
  public:
-  ProductSearch(const Kernel& kernel, const Options& options) : kernel(kernel), options(options) {}
+  ProductSearch(const Kernel& kernel, const Options& options)
+      : kernel(kernel), options(options), gpu(timings_of(options.target)) {}
 
   [[nodiscard]] bool has_wgmma() const;
   /// Whether a block has room for the stages to have this many threads of their own.
@@ -43,20 +38,30 @@ class ProductSearch {
   /// Lays out an sm_90 loop's shared memory: a ring of up to `most_stages`, which the staged tile overlaps where it
   /// must, its barriers, `own_bytes` for the loop, and scratch. Returns where those own bytes start; none if it does
   /// not fit.
-  std::optional<int> place_ring(Schedule& schedule, int stage_bytes, int most_stages, int own_bytes) const;
+  std::optional<int> place_ring(Schedule& schedule, Ring& ring, int stage_bytes, int most_stages, int own_bytes) const;
 
-  /// Chooses the grid, and keeps the schedule as a candidate if there is one. `words` go into its name.
-  void offer(Schedule& schedule, const StageCost& stages, const LoopCost& loop, std::string_view words);
+  /// Chooses the grid, and keeps the schedule as a candidate if there is one. `words` go into its name, and
+  /// `wasted_bytes` is what device memory moves for the stages beyond the size of their accesses.
+  bool offer(Schedule& schedule, const Words& words, const TileTime& tile, double wasted_bytes = 0);
+
+  /// For a ring that takes `steps` of `step_microseconds`, where no warps gather.
+  [[nodiscard]] TileTime tile_time(const Schedule& schedule, const StageCost& stages, std::int64_t steps,
+                                   double step_microseconds) const;
+  /// What shared memory takes to write, or to read, a staged tile once.
+  [[nodiscard]] double staging_microseconds(const ProductSchedule& product) const;
+  /// The tiles of a convolution may store short or scattered pieces of rows.
+  [[nodiscard]] double wasted_bytes(const Schedule& schedule) const;
 
   const Kernel& kernel;
   const Options& options;
+  const Timings& gpu;
   std::vector<Schedule> found;
 
  private:
   bool place_tiles(Schedule& schedule) const;
   [[nodiscard]] double later_microseconds(const Schedule& schedule) const;
   [[nodiscard]] double operand_traffic(const Schedule& schedule) const;
-  [[nodiscard]] double microseconds(const Schedule& schedule, const StageCost& stages, const LoopCost& loop) const;
+  [[nodiscard]] double microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const;
 };
 
 /// With the product's operands in their own order, or `swapped`.
@@ -64,14 +69,5 @@ void search_portable(ProductSearch& search, bool swapped);
 void search_hopper(ProductSearch& search, bool swapped, bool may_copy_input);
 /// True if the first operand is an image that the patch loop can read in place, so that no launch may copy it.
 bool search_patches(ProductSearch& search);
-
-/// What shared memory takes to write, or to read, a staged tile once.
-double staging_microseconds(const ProductSchedule& product);
-
-/// For `LoopCost`. The tiles of a convolution may store short or scattered pieces of rows.
-double wasted_bytes(const Kernel& kernel, const Schedule& schedule);
-
-/// `steps` of a ring that take `step_microseconds` each, but at least their share of a trip to memory.
-double ring_microseconds(const Schedule& schedule, std::int64_t steps, double step_microseconds);
 
 }  // namespace fusechain::plan

@@ -1,18 +1,10 @@
-#include "plan/schedule/stream/model.hpp"
+#include "plan/schedule/stream/stream.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 namespace fusechain::plan {
 namespace {
-
-// Fitted to timings from bench/candidates, so each is near what its name says rather than exactly that.
-constexpr double kIdleSmShare = 0.2;        // at worst, since clusters cannot straddle the groups that SMs come in
-constexpr double kL2ShareThatWaits = 0.15;  // how much of L2 keeps data from one stage to the next
-constexpr double kL2HitCost = 0.16;         // of a byte from L2, in bytes from memory
-constexpr double kSplitLaunchMicroseconds = 5.4;
-constexpr double kTripMicroseconds = 0.3;  // of a round trip, beyond what other blocks hide
-constexpr double kSmBytesPerMicrosecond = 86e3;
 
 class StreamModel {
  public:
@@ -22,6 +14,7 @@ class StreamModel {
         model_(model),
         schedule_(schedule),
         target_(target),
+        gpu_(timings_of(target)),
         occupancy_(occupancy),
         is_split_(!schedule.scopes.empty() && schedule.scopes[0] == Scope::split),
         steps_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::steps))),
@@ -32,23 +25,27 @@ class StreamModel {
 
   /// Memory, instruction issue, the path to L2 and the life of a block each bound the time.
   [[nodiscard]] double microseconds(const StageCost& cost) const {
+    const auto& fitted = gpu_.stream;
     const double waves = std::ceil(tiles_ / at_once_);
     const double per_sm = std::ceil(tiles_ / sms_);
     const Traffic again = reread_traffic();
     const double bytes = model_.memory_bytes(schedule_, !is_split_) + again.memory + split_bytes();
     // A scheduler with few warps cannot hide the latency of their instructions, unless each loops over many sums.
     const double warps = at_once_ / sms_ * schedule_.threads / 32;
-    const double issue = cost.issue_microseconds * (0.8 + (schedule_.sliding && steps_ > 1 ? 3 : 6) / warps);
-    const double moving = (bytes + again.l2) / tiles_ * (at_once_ / sms_) / kSmBytesPerMicrosecond;
-    const double life = (trips() + 0.3) * kTripMicroseconds + cost.merge_microseconds + 0.72 * issue + moving;
+    const double hiding = schedule_.is_sliding() && steps_ > 1 ? fitted.hiding_warps_sliding : fitted.hiding_warps;
+    const double issue = cost.issue_microseconds * (fitted.issue_weight + hiding / warps);
+    const double moving = (bytes + again.l2) / tiles_ * (at_once_ / sms_) / fitted.sm_bytes_per_us;
+    const double life = (trips() + fitted.first_trips) * fitted.trip_us + cost.merge_microseconds +
+                        fitted.issue_in_life * issue + moving;
     const double memory = bytes / memory_rate(target_);
     // Between near equals, the shorter code compiles faster. Unrolled steps also load all their parameters at once.
-    const double unrolling = schedule_.prefetched_steps > 0               ? 0
-                             : model_.steps_through_parameters(schedule_) ? 6e-3
-                                                                          : 2e-3;
+    const double unrolling = schedule_.stream()->prefetched_steps > 0     ? 0
+                             : model_.steps_through_parameters(schedule_) ? fitted.share_with_parameters
+                                                                          : fitted.share_per_unrolled_step;
     const double code = unrolling * schedule_.register_steps * memory;
     return overlapped({memory, per_sm * issue, per_sm * cost.transfer_microseconds, waves * life}) +
-           waves * stall(cost.merge_microseconds + 0.2 * issue * occupancy_) + other_launches() + code;
+           waves * stall(cost.merge_microseconds + fitted.issue_in_stall * issue * occupancy_) + other_launches() +
+           code;
   }
 
  private:
@@ -59,7 +56,7 @@ class StreamModel {
 
   [[nodiscard]] double usable_share() const {
     if (schedule_.cluster_size <= 2) return 1;
-    return 1 - kIdleSmShare * std::min(1.0, schedule_.cluster_size / 8.0 / occupancy_);
+    return 1 - gpu_.stream.idle_sm_share * std::min(1.0, schedule_.cluster_size / 8.0 / occupancy_);
   }
 
   [[nodiscard]] Traffic reread_traffic() const {
@@ -67,8 +64,9 @@ class StreamModel {
     for (const StageModel::Reread& reread : model_.rereads(schedule_)) {
       const double unheld = static_cast<double>(reread.bytes) * unheld_steps_ / steps_;
       const double waiting = std::max(is_split_ ? unheld : unheld * at_once_ / tiles_, 1.0);
-      const double missed = 1 - std::min(1.0, kL2ShareThatWaits * static_cast<double>(target_.l2_bytes) / waiting);
-      traffic.memory += (reread.passes - 1) * unheld * (kL2HitCost + 0.9 * missed);
+      const double missed =
+          1 - std::min(1.0, gpu_.stream.waiting_l2_share * static_cast<double>(target_.l2_bytes) / waiting);
+      traffic.memory += (reread.passes - 1) * unheld * (gpu_.stream.l2_hit_bytes + gpu_.stream.l2_miss_bytes * missed);
       traffic.l2 += (reread.passes - 1) * unheld;
     }
     return traffic;
@@ -92,11 +90,11 @@ class StreamModel {
   }
 
   [[nodiscard]] double other_launches() const {
-    double microseconds = schedule_.teams > 0 ? kLaunchMicroseconds : 0;  // zeroing the mailboxes
-    microseconds += kLaunchMicroseconds * static_cast<double>(schedule_.repacked_loads.size());
+    double microseconds = schedule_.stream()->teams > 0 ? gpu_.launch_us : 0;  // zeroing the mailboxes
+    microseconds += gpu_.launch_us * static_cast<double>(schedule_.stream()->repacked_loads.size());
     for (std::size_t r = 0; r < schedule_.scopes.size(); ++r) {
       if (schedule_.scopes[r] != Scope::split) continue;
-      microseconds += kSplitLaunchMicroseconds * (is_applied_later(kernel_.reductions[r]) && steps_ > 1 ? 2 : 1.2);
+      microseconds += gpu_.stream.split_launch_us * (is_applied_later(kernel_.reductions[r]) && steps_ > 1 ? 2 : 1.2);
     }
     return microseconds;
   }
@@ -107,20 +105,24 @@ class StreamModel {
     // Parameters that vary along a loop come from L2 in each step, unless they stay in what is left of L1.
     const auto [parameters, per_tile] = model_.parameter_bytes(schedule_);
     if (per_tile < 16 * steps_) return looping;
-    const double l1_bytes = 1.1 * target_.shared_bytes_per_block - occupancy_ * schedule_.shared_bytes;
-    return looping + std::min(1.0, 6.5 * parameters / l1_bytes) * 2.5 * schedule_.shared_steps;
+    const double l1_bytes =
+        gpu_.stream.l1_per_shared_byte * target_.shared_bytes_per_block - occupancy_ * schedule_.shared_bytes;
+    return looping + std::min(1.0, gpu_.stream.parameter_pressure * parameters / l1_bytes) *
+                         gpu_.stream.parameter_trips * schedule_.shared_steps;
   }
 
   /// The blocks of one team stop together, and memory stops with them unless a prefetch keeps it busy.
   [[nodiscard]] double stall(double waiting) const {
-    if (schedule_.teams == 0) return 0;
-    return waiting / std::pow(schedule_.teams, 0.15) * (1 - 2.0 * schedule_.prefetched_steps / steps_);
+    if (schedule_.stream()->teams == 0) return 0;
+    return waiting / std::pow(schedule_.stream()->teams, gpu_.stream.team_overlap) *
+           (1 - 2.0 * schedule_.stream()->prefetched_steps / steps_);
   }
 
   const Kernel& kernel_;
   const StageModel& model_;
   const Schedule& schedule_;
   const Target& target_;
+  const Timings& gpu_;
   const int occupancy_;
   const bool is_split_;
   const double steps_;

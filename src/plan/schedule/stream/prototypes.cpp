@@ -1,10 +1,8 @@
-#include "plan/schedule/stream/prototypes.hpp"
+#include "plan/schedule/stream/stream.hpp"
 
 #include <algorithm>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/planner.hpp"
-#include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -27,7 +25,7 @@ void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Sc
     if (!is_bulk(kernel, *access) || access->offset.varies() == 0) continue;
     const std::vector<int> own_order = access->offset.axes_by_stride();
     if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]) <= 1) continue;
-    const std::vector<int> ours(order.begin(), std::find(order.begin(), order.end(), own_order[0]));
+    const std::vector<int> ours(order.begin(), std::ranges::find(order, own_order[0]));
     const std::vector<int> theirs = in_order_of(access->offset, kernel.value_axes() & ~set_of(ours));
     schedule.dims = group_axes(kernel, ours, false);
     const std::size_t second = schedule.dims.size();
@@ -72,7 +70,7 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
       fastest.extent >= std::int64_t{16} * limit &&
       follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
     fastest.tiling.vector = limit;
-    schedule.skew = principal->offset;
+    schedule.stream()->skew = principal->offset;
   }
   return schedule;
 }
@@ -80,7 +78,7 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
 /// Whether some load runs along dimension 0, but is not aligned to its vectors.
 bool loads_singly(const Kernel& kernel, const Schedule& schedule) {
   const std::vector<const Access*> accesses = kernel.accesses();
-  return std::any_of(accesses.begin(), accesses.end(), [&](const Access* access) {
+  return std::ranges::any_of(accesses, [&](const Access* access) {
     return contiguous_extent(kernel, *access, schedule.dims[0]) > 1 && run_of(kernel, schedule, *access).length == 1;
   });
 }
@@ -95,14 +93,14 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
   const Dimension fastest = all[0].dims[0];
   const auto add_narrower = [&](int vector) {
     Schedule narrower = all[0];
-    narrower.skew.reset();
+    narrower.stream()->skew.reset();
     narrower.dims[0].tiling.vector = vector;
     all.push_back(std::move(narrower));
   };
   if (kernel.reductions.empty()) {
     // The wider a vector, the more lines a warp touches with each element that it has to load singly.
     if (fastest.tiling.vector > 2 && loads_singly(kernel, all[0])) add_narrower(2);
-  } else if (all[0].skew) {
+  } else if (all[0].skew()) {
     // Each element of a skewed vector is masked too.
     add_narrower(aligned_run(kernel, *principal, fastest, fastest.tiling.vector));
   } else if (!is_reduced(kernel, fastest) && fastest.tiling.vector > 2) {
@@ -112,7 +110,7 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
     // A group that lies in short pieces shares its lines with its neighbours, so one block should take them too. Pieces
     // of odd length can only be skewed as a dimension of their own.
     Schedule in_pieces = prototype_of(kernel, true);
-    if (in_pieces.dims.size() > all[0].dims.size() && (piece < kShortRun || in_pieces.skew)) {
+    if (in_pieces.dims.size() > all[0].dims.size() && (piece < kShortRun || in_pieces.skew())) {
       all.push_back(std::move(in_pieces));
     }
   }

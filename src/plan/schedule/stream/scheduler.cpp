@@ -2,14 +2,8 @@
 #include <limits>
 #include <set>
 
-#include <fmt/core.h>
-
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/repack.hpp"
-#include "plan/schedule/schedulers.hpp"
-#include "plan/schedule/sliding.hpp"
-#include "plan/schedule/stream/model.hpp"
-#include "plan/schedule/stream/prototypes.hpp"
+#include "plan/schedule/stream/stream.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -36,7 +30,7 @@ class StreamSearch {
         options_(options),
         target_(options.target),
         prototype_(std::move(prototype)),
-        model_(kernel, prototype_),
+        model_(kernel, prototype_, timings_of(target_)),
         found_(found) {}
 
   void run() {
@@ -49,7 +43,7 @@ class StreamSearch {
     // A group with more skewed rows than a team has blocks stays on the chip only if each block takes whole rows, and
     // steps from one to the next.
     const Dimension& slowest = prototype_.dims.back();
-    if (prototype_.skew && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) &&
+    if (prototype_.skew() && stepped_ == 0 && prototype_.dims.size() > 1 && is_reduced(kernel_, slowest) &&
         can_step(kernel_, slowest)) {
       stepped_ = static_cast<int>(prototype_.dims.size()) - 1;
       try_block_sizes();
@@ -58,7 +52,7 @@ class StreamSearch {
 
  private:
   void try_block_sizes() {
-    if (prototype_.sliding) return finish(prototype_);
+    if (prototype_.is_sliding()) return finish(prototype_);
     std::int64_t useful = 1;
     for (int d = 0; d < std::ssize(prototype_.dims); ++d) useful *= power_of_two_above(vectors(d));
     const int most = std::min(target_.max_threads_per_block, kernel_.reductions.empty() ? 256 : 1024);
@@ -77,7 +71,7 @@ class StreamSearch {
   /// How many vectors cover a dimension.
   [[nodiscard]] std::int64_t vectors(int d) const {
     const Dimension& dim = prototype_.dims[d];
-    return ceil_div(dim.extent + (d == 0 && prototype_.skew ? dim.tiling.vector - 1 : 0), dim.tiling.vector);
+    return ceil_div(dim.extent + (d == 0 && prototype_.skew() ? dim.tiling.vector - 1 : 0), dim.tiling.vector);
   }
 
   /// How many times the chunk can grow.
@@ -104,7 +98,7 @@ class StreamSearch {
     // Large blocks are worth their coarser scheduling only for a group that needs them.
     const bool wide_group =
         stepped_ && (schedule.dims[*stepped_].tiling.threads * (*stepped_ == 0 ? 1 : 64) >= threads ||
-                     (schedule.skew && first == threads));
+                     (schedule.skew() && first == threads));
     const bool scatters = first * schedule.dims[0].tiling.vector < 8 && vectors(0) >= 64;
     if ((left == 1 || may_idle) && (threads <= 256 || wide_group || !stepped_) && !scatters) try_threads(schedule);
   }
@@ -175,7 +169,7 @@ class StreamSearch {
   [[nodiscard]] AxisSet team_axes() const {
     AxisSet axes = prototype_.dims[*stepped_].set();
     for (const Dimension& dim : prototype_.dims) {
-      if (prototype_.skew && stepped_ == 0 && is_reduced(kernel_, dim) && can_step(kernel_, dim)) axes |= dim.set();
+      if (prototype_.skew() && stepped_ == 0 && is_reduced(kernel_, dim) && can_step(kernel_, dim)) axes |= dim.set();
     }
     return axes;
   }
@@ -220,10 +214,9 @@ class StreamSearch {
   /// Fills up a small chunk with further groups, or for a pointwise kernel with further elements.
   void try_kept_repeats(const Schedule& schedule) {
     finish(schedule);
-    const auto kept = std::find_if(schedule.dims.begin(), schedule.dims.end(), [&](const Dimension& dim) {
-      return !is_reduced(kernel_, dim) && dim.tiling.blocks > 1;
-    });
-    if (kept == schedule.dims.end() || schedule.skew) return;
+    const auto kept = std::ranges::find_if(
+        schedule.dims, [&](const Dimension& dim) { return !is_reduced(kernel_, dim) && dim.tiling.blocks > 1; });
+    if (kept == schedule.dims.end() || schedule.skew()) return;
     for (int repeats = 2; repeats <= std::min<std::int64_t>(room(schedule), kept->tiling.blocks); repeats *= 2) {
       Schedule longer = schedule;
       repeat(longer.dims[kept - schedule.dims.begin()].tiling, repeats);
@@ -262,9 +255,7 @@ class StreamSearch {
 
   void finish(Schedule schedule) {
     set_scopes(schedule);
-    const auto uses = [&](Scope scope) {
-      return std::count(schedule.scopes.begin(), schedule.scopes.end(), scope) > 0;
-    };
+    const auto uses = [&](Scope scope) { return std::ranges::count(schedule.scopes, scope) > 0; };
     const bool cooperates = sharing_.scope == Scope::cluster || sharing_.scope == Scope::grid;
     if (cooperates && !uses(sharing_.scope)) return;
 
@@ -277,11 +268,11 @@ class StreamSearch {
     schedule.shared_bytes = place_scratch(kernel_, schedule, offset);
     const StageCost cost = model_.cost(schedule);
     const int registers = static_cast<int>(round_up(std::min(cost.registers, kMaxRegisters), 8));
-    const int occupancy =
-        std::min({kRegistersPerSm / (registers * schedule.threads), threads_per_sm() / schedule.threads, 16,
-                  blocks_that_fit(target_, schedule.shared_bytes)});
+    const int occupancy = std::min({kRegistersPerSm / (registers * schedule.threads),
+                                    gpu_of(target_.arch).threads_per_sm / schedule.threads, 16,
+                                    blocks_that_fit(target_, schedule.shared_bytes)});
     if (occupancy < sharing_.blocks_per_sm ||
-        ((schedule.register_steps > 1 || schedule.sliding) && cost.registers > kMostHeldRegisters))
+        ((schedule.register_steps > 1 || schedule.is_sliding()) && cost.registers > kMostHeldRegisters))
       return;
     // Squeezing the compiler down to the estimate risks spills for occupancy that it often reaches unasked.
     schedule.blocks_per_sm =
@@ -293,14 +284,15 @@ class StreamSearch {
     if (sharing_.scope == Scope::cluster) schedule.cluster_size = static_cast<int>(sharing_.blocks);
     if (sharing_.scope == Scope::grid) {
       const std::int64_t size = product_over(schedule, schedule.across, &Tiling::blocks);
-      schedule.teams = static_cast<int>(std::min(tiles / size, target_.sm_count * sharing_.blocks_per_sm / size));
-      schedule.blocks = schedule.teams * size;
+      schedule.stream()->teams =
+          static_cast<int>(std::min(tiles / size, target_.sm_count * sharing_.blocks_per_sm / size));
+      schedule.blocks = schedule.stream()->teams * size;
       schedule.blocks_per_sm = sharing_.blocks_per_sm;
       // Only then is memory idle during the merge and L2 free. Otherwise a prefetch measures 1 to 5% slower.
       const int steps = schedule.dims[*stepped_].tiling.steps;
       const bool all_held = schedule.register_steps + schedule.shared_steps == steps;
-      if (schedule.teams == 1 && schedule.blocks_per_sm == 1 && all_held && tiles > size)
-        schedule.prefetched_steps = std::min(schedule.register_steps, steps / 4);
+      if (schedule.stream()->teams == 1 && schedule.blocks_per_sm == 1 && all_held && tiles > size)
+        schedule.stream()->prefetched_steps = std::min(schedule.register_steps, steps / 4);
     }
     if (schedule.blocks < 1 || schedule.blocks > std::numeric_limits<int>::max()) return;
     schedule.microseconds = stream_microseconds(kernel_, model_, schedule, cost, target_,
@@ -313,24 +305,23 @@ class StreamSearch {
     found_.push_back(std::move(schedule));
   }
 
-  [[nodiscard]] int threads_per_sm() const { return target_.arch % 10 == 0 && target_.arch <= 100 ? 2048 : 1536; }
-
-  [[nodiscard]] std::string name_of(const Schedule& schedule) const {
-    std::string name = kernel_.reductions.empty() ? "pointwise" : residency(kernel_, schedule, 0);
-    name += fmt::format(" threads={} width={} vector={} chunk={}", schedule.threads, schedule.dims[0].tiling.threads,
-                        schedule.dims[0].tiling.vector, chunk_elements(schedule));
-    if (schedule.sliding) {
-      if (const Dimension* stepped = stepped_dimension(schedule)) name += fmt::format(" steps={}", stepped->extent);
-      return name + (schedule.repacked_loads.empty() ? " sliding" : " sliding repacked");
-    }
-    if (!stepped_) return name;
-    const Tiling& tiling = schedule.dims[*stepped_].tiling;
+  [[nodiscard]] Words name_of(const Schedule& schedule) const {
+    const Tiling& fastest = schedule.dims[0].tiling;
+    const StreamSchedule& stream = *schedule.stream();
+    Words name = {kernel_.reductions.empty() ? Key::pointwise : residency(kernel_, schedule, 0),
+                  {Key::threads, {schedule.threads}},
+                  {Key::width, {fastest.threads}},
+                  {Key::vector, {fastest.vector}},
+                  {Key::chunk, {chunk_elements(schedule)}}};
     const std::int64_t parts = product_over(schedule, shared_axes(), &Tiling::blocks);
-    if (parts > 1) name += fmt::format(" parts={}", parts);
-    if (schedule.teams > 0) name += fmt::format(" teams={}", schedule.teams);
-    if (tiling.steps > 1) name += fmt::format(" steps={}", tiling.steps);
+    if (parts > 1) name.push_back({Key::parts, {parts}});
+    if (stream.teams > 0) name.push_back({Key::teams, {stream.teams}});
+    if (const Dimension* stepped = stepped_dimension(schedule)) name.push_back({Key::steps, {stepped->tiling.steps}});
+    if (stream.sliding) name.emplace_back(Key::sliding);
+    if (!stream.repacked_loads.empty()) name.emplace_back(Key::repacked);
     if (schedule.resident_offsets.empty()) return name;
-    return name + fmt::format(" registers={} shared={}", schedule.register_steps, schedule.shared_steps);
+    name.insert(name.end(), {{Key::registers, {schedule.register_steps}}, {Key::shared, {schedule.shared_steps}}});
+    return name;
   }
 
   const Kernel& kernel_;
@@ -358,7 +349,7 @@ std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& opt
   for (const ValueId load : scattered) repack(repacked, load, fastest, repacked_array(kernel, load));
   for (Schedule& tiling : sliding) {
     StreamSearch(kernel, options, tiling, found).run();
-    tiling.repacked_loads = scattered;
+    tiling.stream()->repacked_loads = scattered;
     if (!scattered.empty()) StreamSearch(repacked, options, tiling, found).run();
   }
   return found;

@@ -1,9 +1,8 @@
-#include "plan/schedule/product/hopper/im2col.hpp"
+#include "plan/schedule/product/hopper/hopper.hpp"
 
 #include <limits>
 
 #include "plan/schedule/product/patch/patch.hpp"
-#include "plan/schedule/product/search.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -47,7 +46,7 @@ std::int64_t upper_corner(const Slide& slide) {
 
 std::optional<Im2col> find_im2col(const Kernel& kernel) {
   const Product& product = kernel.product.value();
-  const ProductSchedule sides = sides_of(kernel, product.a, product.b);
+  const ProductSchedule sides = sides_of(kernel, product.a);
   const std::optional<Windows> windows = find_windows(kernel, sides);
   if (!windows || !windows->channel_axis || !sides.batch.empty() || !product.b.bounds.empty()) return std::nullopt;
   const Access& origin = windows->origin;

@@ -1,4 +1,4 @@
-#include "plan/schedule/product/hopper/model.hpp"
+#include "plan/schedule/product/hopper/hopper.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,56 +8,46 @@
 namespace fusechain::plan {
 namespace {
 
-constexpr double kRowsPerMicrosecond = 780;      // that TMA fetches for one SM
-constexpr double kSplitStepMicroseconds = 0.42;  // of splitting A, however narrow the tile
-constexpr double kShortRingSlowness = 1.05;      // with fewer than four stages
-// What some rows cost, in plain ones.
-constexpr double kMissingRow = 3;
-constexpr double kStraddlingRow = 1.5;
-constexpr double kUnfoldedRow = 1.75;
-
-double row_weight(const FactorSchedule& factor) {
-  if (factor.im2col) return kUnfoldedRow;
+double row_weight(const FactorSchedule& factor, const Timings& gpu) {
+  if (factor.boxes->im2col) return gpu.hopper.unfolded_row;
   if (!factor.k_major || factor.repacked || factor.rows.empty()) return 1;
   const std::int64_t pitch = factor.access.offset.stride(factor.rows[0]) * size_of(factor.access.array.dtype);
-  return pitch % kLineBytes == 0 ? 1 : kStraddlingRow;
+  return pitch % kLineBytes == 0 ? 1 : gpu.hopper.straddling_row;
 }
 
 /// The rows of one operand that a block fetches in a step. A single wave waits for the tile that reaches past the end.
-double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, bool is_one_wave) {
-  const ProductSchedule& product = schedule.product.value();
+double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, bool is_one_wave, const Timings& gpu) {
+  const ProductSchedule& product = *schedule.product();
   const FactorSchedule& factor = side == Side::row ? product.a : product.b;
   const std::int64_t rows = side == Side::row ? product.rows : product.columns;
   const std::int64_t own = rows / (side == Side::row ? product.cluster_columns : product.cluster_rows);
   const std::int64_t extent = kernel.extent_of(factor.rows);
   const auto missing = static_cast<double>(std::min(round_up(extent, rows) - extent, own));
   const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(tile_count(schedule, side)));
-  return row_weight(factor) * factor.planes * (static_cast<double>(own) + (kMissingRow - 1) * felt * missing);
-}
-
-/// The tensor cores, shared memory or TMA, whichever is slowest. Fetching also takes power from multiplying.
-double step_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {
-  const ProductSchedule& product = schedule.product.value();
-  const bool is_split = product.b.planes == 2;
-  const double columns = product.columns * product.b.planes;
-  const double tensor = 4 * columns * (is_split ? 1.06 : 1) / kTensorCyclesPerMicrosecond;
-  const double shared = (1.6 * product.rows + 3 * columns) / kTensorCyclesPerMicrosecond;
-  const double multiplying = is_split ? overlapped({tensor, kSplitStepMicroseconds}) : std::max(tensor, shared);
-
-  const bool is_one_wave = product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
-  const double fetching = (fetched_rows(kernel, schedule, Side::row, is_one_wave) +
-                           fetched_rows(kernel, schedule, Side::column, is_one_wave)) /
-                          kRowsPerMicrosecond;
-  const double step = multiplying + 0.12 * fetching + std::max(0.0, fetching - tensor) / 2;
-  return product.stages < 4 ? kShortRingSlowness * step : step;
+  return row_weight(factor, gpu) * factor.planes *
+         (static_cast<double>(own) + (gpu.hopper.missing_row - 1) * felt * missing);
 }
 
 }  // namespace
 
-LoopCost hopper_loop_cost(const Kernel& kernel, const Schedule& schedule, const Target& target) {
-  const std::int64_t steps =
-      ceil_div(schedule.product.value().depth_extent * kernel.product.value().element_bytes(), kLineBytes);
-  return {ring_microseconds(schedule, steps, step_microseconds(kernel, schedule, target))};
+// The tensor cores, shared memory or TMA, whichever is slowest.
+double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {
+  const Timings& gpu = timings_of(target);
+  const auto& fitted = gpu.hopper;
+  const ProductSchedule& product = *schedule.product();
+  const bool is_split = product.b.planes == 2;
+  const double columns = product.columns * product.b.planes;
+  const double tensor = 4 * columns * (is_split ? fitted.split_factor : 1) / gpu.tensor_cycles_per_us;
+  const double shared =
+      (fitted.cycles_per_row * product.rows + fitted.cycles_per_column * columns) / gpu.tensor_cycles_per_us;
+  const double multiplying = is_split ? overlapped({tensor, fitted.split_step_us}) : std::max(tensor, shared);
+
+  const bool is_one_wave = product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
+  const double fetching = (fetched_rows(kernel, schedule, Side::row, is_one_wave, gpu) +
+                           fetched_rows(kernel, schedule, Side::column, is_one_wave, gpu)) /
+                          fitted.rows_per_us;
+  const double step = multiplying + fitted.fetch_share * fetching + std::max(0.0, fetching - tensor) / 2;
+  return product.stages < 4 ? fitted.short_ring_factor * step : step;
 }
 
 }  // namespace fusechain::plan

@@ -3,11 +3,8 @@
 #include <bit>
 #include <limits>
 
-#include <fmt/core.h>
-
-#include "plan/schedule/product/hopper/im2col.hpp"
-#include "plan/schedule/product/hopper/model.hpp"
-#include "plan/schedule/product/search.hpp"
+#include "plan/kernel/arithmetic.hpp"
+#include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -38,15 +35,15 @@ class HopperSearch {
       : search_(search),
         kernel_(search.kernel),
         product_(kernel_.product.value()),
-        sides_(swapped ? sides_of(kernel_, product_.b, product_.a) : sides_of(kernel_, product_.a, product_.b)),
-        swapped_(swapped),
+        sides_(sides_of(kernel_, product_.a, swapped)),
         may_copy_input_(may_copy_input),
         is_split_(product_.is(MatmulMode::split)) {
+    sides_.a.boxes = sides_.b.boxes = Boxes{};
     FactorSchedule& input = swapped ? sides_.b : sides_.a;
-    if (!is_mappable(input, true)) input.im2col = find_im2col(kernel_);
-    if (!input.im2col) return;
-    input.rows = input.im2col->rows;
-    sides_.depth = input.im2col->depth;
+    if (!is_mappable(input, true)) input.boxes->im2col = find_im2col(kernel_);
+    if (!input.boxes->im2col) return;
+    input.rows = input.boxes->im2col->rows;
+    sides_.depth = input.boxes->im2col->depth;
   }
 
   void run() {
@@ -86,13 +83,13 @@ class HopperSearch {
 
   /// False if the operand would have to be unfolded, or copied for no better reason than a misaligned pointer.
   bool choose_boxes(FactorSchedule& factor, int rows, int sharers, bool must_repack, bool may_be_mn_major) const {
-    factor.box_rows = rows / sharers;
-    if (factor.im2col) return !must_repack;
+    factor.boxes->rows = rows / sharers;
+    if (factor.boxes->im2col) return !must_repack;
     if (!must_repack && is_mappable(factor, true)) return true;
     if (!must_repack && may_be_mn_major && product_.element_bytes() == 2 && rows % (64 * sharers) == 0 &&
         is_mappable(factor, false)) {
       factor.k_major = false;
-      factor.box_rows = 64;
+      factor.boxes->rows = 64;
       return true;
     }
     factor.repacked = true;
@@ -106,12 +103,11 @@ class HopperSearch {
 
   void try_tile(int columns, int cluster_rows, int cluster_columns, bool pipelined) {
     ProductSchedule product = sides_;
-    product.loop = MainLoop::hopper;
+    product.loop = HopperLoop{{.queued_tiles = pipelined ? 1 : 0}};
     product.rows = kHopperRows;
     product.columns = columns;
     product.cluster_rows = cluster_rows;
     product.cluster_columns = cluster_columns;
-    product.queued_tiles = pipelined ? 1 : 0;
     product.b.planes = is_split_ ? 2 : 1;
     // Stages that split a side may start its tiles at any row, which only a K-major box can.
     const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
@@ -120,34 +116,41 @@ class HopperSearch {
         !choose_boxes(product.b, columns, cluster_rows, is_split_, plain)) {
       return;
     }
-    if (!may_copy_input_ && (swapped_ ? product.b : product.a).repacked) return;
+    if (!may_copy_input_ && (product.swapped ? product.b : product.a).repacked) return;
     const StageBudget budget = pipelined
                                    ? StageBudget{.threads = kPipelinedStageThreads, .registers = kPipelinedRegisters}
                                    : StageBudget{.threads = kConsumerThreads, .holds_tile = repeats_work(kernel_)};
     search_.for_each_epilogue(product, budget, [&](Schedule& schedule, const StageCost& stages) {
       if (tile_count(schedule, Side::row) < cluster_rows || tile_count(schedule, Side::column) < cluster_columns)
         return;
-      schedule.product.value().a.read_once = !product.a.im2col && tile_count(schedule, Side::column) == 1 &&
-                                             2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
+      schedule.product()->a.boxes->read_once = !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
+                                               2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
       schedule.threads = kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
       schedule.cluster_size = cluster_rows * cluster_columns;
-      if (!search_.place_ring(schedule, (kHopperRows + columns * product.b.planes) * kLineBytes, 8, 0)) return;
-      search_.offer(schedule, stages, hopper_loop_cost(kernel_, schedule, search_.options.target), words(product));
+      offer(schedule, stages);
     });
   }
 
-  [[nodiscard]] std::string words(const ProductSchedule& product) const {
-    return fmt::format("cluster={}x{}{} {}{}{}", product.cluster_rows, product.cluster_columns,
-                       product.queued_tiles > 0 ? " pipelined" : "", swapped_ ? "swapped" : "direct",
-                       product.a.im2col || product.b.im2col ? " im2col" : "",
-                       product.a.repacked || product.b.repacked ? " repacked" : "");
+  void offer(Schedule& schedule, const StageCost& stages) {
+    ProductSchedule& product = *schedule.product();
+    const int stage_bytes = (kHopperRows + product.columns * product.b.planes) * kLineBytes;
+    if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes, 8, 0)) return;
+    Words words = {{Key::cluster_shape, {product.cluster_rows, product.cluster_columns}}};
+    if (product.queued_tiles() > 0) words.emplace_back(Key::pipelined);
+    words.emplace_back(product.swapped ? Key::swapped : Key::direct);
+    if (product.a.boxes->im2col || product.b.boxes->im2col) words.emplace_back(Key::im2col);
+    if (product.a.repacked || product.b.repacked) words.emplace_back(Key::repacked);
+    const std::int64_t steps = ceil_div(product.depth_extent * product_.element_bytes(), kLineBytes);
+    const double step = hopper_step_microseconds(kernel_, schedule, search_.options.target);
+    const double favour = schedule.across != 0 ? search_.gpu.hopper.exchange_favour : 1;
+    if (search_.offer(schedule, words, search_.tile_time(schedule, stages, steps, step)))
+      search_.found.back().microseconds *= favour;
   }
 
   ProductSearch& search_;
   const Kernel& kernel_;
   const Product& product_;
   ProductSchedule sides_;
-  const bool swapped_;
   const bool may_copy_input_;
   const bool is_split_;
 };

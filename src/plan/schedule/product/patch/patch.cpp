@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -51,13 +50,12 @@ Phase phase_at(const Kernel& kernel, const Windows& windows, std::int64_t number
   const auto is_outside = [](const Affine& position, std::int64_t extent) {
     return position.varies() == 0 && (position.offset() < 0 || position.offset() >= extent);
   };
-  phase.has_weights = std::none_of(bounds.begin(), bounds.end(),
-                                   [&](const Bound& bound) { return is_outside(bound.position, bound.extent); });
+  phase.has_weights =
+      std::ranges::none_of(bounds, [&](const Bound& bound) { return is_outside(bound.position, bound.extent); });
   for (const int axis : windows.tap_axes) {
     const auto has_weight = [&](std::int64_t tap) {
-      return std::none_of(bounds.begin(), bounds.end(), [&](const Bound& bound) {
-        return is_outside(bound.position.with(axis, Affine(tap)), bound.extent);
-      });
+      return std::ranges::none_of(
+          bounds, [&](const Bound& bound) { return is_outside(bound.position.with(axis, Affine(tap)), bound.extent); });
     };
     std::int64_t first = 0;
     std::int64_t end = kernel.axes[axis];
@@ -210,14 +208,13 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
     covered.push_back({sweep.position, sweep.extent});
   }
   for (const Bound& bound : product.a.bounds) {
-    if (std::find(covered.begin(), covered.end(), bound) != covered.end()) continue;
+    if (std::ranges::find(covered, bound) != covered.end()) continue;
     if ((bound.position.varies() & seen) != 0) return std::nullopt;
     windows.origin.bounds.push_back(bound);
   }
   if (rows == 0 || seen != (rows | product.depth)) return std::nullopt;
 
-  std::stable_sort(windows.sweeps.begin(), windows.sweeps.end(),
-                   [](const Sweep& a, const Sweep& b) { return a.stride < b.stride; });
+  std::ranges::stable_sort(windows.sweeps, [](const Sweep& a, const Sweep& b) { return a.stride < b.stride; });
   for (const Sweep& sweep : windows.sweeps) {
     for (const int axis : members(sweep.position.varies() & product.depth)) windows.tap_axes.push_back(axis);
   }
@@ -226,8 +223,7 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
   const std::int64_t phases = kernel.extent_of(windows.phase_axes);
   if (kernel.extent_of(windows.tap_axes) > kMostTaps) return std::nullopt;
   for (std::int64_t number = 0; number < phases; ++number) windows.phases.push_back(phase_at(kernel, windows, number));
-  const bool multiplies =
-      std::any_of(windows.phases.begin(), windows.phases.end(), [](const Phase& phase) { return phase.taps() > 0; });
+  const bool multiplies = std::ranges::any_of(windows.phases, [](const Phase& phase) { return phase.taps() > 0; });
   return multiplies ? std::optional(windows) : std::nullopt;
 }
 

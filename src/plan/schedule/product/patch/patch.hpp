@@ -1,10 +1,7 @@
 // Finding a convolution's windows in a product, and the patch of the input that one tile of it needs.
 #pragma once
 
-#include <optional>
-#include <vector>
-
-#include "plan/schedule/schedule.hpp"
+#include "plan/schedule/product/search.hpp"
 
 namespace fusechain::plan {
 
@@ -31,5 +28,9 @@ std::int64_t step_count(const Patch& patch);
 
 /// For each phase and each of its taps, in the order of K, that tap's pixel for row 0.
 std::vector<int> tap_pixels(const Patch& patch);
+
+/// The time from one tile to the next. The gatherers always work beside the multipliers, and the stages do where tiles
+/// are queued for them.
+double patch_tile_microseconds(const ProductSearch& search, const Schedule& schedule, const StageCost& stages);
 
 }  // namespace fusechain::plan

@@ -3,11 +3,8 @@
 #include <map>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "plan/kernel/arithmetic.hpp"
 #include "plan/schedule/product/patch/patch.hpp"
-#include "plan/schedule/product/search.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -29,7 +26,6 @@ class PatchSearch {
         windows_(std::move(windows)),
         element_bytes_(kernel_.product.value().element_bytes()),
         phases_(static_cast<int>(windows_.phases.size())) {
-    sides_.loop = MainLoop::patch;
     sides_.a.rows = row_axes(kernel_, windows_);
     const AxisSet phase_axes = set_of(windows_.phase_axes) | set_of(windows_.outer_phase_axes);
     std::erase_if(sides_.b.rows, [&](int axis) { return has(phase_axes, axis); });
@@ -108,7 +104,7 @@ class PatchSearch {
     ProductSchedule product = sides_;
     product.rows = rows;
     product.columns = width * phases_;
-    product.patch = patch;
+    product.loop = PatchLoop{{}, patch};
     try_stages(product, false);
     if (accumulators <= 64 && search_.may_pipeline(kConsumerThreads)) try_stages(product, true);
   }
@@ -118,7 +114,7 @@ class PatchSearch {
                                 .registers = pipelined ? kCrowdedRegisters : kAmpleRegisters,
                                 .holds_tile = !pipelined};
     search_.for_each_epilogue(product, budget, [&](const Schedule& schedule, const StageCost& stages) {
-      try_chunks(schedule, stages, wasted_bytes(kernel_, schedule), pipelined);
+      try_chunks(schedule, stages, search_.wasted_bytes(schedule), pipelined);
     });
   }
 
@@ -130,37 +126,41 @@ class PatchSearch {
       const std::int64_t cells = ceil_div(all_cells, ceil_div(all_cells, most));
       if (cells == std::exchange(previous, cells)) continue;
       Schedule schedule = prototype;
-      ProductSchedule& product = schedule.product.value();
+      auto& loop = std::get<PatchLoop>(schedule.product()->loop);
       schedule.threads = kWarpgroupLoopThreads + (pipelined ? kConsumerThreads : 0);
-      product.patch.value().cells = static_cast<int>(cells);
+      loop.patch.cells = static_cast<int>(cells);
       if (!place_memory(schedule, pipelined)) continue;
       ++offered;
       offer(schedule, stages, waste, 1);
       const bool has_clusters = search_.options.co_resident && search_.options.target.max_cluster_size >= 2;
-      if (has_clusters && !product.keeps_weights && tile_count(schedule, Side::row) >= 2) {
+      if (has_clusters && !loop.keeps_weights && tile_count(schedule, Side::row) >= 2) {
         offer(schedule, stages, waste, 2);
       }
     }
   }
 
   void offer(Schedule schedule, const StageCost& stages, double waste, int cluster_size) {
-    ProductSchedule& product = schedule.product.value();
+    ProductSchedule& product = *schedule.product();
     schedule.cluster_size = product.cluster_rows = cluster_size;
-    product.b.box_rows = product.phase_columns() / cluster_size;
-    search_.offer(schedule, stages, {.wasted_bytes = unjoined_share(schedule) * waste}, words(schedule));
+    product.b.boxes = Boxes{product.phase_columns() / cluster_size};
+    const double tile = patch_tile_microseconds(search_, schedule, stages);
+    search_.offer(
+        schedule, words(schedule), [=](double /*tiles*/) { return tile; }, unjoined_share(schedule) * waste);
   }
 
   /// Neighbouring tiles are in flight together, so L2 joins most of the short pieces that they store. Odd lines of
   /// float32 pass through it too quickly for that, above all in the bursts of a loop that stops to store.
   [[nodiscard]] double unjoined_share(const Schedule& schedule) const {
-    if (element_bytes_ < 4 || schedule.dims[0].tiling.vector > 1) return 0.25;
-    return schedule.product.value().queued_tiles > 0 ? 0.5 : 0.7;
+    const auto& fitted = search_.gpu.patch;
+    if (element_bytes_ < 4 || schedule.dims[0].tiling.vector > 1) return fitted.unjoined_share;
+    return schedule.product()->queued_tiles() > 0 ? fitted.odd_queued_unjoined_share : fitted.odd_unjoined_share;
   }
 
   /// First keeps the weights, then queues a second tile, then gathers further ahead, as far as each fits.
   bool place_memory(Schedule& schedule, bool pipelined) const {
-    ProductSchedule& product = schedule.product.value();
-    Patch& patch = product.patch.value();
+    ProductSchedule& product = *schedule.product();
+    auto& loop = std::get<PatchLoop>(product.loop);
+    Patch& patch = loop.patch;
     const std::int64_t steps = chunk_count(kernel_, patch) * step_count(patch);
     product.depth_extent = steps * kLineBytes / element_bytes_;
     const int stage_bytes = product.phase_columns() * product.b.planes * kLineBytes;
@@ -169,19 +169,20 @@ class PatchSearch {
     const auto place = [&](int tiles, int patches, int stages, int clear) {
       const std::int64_t bytes = patches * patch_bytes + 32 * step_count(patch) + kPatchBarrierBytes;
       if (bytes > search_.options.target.shared_bytes_per_block) return false;
-      product.queued_tiles = pipelined ? tiles : 0;
-      const std::optional<int> offset = search_.place_ring(schedule, stage_bytes, stages, static_cast<int>(bytes));
+      loop.queued_tiles = pipelined ? tiles : 0;
+      const std::optional<int> offset =
+          search_.place_ring(schedule, loop, stage_bytes, stages, static_cast<int>(bytes));
       patch.copies = patches;
       patch.offset = offset.value_or(0);
       patch.bytes = static_cast<int>(bytes);
-      return offset && product.staging_offset >= clear * stage_bytes;
+      return offset && loop.staging_offset >= clear * stage_bytes;
     };
     const bool has_one_b = tile_count(schedule, Side::column) * tile_count(schedule, Side::batch) == 1;
-    product.keeps_weights = has_one_b && steps <= kMostKeptSteps;
+    loop.keeps_weights = has_one_b && steps <= kMostKeptSteps;
     for (const auto& [tiles, patches] : {std::pair(2, 3), std::pair(2, 2), std::pair(1, 3), std::pair(1, 2)}) {
-      if (product.keeps_weights && place(tiles, patches, static_cast<int>(steps), static_cast<int>(steps))) return true;
+      if (loop.keeps_weights && place(tiles, patches, static_cast<int>(steps), static_cast<int>(steps))) return true;
     }
-    product.keeps_weights = false;
+    loop.keeps_weights = false;
     // While the multipliers run the stages, the gatherers can fetch the whole of a short K.
     const auto ahead = static_cast<int>(std::min<std::int64_t>(chunk_count(kernel_, patch), kMostPatches));
     for (int patches = ahead; !pipelined && step_count(patch) <= 2 && patches > 2; --patches) {
@@ -190,13 +191,15 @@ class PatchSearch {
     return place(2, 2, 8, 6) || place(1, 3, 8, 6) || place(1, 2, 8, 0);
   }
 
-  [[nodiscard]] std::string words(const Schedule& schedule) const {
-    const Patch& patch = schedule.product.value().patch.value();
+  [[nodiscard]] Words words(const Schedule& schedule) const {
+    const Patch& patch = *schedule.product()->patch();
     std::vector<std::int64_t> box;
     for (const int axis : sides_.a.rows) box.insert(box.begin(), patch.axes[axis]);
-    return fmt::format("box={} channels={} cluster={}x1{}", fmt::join(box, "x"),
-                       patch.cells * kCellBytes / element_bytes_, schedule.cluster_size,
-                       schedule.product.value().queued_tiles > 0 ? " pipelined" : "");
+    Words all = {{Key::box, box},
+                 {Key::channels, {patch.cells * kCellBytes / element_bytes_}},
+                 {Key::cluster_shape, {schedule.cluster_size, 1}}};
+    if (schedule.product()->queued_tiles() > 0) all.emplace_back(Key::pipelined);
+    return all;
   }
 
   ProductSearch& search_;
@@ -211,7 +214,7 @@ class PatchSearch {
 
 bool search_patches(ProductSearch& search) {
   const Product& product = search.kernel.product.value();
-  ProductSchedule sides = sides_of(search.kernel, product.a, product.b);
+  ProductSchedule sides = sides_of(search.kernel, product.a);
   std::optional<Windows> windows = find_windows(search.kernel, sides);
   if (!windows) return false;
   const bool is_matrix = windows->tap_axes.empty() && product.a.bounds.empty() &&

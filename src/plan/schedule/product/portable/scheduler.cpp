@@ -12,8 +12,6 @@ namespace {
 
 constexpr int kPortableLineBytes = 64;
 constexpr int kLargestPool = 64;
-/// Working out the address of every tap makes a step this much longer, as measured over a dozen convolutions.
-constexpr double kWindowCost = 1.6;
 
 struct PortableTile {
   int rows;
@@ -33,7 +31,7 @@ bool ends_result(const Kernel& kernel, const Bound& bound) {
   for (const Value& value : kernel.values) {
     if (const auto* pad = value.as<Pad>()) add(pad->bounds);
   }
-  return std::find(ends.begin(), ends.end(), bound) != ends.end();
+  return std::ranges::find(ends, bound) != ends.end();
 }
 
 /// Where a transposed convolution has no weight, the input reads as zero too, lest an infinity there give NaN.
@@ -62,17 +60,18 @@ int copy_run(const Kernel& kernel, const Access& access, const std::vector<int>&
   return static_cast<int>(std::gcd(kernel.extent_of(axes), std::int64_t{run}));
 }
 
-void choose_copies(const Kernel& kernel, const std::vector<int>& depth, FactorSchedule& factor) {
+/// Returns the elements per copy.
+int choose_copies(const Kernel& kernel, const std::vector<int>& depth, FactorSchedule& factor) {
   const int along_k = copy_run(kernel, factor.access, depth);
   factor.k_major = along_k > 1 || factor.rows.empty() || factor.access.offset.stride(factor.rows[0]) != 1;
-  factor.run = factor.k_major ? along_k : copy_run(kernel, factor.access, factor.rows);
+  return factor.k_major ? along_k : copy_run(kernel, factor.access, factor.rows);
 }
 
 /// A tile of rows that starts between two copies would misalign them.
-void fit_copies(FactorSchedule& factor, const Schedule& schedule, Side side) {
+void fit_copies(const FactorSchedule& factor, const Schedule& schedule, Side side, int& run) {
   for (const Dimension& dim : schedule.dims) {
     if (factor.k_major || dim.side != side || dim.tiling.blocks == 1) continue;
-    factor.run = static_cast<int>(std::gcd(dim.unit * dim.tiling.block_extent(), std::int64_t{factor.run}));
+    run = static_cast<int>(std::gcd(dim.unit * dim.tiling.block_extent(), std::int64_t{run}));
   }
 }
 
@@ -80,21 +79,26 @@ int factor_tile_bytes(const FactorSchedule& factor, int rows) {
   return factor.k_major ? rows * (kPortableLineBytes + 16) : (rows + 8) * kPortableLineBytes;
 }
 
-double portable_step_microseconds(const Product& product, const ProductSchedule& tile) {
+double portable_step_microseconds(const Product& product, const ProductSchedule& tile, const Timings& gpu) {
+  const auto& fitted = gpu.portable;
+  const auto [a_run, b_run] = std::get<PortableLoop>(tile.loop).runs;
   const double area = tile.rows * tile.columns;
-  const double tensor_cycles = area / 34 * (product.is(MatmulMode::split) ? 5 : 1);
-  const double arithmetic = product.is(MatmulMode::fma) ? area * 16 / 100 : tensor_cycles;
+  const double tensor_cycles =
+      area / fitted.values_per_tensor_cycle * (product.is(MatmulMode::split) ? fitted.split_factor : 1);
+  const double arithmetic = product.is(MatmulMode::fma) ? area / fitted.values_per_fma_cycle : tensor_cycles;
   const double line = kPortableLineBytes / static_cast<double>(product.element_bytes());
-  const double copies = tile.rows * line / tile.a.run + tile.columns * line / tile.b.run;
-  return (arithmetic + 3.0 * (tile.rows + tile.columns) / 2 + copies / 6) / kCyclesPerMicrosecond;
+  const double copies = tile.rows * line / a_run + tile.columns * line / b_run;
+  return (arithmetic + fitted.cycles_per_row * (tile.rows + tile.columns) + copies / fitted.copies_per_cycle) /
+         gpu.cycles_per_us;
 }
 
-void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& stages, int threads, bool swapped) {
+void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& stages, int threads) {
   const Target& target = search.options.target;
   const Product& product = search.kernel.product.value();
-  ProductSchedule& tile = schedule.product.value();
-  fit_copies(tile.a, schedule, Side::row);
-  fit_copies(tile.b, schedule, Side::column);
+  ProductSchedule& tile = *schedule.product();
+  auto& [a_run, b_run] = std::get<PortableLoop>(tile.loop).runs;
+  fit_copies(tile.a, schedule, Side::row, a_run);
+  fit_copies(tile.b, schedule, Side::column, b_run);
   const int stage_bytes = factor_tile_bytes(tile.a, tile.rows) + factor_tile_bytes(tile.b, tile.columns);
   const int free_bytes = target.shared_bytes_per_block - place_scratch(search.kernel, schedule, 0);
   tile.stages = std::min(free_bytes / stage_bytes, 4);
@@ -105,31 +109,28 @@ void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& 
   schedule.blocks_per_sm = std::min(blocks_that_fit(target, schedule.shared_bytes), 256 / threads);
   const std::int64_t steps = ceil_div(tile.depth_extent * product.element_bytes(), kPortableLineBytes);
   const bool has_taps = spans(product.a.offset, tile.depth, search.kernel.axes).size() > 1;
-  const double step = portable_step_microseconds(product, tile) * (has_taps ? kWindowCost : 1);
-  const LoopCost loop = {.multiply_microseconds = ring_microseconds(schedule, steps, step),
-                         .wasted_bytes = has_taps ? wasted_bytes(search.kernel, schedule) : 0};
-  search.offer(schedule, stages, loop, swapped ? "swapped" : "direct");
+  const double step =
+      portable_step_microseconds(product, tile, search.gpu) * (has_taps ? search.gpu.portable.window_factor : 1);
+  search.offer(schedule, {tile.swapped ? Key::swapped : Key::direct}, search.tile_time(schedule, stages, steps, step),
+               has_taps ? search.wasted_bytes(schedule) : 0);
 }
 
 }  // namespace
 
 void search_portable(ProductSearch& search, bool swapped) {
   const Kernel& kernel = search.kernel;
-  const Access input = masked_input(kernel);
-  const Access& other = kernel.product.value().b;
-  ProductSchedule product = swapped ? sides_of(kernel, other, input) : sides_of(kernel, input, other);
-  for (FactorSchedule* factor : {&product.a, &product.b}) {
-    gather_pools(kernel, factor->rows);
-    choose_copies(kernel, product.depth, *factor);
-  }
+  ProductSchedule product = sides_of(kernel, masked_input(kernel), swapped);
+  for (FactorSchedule* factor : {&product.a, &product.b}) gather_pools(kernel, factor->rows);
+  const std::array runs = {choose_copies(kernel, product.depth, product.a),
+                           choose_copies(kernel, product.depth, product.b)};
   for (const PortableTile& tile : kPortableTiles) {
     const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel.extent_of(product.b.rows);
     if (tile.threads > search.options.target.max_threads_per_block || mostly_empty) continue;
     product.rows = tile.rows;
     product.columns = tile.columns;
-    product.warp_rows = tile.warp_rows;
+    product.loop = PortableLoop{tile.warp_rows, runs};
     search.for_each_epilogue(product, {.threads = tile.threads}, [&](Schedule& schedule, const StageCost& stages) {
-      offer_portable(search, schedule, stages, tile.threads, swapped);
+      offer_portable(search, schedule, stages, tile.threads);
     });
   }
 }

@@ -1,13 +1,11 @@
-#include "plan/schedule/sliding.hpp"
+#include "plan/schedule/stream/stream.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <map>
 #include <set>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -55,7 +53,7 @@ std::vector<AxisSet> stepped_taps(const Kernel& kernel) {
 /// through.
 Schedule one_window(const Kernel& kernel, const Access& load, AxisSet own, AxisSet stepped) {
   Schedule schedule;
-  schedule.sliding = true;
+  schedule.stream()->sliding = true;
   schedule.dims = separate_axes(kernel, in_order_of(load.offset, kernel.value_axes() & ~own));
   for (Dimension& dim : separate_axes(kernel, in_order_of(load.offset, own & ~stepped))) {
     dim.tiling.vector = static_cast<int>(dim.extent);
@@ -126,50 +124,6 @@ std::vector<Schedule> sliding_tilings(const Kernel& kernel, int threads) {
     }
   }
   return all;
-}
-
-std::vector<int> run_sources(const Kernel& kernel, const Schedule& schedule, const Access& load) {
-  const Run run = run_of(kernel, schedule, load);
-  const AxisSet taps = kernel.reductions[0].reduced;
-  // A run's steps from the thread's first along each axis, and which elements it holds.
-  using Steps = std::vector<std::int64_t>;
-  std::vector<Steps> places;
-  std::map<std::vector<std::int64_t>, std::vector<int>> alike;
-  const auto count = static_cast<int>(product_over(schedule, load.varies(), &Tiling::slots) / run.length);
-  for (int number = 0; number < count; ++number) {
-    Steps& outputs = places.emplace_back();
-    std::vector<std::int64_t> key(load.bounds.size() + 1);
-    int rest = number;
-    for (int d = 0; d < std::ssize(schedule.dims); ++d) {
-      const int axis = schedule.dims[d].axes[0];
-      if (!has(load.varies(), axis)) continue;
-      const int length = d == run.along ? run.length : 1;
-      const int runs = schedule.dims[d].tiling.vector / length;
-      const std::int64_t steps = std::int64_t{rest % runs} * length;
-      rest /= runs;
-      if (!has(taps, axis)) outputs.push_back(steps);
-      key.back() += steps * load.offset.stride(axis);
-      for (std::size_t b = 0; b < load.bounds.size(); ++b) key[b] += steps * load.bounds[b].position.stride(axis);
-    }
-    alike[key].push_back(number);
-  }
-  // An output past the end loads nothing, so a source belongs to an output that is no further along in any direction.
-  std::vector<int> sources(count);
-  for (auto& [key, numbers] : alike) {
-    std::stable_sort(numbers.begin(), numbers.end(), [&](int a, int b) { return places[a] < places[b]; });
-    for (const int number : numbers) {
-      sources[number] = *std::find_if(numbers.begin(), numbers.end(), [&](int other) {
-        return std::equal(places[other].begin(), places[other].end(), places[number].begin(), std::less_equal<>());
-      });
-    }
-  }
-  return sources;
-}
-
-int fetch_count(const std::vector<int>& sources) {
-  int count = 0;
-  for (int number = 0; number < std::ssize(sources); ++number) count += sources[number] == number ? 1 : 0;
-  return count;
 }
 
 }  // namespace fusechain::plan

@@ -1,10 +1,9 @@
-#include "plan/schedule/repack.hpp"
+#include "plan/assemble/repack.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "plan/kernel/arithmetic.hpp"
-#include "plan/schedule/dimensions.hpp"
 #include "plan/schedule/product/patch/patch.hpp"
 
 namespace fusechain::plan {
@@ -56,7 +55,7 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
   std::vector<Affine> taps;
   for (std::size_t t = 0; t < windows.tap_axes.size(); ++t) {
     const auto fewer = [&](const Phase& a, const Phase& b) { return a.tap_counts[t] < b.tap_counts[t]; };
-    taps.push_back(add_axis(std::max_element(windows.phases.begin(), windows.phases.end(), fewer)->tap_counts[t]));
+    taps.push_back(add_axis(std::ranges::max_element(windows.phases, fewer)->tap_counts[t]));
   }
 
   Affine start = chunk * (step_count(patch) * line) + in_chunk;
@@ -86,14 +85,6 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
   }
 }
 
-/// A kernel, as yet empty, over these of another's axes.
-Kernel kernel_over(const Kernel& other, AxisSet axes) {
-  Kernel kernel;
-  kernel.axes.assign(other.axes.size(), 1);
-  for (const int axis : members(axes)) kernel.axes[axis] = other.axes[axis];
-  return kernel;
-}
-
 }  // namespace
 
 std::int64_t repacked_pitch(const ProductSchedule& product) {
@@ -110,42 +101,15 @@ Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedu
                        flattened(factor.rows, kernel.axes, repacked_pitch(product)) +
                            flattened(product.batch, kernel.axes, plane * factor.planes),
                        {}};
-  const Affine k = product.patch ? Affine() : flattened(product.depth, kernel.axes);
+  const Affine k = product.patch() ? Affine() : flattened(product.depth, kernel.axes);
   Kernel result = kernel_over(kernel, (rows.offset + k).varies());
   Copier copier(result, rows, factor.planes, plane);
-  if (product.patch) {
-    copy_for_patches(kernel, *product.patch, factor.access, result, copier);
+  if (product.patch()) {
+    copy_for_patches(kernel, *product.patch(), factor.access, result, copier);
   } else {
     copier.store(result.add(Load{factor.access}), k, {});
   }
   factor.access = {copy, rows.offset + k, {}};
-  return result;
-}
-
-std::vector<ValueId> scattered_loads(const Kernel& kernel, const Dimension& dim) {
-  std::vector<ValueId> found;
-  for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
-    const auto* load = kernel.values[id].as<Load>();
-    if (load == nullptr || load->access.offset.stride(dim.axes[0]) <= 1) continue;
-    const AxisSet axes = load->access.varies();
-    const bool is_small = 64 * point_count(kernel.axes, axes) <= point_count(kernel.axes, kernel.value_axes());
-    if (is_small && (axes & dim.set()) == dim.set() && axes != dim.set()) found.push_back(id);
-  }
-  return found;
-}
-
-Array repacked_array(const Kernel& kernel, ValueId load) {
-  const Access& access = std::get<Load>(kernel.values[load].operation).access;
-  return {.dtype = access.array.dtype, .elements = point_count(kernel.axes, access.varies())};
-}
-
-Kernel repack(Kernel& kernel, ValueId load, const Dimension& dim, const Array& copy) {
-  Access& access = std::get<Load>(kernel.values[load].operation).access;
-  std::vector<int> order = dim.axes;
-  for (const int axis : in_order_of(access.offset, access.varies() & ~dim.set())) order.push_back(axis);
-  const Access to = {copy, flattened(order, kernel.axes), {}};
-  Kernel result = kernel_over(kernel, set_of(order));
-  result.stores.push_back({to, result.add(Load{std::exchange(access, to)})});
   return result;
 }
 

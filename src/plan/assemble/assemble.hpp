@@ -1,10 +1,15 @@
-// Deciding which buffers may share memory, once the steps are known.
+// Scheduled kernels become a plan: the launches that prepare their operands, their arguments, and the memory they
+// share.
 #pragma once
 
-#include "ir/graph.hpp"
-#include "plan/plan.hpp"
+#include "plan/fuse/partition.hpp"
 
 namespace fusechain::plan {
+
+Plan assemble(const ir::Graph& graph, Partition partition, Ranker& ranker);
+
+/// Fills in the arguments and whatever of `info` follows from the schedule. A product's two operands come first.
+Launch make_launch(ScheduledKernel scheduled, LaunchInfo info);
 
 /// Gives the workspace buffers their offsets. Those that no step has alive together may overlap.
 void lay_out_workspace(Plan& plan);

@@ -1,5 +1,4 @@
-// The launches that copy an operand into the form that a later one needs: that of TMA and wgmma for a product, and the
-// order of its threads for a stream.
+// The launches that copy an operand of a product into the form that TMA and wgmma need.
 #pragma once
 
 #include "plan/schedule/schedule.hpp"
@@ -14,14 +13,5 @@ std::int64_t repacked_elements(const Kernel& kernel, const ProductSchedule& prod
 
 /// Points `factor` at `copy` and returns the kernel that fills it.
 Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, const Array& copy);
-
-/// The small loads that vary along `dim` and other axes too, but do not have `dim` fastest.
-std::vector<ValueId> scattered_loads(const Kernel& kernel, const Dimension& dim);
-
-/// The type and size of a copy of that load.
-Array repacked_array(const Kernel& kernel, ValueId load);
-
-/// Points `load` at `copy`, which has `dim` fastest, and returns the kernel that fills it.
-Kernel repack(Kernel& kernel, ValueId load, const Dimension& dim, const Array& copy);
 
 }  // namespace fusechain::plan

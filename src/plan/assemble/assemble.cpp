@@ -1,0 +1,110 @@
+#include "plan/assemble/assemble.hpp"
+
+#include <fusechain/error.hpp>
+
+#include "plan/assemble/repack.hpp"
+#include "plan/schedule/stream/stream.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kMailBytes = 16;
+
+class Assembler {
+ public:
+  Assembler(Plan& plan, Ranker& ranker) : plan_(plan), ranker_(ranker), target_(ranker.options.target) {}
+
+  void launch(Part part) {
+    if (!part.ranking.best) throw UnsupportedError("a tensor is too large for one launch");
+    LaunchInfo info;
+    info.operators = std::move(part.operators);
+    info.cuts = std::move(part.cuts);
+    info.alternatives = std::move(part.ranking.names);
+    ScheduledKernel scheduled{std::move(part.kernel), std::move(*part.ranking.best), std::nullopt, {}};
+    place_mail(scheduled);
+    scheduled.kernel.product ? repack_factors(scheduled) : repack_loads(scheduled);
+    follow_previous(scheduled, info);
+    plan_.steps.emplace_back(make_launch(std::move(scheduled), std::move(info)));
+  }
+
+ private:
+  Array allocate(DType dtype, std::int64_t elements) { return add_workspace_buffer(plan_.buffers, dtype, elements); }
+
+  void launch_helper(const Kernel& kernel, const char* what, const char* why) {
+    launch({kernel, ranker_.rank(kernel), {what}, {why}});
+  }
+
+  /// Overlaps a launch with the one before it, and starts it on the data that this one touched last.
+  void follow_previous(ScheduledKernel& scheduled, LaunchInfo& info) {
+    Schedule& schedule = scheduled.schedule;
+    if (2 * scheduled.kernel.accessed_bytes() > target_.l2_bytes) {
+      const bool backwards = l2_holds_end_ && schedule.stream() != nullptr;
+      if (backwards) schedule.stream()->backwards = true;
+      l2_holds_end_ = !backwards;
+    }
+    const Launch* previous = plan_.steps.empty() ? nullptr : std::get_if<Launch>(&plan_.steps.back());
+    info.overlaps_previous = previous != nullptr && !scheduled.mail && gpu_of(target_.arch).overlaps_launches;
+    if (!info.overlaps_previous || !schedule.product()) return;
+    for (FactorSchedule* factor : {&schedule.product()->a, &schedule.product()->b}) {
+      if (!factor->boxes || factor->boxes->im2col) continue;
+      factor->boxes->ready_early = plan_.buffers[factor->access.array.buffer].kind == Buffer::Kind::input;
+    }
+  }
+
+  void place_mail(ScheduledKernel& scheduled) {
+    const Schedule& schedule = scheduled.schedule;
+    std::int64_t mailboxes = 0;
+    for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
+      scheduled.mail_offsets.push_back(mailboxes);
+      if (schedule.scopes[r] != Scope::grid) continue;
+      const MergeShape shape = merge_shape(schedule, scheduled.kernel.reductions[r]);
+      mailboxes += product_over(schedule, kAllAxes, &Tiling::blocks) / shape.blocks * (shape.blocks + 1) * shape.groups;
+    }
+
+    if (mailboxes == 0) return;
+    scheduled.mail = allocate(f32, mailboxes * kMailBytes / size_of(f32)).buffer;
+    plan_.steps.emplace_back(Zero{*scheduled.mail});
+  }
+
+  void repack_factors(ScheduledKernel& scheduled) {
+    ProductSchedule& product = *scheduled.schedule.product();
+    for (FactorSchedule* factor : {&product.a, &product.b}) {
+      if (!factor->repacked) continue;
+      const Array copy = allocate(factor->access.array.dtype, repacked_elements(scheduled.kernel, product, *factor));
+      launch_helper(repack(scheduled.kernel, product, *factor, copy),
+                    factor->planes == 2 ? "split operand" : "repack operand",
+                    factor->planes == 2 ? "tensor cores take this float32 operand from memory in two parts"
+                                        : "TMA needs this operand in aligned rows");
+    }
+  }
+
+  void repack_loads(ScheduledKernel& scheduled) {
+    Kernel& kernel = scheduled.kernel;
+    for (const ValueId load : scheduled.schedule.stream()->repacked_loads) {
+      const Array shape = repacked_array(kernel, load);
+      const Array copy = allocate(shape.dtype, shape.elements);
+      launch_helper(repack(kernel, load, scheduled.schedule.dims[0], copy), "repack operand",
+                    "neighbouring threads need neighbouring elements of this operand");
+    }
+  }
+
+  Plan& plan_;
+  Ranker& ranker_;
+  const Target& target_;
+  bool l2_holds_end_ = false;
+};
+
+}  // namespace
+
+Plan assemble(const ir::Graph& graph, Partition partition, Ranker& ranker) {
+  Plan plan;
+  plan.buffers = std::move(partition.buffers);
+  Assembler assembler(plan, ranker);
+  for (Part& part : partition.parts) assembler.launch(std::move(part));
+  find_in_place_pairs(graph, plan);
+  borrow_outputs(plan);
+  lay_out_workspace(plan);
+  return plan;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,166 @@
+// How each main loop computes the tiles of a product.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "plan/kernel/kernel.hpp"
+#include "plan/schedule/words.hpp"
+
+namespace fusechain::plan {
+
+/// TMA and wgmma take operands in lines of this many bytes.
+inline constexpr int kLineBytes = 128;
+/// A patch holds a pixel's channels in cells of this many bytes.
+inline constexpr int kCellBytes = 16;
+
+/// How windows move along one dimension of an image.
+struct Slide {
+  std::int64_t extent = 1;
+  std::int64_t pitch = 0;  ///< in elements, from one pixel to the next
+  std::int64_t outputs = 1;
+  std::int64_t taps = 1;
+  std::int64_t start = 0;  ///< of the first window; negative with padding
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+};
+
+/// A channels-last image as a matrix, with a row for each window.
+struct Im2col {
+  std::int64_t offset = 0;  ///< of pixel 0 and channel 0
+  std::int64_t channels = 1;
+  std::array<Slide, 4> slides;  ///< fastest first
+  std::vector<int> rows;        ///< the axes of the outputs, in that order
+  std::vector<int> depth;       ///< that of the channels, and then those of the taps
+};
+
+/// How TMA fetches an operand.
+struct Boxes {
+  int rows = 0;
+  bool ready_early = false;                     ///< worth fetching into L2 while the launch before still runs
+  bool read_once = false;                       ///< by one block, and too large to stay in L2 until the next call
+  std::optional<Im2col> im2col = std::nullopt;  ///< where TMA unfolds it
+};
+
+/// How a main loop reads one operand.
+struct FactorSchedule {
+  Access access;
+  std::vector<int> rows;  ///< the axes of its side, fastest first
+  bool k_major = true;
+  bool repacked = false;  ///< an earlier launch copies it into a form that TMA and wgmma take
+  int planes = 1;         ///< two where that launch also splits it
+  std::optional<Boxes> boxes = std::nullopt;
+};
+
+/// The outputs of a transposed convolution that have one position within a stride, and so the same taps.
+struct Phase {
+  std::vector<std::int64_t> coordinates;  ///< along `Windows::phase_axes`
+  std::vector<std::int64_t> first_taps;   ///< along `Windows::tap_axes`
+  std::vector<std::int64_t> tap_counts;
+  bool has_weights = true;  ///< not where a stride is longer than the kernel
+
+  [[nodiscard]] std::int64_t taps() const {
+    return std::accumulate(tap_counts.begin(), tap_counts.end(), std::int64_t{has_weights ? 1 : 0},
+                           std::multiplies<>());
+  }
+};
+
+/// A product's first operand, seen as windows that slide over pixels of several channels.
+struct Windows {
+  std::vector<Sweep> sweeps;  ///< of the dimensions that pixels differ in, fastest first
+  Access origin;              ///< of pixel 0 and channel 0
+  std::optional<int> channel_axis;
+  std::int64_t channels = 1;
+  std::int64_t channel_stride = 0;
+  std::vector<int> tap_axes;    ///< the rest of K
+  std::vector<int> phase_axes;  ///< the columns that decide which taps have a weight
+  std::vector<Phase> phases;
+  /// Where phases are too many for one tile, those axes of them that go from tile to tile, and the bounds on their
+  /// taps. A patch holds zeros for the taps that its tile lacks.
+  std::vector<int> outer_phase_axes;
+  Bounds outer_taps;
+};
+
+/// What a tile's windows touch of the input; see templates/fusechain/sources/product/patch/patch.cuh.
+struct Patch {
+  Windows windows;
+  /// The kernel's axes, those of the rows cut down to one tile, and then one per sweep for the patch itself.
+  Axes axes;
+  std::vector<int> pixel_axes;
+  /// Of a pixel's channel 0, where the kernel's axes are at a tile's corner.
+  Access access;
+  /// The number in the patch of the pixel that a row and a tap meet at.
+  Affine pixel;
+  int pixel_run = 1;
+  int channel_run = 1;
+  int interleave = 1;
+  int cells = 1;   ///< of a pixel
+  int copies = 0;  ///< in the ring
+  int offset = 0;  ///< of the ring, in shared memory
+  int bytes = 0;   ///< of the ring with its table and barriers
+
+  [[nodiscard]] std::int64_t pixels() const { return point_count(axes, set_of(pixel_axes)); }
+};
+
+struct PortableLoop {
+  static constexpr Key kWord = Key::portable;
+  int warp_rows = 1;
+  std::array<int, 2> runs = {1, 1};  ///< the elements that one copy moves, of A and of B
+};
+
+/// What the sm_90 loops keep in shared memory beside their stages.
+struct Ring {
+  int staging_offset = 0;
+  int barrier_offset = 0;
+  int queued_tiles = 0;  ///< staged copies, where the stages run in warps of their own
+};
+
+struct HopperLoop : Ring {
+  static constexpr Key kWord = Key::hopper;
+};
+
+struct PatchLoop : Ring {
+  static constexpr Key kWord = Key::patch;
+  Patch patch;
+  bool keeps_weights = false;  ///< whether it fetches B once, for all its tiles
+};
+
+struct ProductSchedule {
+  std::variant<PortableLoop, HopperLoop, PatchLoop> loop;
+  bool swapped = false;  ///< whether `a` is the product's second operand
+  FactorSchedule a;      ///< supplies the rows
+  FactorSchedule b;
+  std::vector<int> depth;  ///< fastest first
+  std::vector<int> batch;
+  std::int64_t depth_extent = 1;  ///< with the padding that a patch loop adds
+  int rows = 0;
+  int columns = 0;
+  int stages = 0;
+  int cluster_rows = 1;
+  int cluster_columns = 1;
+  std::int64_t band = 1;
+  bool transposed = false;
+  int pitch = 0;
+  int staged_run = 1;
+  int staged_bytes = 0;  ///< of one copy
+
+  [[nodiscard]] Key loop_word() const {
+    return std::visit([](const auto& each) { return each.kWord; }, loop);
+  }
+  /// Null unless it is the patch loop.
+  [[nodiscard]] const Patch* patch() const {
+    return loop_word() == Key::patch ? &std::get<PatchLoop>(loop).patch : nullptr;
+  }
+  [[nodiscard]] int queued_tiles() const {
+    return std::visit(
+        Overloaded{[](const PortableLoop&) { return 0; }, [](const Ring& ring) { return ring.queued_tiles; }}, loop);
+  }
+  /// The columns of one phase of a patch loop.
+  [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch()->windows.phases.size()); }
+};
+
+}  // namespace fusechain::plan

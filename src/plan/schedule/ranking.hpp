@@ -1,0 +1,31 @@
+// Asks the schedulers for a kernel's candidates, and orders them.
+#pragma once
+
+#include "plan/options.hpp"
+#include "plan/schedule/schedule.hpp"
+
+namespace fusechain::plan {
+
+/// What decides how a product rounds: its loop, the cells of a chunk, and which operand is on the left.
+using SumOrder = std::tuple<Key, int, bool>;
+SumOrder sum_order(const Schedule& schedule);
+
+struct Ranking {
+  /// None if there is no candidate. It may give a reduction Scope::split although the kernel finishes it: that is a
+  /// proposal to cut the kernel there.
+  std::optional<Schedule> best;
+  std::vector<std::string> names;  ///< of all the candidates, in order
+};
+
+class Ranker {
+ public:
+  explicit Ranker(const Options& options) : options(options), wanted(parse_words(options.schedule)) {}
+
+  /// Candidates that sum in `order` come first, then those that the options ask for, then the fastest.
+  [[nodiscard]] Ranking rank(const Kernel& kernel, const std::optional<SumOrder>& order = std::nullopt) const;
+
+  const Options& options;
+  const Words wanted;
+};
+
+}  // namespace fusechain::plan

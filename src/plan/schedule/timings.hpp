@@ -1,0 +1,90 @@
+// What the cost models know of one generation of GPUs. The defaults are Hopper's, fitted to an H100's timings from
+// bench/candidates, so each is near what its name says rather than exactly that. Times are in microseconds (us).
+#pragma once
+
+namespace fusechain::plan {
+
+struct Timings {
+  double cycles_per_us = 1750;
+  double tensor_cycles_per_us = 1650;  ///< under sustained load, below the clock that the stages see
+  double launch_us = 2.5;
+  double memory_latency_us = 0.8;       ///< under load
+  double memory_bytes_per_us = 22.9e3;  ///< for each SM that the card has
+  double l2_bytes_per_us = 55e3;        ///< to one SM, in a product
+
+  struct {                   // that one thread issues
+    double per_cycle = 3.5;  ///< of warps, on an SM
+    double tile = 11, step = 4.1, skew_mask = 2.9, plain_value = 0.26;
+    double access = 5.7, constant_access = 2.5, address_division = 6;
+    double add_to_state = 6, add_partial = 12;
+    double merge_number = 2, merge_state = 14, leave_warp = 30, merge_weight = 0.87;
+  } instructions;
+
+  struct {
+    double block_us = 0.12, us_per_warp_state = 0.02;
+    double cluster_us = 0.63, us_per_cluster_block = 0.24, us_per_cluster_state = 0.03;
+    double grid_us = 1.1, us_per_grid_block = 0.019, relay_us = 1.7, us_per_eight_polls = 0.6;
+  } merge;
+
+  struct {
+    double line_cycles = 2.5, load_sector_cycles = 0.56, store_sector_cycles = 0.65;
+    /// What the ends of a segment cost memory, in bytes. Two blocks that share a sector both fetch it, and a store of
+    /// part of one has to wait for the rest.
+    double end_bytes = 4.6, short_end_bytes = 21, misaligned_load_bytes = 7.6, misaligned_store_bytes = 130;
+    double scalar_store_bytes = 64, skewed_store_bytes = 12, vector_store_bytes = 1.8;  ///< misaligned, per warp
+    double scatter_bytes = 3.2, most_scatter_share = 0.034, store_scatter_weight = 1.5;
+    double load_weight = 0.85, store_weight = 1.15;
+  } access;
+
+  struct {
+    double sm_bytes_per_us = 86e3;
+    double trip_us = 0.3, first_trips = 0.3;  ///< of a round trip, beyond what other blocks hide
+    double split_launch_us = 5.4;
+    double idle_sm_share = 0.2;      ///< at worst: clusters cannot straddle the groups that SMs come in
+    double waiting_l2_share = 0.15;  ///< that keeps data from one stage to the next
+    double l2_hit_bytes = 0.16, l2_miss_bytes = 0.9;  ///< of memory, that a byte read again counts for
+    double issue_weight = 0.8, hiding_warps = 6, hiding_warps_sliding = 3, issue_in_life = 0.72, issue_in_stall = 0.2;
+    double share_per_unrolled_step = 2e-3, share_with_parameters = 6e-3;
+    double l1_per_shared_byte = 1.1, parameter_pressure = 6.5, parameter_trips = 2.5, team_overlap = 0.15;
+  } stream;
+
+  struct {
+    double cluster_us = 3;       ///< of its barriers at either end
+    double lone_chunk_us = 0.1;  ///< where the stages have one warp on each scheduler, and no other hides it
+    double straggling_share = 0.01, pipelined_exchange_factor = 1.1, taking_turns_factor = 1.1;
+    double operand_l2_share = 0.4;
+    double memory_share = 0.86;  ///< tiles come in short pieces of many rows
+  } product;
+
+  struct {
+    double values_per_tensor_cycle = 34, values_per_fma_cycle = 6.25, split_factor = 5;  ///< in one step
+    double cycles_per_row = 1.5, copies_per_cycle = 6;
+    double window_factor = 1.6;  ///< of working out the address of every tap
+  } portable;
+
+  struct {
+    double rows_per_us = 780;     ///< that TMA fetches for one SM
+    double split_step_us = 0.42;  ///< of splitting A, however narrow the tile
+    double split_factor = 1.06, short_ring_factor = 1.05;
+    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows
+    double cycles_per_row = 1.6, cycles_per_column = 3;                 ///< of shared memory
+    double fetch_share = 0.12;                                          ///< fetching also takes power from multiplying
+    double exchange_favour = 0.985;  ///< in a close call: it needs two launches fewer, and no stored product
+  } hopper;
+
+  /// What the stages' costs count for. Beside a product they share the schedulers, but their stores have time to drain.
+  struct StageWeights {
+    double issue, transfer, exchange;
+  };
+  struct {
+    double batch_cycles = 137;  ///< from one batch of a warpgroup's instructions to the next
+    double drain_cycles = 110;  ///< at the end of each phase
+    double refill_us = 0.19, restart_us = 0.5, stages_start_us = 0.2;
+    double round_us = 0.61, split_round_us = 0.95, load_cycles = 1.35;  ///< of the gatherers
+    StageWeights beside_product = {1.07, 0, 0.9}, after_product = {0.48, 0.48, 0.67};
+    double staging_weight = 2.75, local_merge_weight = 1.6, lines_weight = 0.6;
+    double unjoined_share = 0.25, odd_unjoined_share = 0.7, odd_queued_unjoined_share = 0.5;
+  } patch;
+};
+
+}  // namespace fusechain::plan
