@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace fusechain::api {
 namespace {
@@ -25,12 +25,6 @@ std::string counted(std::int64_t count, std::string_view one, std::string_view m
 }
 
 std::string line(std::string_view label, std::string_view text) { return fmt::format("   {:<11}{}\n", label, text); }
-
-std::string joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
-}
 
 std::string where_data_stays(const std::string& residency) {
   if (residency == "split") return "split: partial results go to a later launch";
@@ -61,7 +55,7 @@ std::string explain(std::span<const LaunchInfo> launches, const Target& target, 
   int number = 0;
   for (const LaunchInfo& launch : launches) {
     text += fmt::format("\n{}. {}: {}\n", ++number, launch.family,
-                        launch.operators.empty() ? "copy" : joined(launch.operators));
+                        launch.operators.empty() ? "copy" : fmt::to_string(fmt::join(launch.operators, ", ")));
     if (!launch.schedule.empty()) text += line("schedule", launch.schedule);
     for (const std::string& residency : launch.residency) text += line("statistic", where_data_stays(residency));
     text += line("grid", geometry(launch));

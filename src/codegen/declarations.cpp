@@ -4,7 +4,6 @@
 #include <bit>
 #include <limits>
 
-#include "codegen/product_declarations.hpp"
 #include "codegen/stages.hpp"
 #include "plan/schedule/dimensions.hpp"
 

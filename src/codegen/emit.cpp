@@ -8,20 +8,11 @@
 namespace fusechain::codegen {
 namespace {
 
-/// How the stages use a buffer.
-struct Use {
-  DType dtype = f32;
-  bool written = false;
-};
-
-std::map<plan::BufferId, Use> uses_of(const plan::Kernel& kernel) {
-  std::map<plan::BufferId, Use> uses;
-  for (const plan::Access* access : kernel.accesses()) uses[access->array.buffer].dtype = access->array.dtype;
-  for (const plan::Store& store : kernel.stores) uses[store.access.array.buffer].written = true;
-  for (const plan::Reduction& reduction : kernel.reductions) {
-    if (reduction.is_split) uses[reduction.partials.first.array.buffer].written = true;
-  }
-  return uses;
+bool writes(const plan::Kernel& kernel, plan::BufferId buffer) {
+  return std::ranges::any_of(kernel.stores, [&](const auto& store) { return store.access.array.buffer == buffer; }) ||
+         std::ranges::any_of(kernel.reductions, [&](const auto& each) {
+           return each.is_split && each.partials.first.array.buffer == buffer;
+         });
 }
 
 /// Names the parameters by their kind and position, so that the user's names stay out of the source and its hash.
@@ -35,7 +26,8 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
     };
     declarations = {type(product->a) + " a", type(product->b) + " b"};
   }
-  const std::map<plan::BufferId, Use> uses = uses_of(scheduled.kernel);
+  std::map<plan::BufferId, DType> dtypes;  // partials are f32, the default
+  for (const plan::Access* access : scheduled.kernel.accesses()) dtypes[access->array.buffer] = access->array.dtype;
   int inputs = 0;
   int outputs = 0;
   for (std::size_t i = declarations.size(); i < launch.arguments.size(); ++i) {
@@ -50,9 +42,9 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
       declarations.push_back("Mail* " + (name = "mail"));
       continue;
     }
-    const Use& use = uses.at(buffer);
-    name = use.written ? fmt::format("out{}", outputs++) : fmt::format("in{}", inputs++);
-    declarations.push_back(fmt::format("{}{}* {}", use.written ? "" : "const ", storage_type(use.dtype), name));
+    const bool written = writes(scheduled.kernel, buffer);
+    name = written ? fmt::format("out{}", outputs++) : fmt::format("in{}", inputs++);
+    declarations.push_back(fmt::format("{}{}* {}", written ? "" : "const ", storage_type(dtypes[buffer]), name));
   }
   return declarations;
 }

@@ -1,10 +1,8 @@
-#include "codegen/product_declarations.hpp"
+#include "codegen/declarations.hpp"
 
 #include <limits>
 #include <span>
 #include <tuple>
-
-#include <fmt/format.h>
 
 #include "plan/schedule/product/patch/patch.hpp"
 

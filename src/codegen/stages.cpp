@@ -14,19 +14,8 @@ using plan::ValueId;
 // Past this, a nested expression is harder to read than a named value.
 constexpr int kMaxNesting = 5;
 
-std::string_view combiner_type(ir::Combiner combiner) {
-  switch (combiner) {
-    case ir::Combiner::sum: return "Sum";
-    case ir::Combiner::max: return "Max";
-    case ir::Combiner::min: return "Min";
-    case ir::Combiner::moments: return "Moments";
-    case ir::Combiner::logsumexp: break;
-  }
-  return "LogSumExp";
-}
-
 std::string statistic_type(const plan::Kernel& kernel, std::size_t r) {
-  return fmt::format("Statistic<L, {}, {}>", combiner_type(kernel.reductions[r].combiner), group_struct(r));
+  return fmt::format("Statistic<L, {}, {}>", device_type(kernel.reductions[r].combiner), group_struct(r));
 }
 
 std::string mailboxes(const plan::ScheduledKernel& scheduled, const Parameters& parameters, std::size_t r) {
@@ -237,7 +226,7 @@ class StageWriter {
     }
     if (value.as<plan::Accumulator>() != nullptr) return fmt::format("tile.product({})", chunk_);
     if (const auto* result = value.as<plan::Result>()) {
-      const std::string_view combiner = combiner_type(kernel_.reductions[result->reduction].combiner);
+      const std::string_view combiner = device_type(kernel_.reductions[result->reduction].combiner);
       return fmt::format("statistic{}.get<&{}::{}>()", result->reduction, combiner, ir::to_string(result->statistic));
     }
     if (const auto* pad = value.as<plan::Pad>()) {

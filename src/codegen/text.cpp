@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include <fmt/format.h>
-
 namespace fusechain::codegen {
 
 void Writer::open(std::string_view head) {
@@ -38,12 +36,6 @@ void Writer::function_of_point(std::string_view type, std::string_view name, con
 
 void Writer::append(std::string_view line) {
   text_.append(2 * static_cast<std::size_t>(depth_), ' ').append(line) += '\n';
-}
-
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
-  return text;
 }
 
 std::string float_literal(plan::Literal literal) {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "plan/schedule/schedule.hpp"
 
@@ -54,7 +54,9 @@ class Writer {
   int depth_ = 0;
 };
 
-std::string join(const std::vector<std::string>& parts, std::string_view separator);
+inline std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  return fmt::to_string(fmt::join(parts, separator));
+}
 
 /// The device type that stores `dtype`.
 inline std::string_view storage_type(DType dtype) { return detail::row_of(dtype).device_type; }

@@ -1,6 +1,7 @@
 // What a Reduce can compute. templates/fusechain/stages/combiners.cuh is the device's twin.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -19,8 +20,20 @@ enum class Statistic : std::uint8_t {
 
 enum class Combiner : std::uint8_t { sum, max, min, moments, logsumexp };
 
-Combiner combiner_of(Statistic statistic);
-/// The enumerator's name.
-std::string_view to_string(Statistic statistic);
+constexpr Combiner combiner_of(Statistic statistic) {
+  using enum Combiner;
+  return std::array{sum, max, min, moments, moments, logsumexp, logsumexp}.at(static_cast<std::size_t>(statistic));
+}
+/// The enumerator's name, which is also that of the device's function.
+constexpr std::string_view to_string(Statistic statistic) {
+  return std::array{"sum", "max", "min", "mean", "variance", "peak", "exp_sum"}.at(static_cast<std::size_t>(statistic));
+}
+constexpr std::string_view device_type(Combiner combiner) {
+  return std::array{"Sum", "Max", "Min", "Moments", "LogSumExp"}.at(static_cast<std::size_t>(combiner));
+}
+/// How many floats its state has.
+constexpr int field_count(Combiner combiner) {
+  return std::array{1, 1, 1, 3, 2}.at(static_cast<std::size_t>(combiner));
+}
 
 }  // namespace fusechain::ir

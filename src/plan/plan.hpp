@@ -1,4 +1,5 @@
-// A plan is plain data: buffers, and steps over them. Replaying it needs no knowledge of kernel families.
+// What the planner is told, and what it returns. A plan is plain data: buffers, and steps over them. Replaying it needs
+// no knowledge of kernel families.
 #pragma once
 
 #include <array>
@@ -12,17 +13,11 @@
 #include <vector>
 
 #include <fusechain/launch_info.hpp>
+#include <fusechain/matmul_mode.hpp>
+#include <fusechain/target.hpp>
 #include <fusechain/tensor_spec.hpp>
 
 namespace fusechain::plan {
-
-/// A visitor with a case for each type of a variant.
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 /// A position in `Plan::buffers`.
 using BufferId = int;
@@ -114,6 +109,20 @@ struct Plan {
   std::vector<Step> steps;
   std::size_t workspace_bytes = 0;
   InPlace in_place;
+};
+
+/// The alignment, in bytes, that `Options::aligned` promises.
+inline constexpr int kVectorBytes = 16;
+
+struct Options {
+  Target target;
+  MatmulMode matmul = MatmulMode::split;
+  /// Whether every input and output starts at a multiple of kVectorBytes, and not just of its element size.
+  bool aligned = true;
+  /// Whether launches may need all their blocks, or a whole cluster, to be resident at once.
+  bool co_resident = true;
+  /// Words, separated by spaces: see schedule/words.hpp.
+  std::string schedule;
 };
 
 }  // namespace fusechain::plan

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ir/graph.hpp"
-#include "plan/options.hpp"
 #include "plan/plan.hpp"
 
 namespace fusechain::plan {

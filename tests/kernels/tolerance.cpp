@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ir/elements.hpp"
+#include "ir/extents.hpp"
 #include "kernels/product_error.hpp"
 #include "kernels/walk.hpp"
 
@@ -153,19 +154,13 @@ Estimate reduce(Statistic statistic, std::span<const Estimate> group) {
   }
 }
 
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size(), 1);
-  for (std::size_t dim = shape.size(); dim > 1; --dim) strides[dim - 2] = strides[dim - 1] * shape[dim - 1];
-  return strides;
-}
-
 // The estimates of one node. Views share their operand's storage.
 struct Field {
   Field() = default;
   Field(Shape extents, std::vector<Estimate> elements)
       : storage(std::make_shared<std::vector<Estimate>>(std::move(elements))),
         shape(std::move(extents)),
-        strides(dense_strides(shape)) {}
+        strides(ir::row_major_strides(shape)) {}
 
   [[nodiscard]] const Estimate* data() const { return storage->data() + offset; }
 

@@ -2,7 +2,6 @@
 
 #include <fusechain/error.hpp>
 
-#include "plan/assemble/repack.hpp"
 #include "plan/schedule/stream/stream.hpp"
 
 namespace fusechain::plan {

@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "plan/assemble/repack.hpp"
 #include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::plan {

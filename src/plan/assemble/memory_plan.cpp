@@ -6,8 +6,6 @@
 #include <set>
 #include <tuple>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -1,33 +1,15 @@
-#include "plan/assemble/repack.hpp"
+#include "plan/assemble/assemble.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "plan/kernel/arithmetic.hpp"
 #include "plan/schedule/product/patch/patch.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-/// Adds the stores of a copy's planes.
-class Copier {
- public:
-  Copier(Kernel& kernel, const Access& rows, int planes, std::int64_t plane_elements)
-      : kernel_(kernel), rows_(rows), planes_(planes), plane_elements_(plane_elements) {}
-
-  void store(ValueId value, const Affine& k, const Bounds& bounds) {
-    for (int plane = 0; plane < planes_; ++plane) {
-      const Access to = {rows_.array, rows_.offset + k + Affine(plane * plane_elements_), bounds};
-      kernel_.stores.push_back({to, planes_ == 1 ? value : kernel_.add(SplitWord{plane == 1}, {value})});
-    }
-  }
-
- private:
-  Kernel& kernel_;
-  const Access& rows_;
-  int planes_;
-  std::int64_t plane_elements_;
-};
+/// Adds the stores of a value to each plane of a copy, at a position along K.
+using Copier = std::function<void(ValueId value, const Affine& k, const Bounds& bounds)>;
 
 /// `access` with `replacement` for the coordinate along `axis`.
 void substitute(Access& access, int axis, const Affine& replacement) {
@@ -37,7 +19,7 @@ void substitute(Access& access, int axis, const Affine& replacement) {
 
 /// K in the order of templates/fusechain/sources/product/patch/multiplier.cuh. What a step holds past its last
 /// instruction stays unwritten.
-void copy_for_patches(const Kernel& product, const Patch& patch, Access weights, Kernel& kernel, Copier& copier) {
+void copy_for_patches(const Kernel& product, const Patch& patch, Access weights, Kernel& kernel, const Copier& store) {
   const Windows& windows = patch.windows;
   const int element_bytes = product.product.value().element_bytes();
   const std::int64_t cell = kCellBytes / element_bytes;
@@ -74,12 +56,12 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
       k += taps[t] * unit;
     }
     for (const Bound& bound : std::exchange(from.bounds, {})) require(from.bounds, bound, kernel.axes);
-    copier.store(kernel.add(Load{from}), k, is_tap);
+    store(kernel.add(Load{from}), k, is_tap);
     if (phase.taps() * patch.cells % 2 == 1) {
       // The second half of the last instruction.
       Bounds is_first_cell;
       require(is_first_cell, {in_chunk, cell}, kernel.axes);
-      copier.store(kernel.add(Literal{0}), start + Affine(unit), is_first_cell);
+      store(kernel.add(Literal{0}), start + Affine(unit), is_first_cell);
     }
     start += Affine(step_count(patch, phase) * line);
   }
@@ -103,11 +85,16 @@ Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedu
                        {}};
   const Affine k = product.patch() ? Affine() : flattened(product.depth, kernel.axes);
   Kernel result = kernel_over(kernel, (rows.offset + k).varies());
-  Copier copier(result, rows, factor.planes, plane);
+  const Copier store = [&](ValueId value, const Affine& along_k, const Bounds& bounds) {
+    for (int part = 0; part < factor.planes; ++part) {
+      const Access to = {copy, rows.offset + along_k + Affine(part * plane), bounds};
+      result.stores.push_back({to, factor.planes == 1 ? value : result.add(SplitWord{part == 1}, {value})});
+    }
+  };
   if (product.patch()) {
-    copy_for_patches(kernel, *product.patch(), factor.access, result, copier);
+    copy_for_patches(kernel, *product.patch(), factor.access, result, store);
   } else {
-    copier.store(result.add(Load{factor.access}), k, {});
+    store(result.add(Load{factor.access}), k, {});
   }
   factor.access = {copy, rows.offset + k, {}};
   return result;

@@ -5,8 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "plan/fuse/stores.hpp"
-
 namespace fusechain::plan {
 namespace {
 

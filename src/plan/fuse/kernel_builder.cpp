@@ -29,53 +29,41 @@ AxisSet drop(Index& index, const std::vector<int>& dims) {
   return dropped;
 }
 
-class Nesting {
- public:
-  explicit Nesting(int& depth) : depth_(++depth) {}
-  Nesting(const Nesting&) = delete;
-  Nesting& operator=(const Nesting&) = delete;
-  ~Nesting() { --depth_; }
-
- private:
-  int& depth_;
-};
-
 }  // namespace
 
 KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger), graph_(ledger.graph()) {
   kernel_.axes = std::move(axes);
 }
 
-ValueId KernelBuilder::value(ir::NodeId node, const Index& index) {
+ValueId KernelBuilder::value(ir::NodeId node, const Index& index, int depth) {
   std::pair key(node, index);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
-  const Nesting nesting(depth_);
-  const ValueId id = build(node, index);
+  const ValueId id = build(node, index, depth + 1);
   known_.emplace(key, id);
   visited_.push_back(std::move(key));
   return id;
 }
 
-ValueId KernelBuilder::build(ir::NodeId node, const Index& index) {
+ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
   const ir::Node& definition = graph_[node];
   if (const std::optional<Placement> placement = ledger_.find(node)) {
     return intern(Load{placement->access(index, definition.shape, kernel_.axes)});
   }
   if (const auto* input = definition.as<ir::Input>()) return intern(Scalar{input->slot});
   if (const auto* constant = definition.as<ir::Constant>()) return intern(literal(constant->value));
-  if (is_view(definition)) return look_through(node, index);
-  return definition.as<ir::Map>() != nullptr ? apply(node, index) : anchor_value(node, index);
+  if (is_view(definition)) return look_through(node, index, depth);
+  return definition.as<ir::Map>() != nullptr ? apply(node, index, depth) : anchor_value(node, index);
 }
 
-ValueId KernelBuilder::apply(ir::NodeId node, const Index& index) {
+ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
   const int before = instructions_;
   // A cut at the very end would leave the next kernel along the chain too deep again.
-  if (depth_ <= kMaxDepth / 2) halfway_ = node;
-  if (depth_ > kMaxDepth) throw Refusal{kLongEnough, {{halfway_}}};
+  if (depth <= kMaxDepth / 2) halfway_ = node;
+  if (depth > kMaxDepth) throw Refusal{kLongEnough, {{halfway_}}};
   std::vector<ValueId> operands;
-  for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index));
+  for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index, depth));
   const int added = instructions_ - before;
-  if (depth_ > 1 && added > kMostInstructions) throw Refusal{kLongEnough, {{node}}};
+  if (depth > 1 && added > kMostInstructions) throw Refusal{kLongEnough, {{node}}};
   if (const auto [entry, is_first] = repeated_.try_emplace(node, 0);
       !is_first && (entry->second += added) > kMostRepeatedInstructions) {
     throw Refusal{"it is needed at too many positions to compute at each", {{shared_source(node)}}};
@@ -96,12 +84,12 @@ ir::NodeId KernelBuilder::shared_source(ir::NodeId node) const {
   return repeated_.contains(source) && ledger_.users(source).size() > 1 ? source : node;
 }
 
-ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index) {
+ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index, int depth) {
   const ir::NodeId operand = graph_[node].operands[0];
   const auto* window = graph_[node].as<ir::Window>();
   const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
   if (!operand_index) throw Refusal{kNoCommonFactors, {{operand}}};
-  const ValueId seen = value(operand, *operand_index);
+  const ValueId seen = value(operand, *operand_index, depth);
   if (window == nullptr) return seen;
   return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, window->fill);
 }

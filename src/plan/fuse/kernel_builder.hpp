@@ -35,7 +35,7 @@ class KernelBuilder {
  public:
   KernelBuilder(const Ledger& ledger, Axes axes);
 
-  ValueId value(ir::NodeId node, const Index& index);
+  ValueId value(ir::NodeId node, const Index& index, int depth = 0);
 
   /// These make an anchor's result available, at the index they return and no other.
   Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode);
@@ -58,10 +58,10 @@ class KernelBuilder {
     std::optional<ValueId> value;  // none for a split reduction
   };
 
-  ValueId build(ir::NodeId node, const Index& index);
-  ValueId apply(ir::NodeId node, const Index& index);
+  ValueId build(ir::NodeId node, const Index& index, int depth);
+  ValueId apply(ir::NodeId node, const Index& index, int depth);
   [[nodiscard]] ir::NodeId shared_source(ir::NodeId node) const;
-  ValueId look_through(ir::NodeId node, const Index& index);
+  ValueId look_through(ir::NodeId node, const Index& index, int depth);
   ValueId pad(ValueId operand, const Bound& bound, double fill);
   ValueId anchor_value(ir::NodeId node, const Index& index);
   struct Factor {
@@ -83,8 +83,7 @@ class KernelBuilder {
   std::map<std::pair<Operation, std::vector<ValueId>>, ValueId> interned_;
   std::vector<std::pair<ir::NodeId, Index>> visited_;
   std::map<ir::NodeId, int> repeated_;  // the instructions that each Map has added after its first index
-  int depth_ = 0;
-  ir::NodeId halfway_ = 0;  // to the greatest depth, on the way to the node being built
+  ir::NodeId halfway_ = 0;              // to the greatest depth, on the way to the node being built
   int instructions_ = 0;
 };
 

@@ -9,7 +9,6 @@
 #include <fusechain/error.hpp>
 
 #include "plan/fuse/fusion.hpp"
-#include "plan/kernel/join_axes.hpp"
 #include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::plan {

@@ -1,7 +1,7 @@
 // A statistic must describe the very numbers that a later launch applies it to, or a maximum would equal none of them
 // and a constant group would not come out as zero. So the 16-bit values that it summarises are either rounded before it
 // sees them, if later launches read them from memory, or stay unrounded in those launches, as it does itself.
-#include "plan/fuse/stores.hpp"
+#include "plan/fuse/fusion.hpp"
 
 #include <algorithm>
 

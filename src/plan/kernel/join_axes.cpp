@@ -1,4 +1,4 @@
-#include "plan/kernel/join_axes.hpp"
+#include "plan/kernel/kernel.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -116,9 +116,4 @@ Kernel kernel_over(const Kernel& other, AxisSet axes) {
   return kernel;
 }
 
-int field_count(ir::Combiner combiner) {
-  if (combiner == ir::Combiner::moments) return 3;
-  return combiner == ir::Combiner::logsumexp ? 2 : 1;
-}
-
 }  // namespace fusechain::plan

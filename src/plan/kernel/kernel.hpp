@@ -6,8 +6,6 @@
 #include <variant>
 #include <vector>
 
-#include <fusechain/matmul_mode.hpp>
-
 #include "ir/function.hpp"
 #include "ir/statistic.hpp"
 #include "plan/kernel/affine.hpp"
@@ -190,7 +188,9 @@ struct Kernel {
 /// A kernel, as yet empty, over these of another's axes.
 Kernel kernel_over(const Kernel& other, AxisSet axes);
 
-/// How many floats a combiner's state has.
-int field_count(ir::Combiner combiner);
+/// Makes one of two axes that a product and everything after it treat as one, such as the rows and columns of a 1 x 1
+/// convolution, so that a tile can run across the ends of the faster.
+/// The slower axis of each pair is left with an extent of 1. A kernel without a product stays as it is.
+void join_axes(Kernel& kernel);
 
 }  // namespace fusechain::plan

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "ir/rewrite.hpp"
-#include "plan/kernel/arithmetic.hpp"
+#include "plan/kernel/affine.hpp"
 
 namespace fusechain::plan {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ir/rewrite.hpp"
-#include "plan/kernel/arithmetic.hpp"
+#include "plan/kernel/affine.hpp"
 #include "plan/rewrite/rewrites.hpp"
 
 namespace fusechain::plan {

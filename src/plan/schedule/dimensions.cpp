@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "plan/kernel/arithmetic.hpp"
-#include "plan/options.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -108,6 +108,7 @@ struct Patch {
 
 struct PortableLoop {
   static constexpr Key kWord = Key::portable;
+  static constexpr int queued_tiles = 0;
   int warp_rows = 1;
   std::array<int, 2> runs = {1, 1};  ///< the elements that one copy moves, of A and of B
 };
@@ -156,8 +157,7 @@ struct ProductSchedule {
     return loop_word() == Key::patch ? &std::get<PatchLoop>(loop).patch : nullptr;
   }
   [[nodiscard]] int queued_tiles() const {
-    return std::visit(
-        Overloaded{[](const PortableLoop&) { return 0; }, [](const Ring& ring) { return ring.queued_tiles; }}, loop);
+    return std::visit([](const auto& each) { return each.queued_tiles; }, loop);
   }
   /// The columns of one phase of a patch loop.
   [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch()->windows.phases.size()); }

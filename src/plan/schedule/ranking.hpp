@@ -1,7 +1,6 @@
 // Asks the schedulers for a kernel's candidates, and orders them.
 #pragma once
 
-#include "plan/options.hpp"
 #include "plan/schedule/schedule.hpp"
 
 namespace fusechain::plan {

@@ -4,8 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -7,8 +7,6 @@
 #include <set>
 #include <utility>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

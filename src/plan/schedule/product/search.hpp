@@ -4,7 +4,6 @@
 #include <functional>
 #include <vector>
 
-#include "plan/options.hpp"
 #include "plan/schedule/product/epilogue.hpp"
 
 namespace fusechain::plan {

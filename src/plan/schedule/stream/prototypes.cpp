@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -2,7 +2,6 @@
 #include <limits>
 #include <set>
 
-#include "plan/kernel/arithmetic.hpp"
 #include "plan/schedule/stream/stream.hpp"
 
 namespace fusechain::plan {

@@ -5,8 +5,6 @@
 #include <bit>
 #include <set>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -1,7 +1,6 @@
 // The schedules of a kernel without a product: the pointwise and reduce families.
 #pragma once
 
-#include "plan/options.hpp"
 #include "plan/schedule/stage_model.hpp"
 
 namespace fusechain::plan {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

@@ -3,7 +3,6 @@
 #include <bit>
 #include <limits>
 
-#include "plan/kernel/arithmetic.hpp"
 #include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::plan {

@@ -4,8 +4,6 @@
 #include <bit>
 #include <numeric>
 
-#include "plan/kernel/arithmetic.hpp"
-
 namespace fusechain::plan {
 namespace {
 

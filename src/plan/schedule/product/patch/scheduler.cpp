@@ -3,7 +3,6 @@
 #include <map>
 #include <utility>
 
-#include "plan/kernel/arithmetic.hpp"
 #include "plan/schedule/product/patch/patch.hpp"
 
 namespace fusechain::plan {

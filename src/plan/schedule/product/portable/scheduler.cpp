@@ -4,7 +4,6 @@
 #include <bit>
 #include <numeric>
 
-#include "plan/kernel/arithmetic.hpp"
 #include "plan/schedule/product/search.hpp"
 
 namespace fusechain::plan {
