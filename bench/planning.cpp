@@ -16,27 +16,36 @@ namespace fc = fusechain;
 
 namespace {
 
-/// A chain is `layer` over and over. {0} is the layer's number.
+/// A chain is `layer` over and over, on a matrix x. {0} is the layer's number.
 struct Kind {
   const char* name;
   const char* layer;
-  int operators;
+  fc::Dims x;
+  bool is_unequal = false;  ///< then each layer's weights have rows of their own
 };
 
-constexpr Kind kKinds[] = {
-    {"pointwise", "h = h -> mul(g{0}) -> gelu", 2},
-    {"views", "h = h -> transpose(0, 1) -> reshape([128, 512]) -> transpose(0, 1) -> reshape([256, 256]) -> add(g{0})",
-     5},
-    {"norms", "h = h -> layer_norm([256], g{0}) -> relu", 2},
-    {"residual linear", "h = h -> layer_norm([256], g{0}) -> linear(w{0}) -> gelu -> add(h)", 4},
-    {"an output a layer", "h = h -> mul(g{0}) -> tanh; o{0} = h", 2},
+constexpr const char* kResidual = "h = h -> layer_norm([256], g{0}) -> linear(w{0}) -> gelu -> add(h)";
+constexpr const char* kMlp = "h = h -> rms_norm([256], g{0}) -> linear(w{0}) -> gelu -> matmul(w{0}) -> add(h)";
+const Kind kKinds[] = {
+    {"pointwise", "h = h -> mul(g{0}) -> gelu", {256, 256}},
+    {"views",
+     "h = h -> transpose(0, 1) -> reshape([128, 512]) -> transpose(0, 1) -> reshape([256, 256]) -> add(g{0})",
+     {256, 256}},
+    {"an output a layer", "h = h -> mul(g{0}) -> tanh; o{0} = h", {256, 256}},
+    {"norms", "h = h -> layer_norm([256], g{0}) -> relu", {256, 256}},
+    {"linear", "h = h -> linear(w{0}, g{0}) -> gelu", {4096, 256}},
+    {"linear and norm", "h = h -> linear(w{0}) -> layer_norm([256], g{0}) -> gelu", {4096, 256}},
+    {"residual linear", kResidual, {256, 256}},
+    {"MLP", kMlp, {4096, 256}},
+    {"MLP, one row", kMlp, {1, 256}},
+    {"MLP, unequal", kMlp, {4096, 256}, true},
 };
 
-/// The least of three runs, or one that takes over a second.
+/// The least of nine runs, or one that takes over a second.
 template <class Work>
 double milliseconds(Work work) {
   double best = std::numeric_limits<double>::infinity();
-  for (int run = 0; run < 3 && (run == 0 || best < 1000); ++run) {
+  for (int run = 0; run < 9 && (run == 0 || best < 1000); ++run) {
     const auto start = std::chrono::steady_clock::now();
     work();
     best = std::min(best, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
@@ -44,10 +53,11 @@ double milliseconds(Work work) {
   return best;
 }
 
-void report(const Kind& kind, int operators) {
+/// Returns the time to plan.
+double report(const Kind& kind, int layers, double of_one) {
   std::string text = "h = x\n";
   std::string outputs = "return h";
-  for (int layer = 0; layer < operators / kind.operators; ++layer) {
+  for (int layer = 0; layer < layers; ++layer) {
     text += fmt::format(fmt::runtime(kind.layer), layer) + '\n';
     if (std::string_view(kind.layer).ends_with("o{0} = h")) outputs += fmt::format(", o{}", layer);
   }
@@ -55,24 +65,30 @@ void report(const Kind& kind, int operators) {
   const double parsing = milliseconds([&] { chain = fc::Chain::parse(text + outputs); });
   fc::chain::Specs specs;
   for (const fc::ChainInput& input : chain.inputs()) {
-    specs[input.name] = {fc::bf16, input.name[0] == 'g' ? fc::Dims{256} : fc::Dims{256, 256}};
+    const std::int64_t rows = kind.is_unequal && input.name[0] == 'w' ? 256 + 8 * std::stoi(input.name.substr(1)) : 256;
+    specs[input.name] = {fc::bf16, input.name == "x"      ? kind.x
+                                   : input.name[0] == 'g' ? fc::Dims{256}
+                                                          : fc::Dims{rows, 256}};
   }
   fc::ir::Graph graph;
   const double lowering = milliseconds([&] { graph = fc::api::lower(chain, specs); });
   fc::plan::Plan plan;
   const double planning = milliseconds([&] { plan = fc::plan::make_plan(graph, {}); });
   const double emitting = milliseconds([&] { fc::api::sources_of(plan); });
-  fmt::print("{:<20}{:>10}{:>10}{:10.1f}{:10.1f}{:10.1f}{:10.1f}\n", kind.name, operators,
-             fc::api::launches_of(plan).size(), parsing, lowering, planning, emitting);
+  fmt::print("{:<20}{:>8}{:>10}{:10.2f}{:10.2f}{:10.2f}{:10.2f}{:14.1f}\n", kind.name, layers,
+             fc::api::launches_of(plan).size(), parsing, lowering, planning, emitting,
+             layers == 1 ? 1 : planning / of_one);
+  return planning;
 }
 
 }  // namespace
 
 int main() try {
-  fmt::print("{:<20}{:>10}{:>10}{:>10}{:>10}{:>10}{:>10}\n", "chain", "operators", "launches", "parse ms", "lower ms",
-             "plan ms", "emit ms");
+  fmt::print("{:<20}{:>8}{:>10}{:>10}{:>10}{:>10}{:>10}{:>14}\n", "chain", "layers", "launches", "parse ms", "lower ms",
+             "plan ms", "emit ms", "plan over one");
   for (const Kind& kind : kKinds) {
-    for (const int operators : {100, 300, 1000}) report(kind, operators);
+    const double of_one = report(kind, 1, 0);
+    for (const int layers : {32, 320}) report(kind, layers, of_one);
   }
   return 0;
 } catch (const std::exception& error) {

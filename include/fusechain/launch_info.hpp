@@ -26,6 +26,9 @@ struct LaunchInfo {
   std::int64_t flops = 0;             ///< of its product, if it has one
   bool overlaps_previous = false;     ///< it may start, and set itself up, while the launch before it ends
   double estimated_microseconds = 0;  ///< the cost model's figure, good for ranking and no more
+  /// "SCHEDULE: REASON" for the runner-up, for the best of each other kind of schedule, and for each kind that cannot
+  /// run.
+  std::vector<std::string> passed_over;
 };
 
 }  // namespace fusechain

@@ -77,7 +77,8 @@ class Program {
   /// What the compiler reported for each launch: registers, spills and stack frame.
   [[nodiscard]] std::vector<std::string> compile_logs() const;
   /// The launches as text: what each fuses, where its data stays, the bytes it moves and why the chain was cut.
-  [[nodiscard]] std::string explain() const;
+  /// `verbose` adds the schedules that were passed over, and why.
+  [[nodiscard]] std::string explain(bool verbose = false) const;
   /// How many of its kernels were compiled for it, and how many were found in the cache.
   [[nodiscard]] CompileCounts compile_counts() const;
 

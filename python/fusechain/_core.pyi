@@ -58,6 +58,9 @@ class LaunchInfo:
     def alternatives(self) -> list[str]:
         """Every candidate, in the cost model's order."""
     @property
+    def passed_over(self) -> list[str]:
+        """The runner-up, the best of each other kind of schedule and each kind that cannot run, with the reason."""
+    @property
     def blocks(self) -> int: ...
     @property
     def threads(self) -> int: ...
@@ -98,8 +101,8 @@ class Program:
     def cache_hits(self) -> int:
         """How many of its kernels were found in the cache."""
     def launches(self) -> list[LaunchInfo]: ...
-    def explain(self) -> str:
-        """What each launch fuses, where its data stays, and why the chain was cut."""
+    def explain(self, *, verbose: bool = False) -> str:
+        """What each launch fuses, where its data stays, and why the chain was cut; `verbose` adds `passed_over`."""
     def sources(self) -> list[str]:
         """The CUDA source of each launch."""
     def ptx(self) -> list[str]: ...

@@ -48,7 +48,8 @@ std::string work(const LaunchInfo& launch) {
 
 }  // namespace
 
-std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes) {
+std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes,
+                    bool verbose) {
   std::string text =
       fmt::format("{} for {}, {} workspace\n", counted(std::ssize(launches), "launch", "launches"), to_string(target),
                   workspace_bytes == 0 ? "no" : byte_size(static_cast<double>(workspace_bytes)) + " of");
@@ -61,6 +62,8 @@ std::string explain(std::span<const LaunchInfo> launches, const Target& target, 
     text += line("grid", geometry(launch));
     text += line("work", work(launch));
     for (const std::string& cut : launch.cuts) text += line("cut", cut);
+    if (!verbose) continue;
+    for (const std::string& other : launch.passed_over) text += line("not", other);
   }
   return text;
 }

@@ -10,6 +10,7 @@
 namespace fusechain::api {
 
 /// The text of `Program::explain`.
-std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes);
+std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes,
+                    bool verbose);
 
 }  // namespace fusechain::api

@@ -81,7 +81,9 @@ std::vector<std::string> Program::compile_logs() const {
   return compiled_texts(*specialization_, &jit::CompiledKernel::log);
 }
 
-std::string Program::explain() const { return api::explain(launches(), target(), workspace_bytes()); }
+std::string Program::explain(bool verbose) const {
+  return api::explain(launches(), target(), workspace_bytes(), verbose);
+}
 
 CompileCounts Program::compile_counts() const { return specialization_->compile_counts(); }
 

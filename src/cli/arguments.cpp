@@ -62,7 +62,9 @@ CLI::App& add_chain_command(CLI::App& parent, Arguments& arguments, Command comm
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
-  add_chain_command(app, arguments, Command::explain, "explain", "Show the launches and what each fuses");
+  CLI::App& explain =
+      add_chain_command(app, arguments, Command::explain, "explain", "Show the launches and what each fuses");
+  explain.add_flag("-v,--verbose", arguments.verbose, "Also the schedules that were passed over, and why");
 
   CLI::App& emit = add_chain_command(app, arguments, Command::emit, "emit", "Print the generated CUDA source");
   emit.add_flag("--ptx", arguments.ptx, "Print PTX instead");

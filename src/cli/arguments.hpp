@@ -24,6 +24,7 @@ struct Arguments {
   Assignments saves;
   RuntimeOptions runtime;
   bool json = false;
+  bool verbose = false;
   bool ptx = false;
   bool fallbacks = false;
   bool reference = false;

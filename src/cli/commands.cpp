@@ -155,7 +155,7 @@ void info(const Runtime& runtime, const Report& report) {
 void execute(const Arguments& arguments) {
   const Report report(arguments.json);
   switch (arguments.command) {
-    case Command::explain: return report.plan(plan_program(arguments, Problem(arguments)));
+    case Command::explain: return report.plan(plan_program(arguments, Problem(arguments)), arguments.verbose);
     case Command::emit: return emit(arguments, report);
     case Command::compile: return compile(arguments, report);
     case Command::run: return run(arguments, report);

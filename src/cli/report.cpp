@@ -28,6 +28,7 @@ Json json_of(const LaunchInfo& launch) {
           {"residency", launch.residency},
           {"cuts", launch.cuts},
           {"alternatives", launch.alternatives},
+          {"passed_over", launch.passed_over},
           {"blocks", launch.blocks},
           {"threads", launch.threads},
           {"cluster_size", launch.cluster_size},
@@ -66,8 +67,8 @@ void print_comparison(const Comparison& comparison, const TensorSpec& spec) {
 
 }  // namespace
 
-void Report::plan(const Program& program) const {
-  if (!json_) return fmt::print("{}", program.explain());
+void Report::plan(const Program& program, bool verbose) const {
+  if (!json_) return fmt::print("{}", program.explain(verbose));
   Json launches = Json::array();
   for (const LaunchInfo& launch : program.launches()) launches.push_back(json_of(launch));
   Json outputs = Json::object();

@@ -19,7 +19,7 @@ class Report {
  public:
   explicit Report(bool json) : json_(json) {}
 
-  void plan(const Program& program) const;
+  void plan(const Program& program, bool verbose) const;
   /// `kind` names the list in JSON.
   void code(const std::string& kind, const std::vector<std::string>& kernels) const;
   void compilation(const CompileCounts& counts, double seconds) const;

@@ -51,6 +51,8 @@ class Key {
     std::visit([this](const auto& primitive) { add_primitive(primitive); }, node.primitive);
   }
 
+  Key(NodeId node, const TensorSpec& spec) { add(node, spec.dtype(), spec.strides().to_vector()); }
+
   std::string bytes;
 
  private:
@@ -98,6 +100,15 @@ NodeId Graph::intern(Node node) {
     lineages_.push_back(trace_lineage(*this, entry->second));
   }
   return entry->second;
+}
+
+std::string Graph::structure() const {
+  std::string bytes = Key(static_cast<NodeId>(nodes_.size()), {}).bytes;
+  for (const Node& node : nodes_) bytes += Key(node).bytes;
+  for (const GraphInput& input : inputs) bytes += Key(input.is_scalar ? -1 : -2, input.spec).bytes;
+  for (const GraphOutput& output : outputs) bytes += Key(output.node, output.spec).bytes;
+  for (const Update& update : updates) bytes += Key(update.node, {}).bytes + Key(update.slot, {}).bytes;
+  return bytes;
 }
 
 NodeId Graph::input(GraphInput input) {

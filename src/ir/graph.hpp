@@ -156,6 +156,9 @@ class Graph {
   /// What `x` is a broadcast of, or else `x`.
   [[nodiscard]] NodeId unexpanded(NodeId x) const;
 
+  /// Equal for two graphs exactly if they differ in no more than names and origins.
+  [[nodiscard]] std::string structure() const;
+
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }

@@ -1,25 +1,26 @@
 #include "ir/rewrite.hpp"
 
-#include <algorithm>
-
 namespace fusechain::ir {
 
-std::optional<Graph> rewrite(const Graph& graph, const std::function<bool(const Node&)>& matches,
-                             const std::function<NodeId(Graph&, const Node&)>& replace) {
-  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), matches)) return std::nullopt;
-  Graph result;
-  result.inputs = graph.inputs;
-  std::vector<NodeId> renumbered;
-  for (const Node& original : graph.nodes()) {
-    Node node = original;
-    for (NodeId& operand : node.operands) operand = renumbered[operand];
-    result.set_origin(node.origin);
-    renumbered.push_back(matches(original) ? replace(result, node) : result.intern(std::move(node)));
+Node Rewritten::rewired(Node node) const {
+  for (NodeId& operand : node.operands) operand = copies[operand];
+  return node;
+}
+
+Rewritten rewrite(const Graph& graph, const std::function<std::optional<NodeId>(Rewritten&, NodeId)>& replace) {
+  Rewritten result;
+  Graph& copy = result.graph;
+  copy.inputs = graph.inputs;
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    copy.set_origin(graph[id].origin);
+    const std::optional<NodeId> replacement = replace(result, id);
+    result.copies.push_back(replacement ? *replacement : copy.intern(result.rewired(graph[id])));
+    result.sources.resize(copy.nodes().size(), id);
   }
-  result.outputs = graph.outputs;
-  result.updates = graph.updates;
-  for (GraphOutput& output : result.outputs) output.node = renumbered[output.node];
-  for (Update& update : result.updates) update.node = renumbered[update.node];
+  copy.outputs = graph.outputs;
+  copy.updates = graph.updates;
+  for (GraphOutput& output : copy.outputs) output.node = result.copies[output.node];
+  for (Update& update : copy.updates) update.node = result.copies[update.node];
   return result;
 }
 

@@ -8,9 +8,16 @@
 
 namespace fusechain::ir {
 
-/// A copy of `graph` in which `replace(copy, node)` stands for each node that `matches`; none if no node does.
-/// `matches` sees the nodes of `graph` itself, and `replace` sees them with operands from the copy.
-std::optional<Graph> rewrite(const Graph& graph, const std::function<bool(const Node&)>& matches,
-                             const std::function<NodeId(Graph&, const Node&)>& replace);
+struct Rewritten {
+  Graph graph;
+  std::vector<NodeId> copies;   ///< of each original node
+  std::vector<NodeId> sources;  ///< for each node of `graph`, the original that it was made for
+
+  /// `node` with the copies of its operands.
+  [[nodiscard]] Node rewired(Node node) const;
+};
+
+/// Asks `replace` for each node of `graph` in turn. It adds what stands for that node to the copy, or else declines.
+Rewritten rewrite(const Graph& graph, const std::function<std::optional<NodeId>(Rewritten&, NodeId)>& replace);
 
 }  // namespace fusechain::ir

@@ -1,109 +1,59 @@
 #include "plan/planner.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/assemble/assemble.hpp"
-#include "plan/rewrite/rewrites.hpp"
-#include "plan/schedule/gpus.hpp"
+#include "plan/contest.hpp"
+#include "plan/rewrite/regions.hpp"
 
 namespace fusechain::plan {
 namespace {
 
-/// What a plan is judged by.
-struct Score {
-  Score(const Plan& plan, const Ranker& ranker) : steps(plan.steps.size()) {
-    for (const Step& step : plan.steps) {
-      const auto* launch = std::get_if<Launch>(&step);
-      if (launch == nullptr) continue;
-      const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
-      nearest = std::min(nearest, match(schedule.name, ranker.wanted));
-      microseconds += schedule.microseconds + timings_of(ranker.options.target).launch_us;
-      (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
-    }
+/// None if a repeated product cannot sum as its original does.
+std::optional<Plan> plan_as_chosen(const ir::Graph& graph, const Regions& regions, std::vector<Choice> choices,
+                                   Ranker& ranker) {
+  std::map<ir::NodeId, Form> forms;
+  for (int region = 0; region < regions.count(); ++region) {
+    if (choices[region].form) forms.emplace(regions.product_of(region).value(), *choices[region].form);
   }
+  const std::optional<ir::Rewritten> rewritten =
+      forms.empty() ? std::nullopt : std::optional(rewrite_products(graph, forms));
+  const ir::Graph& chosen = rewritten ? rewritten->graph : graph;
+  const auto choice_at = [&](ir::NodeId node) -> Choice& {
+    return choices[regions.region_of(rewritten ? rewritten->sources[node] : node)];
+  };
 
-  std::size_t steps;
-  Match nearest = Match::none;
-  double microseconds = 0;
-  int product_statistics = 0;  ///< launches that have any
-  int stream_statistics = 0;
-};
-
-/// Keeps the best plan of a graph and its rewrites.
-class Contest {
- public:
-  Contest(const ir::Graph& graph, const Options& options)
-      : ranker_(options), original_(graph), plan_(plan(graph, Statistics::fused).value()) {}
-
-  void enter(Key word, std::optional<ir::Graph> rewritten) {
-    // A rewrite that sums in shorter runs rounds less, which decides a close call.
-    if (rewritten && challenge(word, plan(*rewritten, Statistics::fused), 1.03)) {
-      winner_ = std::move(rewritten);
-    }
+  std::optional<Partition> kernels =
+      partition(chosen, ranker, [&](ir::NodeId root) { return choice_at(root).statistics; });
+  if (!kernels) return std::nullopt;
+  // The first launch of a region tells how else it might have been computed.
+  for (Part& part : kernels->parts) {
+    if (part.root)
+      std::ranges::move(std::exchange(choice_at(*part.root).passed_over, {}),
+                        std::back_inserter(part.ranking.passed_over));
   }
-
-  /// A statistic can force a small tile on its product, or make it wait. A close call goes to the fewer launches.
-  void enter_deferred() {
-    if (Score(plan_, ranker_).product_statistics == 0) return;
-    std::optional<Plan> other = plan(graph(), Statistics::last_deferred);
-    const bool is_shorter = other && other->steps.size() < plan_.steps.size();
-    challenge(Key::deferred, std::move(other), is_shorter ? 0.97 : 0.93);
-  }
-
-  /// A norm need not write what only a pool or another reduction reads.
-  void enter_applied_later() {
-    if (Score(plan_, ranker_).stream_statistics < 2) return;
-    challenge(Key::applied_later, plan(graph(), Statistics::applied_later), 0.97);
-  }
-
-  [[nodiscard]] const ir::Graph& graph() const { return winner_ ? *winner_ : original_; }
-  Plan take_plan() { return std::move(plan_); }
-
- private:
-  std::optional<Plan> plan(const ir::Graph& graph, Statistics statistics) {
-    std::optional<Partition> parts = partition(graph, ranker_, statistics);
-    return parts ? std::optional(assemble(graph, std::move(*parts), ranker_)) : std::nullopt;
-  }
-
-  /// True if `other` wins: by being asked for, or with an estimate below `handicap` times the best so far.
-  bool challenge(Key word, std::optional<Plan> other, double handicap) {
-    if (!other) return false;
-    const Score best(plan_, ranker_);
-    const Score score(*other, ranker_);
-    const bool is_cheaper = score.microseconds < handicap * best.microseconds && !forced_;
-    const bool is_forced = ranker_.wanted == Words{word};
-    forced_ |= is_forced;
-    if (!is_forced && (score.nearest == best.nearest ? !is_cheaper : score.nearest > best.nearest)) return false;
-    plan_ = std::move(*other);
-    return true;
-  }
-
-  Ranker ranker_;
-  const ir::Graph& original_;
-  std::optional<ir::Graph> winner_;
-  Plan plan_;
-  bool forced_ = false;
-};
+  return assemble(chosen, std::move(*kernels), ranker);
+}
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& graph, const Options& options) {
-  const std::optional<ir::Graph> by_phase = separate_phases(graph);
-  const ir::Graph& plain = by_phase ? *by_phase : graph;
-  Contest contest(plain, options);
-  const auto enter_split_k = [&](const ir::Graph& whole) {
-    for (const int columns : {128, 256})
-      contest.enter(Key::split_k, split_long_products(whole, options.target, columns));
-  };
-  enter_split_k(plain);
-  if (const std::optional<ir::Graph> streamed = stream_thin_products(plain)) {
-    contest.enter(Key::streamed, streamed);
-    enter_split_k(*streamed);
+Plan make_plan(const ir::Graph& written, const Options& options) {
+  const std::optional<ir::Graph> by_phase = separate_phases(written);
+  const ir::Graph& graph = by_phase ? *by_phase : written;
+
+  Ranker ranker(options);
+  Judge judge(ranker);
+  const Regions regions(graph);
+  std::vector<Choice> choices;
+  for (int region = 0; region < regions.count(); ++region) choices.push_back(judge.choose(regions.cut_out(region)));
+
+  if (std::optional<Plan> plan = plan_as_chosen(graph, regions, choices, ranker)) return std::move(*plan);
+  // A region's neighbours may lay its operands out otherwise than its trial did.
+  for (Choice& choice : choices) {
+    if (choice.form && std::holds_alternative<Recomputed>(*choice.form)) choice = {};
   }
-  contest.enter_deferred();
-  contest.enter_applied_later();
-  contest.enter(Key::recomputed, repeat_cheap_convolutions(contest.graph()));
-  return contest.take_plan();
+  return plan_as_chosen(graph, regions, choices, ranker).value();
 }
 
 }  // namespace fusechain::plan

@@ -5,7 +5,7 @@
 
 namespace fusechain::plan {
 
-/// Plans the graph and those of its rewrites that apply, and keeps the plan with the lowest estimate.
+/// Lets each product choose how it is computed, cuts the graph into kernels, schedules each and joins them in a plan.
 Plan make_plan(const ir::Graph& graph, const Options& options);
 
 }  // namespace fusechain::plan

@@ -19,6 +19,7 @@ class Assembler {
     info.operators = std::move(part.operators);
     info.cuts = std::move(part.cuts);
     info.alternatives = std::move(part.ranking.names);
+    info.passed_over = std::move(part.ranking.passed_over);
     ScheduledKernel scheduled{std::move(part.kernel), std::move(*part.ranking.best), std::nullopt, {}};
     place_mail(scheduled);
     scheduled.kernel.product ? repack_factors(scheduled) : repack_loads(scheduled);

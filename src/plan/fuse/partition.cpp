@@ -36,7 +36,7 @@ void exclude_last_reduction(const Fusion& fusion, std::string_view reason, Limit
 
 class Partitioner {
  public:
-  Partitioner(const ir::Graph& graph, Ranker& ranker, Statistics statistics)
+  Partitioner(const ir::Graph& graph, Ranker& ranker, const std::function<Statistics(ir::NodeId)>& statistics)
       : graph_(graph),
         ranker_(ranker),
         options_(ranker.options),
@@ -63,7 +63,7 @@ class Partitioner {
   void plan_kernel(ir::NodeId root) {
     for (Limits limits;;) {
       Fusion fusion = with_operands_stored([&] { return fuse(ledger_, root, limits, options_.matmul); });
-      if (hold_back(fusion, limits)) continue;
+      if (hold_back(fusion, statistics_(root), limits)) continue;
       join_axes(fusion.kernel);
       Ranking ranking = ranker_.rank(fusion.kernel, order_of_original(root));
       const std::optional<Schedule>& best = ranking.best;
@@ -77,7 +77,9 @@ class Partitioner {
       if (best && !split) {
         if (const auto order = order_of_original(root)) repeats_agree_ &= order == sum_order(*best);
         if (fusion.kernel.product) sum_orders_[graph_[root].operands] = sum_order(*best);
-        return commit(std::move(fusion), std::move(ranking));
+        commit(std::move(fusion), std::move(ranking));
+        parts_.back().root = root;
+        return;
       }
 
       // A later reduction over other axes may be what forces the split, so that one goes first.
@@ -95,8 +97,8 @@ class Partitioner {
     }
   }
 
-  /// Adds the limit that `statistics_` asks for, and returns whether there was one to add.
-  bool hold_back(const Fusion& fusion, Limits& limits) const {
+  /// Adds the limit that `statistics` asks for, and returns whether there was one to add.
+  static bool hold_back(const Fusion& fusion, Statistics statistics, Limits& limits) {
     const Kernel& kernel = fusion.kernel;
     const auto stored =
         std::ranges::count_if(kernel.stores, [&](const Store& store) { return is_normalised(kernel, store); });
@@ -104,11 +106,11 @@ class Partitioner {
       return is_normalised(kernel, kernel.stores[handover.store]);
     });
     if (stored == 0) return false;
-    if (statistics_ == Statistics::last_deferred && kernel.product && limits.excluded.empty()) {
+    if (statistics == Statistics::last_deferred && kernel.product && limits.excluded.empty()) {
       exclude_last_reduction(fusion, "it is faster in a launch of its own", limits);
       return true;
     }
-    const bool is_for_later = statistics_ == Statistics::applied_later && !kernel.product && handed_over == stored &&
+    const bool is_for_later = statistics == Statistics::applied_later && !kernel.product && handed_over == stored &&
                               kernel.values.size() <= kMostRepeatedValues;
     return is_for_later && std::exchange(limits.applies_statistics, false);
   }
@@ -193,7 +195,7 @@ class Partitioner {
   const ir::Graph& graph_;
   Ranker& ranker_;
   const Options& options_;
-  const Statistics statistics_;
+  const std::function<Statistics(ir::NodeId)>& statistics_;
   Ledger ledger_;
   std::vector<Part> parts_;
   std::map<std::vector<ir::NodeId>, SumOrder> sum_orders_;  // by a product's operands
@@ -202,7 +204,8 @@ class Partitioner {
 
 }  // namespace
 
-std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker, Statistics statistics) {
+std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker,
+                                   const std::function<Statistics(ir::NodeId)>& statistics) {
   return Partitioner(graph, ranker, statistics).run();
 }
 

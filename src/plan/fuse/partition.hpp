@@ -20,6 +20,7 @@ struct Part {
   Ranking ranking;
   std::vector<std::string> operators;
   std::vector<std::string> cuts;
+  std::optional<ir::NodeId> root = std::nullopt;  ///< the node that it grew from
 };
 
 struct Partition {
@@ -29,6 +30,7 @@ struct Partition {
 
 /// Each Reduce or Contract that no kernel has taken yet starts one, in order; then pointwise kernels write the sinks
 /// that are left. None if a repeated product cannot sum in the order of its original.
-std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker, Statistics statistics);
+std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker,
+                                   const std::function<Statistics(ir::NodeId root)>& statistics);
 
 }  // namespace fusechain::plan

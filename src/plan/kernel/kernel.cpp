@@ -109,6 +109,16 @@ std::vector<std::uint32_t> Kernel::stages_using() const {
   return stages;
 }
 
+Kernel structure_of(Kernel kernel) {
+  for (Value& value : kernel.values) {
+    if (auto* load = std::get_if<Load>(&value.operation)) load->access.array.buffer = 0;
+    if (value.as<Literal>() != nullptr || value.as<Scalar>() != nullptr) value.operation = Literal{0};
+  }
+  for (Store& store : kernel.stores) store.access.array.buffer = 0;
+  if (kernel.product) kernel.product->a.array.buffer = kernel.product->b.array.buffer = 0;
+  return kernel;
+}
+
 Kernel kernel_over(const Kernel& other, AxisSet axes) {
   Kernel kernel;
   kernel.axes.assign(other.axes.size(), 1);

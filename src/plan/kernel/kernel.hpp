@@ -90,8 +90,6 @@ struct Accumulator {
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
-// NOLINTEND(modernize-use-nullptr)
-
 using Operation = std::variant<Load, Literal, Scalar, Apply, SplitWord, Pad, Result, Accumulator>;
 
 struct Value {
@@ -105,6 +103,7 @@ struct Value {
   [[nodiscard]] const Op* as() const {
     return std::get_if<Op>(&operation);
   }
+  friend std::strong_ordering operator<=>(const Value&, const Value&) = default;
 };
 
 /// Where each block leaves the state of a reduction that the next launch finishes.
@@ -112,6 +111,7 @@ struct Partials {
   Access first;  ///< the first field of the first block's state
   std::int64_t part_stride = 0;
   std::int64_t field_stride = 0;
+  friend std::strong_ordering operator<=>(const Partials&, const Partials&) = default;
 };
 
 struct Reduction {
@@ -126,11 +126,13 @@ struct Reduction {
   /// Whether it ends in partials instead of a Result. The planner places them once the schedule says how many.
   bool is_split = false;
   Partials partials;
+  friend std::strong_ordering operator<=>(const Reduction&, const Reduction&) = default;
 };
 
 struct Store {
   Access access;
   ValueId value = 0;
+  friend std::strong_ordering operator<=>(const Store&, const Store&) = default;
 };
 
 /// How an access moves through one dimension of the tensor that it reads.
@@ -138,6 +140,7 @@ struct Sweep {
   Affine position;
   std::int64_t extent = 1;
   std::int64_t stride = 0;
+  friend std::strong_ordering operator<=>(const Sweep&, const Sweep&) = default;
 };
 
 /// The sum over the `depth` axes of a * b. No value varies over those axes.
@@ -152,6 +155,7 @@ struct Product {
   [[nodiscard]] int element_bytes() const { return size_of(a.array.dtype); }
   /// Only float32 operands have a mode.
   [[nodiscard]] bool is(MatmulMode wanted) const { return a.array.dtype == f32 && mode == wanted; }
+  friend std::strong_ordering operator<=>(const Product&, const Product&) = default;
 };
 
 struct Kernel {
@@ -183,7 +187,13 @@ struct Kernel {
   [[nodiscard]] std::vector<bool> summarised() const;
   /// For each value, a bit for every stage whose stores or reductions need it.
   [[nodiscard]] std::vector<std::uint32_t> stages_using() const;
+  friend std::strong_ordering operator<=>(const Kernel&, const Kernel&) = default;
 };
+
+// NOLINTEND(modernize-use-nullptr)
+
+/// The kernel without what no schedule depends on: which buffers, literals and scalars it has.
+Kernel structure_of(Kernel kernel);
 
 /// A kernel, as yet empty, over these of another's axes.
 Kernel kernel_over(const Kernel& other, AxisSet axes);

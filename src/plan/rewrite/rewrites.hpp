@@ -1,29 +1,64 @@
-// Rewrites of the graph whose pieces are then scheduled like any others.
+// Other ways to compute a product, whose pieces are then scheduled like any others.
 #pragma once
 
-#include <optional>
+#include <map>
+#include <variant>
 
 #include <fusechain/target.hpp>
 
-#include "ir/graph.hpp"
+#include "ir/rewrite.hpp"
 
 namespace fusechain::plan {
 
 /// Turns each transposed convolution with a stride into an ordinary one, whose further columns are the output's
-/// positions within a stride. No kernel takes a Window with a spread, so this always applies. None if there is no such
-/// product.
+/// positions within a stride. No kernel takes a Window with a spread, so there is no choice. None if there is none.
 std::optional<ir::Graph> separate_phases(const ir::Graph& graph);
 
-/// Turns each product that has too few tiles of 128 by `tile_columns` to fill the GPU, and a long K, into a batch of
-/// shorter products and a float32 sum over that batch. None if there is no such product.
-std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns);
+/// A batch of shorter products and a float32 sum over it, for a product with a long K and too few tiles for the GPU.
+struct SplitK {
+  int dim = 0;
+  std::int64_t parts = 1;
+  std::int64_t length = 0;  ///< of a part; the last one may be padded
 
-/// Turns each product with very few rows into a sum of elementwise products. That is a stream over the weight, which
-/// takes any alignment and computes its operands as it goes, so a pointwise prologue fuses. None if there is none.
-std::optional<ir::Graph> stream_thin_products(const ir::Graph& graph);
+  friend bool operator==(const SplitK&, const SplitK&) = default;
+};
+std::vector<SplitK> ways_to_split(const ir::Graph& graph, const ir::Node& product, const Target& target);
+ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& product, const SplitK& split);
 
-/// Gives the operators that apply a statistic of a convolution with a short K a second copy of that convolution, so
-/// that the first is only summarised and never stored. None if there is no such product.
-std::optional<ir::Graph> repeat_cheap_convolutions(const ir::Graph& graph);
+/// A sum of elementwise products, for very few rows. That is a stream over the weight, which takes any alignment and
+/// computes its operands as it goes, so a pointwise prologue fuses.
+struct Streamed {};
+bool may_stream(const ir::Graph& graph, const ir::Node& product);
+ir::NodeId add_streamed_product(ir::Graph& graph, const ir::Node& product);
+
+/// A second copy of a convolution with a short K, for the operators that apply its statistic. The first is then only
+/// summarised, and never stored.
+struct Recomputed {};
+class Repeater {
+ public:
+  /// `products` are those that are repeated.
+  Repeater(const ir::Graph& graph, const std::function<bool(ir::NodeId)>& products);
+
+  /// Whether the node is where a statistic of such a product meets the values that it describes.
+  [[nodiscard]] bool applies_statistic(ir::NodeId node) const;
+  /// Adds the node, with its operands taken from the product's repeat.
+  ir::NodeId add_on_repeat(ir::Rewritten& rewritten, ir::NodeId node);
+
+ private:
+  enum class Path : std::uint8_t { none, pointwise, through_statistic };
+  /// The last product that a node depends on, and how.
+  using Derivation = std::pair<ir::NodeId, Path>;
+
+  const ir::Graph& graph_;
+  std::vector<Derivation> derivations_;
+  std::map<ir::NodeId, ir::NodeId> repeats_;
+};
+/// For the graph of one region.
+bool may_recompute(const ir::Graph& graph, ir::NodeId product);
+
+using Form = std::variant<SplitK, Streamed, Recomputed>;
+
+/// `graph` with each of these products in its form.
+ir::Rewritten rewrite_products(const ir::Graph& graph, const std::map<ir::NodeId, Form>& forms);
 
 }  // namespace fusechain::plan

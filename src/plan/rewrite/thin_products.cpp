@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "ir/rewrite.hpp"
 #include "plan/kernel/affine.hpp"
 
 namespace fusechain::plan {
@@ -16,13 +15,6 @@ constexpr std::int64_t kLeastPartDepth = 256;
 constexpr std::int64_t kPartAlignment = 8;
 // With more, the arithmetic of a stream outlasts its memory traffic.
 constexpr std::int64_t kMostStreamedRows = 4;
-
-/// How one dimension of a product's depth is divided.
-struct DepthSplit {
-  int dim = 0;
-  std::int64_t parts = 1;
-  std::int64_t length = 0;  ///< of a part; the last one may be padded
-};
 
 /// Whether the operand is broadcast along `dim`.
 bool ignores(const ir::Graph& graph, ir::NodeId operand, std::size_t dim) {
@@ -47,10 +39,10 @@ Sides sides_of(const ir::Graph& graph, const ir::Node& product) {
   return sides;
 }
 
-std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target,
-                                       int tile_columns) {
+std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target,
+                                   int tile_columns) {
   const auto* contract = node.as<ir::Contract>();
-  if (contract == nullptr || contract->dims.empty()) return std::nullopt;
+  if (contract->dims.empty()) return std::nullopt;
   const ir::Shape& shape = graph[node.operands[0]].shape;
   const int dim = *std::ranges::max_element(contract->dims, [&](int a, int b) { return shape[a] < shape[b]; });
   const Sides sides = sides_of(graph, node);
@@ -59,32 +51,10 @@ std::optional<DepthSplit> choose_split(const ir::Graph& graph, const ir::Node& n
   if (most < 2) return std::nullopt;
   // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
   for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
-    if (shape[dim] % (parts * kPartAlignment) == 0) return DepthSplit{dim, parts, shape[dim] / parts};
+    if (shape[dim] % (parts * kPartAlignment) == 0) return SplitK{dim, parts, shape[dim] / parts};
   }
   const std::int64_t length = round_up(ceil_div(shape[dim], most), kPartAlignment);
-  return DepthSplit{dim, ceil_div(shape[dim], length), length};
-}
-
-ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& node, const DepthSplit& split) {
-  // With the parts outermost, each tile's sums are stored in whole rows.
-  std::vector<std::int64_t> order = {split.dim};
-  for (int dim = 0; dim <= std::ssize(node.shape); ++dim) {
-    if (dim != split.dim) order.push_back(dim);
-  }
-  const auto divide = [&](ir::NodeId operand) {
-    ir::Shape shape = graph[operand].shape;
-    const bool padded = split.parts * split.length != shape[split.dim];
-    shape[split.dim] = split.length;
-    shape.insert(shape.begin() + split.dim, split.parts);
-    const ir::Window window{.dim = split.dim, .stride = split.length};
-    return graph.permute(
-        padded ? graph.window(operand, window, split.parts, split.length) : graph.reshape(operand, shape), order);
-  };
-  ir::Contract contract = std::get<ir::Contract>(node.primitive);
-  for (int& dim : contract.dims) ++dim;
-  const ir::NodeId a = divide(node.operands[0]);
-  const ir::NodeId parts = graph.contract(a, divide(node.operands[1]), contract, f32);
-  return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, node.dtype), node.shape);
+  return SplitK{dim, ceil_div(shape[dim], length), length};
 }
 
 /// One where `weights` has an element, and zero where a Window pads it, as for the taps that a phase lacks.
@@ -97,27 +67,47 @@ ir::NodeId presence(ir::Graph& graph, ir::NodeId weights) {
 
 }  // namespace
 
-std::optional<ir::Graph> split_long_products(const ir::Graph& graph, const Target& target, int tile_columns) {
-  return ir::rewrite(
-      graph, [&](const ir::Node& node) { return choose_split(graph, node, target, tile_columns).has_value(); },
-      [&](ir::Graph& copy, const ir::Node& node) {
-        return add_split_product(copy, node, choose_split(copy, node, target, tile_columns).value());
-      });
+std::vector<SplitK> ways_to_split(const ir::Graph& graph, const ir::Node& product, const Target& target) {
+  std::vector<SplitK> ways;
+  for (const int columns : {128, 256}) {
+    const std::optional<SplitK> split = choose_split(graph, product, target, columns);
+    if (split && (ways.empty() || ways.back() != split)) ways.push_back(*split);
+  }
+  return ways;
 }
 
-std::optional<ir::Graph> stream_thin_products(const ir::Graph& graph) {
-  return ir::rewrite(
-      graph,
-      [&](const ir::Node& node) {
-        return node.as<ir::Contract>() != nullptr && sides_of(graph, node).shorter <= kMostStreamedRows;
-      },
-      [](ir::Graph& copy, const ir::Node& node) {
-        ir::NodeId terms = copy.map(ir::Function::mul, node.operands, f32);
-        if (const ir::NodeId mask = presence(copy, node.operands[1]); copy[mask].as<ir::Constant>() == nullptr) {
-          terms = copy.map(ir::Function::select, {mask, terms, copy.constant(0, copy[terms].shape, f32)}, f32);
-        }
-        return copy.reduce(ir::Statistic::sum, terms, node.as<ir::Contract>()->dims, node.dtype);
-      });
+ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& product, const SplitK& split) {
+  // With the parts outermost, each tile's sums are stored in whole rows.
+  std::vector<std::int64_t> order = {split.dim};
+  for (int dim = 0; dim <= std::ssize(product.shape); ++dim) {
+    if (dim != split.dim) order.push_back(dim);
+  }
+  const auto divide = [&](ir::NodeId operand) {
+    ir::Shape shape = graph[operand].shape;
+    const bool padded = split.parts * split.length != shape[split.dim];
+    shape[split.dim] = split.length;
+    shape.insert(shape.begin() + split.dim, split.parts);
+    const ir::Window window{.dim = split.dim, .stride = split.length};
+    return graph.permute(
+        padded ? graph.window(operand, window, split.parts, split.length) : graph.reshape(operand, shape), order);
+  };
+  ir::Contract contract = std::get<ir::Contract>(product.primitive);
+  for (int& dim : contract.dims) ++dim;
+  const ir::NodeId a = divide(product.operands[0]);
+  const ir::NodeId parts = graph.contract(a, divide(product.operands[1]), contract, f32);
+  return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, product.dtype), product.shape);
+}
+
+bool may_stream(const ir::Graph& graph, const ir::Node& product) {
+  return sides_of(graph, product).shorter <= kMostStreamedRows;
+}
+
+ir::NodeId add_streamed_product(ir::Graph& graph, const ir::Node& product) {
+  ir::NodeId terms = graph.map(ir::Function::mul, product.operands, f32);
+  if (const ir::NodeId mask = presence(graph, product.operands[1]); graph[mask].as<ir::Constant>() == nullptr) {
+    terms = graph.map(ir::Function::select, {mask, terms, graph.constant(0, graph[terms].shape, f32)}, f32);
+  }
+  return graph.reduce(ir::Statistic::sum, terms, product.as<ir::Contract>()->dims, product.dtype);
 }
 
 }  // namespace fusechain::plan

@@ -1,6 +1,9 @@
 #include "plan/schedule/ranking.hpp"
 
 #include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
 
 #include "plan/schedule/product/search.hpp"
 #include "plan/schedule/stream/stream.hpp"
@@ -9,14 +12,40 @@
 namespace fusechain::plan {
 namespace {
 
-std::vector<Schedule> product_candidates(const Kernel& kernel, const Options& options) {
+Candidates product_candidates(const Kernel& kernel, const Options& options) {
   ProductSearch search(kernel, options);
-  const bool reads_image = search.has_wgmma() && search_patches(search);
+  const bool has_wgmma = search.check_wgmma();
+  const bool reads_image = has_wgmma && search_patches(search);
   for (const bool swapped : {false, true}) {
     search_portable(search, swapped);
-    if (search.has_wgmma()) search_hopper(search, swapped, !reads_image);
+    if (has_wgmma) search_hopper(search, swapped, !reads_image);
   }
-  return std::move(search.found);
+  for (const Key loop : {Key::hopper, Key::patch, Key::portable})
+    search.refuse(loop, "none of its tiles fits in a block beside the stages");
+  return {std::move(search.found), std::move(search.refusals)};
+}
+
+bool has(const Schedule& schedule, Key word) { return std::ranges::count(schedule.name, Word(word)) > 0; }
+
+/// The runner-up, the best of each kind, and the kinds that have no candidate. The candidates are in order.
+std::vector<std::string> find_passed_over(const std::vector<const Schedule*>& ranked, const Candidates& candidates) {
+  std::vector<std::string> lines;
+  std::set<std::pair<Key, bool>> kinds;
+  for (std::size_t place = 0; place < ranked.size(); ++place) {
+    const Schedule& schedule = *ranked[place];
+    const bool leads_kind = kinds.emplace(schedule.name[0].key, schedule.is_sliding()).second;
+    if (place == 0 || (place > 1 && !leads_kind)) continue;
+    lines.push_back(
+        fmt::format("{}: {}", to_string(schedule.name), comparison(schedule.microseconds, ranked[0]->microseconds)));
+  }
+  for (const auto& [word, reason] : candidates.refusals) {
+    const auto has_word = [word = word](const Schedule* schedule) { return has(*schedule, word); };
+    // This one tells instead why the candidates that have the word need it.
+    const bool is_remedy = word == Key::repacked;
+    if (std::ranges::any_of(ranked, has_word) != is_remedy) continue;
+    lines.push_back(fmt::format("{}: {}", is_remedy ? "hopper without a repacked copy" : to_string(word), reason));
+  }
+  return lines;
 }
 
 }  // namespace
@@ -26,22 +55,35 @@ SumOrder sum_order(const Schedule& schedule) {
   return {product.loop_word(), product.patch() != nullptr ? product.patch()->cells : 0, product.swapped};
 }
 
-Ranking Ranker::rank(const Kernel& kernel, const std::optional<SumOrder>& order) const {
+std::string comparison(double microseconds, double winner) {
+  return fmt::format("{}estimated at {:.1f} us against {:.1f} us",
+                     microseconds < winner ? "not preferred, though " : "", microseconds, winner);
+}
+
+Ranking Ranker::rank(const Kernel& kernel, const std::optional<SumOrder>& order) {
   process::check_interrupt();
-  std::vector<Schedule> all = kernel.product ? product_candidates(kernel, options) : stream_candidates(kernel, options);
-  std::vector<std::tuple<bool, Match, double, std::size_t>> places;
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    places.emplace_back(order && sum_order(all[i]) != order, match(all[i].name, wanted), all[i].microseconds, i);
+  const auto [entry, is_new] = rankings_.try_emplace({structure_of(kernel), order});
+  if (is_new) entry->second = rank_anew(entry->first.first, order);
+  Ranking ranking = entry->second;
+  if (ProductSchedule* product = ranking.best ? ranking.best->product() : nullptr) {
+    (product->swapped ? product->b : product->a).access.array = kernel.product->a.array;
+    (product->swapped ? product->a : product->b).access.array = kernel.product->b.array;
   }
-  std::ranges::sort(places);
-  if (kernel.product && !all.empty()) {
-    const SumOrder first = sum_order(all[std::get<3>(places[0])]);
-    std::ranges::stable_partition(places,
-                                  [&](const auto& place) { return sum_order(all[std::get<3>(place)]) == first; });
-  }
+  return ranking;
+}
+
+Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& order) const {
+  const Candidates candidates =
+      kernel.product ? product_candidates(kernel, options) : stream_candidates(kernel, options);
+  std::vector<const Schedule*> ranked;
+  for (const Schedule& schedule : candidates.found) ranked.push_back(&schedule);
+  std::ranges::stable_sort(ranked, {}, [&](const Schedule* schedule) {
+    return std::tuple(order && sum_order(*schedule) != order, match(schedule->name, wanted), schedule->microseconds);
+  });
   Ranking ranking;
-  for (const auto& place : places) ranking.names.push_back(to_string(all[std::get<3>(place)].name));
-  if (!all.empty()) ranking.best = std::move(all[std::get<3>(places[0])]);
+  if (!ranked.empty()) ranking.best = *ranked[0];
+  for (const Schedule* schedule : ranked) ranking.names.push_back(to_string(schedule->name));
+  ranking.passed_over = find_passed_over(ranked, candidates);
   return ranking;
 }
 

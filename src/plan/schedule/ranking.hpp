@@ -13,18 +13,28 @@ struct Ranking {
   /// None if there is no candidate. It may give a reduction Scope::split although the kernel finishes it: that is a
   /// proposal to cut the kernel there.
   std::optional<Schedule> best;
-  std::vector<std::string> names;  ///< of all the candidates, in order
+  std::vector<std::string> names;        ///< of all the candidates, in order
+  std::vector<std::string> passed_over;  ///< the best of each other kind, or else that kind, with the reason
 };
+
+/// Words for an estimate that has lost.
+std::string comparison(double microseconds, double winner);
 
 class Ranker {
  public:
   explicit Ranker(const Options& options) : options(options), wanted(parse_words(options.schedule)) {}
 
-  /// Candidates that sum in `order` come first, then those that the options ask for, then the fastest.
-  [[nodiscard]] Ranking rank(const Kernel& kernel, const std::optional<SumOrder>& order = std::nullopt) const;
+  /// Candidates that sum in `order` come first, then those that the options ask for, then the fastest. Kernels of
+  /// equal structure are ranked once.
+  Ranking rank(const Kernel& kernel, const std::optional<SumOrder>& order = std::nullopt);
 
   const Options& options;
   const Words wanted;
+
+ private:
+  [[nodiscard]] Ranking rank_anew(const Kernel& kernel, const std::optional<SumOrder>& order) const;
+
+  std::map<std::pair<Kernel, std::optional<SumOrder>>, Ranking> rankings_;
 };
 
 }  // namespace fusechain::plan

@@ -81,6 +81,18 @@ struct Schedule {
   }
 };
 
+/// What the schedulers answer for a kernel.
+struct Candidates {
+  std::vector<Schedule> found;
+  std::map<Key, std::string> refusals;  ///< for a word, why no schedule could have it; void if one that was found does
+
+  /// The first reason for a word stands.
+  std::nullopt_t refuse(Key word, std::string reason) {
+    refusals.try_emplace(word, std::move(reason));
+    return std::nullopt;
+  }
+};
+
 struct ScheduledKernel {
   Kernel kernel;
   Schedule schedule;

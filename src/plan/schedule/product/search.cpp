@@ -88,9 +88,15 @@ TileTime ProductSearch::tile_time(const Schedule& schedule, const StageCost& sta
   };
 }
 
-bool ProductSearch::has_wgmma() const {
-  return gpu_of(options.target.arch).has_wgmma && options.target.max_threads_per_block >= kWarpgroupLoopThreads &&
-         !kernel.product.value().is(MatmulMode::fma);
+bool ProductSearch::check_wgmma() {
+  std::string reason;
+  if (options.target.max_threads_per_block < kWarpgroupLoopThreads)
+    reason = "a block of the target has too few threads";
+  if (kernel.product.value().is(MatmulMode::fma)) reason = "the mode fma rules out tensor cores; use split or tf32";
+  if (!gpu_of(options.target.arch).has_wgmma) reason = "it needs sm_90, and the target is " + to_string(options.target);
+  if (reason.empty()) return true;
+  for (const Key loop : {Key::hopper, Key::patch}) refuse(loop, reason);
+  return false;
 }
 
 void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudget budget,

@@ -19,12 +19,13 @@ using TileTime = std::function<double(double tiles)>;
 /// product's first operand.
 ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped = false);
 
-class ProductSearch {
+class ProductSearch : public Candidates {
  public:
   ProductSearch(const Kernel& kernel, const Options& options)
       : kernel(kernel), options(options), gpu(timings_of(options.target)) {}
 
-  [[nodiscard]] bool has_wgmma() const;
+  /// Whether the sm_90 loops can run at all. If not, both are refused.
+  bool check_wgmma();
   /// Whether a block has room for the stages to have this many threads of their own.
   [[nodiscard]] bool may_pipeline(int stage_threads) const {
     return kWarpgroupLoopThreads + stage_threads <= options.target.max_threads_per_block;
@@ -54,7 +55,6 @@ class ProductSearch {
   const Kernel& kernel;
   const Options& options;
   const Timings& gpu;
-  std::vector<Schedule> found;
 
  private:
   bool place_tiles(Schedule& schedule) const;

@@ -2,6 +2,8 @@
 #include <limits>
 #include <set>
 
+#include <fmt/core.h>
+
 #include "plan/schedule/stream/stream.hpp"
 
 namespace fusechain::plan {
@@ -333,14 +335,34 @@ class StreamSearch {
   Sharing sharing_{Scope::block};  // of the candidates being finished
 };
 
+void refuse_scopes(const Kernel& kernel, const Options& options, Candidates& candidates) {
+  const Reduction& first = kernel.reductions[0];
+  const std::int64_t group = point_count(kernel.axes, first.reduced);
+  if (options.target.max_cluster_size < 2)
+    candidates.refuse(Key::cluster, to_string(options.target) + " has no clusters");
+  for (const Key scope : {Key::thread, Key::warp, Key::block, Key::cluster, Key::grid}) {
+    if (first.is_split)
+      candidates.refuse(scope, "the chain was cut after this statistic's partials, as that was estimated to be faster");
+    if (!options.co_resident && scope >= Key::cluster)
+      candidates.refuse(scope, "in a fallback plan, blocks may not wait for each other");
+    candidates.refuse(scope, fmt::format("no tiling gives a group of {} values to {} {}", group,
+                                         scope == Key::grid ? "the" : "one", to_string(scope)));
+  }
+  candidates.refuse(Key::split, first.of_partials
+                                    ? "partials are merged in one launch"
+                                    : fmt::format("a group of {} values is too small to divide among blocks", group));
+}
+
 }  // namespace
 
-std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options) {
-  std::vector<Schedule> found;
+Candidates stream_candidates(const Kernel& kernel, const Options& options) {
+  Candidates candidates;
+  std::vector<Schedule>& found = candidates.found;
+  if (!kernel.reductions.empty()) refuse_scopes(kernel, options, candidates);
   for (const Schedule& prototype : stream_prototypes(kernel)) StreamSearch(kernel, options, prototype, found).run();
 
   std::vector<Schedule> sliding = sliding_tilings(kernel, std::min(options.target.max_threads_per_block, 128));
-  if (sliding.empty()) return found;
+  if (sliding.empty()) return candidates;
   // Threads that differ in their channel would each touch a line of their own in a depthwise convolution's weights.
   const Dimension fastest = sliding[0].dims[0];
   const std::vector<ValueId> scattered = scattered_loads(kernel, fastest);
@@ -351,7 +373,7 @@ std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& opt
     tiling.stream()->repacked_loads = scattered;
     if (!scattered.empty()) StreamSearch(repacked, options, tiling, found).run();
   }
-  return found;
+  return candidates;
 }
 
 }  // namespace fusechain::plan

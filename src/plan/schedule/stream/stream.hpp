@@ -5,7 +5,7 @@
 
 namespace fusechain::plan {
 
-std::vector<Schedule> stream_candidates(const Kernel& kernel, const Options& options);
+Candidates stream_candidates(const Kernel& kernel, const Options& options);
 
 /// The ways worth trying to group a stream's axes into dimensions. Of each schedule, only the dimensions, their vectors
 /// and the skew are set.

@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include <fmt/core.h>
+
 #include "plan/schedule/product/patch/patch.hpp"
 
 namespace fusechain::plan {
@@ -11,6 +13,9 @@ namespace {
 constexpr std::int64_t kCornerRange = 16;
 constexpr std::int64_t kLongestReach = 31;
 constexpr std::int64_t kLongestStride = 8;
+constexpr const char* kBeyondLimits =
+    "TMA takes strides up to 8, and windows that reach at most 16 pixels to either side";
+constexpr const char* kMisaligned = "not every pixel starts at a multiple of 16 bytes";
 
 /// None if a pool has split the sweep's positions, or if it runs backwards.
 std::optional<Slide> slide_of(const Kernel& kernel, const Sweep& sweep, AxisSet depth) {
@@ -44,18 +49,24 @@ std::int64_t upper_corner(const Slide& slide) {
   return slide.start + (slide.outputs - 1) * slide.stride - (slide.extent - 1);
 }
 
-std::optional<Im2col> find_im2col(const Kernel& kernel) {
+std::optional<Im2col> find_im2col(ProductSearch& search) {
+  const Kernel& kernel = search.kernel;
   const Product& product = kernel.product.value();
   const ProductSchedule sides = sides_of(kernel, product.a);
-  const std::optional<Windows> windows = find_windows(kernel, sides);
-  if (!windows || !windows->channel_axis || !sides.batch.empty() || !product.b.bounds.empty()) return std::nullopt;
+  const std::optional<Windows> windows = find_windows(search, sides);
+  if (!windows) return std::nullopt;
+  const auto refuse = [&](const std::string& reason) {
+    return windows->tap_axes.empty() ? std::nullopt : search.refuse(Key::im2col, reason);
+  };
   const Access& origin = windows->origin;
   const std::int64_t unit = kVectorBytes / product.element_bytes();
-  const bool has_lines = windows->channel_stride == 1 && windows->channels * product.element_bytes() % kLineBytes == 0;
-  if (!has_lines || !origin.array.aligned || !origin.bounds.empty() || origin.offset.offset() % unit != 0 ||
-      kernel.extent_of(sides.a.rows) > std::numeric_limits<int>::max() / 4) {
-    return std::nullopt;
-  }
+  const std::int64_t line = kLineBytes / product.element_bytes();
+  if (!sides.batch.empty() || !product.b.bounds.empty()) return refuse("the convolution has groups, or is transposed");
+  if (windows->channels % line != 0)
+    return refuse(fmt::format("the channels, {}, are not a multiple of {}", windows->channels, line));
+  if (windows->channel_stride != 1) return refuse("the image is not channels-last");
+  if (!origin.array.aligned || !origin.bounds.empty() || origin.offset.offset() % unit != 0) return refuse(kMisaligned);
+  if (kernel.extent_of(sides.a.rows) > std::numeric_limits<int>::max() / 4) return refuse(kBeyondLimits);
 
   Im2col im2col = {.offset = origin.offset.offset(),
                    .channels = windows->channels,
@@ -63,15 +74,17 @@ std::optional<Im2col> find_im2col(const Kernel& kernel) {
                    .rows = row_axes(kernel, *windows),
                    .depth = windows->tap_axes};
   im2col.depth.insert(im2col.depth.begin(), *windows->channel_axis);
-  if (windows->sweeps.size() > im2col.slides.size()) return std::nullopt;
+  if (windows->sweeps.size() > im2col.slides.size()) return refuse(kBeyondLimits);
   for (std::size_t s = 0; s < im2col.slides.size(); ++s) {
     const Sweep unused = {.position = {}, .extent = 1, .stride = unit};
     const std::optional<Slide> slide =
         slide_of(kernel, s < windows->sweeps.size() ? windows->sweeps[s] : unused, product.depth);
-    if (!slide || !is_within_limits(*slide) || slide->pitch <= 0 || slide->pitch % unit != 0) return std::nullopt;
+    if (!slide) return refuse("a pool is fused with it");
+    if (slide->pitch <= 0 || slide->pitch % unit != 0) return refuse(kMisaligned);
+    if (!is_within_limits(*slide)) return refuse(kBeyondLimits);
     im2col.slides[s] = *slide;
   }
-  return is_plain(im2col.slides.back()) ? std::optional(im2col) : std::nullopt;
+  return is_plain(im2col.slides.back()) ? std::optional(im2col) : refuse(kBeyondLimits);
 }
 
 }  // namespace fusechain::plan

@@ -3,6 +3,8 @@
 #include <bit>
 #include <limits>
 
+#include <fmt/core.h>
+
 #include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::plan {
@@ -39,10 +41,13 @@ class HopperSearch {
         is_split_(product_.is(MatmulMode::split)) {
     sides_.a.boxes = sides_.b.boxes = Boxes{};
     FactorSchedule& input = swapped ? sides_.b : sides_.a;
-    if (!is_mappable(input, true)) input.boxes->im2col = find_im2col(kernel_);
-    if (!input.boxes->im2col) return;
-    input.rows = input.boxes->im2col->rows;
-    sides_.depth = input.boxes->im2col->depth;
+    if (obstacle(input, true)) input.boxes->im2col = find_im2col(search);
+    if (input.boxes->im2col) {
+      input.rows = input.boxes->im2col->rows;
+      sides_.depth = input.boxes->im2col->depth;
+    }
+    for (const FactorSchedule* factor : {&sides_.a, &sides_.b})
+      is_mappable_.push_back({!obstacle(*factor, true), !obstacle(*factor, false)});
   }
 
   void run() {
@@ -63,30 +68,55 @@ class HopperSearch {
     try_tile(columns, 1, 2, pipelined);
   }
 
-  /// Whether a tensor map can describe the operand, with its K or else its rows contiguous.
-  [[nodiscard]] bool is_mappable(const FactorSchedule& factor, bool k_major) const {
+  /// Why a tensor map cannot describe the operand, with its K or else its rows contiguous.
+  [[nodiscard]] std::optional<std::string> obstacle(const FactorSchedule& factor, bool k_major) const {
     const Access& access = factor.access;
     const std::int64_t unit = kVectorBytes / product_.element_bytes();
-    const auto fits = [&](const std::vector<int>& axes, bool contiguous) {
-      const std::vector<Span> found = spans(access.offset, axes, kernel_.axes);
-      if (found.size() != 1) return found.empty();
-      if (found[0].extent > std::numeric_limits<int>::max() / 4) return false;
-      return contiguous ? found[0].stride == 1 : found[0].stride % unit == 0 && found[0].stride > 0;
-    };
     // A pool that leaves a remainder bounds the rows, and the map can end there.
     const bool only_ends_early =
         access.bounds.size() == 1 && access.bounds[0].position == flattened(factor.rows, kernel_.axes);
-    return access.array.aligned && (access.bounds.empty() || only_ends_early) && access.offset.offset() % unit == 0 &&
-           fits(sides_.depth, k_major) && fits(factor.rows, !k_major) && fits(sides_.batch, false);
+    if (!access.array.aligned || access.offset.offset() % unit != 0)
+      return "it does not start at a multiple of 16 bytes";
+    if (!access.bounds.empty() && !only_ends_early) return "it is padded";
+    for (const auto& [axes, name] :
+         {std::pair(&sides_.depth, "terms along K"), {&factor.rows, "rows"}, {&sides_.batch, "matrices"}}) {
+      const std::vector<Span> found = spans(access.offset, *axes, kernel_.axes);
+      if (found.empty()) continue;
+      const auto [first, extent, stride] = found[0];
+      if (found.size() > 1)
+        return fmt::format("its {} are not evenly spaced, as in a convolution or behind a permute", name);
+      if (extent > std::numeric_limits<int>::max() / 4) return fmt::format("it has too many {}", name);
+      if (axes == (k_major ? &sides_.depth : &factor.rows)) {
+        if (stride != 1) return fmt::format("its {} are not adjacent in memory", name);
+      } else if (stride % unit != 0 || stride <= 0) {
+        return fmt::format(
+            "its {} are {} elements apart, which is not a multiple of {}; pad it, or give it such strides", name,
+            stride, unit);
+      }
+    }
+    return std::nullopt;
+  }
+
+  void refuse(Key word, const FactorSchedule& factor, bool is_first) const {
+    if (search_.refusals.contains(word)) return;
+    // An operand that is contiguous along its rows is nearest to a map of that kind.
+    const bool runs_along_rows = !factor.rows.empty() && factor.access.offset.stride(factor.rows[0]) == 1;
+    const std::optional<std::string> why = obstacle(factor, !runs_along_rows);
+    search_.refuse(
+        word, fmt::format("TMA cannot read the {} operand in place: {}", is_first ? "first" : "second",
+                          why.value_or("only plain 16-bit products may have rows adjacent in memory instead of K")));
   }
 
   /// False if the operand would have to be unfolded, or copied for no better reason than a misaligned pointer.
-  bool choose_boxes(FactorSchedule& factor, int rows, int sharers, bool must_repack, bool may_be_mn_major) const {
+  bool choose_boxes(FactorSchedule& factor, int side, int rows, int sharers, bool may_be_mn_major) const {
+    const bool must_repack = factor.planes == 2;
+    const bool is_first = (side == 1) == sides_.swapped;
     factor.boxes->rows = rows / sharers;
     if (factor.boxes->im2col) return !must_repack;
-    if (!must_repack && is_mappable(factor, true)) return true;
-    if (!must_repack && may_be_mn_major && product_.element_bytes() == 2 && rows % (64 * sharers) == 0 &&
-        is_mappable(factor, false)) {
+    if (!must_repack && is_mappable_[side].k_major) return true;
+    const bool may_transpose =
+        !must_repack && may_be_mn_major && product_.element_bytes() == 2 && is_mappable_[side].mn_major;
+    if (may_transpose && rows % (64 * sharers) == 0) {
       factor.k_major = false;
       factor.boxes->rows = 64;
       return true;
@@ -94,10 +124,13 @@ class HopperSearch {
     factor.repacked = true;
     const std::int64_t elements =
         kernel_.extent_of(factor.rows) * kernel_.extent_of(sides_.batch) * sides_.depth_extent;
-    return factor.access.array.aligned && factor.access.bounds.empty() &&
-           elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
-           std::max({sides_.depth_extent, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
-               std::numeric_limits<int>::max() / 4;
+    const bool may_copy =
+        factor.access.array.aligned && factor.access.bounds.empty() && (may_copy_input_ || !is_first) &&
+        elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
+        std::max({sides_.depth_extent, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
+            std::numeric_limits<int>::max() / 4;
+    if (!may_transpose && !is_mappable_[side].k_major) refuse(may_copy ? Key::repacked : Key::hopper, factor, is_first);
+    return may_copy;
   }
 
   void try_tile(int columns, int cluster_rows, int cluster_columns, bool pipelined) {
@@ -111,11 +144,9 @@ class HopperSearch {
     // Stages that split a side may start its tiles at any row, which only a K-major box can.
     const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
                                                       group_axes(kernel_, product.b.rows, true).size() < 2);
-    if (!choose_boxes(product.a, kHopperRows, cluster_columns, false, plain) ||
-        !choose_boxes(product.b, columns, cluster_rows, is_split_, plain)) {
+    if (!choose_boxes(product.a, 0, kHopperRows, cluster_columns, plain) ||
+        !choose_boxes(product.b, 1, columns, cluster_rows, plain))
       return;
-    }
-    if (!may_copy_input_ && (product.swapped ? product.b : product.a).repacked) return;
     const StageBudget budget = pipelined
                                    ? StageBudget{.threads = kPipelinedStageThreads, .registers = kPipelinedRegisters}
                                    : StageBudget{.threads = kConsumerThreads, .holds_tile = repeats_work(kernel_)};
@@ -150,6 +181,10 @@ class HopperSearch {
   const Kernel& kernel_;
   const Product& product_;
   ProductSchedule sides_;
+  struct Mappable {
+    bool k_major, mn_major;
+  };
+  std::vector<Mappable> is_mappable_;  // A and B
   const bool may_copy_input_;
   const bool is_split_;
 };

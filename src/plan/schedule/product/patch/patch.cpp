@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include <fmt/core.h>
+
 namespace fusechain::plan {
 namespace {
 
@@ -178,7 +180,10 @@ bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
 
 }  // namespace
 
-std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule& sides) {
+std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule& sides) {
+  const Kernel& kernel = search.kernel;
+  const auto refuse = [&](const std::string& reason) { return search.refuse(Key::patch, reason); };
+  const char* const irregular = "a view has mixed up the dimensions of its first operand";
   const Product& product = kernel.product.value();
   const AxisSet rows = set_of(sides.a.rows);
   Windows windows;
@@ -195,11 +200,12 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
   Bounds covered;
   for (const Sweep& sweep : product.sweeps) {
     const AxisSet moving = sweep.position.varies() & (rows | product.depth);
-    if ((moving & seen) != 0) return std::nullopt;
+    if ((moving & seen) != 0) return refuse(irregular);
     seen |= moving;
     if (moving == 0 || &sweep == channels) continue;
     for (const int axis : members(moving)) {
-      if (std::abs(sweep.position.stride(axis)) > kMostPixels) return std::nullopt;
+      if (std::abs(sweep.position.stride(axis)) > kMostPixels)
+        return refuse(fmt::format("a stride or a dilation is above {}", kMostPixels));
     }
     windows.sweeps.push_back(sweep);
     windows.origin.offset += sweep.position * -sweep.stride;
@@ -207,10 +213,10 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
   }
   for (const Bound& bound : product.a.bounds) {
     if (std::ranges::find(covered, bound) != covered.end()) continue;
-    if ((bound.position.varies() & seen) != 0) return std::nullopt;
+    if ((bound.position.varies() & seen) != 0) return refuse(irregular);
     windows.origin.bounds.push_back(bound);
   }
-  if (rows == 0 || seen != (rows | product.depth)) return std::nullopt;
+  if (rows == 0 || seen != (rows | product.depth)) return refuse("its first operand has one row, or is broadcast");
 
   std::ranges::stable_sort(windows.sweeps, [](const Sweep& a, const Sweep& b) { return a.stride < b.stride; });
   for (const Sweep& sweep : windows.sweeps) {
@@ -219,10 +225,11 @@ std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule&
   windows.phase_axes = members(varies(product.b.bounds) & set_of(sides.b.rows));
   while (kernel.extent_of(windows.phase_axes) > kMostPhases) move_phases_out(product, windows);
   const std::int64_t phases = kernel.extent_of(windows.phase_axes);
-  if (kernel.extent_of(windows.tap_axes) > kMostTaps) return std::nullopt;
+  if (kernel.extent_of(windows.tap_axes) > kMostTaps)
+    return refuse(fmt::format("its windows have more than {} taps", kMostTaps));
   for (std::int64_t number = 0; number < phases; ++number) windows.phases.push_back(phase_at(kernel, windows, number));
   const bool multiplies = std::ranges::any_of(windows.phases, [](const Phase& phase) { return phase.taps() > 0; });
-  return multiplies ? std::optional(windows) : std::nullopt;
+  return multiplies ? std::optional(windows) : refuse("no tap reaches an output");
 }
 
 std::vector<int> row_axes(const Kernel& kernel, const Windows& windows) {

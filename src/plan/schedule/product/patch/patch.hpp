@@ -6,7 +6,7 @@
 namespace fusechain::plan {
 
 /// None unless each of the product's rows and taps moves through one dimension of its first operand.
-std::optional<Windows> find_windows(const Kernel& kernel, const ProductSchedule& sides);
+std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule& sides);
 
 /// The axes of the tile's rows, in the order that neighbouring pixels have them.
 std::vector<int> row_axes(const Kernel& kernel, const Windows& windows);

@@ -214,14 +214,18 @@ class PatchSearch {
 bool search_patches(ProductSearch& search) {
   const Product& product = search.kernel.product.value();
   ProductSchedule sides = sides_of(search.kernel, product.a);
-  std::optional<Windows> windows = find_windows(search.kernel, sides);
+  std::optional<Windows> windows = find_windows(search, sides);
   if (!windows) return false;
   const bool is_matrix = windows->tap_axes.empty() && product.a.bounds.empty() &&
                          spans(product.a.offset, sides.a.rows, search.kernel.axes).size() == 1;
   const bool runs_along_k = windows->tap_axes.empty() && windows->channel_stride <= 1;
-  if (is_matrix && runs_along_k) return false;  // TMA reads that better
+  if (is_matrix && runs_along_k) {
+    search.refuse(Key::patch, "it is for convolutions, and TMA reads a plain matrix better");
+    return false;
+  }
   const std::size_t before = search.found.size();
   PatchSearch(search, std::move(sides), std::move(*windows)).run();
+  search.refuse(Key::patch, "no patch of its input fits in shared memory; its windows or their strides are too large");
   return search.found.size() > before && !is_matrix && !runs_along_k;
 }
 

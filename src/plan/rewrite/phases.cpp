@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/rewrite.hpp"
 #include "plan/kernel/affine.hpp"
 #include "plan/rewrite/rewrites.hpp"
 
@@ -129,12 +128,15 @@ ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
 }  // namespace
 
 std::optional<ir::Graph> separate_phases(const ir::Graph& graph) {
-  return ir::rewrite(
-      graph,
-      [&](const ir::Node& node) {
-        return node.as<ir::Contract>() != nullptr && !spread_windows(graph, node.operands[0]).empty();
-      },
-      add_product_by_phase);
+  const auto is_transposed = [&](const ir::Node& node) {
+    return node.as<ir::Contract>() != nullptr && !spread_windows(graph, node.operands[0]).empty();
+  };
+  if (std::ranges::none_of(graph.nodes(), is_transposed)) return std::nullopt;
+  const auto replace = [&](ir::Rewritten& copy, ir::NodeId id) {
+    return is_transposed(graph[id]) ? std::optional(add_product_by_phase(copy.graph, copy.rewired(graph[id])))
+                                    : std::nullopt;
+  };
+  return ir::rewrite(graph, replace).graph;
 }
 
 }  // namespace fusechain::plan

@@ -1,0 +1,96 @@
+#include "plan/rewrite/regions.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/layout.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+/// The longest path through a prologue that each of its regions gets a copy of.
+constexpr int kLongestPrologue = 16;
+
+TensorSpec spec_in_memory(const ir::Graph& graph, ir::NodeId node) {
+  if (graph[node].shape.size() <= Dims::kMaxRank) return ir::natural_spec(graph, node);
+  return {graph[node].dtype, {ir::element_count(graph[node].shape)}};
+}
+
+ir::NodeId under_views(const ir::Graph& graph, ir::NodeId node) {
+  while (is_view(graph[node])) node = graph[node].operands[0];
+  return node;
+}
+
+}  // namespace
+
+Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
+  std::vector<int> lengths;
+  for (const ir::Node& node : graph.nodes()) {
+    int region = 0;
+    int length = is_anchor(node) ? kLongestPrologue + 1 : 0;
+    for (const ir::NodeId operand : node.operands) {
+      region = std::max(region, regions_[operand]);
+      length = std::max(length, lengths[operand] + (is_view(node) ? 0 : 1));
+    }
+    if (node.as<ir::Contract>() != nullptr) {
+      region = count();
+      members_.emplace_back();
+    }
+    regions_.push_back(region);
+    lengths.push_back(length);
+    is_prologue_.push_back(length <= kLongestPrologue);
+  }
+
+  for (const ir::GraphOutput& output : graph.outputs) exits_.emplace(output.node, output.spec);
+  for (const ir::Update& update : graph.updates) exits_.emplace(update.node, graph.inputs[update.slot].spec);
+  std::vector<bool> is_live(regions_.size());
+  for (auto node = static_cast<ir::NodeId>(regions_.size()); node-- > 0;) {
+    if (!is_live[node] && !exits_.contains(node)) continue;
+    members_[regions_[node]].push_back(node);
+    for (const ir::NodeId operand : graph[node].operands) {
+      is_live[operand] = true;
+      if (regions_[operand] == regions_[node] || is_prologue_[operand]) continue;
+      const ir::NodeId stored = under_views(graph, operand);
+      if (!exits_.contains(stored)) exits_.emplace(stored, spec_in_memory(graph, stored));
+    }
+  }
+  for (std::vector<ir::NodeId>& members : members_) std::ranges::reverse(members);
+}
+
+std::optional<ir::NodeId> Regions::product_of(int region) const {
+  return region > 0 && !members_[region].empty() ? std::optional(members_[region].front()) : std::nullopt;
+}
+
+ir::Graph Regions::cut_out(int region) const {
+  const auto is_copied = [&](ir::NodeId node) {
+    return graph_[node].as<ir::Input>() == nullptr &&
+           (regions_[node] == region || is_prologue_[node] || is_view(graph_[node]));
+  };
+  std::set<ir::NodeId> needed;
+  std::ranges::copy_if(members_[region], std::inserter(needed, needed.end()),
+                       [&](ir::NodeId node) { return exits_.contains(node); });
+  for (auto next = needed.end(); next != needed.begin();) {
+    const ir::NodeId node = *--next;
+    if (is_copied(node)) needed.insert(graph_[node].operands.begin(), graph_[node].operands.end());
+  }
+
+  ir::Graph part;
+  std::map<ir::NodeId, ir::NodeId> copies;
+  for (const ir::NodeId node : needed) {
+    ir::Node copy = graph_[node];
+    if (const auto* input = copy.as<ir::Input>()) {
+      copies[node] = part.input(graph_.inputs[input->slot]);
+    } else if (!is_copied(node)) {
+      copies[node] = part.reshape(part.input({{}, spec_in_memory(graph_, node)}), copy.shape);
+    } else {
+      for (ir::NodeId& operand : copy.operands) operand = copies.at(operand);
+      copies[node] = part.intern(std::move(copy));
+    }
+    for (auto [exit, end] = exits_.equal_range(node); exit != end && regions_[node] == region; ++exit) {
+      part.outputs.push_back({{}, part.reshape(copies[node], exit->second.shape().to_vector()), exit->second});
+    }
+  }
+  return part;
+}
+
+}  // namespace fusechain::plan

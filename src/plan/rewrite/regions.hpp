@@ -1,0 +1,32 @@
+// A region is a product and all that follows from it before the next product. What depends on no product is a region
+// too. Each is cut out as a graph of its own, on which the ways to compute it are tried.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace fusechain::plan {
+
+class Regions {
+ public:
+  explicit Regions(const ir::Graph& graph);
+
+  [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int region_of(ir::NodeId node) const { return regions_[node]; }
+  /// None for region 0, and where no result depends on the product.
+  [[nodiscard]] std::optional<ir::NodeId> product_of(int region) const;
+  /// What it reads of other regions becomes inputs, and what they read of it outputs, laid out as a plan would have
+  /// them.
+  [[nodiscard]] ir::Graph cut_out(int region) const;
+
+ private:
+  const ir::Graph& graph_;
+  std::vector<int> regions_;                      // of each node
+  std::vector<std::vector<ir::NodeId>> members_;  // of each region, those that a result depends on
+  std::multimap<ir::NodeId, TensorSpec> exits_;   // what has to be in memory for the caller or another region
+  std::vector<bool> is_prologue_;                 // computed from inputs alone, wherever it is needed
+};
+
+}  // namespace fusechain::plan
