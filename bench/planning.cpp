@@ -26,6 +26,11 @@ struct Kind {
 
 constexpr const char* kResidual = "h = h -> layer_norm([256], g{0}) -> linear(w{0}) -> gelu -> add(h)";
 constexpr const char* kMlp = "h = h -> rms_norm([256], g{0}) -> linear(w{0}) -> gelu -> matmul(w{0}) -> add(h)";
+constexpr const char* kTransformer =
+    "n = h -> layer_norm([256], g{0}); q = n -> linear(w{0}) -> reshape([8, 512, 4, 64]) -> transpose(1, 2)\n"
+    "a = q -> matmul(q -> transpose(2, 3)) -> softmax(3) -> matmul(q) -> transpose(1, 2) -> reshape([4096, 256])\n"
+    "h = a -> linear(w{0}) -> add(h); h = h -> layer_norm([256], g{0}) -> linear(w{0}) -> gelu -> matmul(w{0}) -> "
+    "add(h)";
 const Kind kKinds[] = {
     {"pointwise", "h = h -> mul(g{0}) -> gelu", {256, 256}},
     {"views",
@@ -38,6 +43,7 @@ const Kind kKinds[] = {
     {"residual linear", kResidual, {256, 256}},
     {"MLP", kMlp, {4096, 256}},
     {"MLP, one row", kMlp, {1, 256}},
+    {"transformer", kTransformer, {4096, 256}},
     {"MLP, unequal", kMlp, {4096, 256}, true},
 };
 
@@ -65,7 +71,8 @@ double report(const Kind& kind, int layers, double of_one) {
   const double parsing = milliseconds([&] { chain = fc::Chain::parse(text + outputs); });
   fc::chain::Specs specs;
   for (const fc::ChainInput& input : chain.inputs()) {
-    const std::int64_t rows = kind.is_unequal && input.name[0] == 'w' ? 256 + 8 * std::stoi(input.name.substr(1)) : 256;
+    const std::int64_t rows =
+        kind.is_unequal && input.name[0] == 'w' ? 4096 + 8 * std::stoi(input.name.substr(1)) : 256;
     specs[input.name] = {fc::bf16, input.name == "x"      ? kind.x
                                    : input.name[0] == 'g' ? fc::Dims{256}
                                                           : fc::Dims{rows, 256}};

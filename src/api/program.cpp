@@ -64,7 +64,7 @@ const Target& Program::target() const { return specialization_->target(); }
 std::vector<LaunchInfo> Program::launches() const {
   std::vector<LaunchInfo> launches;
   for (const plan::Launch* launch : api::launches_of(specialization_->variants().best()))
-    launches.push_back(launch->info);
+    launches.push_back(launch->report());
   return launches;
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/extents.hpp"
+#include "ir/key.hpp"
 #include "ir/layout.hpp"
 
 namespace fusechain::ir {
@@ -43,44 +44,6 @@ double statistic_of_nothing(Statistic statistic) {
   }
 }
 
-/// The bytes of everything in a node but its origin, so that constants compare bit for bit.
-class Key {
- public:
-  explicit Key(const Node& node) {
-    add(node.primitive.index(), node.operands, node.shape, node.dtype);
-    std::visit([this](const auto& primitive) { add_primitive(primitive); }, node.primitive);
-  }
-
-  Key(NodeId node, const TensorSpec& spec) { add(node, spec.dtype(), spec.strides().to_vector()); }
-
-  std::string bytes;
-
- private:
-  void add_primitive(const Input& p) { add(p.slot); }
-  void add_primitive(const Constant& p) { add(p.value); }
-  void add_primitive(const View& p) { add(p.kind, p.parameters); }
-  void add_primitive(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }
-  void add_primitive(const Map& p) { add(p.function); }
-  void add_primitive(const Reduce& p) { add(p.statistic, p.dims); }
-  void add_primitive(const Contract& p) {
-    add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split), p.is_repeat);
-  }
-
-  template <class... Fields>
-  void add(const Fields&... fields) {
-    (add_field(fields), ...);
-  }
-  template <class T>
-  void add_field(const T& field) {
-    bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
-  }
-  template <class T>
-  void add_field(const std::vector<T>& list) {
-    add_field(list.size());
-    for (const T& item : list) add_field(item);
-  }
-};
-
 }  // namespace
 
 std::int64_t element_count(const Shape& shape) {
@@ -94,21 +57,14 @@ NodeId Graph::intern(Node node) {
     node.primitive = is_empty(node.shape) ? Primitive(Constant{0}) : (*this)[node.operands[0]].primitive;
     node.operands.clear();
   }
-  const auto [entry, is_new] = interned_.try_emplace(Key(node).bytes, static_cast<NodeId>(nodes_.size()));
+  Key key;
+  key.add(node, node.operands);
+  const auto [entry, is_new] = interned_.try_emplace(std::move(key.bytes), static_cast<NodeId>(nodes_.size()));
   if (is_new) {
     nodes_.push_back(std::move(node));
     lineages_.push_back(trace_lineage(*this, entry->second));
   }
   return entry->second;
-}
-
-std::string Graph::structure() const {
-  std::string bytes = Key(static_cast<NodeId>(nodes_.size()), {}).bytes;
-  for (const Node& node : nodes_) bytes += Key(node).bytes;
-  for (const GraphInput& input : inputs) bytes += Key(input.is_scalar ? -1 : -2, input.spec).bytes;
-  for (const GraphOutput& output : outputs) bytes += Key(output.node, output.spec).bytes;
-  for (const Update& update : updates) bytes += Key(update.node, {}).bytes + Key(update.slot, {}).bytes;
-  return bytes;
 }
 
 NodeId Graph::input(GraphInput input) {

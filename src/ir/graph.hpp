@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -120,7 +122,8 @@ struct Update {
 /// What a depth-first search from a node meets, if it stops at permutes. It decides the node's natural layout.
 struct Lineage {
   std::optional<NodeId> first;  ///< the first permute, or input with dimensions
-  std::vector<NodeId> inputs;   ///< for each shape, the first input that does not overlap itself
+  /// For each shape, the first input that does not overlap itself. Most nodes share their operand's list.
+  std::shared_ptr<const std::vector<NodeId>> inputs = std::make_shared<std::vector<NodeId>>();
 };
 
 /// Builds nodes and simplifies as it goes, so a builder may return an existing node or another primitive:
@@ -156,9 +159,6 @@ class Graph {
   /// What `x` is a broadcast of, or else `x`.
   [[nodiscard]] NodeId unexpanded(NodeId x) const;
 
-  /// Equal for two graphs exactly if they differ in no more than names and origins.
-  [[nodiscard]] std::string structure() const;
-
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }
@@ -167,7 +167,7 @@ class Graph {
  private:
   std::vector<Node> nodes_;
   std::vector<Lineage> lineages_;
-  std::map<std::string, NodeId> interned_;
+  std::unordered_map<std::string, NodeId> interned_;
   std::string origin_;
 };
 

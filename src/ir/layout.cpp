@@ -36,8 +36,8 @@ const TensorSpec& spec_of_input(const Graph& graph, NodeId id) {
   return graph.inputs[static_cast<std::size_t>(std::get<Input>(graph[id].primitive).slot)].spec;
 }
 
-std::optional<NodeId> input_shaped(const Graph& graph, const Lineage& lineage, const Shape& shape) {
-  for (const NodeId input : lineage.inputs) {
+std::optional<NodeId> input_shaped(const Graph& graph, const std::vector<NodeId>& inputs, const Shape& shape) {
+  for (const NodeId input : inputs) {
     if (graph[input].shape == shape) return input;
   }
   return std::nullopt;
@@ -47,9 +47,9 @@ std::optional<NodeId> input_shaped(const Graph& graph, const Lineage& lineage, c
 
 Lineage trace_lineage(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (const auto* view = node.as<View>(); view != nullptr && view->kind == View::Kind::permute) return {id, {}};
+  if (const auto* view = node.as<View>(); view != nullptr && view->kind == View::Kind::permute) return {id};
   if (node.as<Input>() != nullptr && !node.shape.empty()) {
-    return {id, may_overlap_itself(spec_of_input(graph, id)) ? std::vector<NodeId>{} : std::vector{id}};
+    return {id, std::make_shared<std::vector<NodeId>>(may_overlap_itself(spec_of_input(graph, id)) ? 0 : 1, id)};
   }
   if (node.operands.empty()) return {};
   Lineage lineage = graph.lineage(node.operands[0]);
@@ -57,9 +57,14 @@ Lineage trace_lineage(const Graph& graph, NodeId id) {
     const Lineage& other = graph.lineage(node.operands[i]);
     if (!lineage.first) lineage.first = other.first;
     if (other.inputs == lineage.inputs) continue;
-    for (const NodeId input : other.inputs) {
-      if (!input_shaped(graph, lineage, graph[input].shape)) lineage.inputs.push_back(input);
-    }
+    // Along a residual connection, one list starts with the other.
+    std::vector<NodeId> added;
+    std::copy_if(std::ranges::mismatch(*other.inputs, *lineage.inputs).in1, other.inputs->end(),
+                 std::back_inserter(added),
+                 [&](NodeId input) { return !input_shaped(graph, *lineage.inputs, graph[input].shape); });
+    if (added.empty()) continue;
+    added.insert(added.begin(), lineage.inputs->begin(), lineage.inputs->end());
+    lineage.inputs = std::make_shared<std::vector<NodeId>>(std::move(added));
   }
   return lineage;
 }
@@ -67,7 +72,8 @@ Lineage trace_lineage(const Graph& graph, NodeId id) {
 std::vector<std::int64_t> natural_strides(const Graph& graph, NodeId id) {
   const Shape& shape = graph[id].shape;
   const Lineage& lineage = graph.lineage(id);
-  if (const auto twin = input_shaped(graph, lineage, shape)) return dense_strides_like(spec_of_input(graph, *twin));
+  if (const auto twin = input_shaped(graph, *lineage.inputs, shape))
+    return dense_strides_like(spec_of_input(graph, *twin));
   if (lineage.first && graph[*lineage.first].as<Input>() != nullptr) {
     const TensorSpec& spec = spec_of_input(graph, *lineage.first);
     if (spec.rank() == shape.size() && spec.is(channels_last) && !spec.is(contiguous))

@@ -109,9 +109,9 @@ class Contest {
 
 }  // namespace
 
-const Choice& Judge::choose(const ir::Graph& region) {
-  const auto [entry, is_new] = choices_.try_emplace(region.structure());
-  if (is_new) entry->second = Contest(region, ranker_).run();
+const Choice& Judge::choose(const Regions& regions, int region) {
+  const auto [entry, is_new] = choices_.try_emplace(regions.structure(region));
+  if (is_new) entry->second = Contest(regions.cut_out(region), ranker_).run();
   return entry->second;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "plan/fuse/partition.hpp"
+#include "plan/rewrite/regions.hpp"
 #include "plan/rewrite/rewrites.hpp"
 
 namespace fusechain::plan {
@@ -18,8 +19,8 @@ class Judge {
  public:
   explicit Judge(Ranker& ranker) : ranker_(ranker) {}
 
-  /// For the graph of a region. Regions of equal structure are judged once.
-  const Choice& choose(const ir::Graph& region);
+  /// Regions of equal structure are judged once.
+  const Choice& choose(const Regions& regions, int region);
 
  private:
   Ranker& ranker_;

@@ -72,7 +72,15 @@ struct ScheduledKernel;
 struct Launch {
   LaunchInfo info;                  ///< holds the geometry: grids, blocks and clusters are one-dimensional
   std::vector<Argument> arguments;  ///< one per kernel parameter
-  std::shared_ptr<const ScheduledKernel> kernel;  ///< what codegen emits
+  std::shared_ptr<const ScheduledKernel> kernel;                   ///< what codegen emits
+  std::shared_ptr<const std::vector<std::string>> alternatives{};  ///< a long list, which equal kernels share
+
+  /// `info` with its alternatives.
+  [[nodiscard]] LaunchInfo report() const {
+    LaunchInfo whole = info;
+    if (alternatives) whole.alternatives = *alternatives;
+    return whole;
+  }
 };
 
 /// Fills a workspace buffer with zero bytes.

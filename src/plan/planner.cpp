@@ -5,7 +5,6 @@
 
 #include "plan/assemble/assemble.hpp"
 #include "plan/contest.hpp"
-#include "plan/rewrite/regions.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -46,7 +45,7 @@ Plan make_plan(const ir::Graph& written, const Options& options) {
   Judge judge(ranker);
   const Regions regions(graph);
   std::vector<Choice> choices;
-  for (int region = 0; region < regions.count(); ++region) choices.push_back(judge.choose(regions.cut_out(region)));
+  for (int region = 0; region < regions.count(); ++region) choices.push_back(judge.choose(regions, region));
 
   if (std::optional<Plan> plan = plan_as_chosen(graph, regions, choices, ranker)) return std::move(*plan);
   // A region's neighbours may lay its operands out otherwise than its trial did.

@@ -18,13 +18,13 @@ class Assembler {
     LaunchInfo info;
     info.operators = std::move(part.operators);
     info.cuts = std::move(part.cuts);
-    info.alternatives = std::move(part.ranking.names);
     info.passed_over = std::move(part.ranking.passed_over);
     ScheduledKernel scheduled{std::move(part.kernel), std::move(*part.ranking.best), std::nullopt, {}};
     place_mail(scheduled);
     scheduled.kernel.product ? repack_factors(scheduled) : repack_loads(scheduled);
     follow_previous(scheduled, info);
     plan_.steps.emplace_back(make_launch(std::move(scheduled), std::move(info)));
+    std::get<Launch>(plan_.steps.back()).alternatives = std::move(part.ranking.names);
   }
 
  private:

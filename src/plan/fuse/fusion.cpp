@@ -82,7 +82,7 @@ class Growth {
 
  private:
   void join(ir::NodeId node, const Index& index) {
-    if (!members_.emplace(node, index).second) return;
+    if (!members_.try_emplace(node, index).second) return;
     const std::set<ir::NodeId>& users = ledger_.users(node);
     std::copy_n(users.begin(), std::min<int>(users.size(), kMostUsersTried), std::inserter(waiting_, waiting_.end()));
     sinks_reached_ += ledger_.open_sinks(node).size();
@@ -91,10 +91,11 @@ class Growth {
   /// A prologue's nodes are members too, which brings in sibling outputs and statistics.
   void adopt_visited() {
     for (; adopted_ < builder_.visited().size(); ++adopted_) {
-      const auto& [node, index] = builder_.visited()[adopted_];
+      const auto& [node, index, value] = builder_.visited()[adopted_];
       const Kernel& kernel = builder_.kernel();
-      const bool spans_kernel = kernel.values[builder_.value(node, index)].varies == kernel.value_axes();
-      if (spans_kernel && covers(index, graph_[node].shape, domain_.axes())) join(node, index);
+      const bool spans_kernel = kernel.values[value].varies == kernel.value_axes();
+      if (spans_kernel && !members_.contains(node) && covers(index, graph_[node].shape, domain_.axes()))
+        join(node, index);
     }
   }
 
@@ -105,7 +106,7 @@ class Growth {
     if (definition.as<ir::Contract>() != nullptr) throw Refusal{"a product reads its operands from memory", {}};
     if (definition.as<ir::Map>() != nullptr) return admit_map(node);
 
-    const Index operand_index = members_.at(definition.operands[0]);
+    const Index& operand_index = members_.at(definition.operands[0]);
     if (definition.as<ir::Reduce>() != nullptr) {
       if (ledger_.pending_merge(node) != nullptr) return;
       is_full_ = builder_.kernel().reductions.size() >= kMaxReductions && !has_sibling(node);
@@ -173,8 +174,7 @@ class Growth {
   void describe() {
     const std::vector<std::uint32_t> used = builder_.kernel().stages_using();
     std::set<ir::NodeId> computed;
-    for (const auto& [node, index] : builder_.visited()) {
-      const ValueId value = builder_.value(node, index);
+    for (const auto& [node, index, value] : builder_.visited()) {
       const bool is_map = graph_[node].as<ir::Map>() != nullptr;
       if (is_map && used[value] != 0 && !ledger_.find(node)) computed.insert(node);
     }

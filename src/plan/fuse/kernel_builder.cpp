@@ -36,11 +36,11 @@ KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger),
 }
 
 ValueId KernelBuilder::value(ir::NodeId node, const Index& index, int depth) {
-  std::pair key(node, index);
-  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  for (auto [visit, end] = visits_of_.equal_range(node); visit != end; ++visit) {
+    if (visit->second->index == index) return visit->second->value;
+  }
   const ValueId id = build(node, index, depth + 1);
-  known_.emplace(key, id);
-  visited_.push_back(std::move(key));
+  visits_of_.emplace(node, &visited_.emplace_back(Visit{node, index, id}));
   return id;
 }
 

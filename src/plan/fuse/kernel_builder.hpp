@@ -3,9 +3,11 @@
 // Correctness rests on this class alone. Whoever chooses the indices, well or badly, only decides what fuses.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -31,6 +33,12 @@ struct Refusal {
   std::optional<Prerequisite> store_first;
 };
 
+struct Visit {
+  ir::NodeId node;
+  Index index;
+  ValueId value;
+};
+
 class KernelBuilder {
  public:
   KernelBuilder(const Ledger& ledger, Axes axes);
@@ -47,7 +55,7 @@ class KernelBuilder {
   /// Whether the value derives from this kernel's product or reductions, so that no other launch could recompute it.
   [[nodiscard]] bool is_exclusive(ValueId value) const { return exclusive_[value]; }
   /// Every node and index asked for so far, in order.
-  [[nodiscard]] const std::vector<std::pair<ir::NodeId, Index>>& visited() const { return visited_; }
+  [[nodiscard]] const std::deque<Visit>& visited() const { return visited_; }
   /// The Reduce nodes that each reduction serves.
   [[nodiscard]] const std::vector<std::vector<ir::NodeId>>& reduction_nodes() const { return reduction_nodes_; }
   Kernel& kernel() { return kernel_; }
@@ -79,9 +87,9 @@ class KernelBuilder {
   std::vector<bool> exclusive_;
   std::vector<std::vector<ir::NodeId>> reduction_nodes_;
   std::map<ir::NodeId, Anchor> anchors_;
-  std::map<std::pair<ir::NodeId, Index>, ValueId> known_;
   std::map<std::pair<Operation, std::vector<ValueId>>, ValueId> interned_;
-  std::vector<std::pair<ir::NodeId, Index>> visited_;
+  std::deque<Visit> visited_;
+  std::unordered_multimap<ir::NodeId, const Visit*> visits_of_;
   std::map<ir::NodeId, int> repeated_;  // the instructions that each Map has added after its first index
   ir::NodeId halfway_ = 0;              // to the greatest depth, on the way to the node being built
   int instructions_ = 0;

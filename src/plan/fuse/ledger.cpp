@@ -156,16 +156,12 @@ bool Ledger::only_feeds(ir::NodeId input, ir::NodeId update) const {
 
 std::optional<Placement> Ledger::find(ir::NodeId node, Reader reader) const {
   const auto placed = reader == Reader::product ? &State::for_products : &State::for_stages;
-  std::vector<ir::NodeId> views;
-  for (; !(states_[node].*placed); node = graph_[node].operands[0]) {
-    if (graph_[node].as<ir::View>() == nullptr) return std::nullopt;
-    views.push_back(node);
-  }
-  std::optional<Placement> placement = states_[node].*placed;
-  for (auto view = views.rbegin(); view != views.rend() && placement; node = *view++) {
-    placement = view_of(*placement, *graph_[*view].as<ir::View>(), graph_[node].shape, graph_[*view].shape);
-  }
-  return placement;
+  if (states_[node].*placed) return states_[node].*placed;
+  const auto* view = graph_[node].as<ir::View>();
+  if (view == nullptr) return std::nullopt;
+  const ir::NodeId operand = graph_[node].operands[0];
+  std::optional<Placement> placement = find(operand, reader);
+  return placement ? view_of(std::move(*placement), *view, graph_[operand].shape, graph_[node].shape) : std::nullopt;
 }
 
 const PendingMerge* Ledger::pending_merge(ir::NodeId node) const {

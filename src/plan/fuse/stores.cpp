@@ -95,16 +95,16 @@ class Storer {
   }
 
   [[nodiscard]] bool follows_exact_statistic() const {
-    const auto is_marked = [&](const auto& entry) { return ledger_.is_exact_statistic(entry.first); };
-    return std::ranges::any_of(builder_.visited(), is_marked) || std::ranges::any_of(members_, is_marked);
+    const auto is_marked = [&](ir::NodeId node) { return ledger_.is_exact_statistic(node); };
+    return std::ranges::any_of(builder_.visited(), is_marked, &Visit::node) ||
+           std::ranges::any_of(members_, is_marked, &Members::value_type::first);
   }
 
   /// The summarised 16-bit nodes that later launches will compute again, or from which they will compute others.
   std::vector<ir::NodeId> find_unrounded() {
     std::vector<ir::NodeId> found;
     bool is_needed = false;
-    for (const auto& [node, index] : builder_.visited()) {
-      const ValueId value = builder_.value(node, index);
+    for (const auto& [node, index, value] : builder_.visited()) {
       if (!is_16_bit(node) || !summarised_[value] || !is_computed(value)) continue;
       if (builder_.is_exclusive(value) || read_back_.contains(value) || is_view(graph_[node])) continue;
       found.push_back(node);

@@ -1,8 +1,9 @@
 #include "plan/rewrite/regions.hpp"
 
 #include <algorithm>
-#include <set>
+#include <queue>
 
+#include "ir/key.hpp"
 #include "ir/layout.hpp"
 
 namespace fusechain::plan {
@@ -61,36 +62,67 @@ std::optional<ir::NodeId> Regions::product_of(int region) const {
   return region > 0 && !members_[region].empty() ? std::optional(members_[region].front()) : std::nullopt;
 }
 
-ir::Graph Regions::cut_out(int region) const {
-  const auto is_copied = [&](ir::NodeId node) {
-    return graph_[node].as<ir::Input>() == nullptr &&
-           (regions_[node] == region || is_prologue_[node] || is_view(graph_[node]));
-  };
-  std::set<ir::NodeId> needed;
-  std::ranges::copy_if(members_[region], std::inserter(needed, needed.end()),
-                       [&](ir::NodeId node) { return exits_.contains(node); });
-  for (auto next = needed.end(); next != needed.begin();) {
-    const ir::NodeId node = *--next;
-    if (is_copied(node)) needed.insert(graph_[node].operands.begin(), graph_[node].operands.end());
-  }
+bool Regions::is_copied(ir::NodeId node, int region) const {
+  return graph_[node].as<ir::Input>() == nullptr &&
+         (regions_[node] == region || is_prologue_[node] || is_view(graph_[node]));
+}
 
+std::vector<ir::NodeId> Regions::nodes_of(int region) const {
+  std::priority_queue<ir::NodeId> waiting;
+  for (const ir::NodeId node : members_[region]) {
+    if (exits_.contains(node)) waiting.push(node);
+  }
+  std::vector<ir::NodeId> nodes;
+  while (!waiting.empty()) {
+    const ir::NodeId node = nodes.emplace_back(waiting.top());
+    while (!waiting.empty() && waiting.top() == node) waiting.pop();
+    if (!is_copied(node, region)) continue;
+    for (const ir::NodeId operand : graph_[node].operands) waiting.push(operand);
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+ir::GraphInput Regions::as_input(ir::NodeId node) const {
+  const auto* input = graph_[node].as<ir::Input>();
+  return input != nullptr ? graph_.inputs[input->slot] : ir::GraphInput{{}, spec_in_memory(graph_, node)};
+}
+
+ir::Graph Regions::cut_out(int region) const {
   ir::Graph part;
   std::map<ir::NodeId, ir::NodeId> copies;
-  for (const ir::NodeId node : needed) {
+  for (const ir::NodeId node : nodes_of(region)) {
     ir::Node copy = graph_[node];
-    if (const auto* input = copy.as<ir::Input>()) {
-      copies[node] = part.input(graph_.inputs[input->slot]);
-    } else if (!is_copied(node)) {
-      copies[node] = part.reshape(part.input({{}, spec_in_memory(graph_, node)}), copy.shape);
-    } else {
+    if (is_copied(node, region)) {
       for (ir::NodeId& operand : copy.operands) operand = copies.at(operand);
       copies[node] = part.intern(std::move(copy));
+    } else {
+      copies[node] = part.reshape(part.input(as_input(node)), copy.shape);
     }
     for (auto [exit, end] = exits_.equal_range(node); exit != end && regions_[node] == region; ++exit) {
       part.outputs.push_back({{}, part.reshape(copies[node], exit->second.shape().to_vector()), exit->second});
     }
   }
   return part;
+}
+
+std::string Regions::structure(int region) const {
+  const std::vector<ir::NodeId> nodes = nodes_of(region);
+  ir::Key key;
+  for (const ir::NodeId node : nodes) {
+    key.add(is_copied(node, region), regions_[node] == region ? exits_.count(node) : 0);
+    if (is_copied(node, region)) {
+      key.add(graph_[node]);
+      for (const ir::NodeId operand : graph_[node].operands)
+        key.add(std::ranges::lower_bound(nodes, operand) - nodes.begin());
+    } else {
+      const ir::GraphInput input = as_input(node);
+      key.add(graph_[node].shape, input.spec, input.is_scalar);
+    }
+    for (auto [exit, end] = exits_.equal_range(node); exit != end && regions_[node] == region; ++exit)
+      key.add(exit->second);
+  }
+  return std::move(key.bytes);
 }
 
 }  // namespace fusechain::plan

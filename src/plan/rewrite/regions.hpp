@@ -2,6 +2,7 @@
 // too. Each is cut out as a graph of its own, on which the ways to compute it are tried.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -20,8 +21,15 @@ class Regions {
   /// What it reads of other regions becomes inputs, and what they read of it outputs, laid out as a plan would have
   /// them.
   [[nodiscard]] ir::Graph cut_out(int region) const;
+  /// The same for regions that are cut out alike, and much quicker to get.
+  [[nodiscard]] std::string structure(int region) const;
 
  private:
+  [[nodiscard]] bool is_copied(ir::NodeId node, int region) const;
+  /// What the region's graph has, in order.
+  [[nodiscard]] std::vector<ir::NodeId> nodes_of(int region) const;
+  [[nodiscard]] ir::GraphInput as_input(ir::NodeId node) const;
+
   const ir::Graph& graph_;
   std::vector<int> regions_;                      // of each node
   std::vector<std::vector<ir::NodeId>> members_;  // of each region, those that a result depends on

@@ -82,7 +82,9 @@ Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& o
   });
   Ranking ranking;
   if (!ranked.empty()) ranking.best = *ranked[0];
-  for (const Schedule* schedule : ranked) ranking.names.push_back(to_string(schedule->name));
+  std::vector<std::string> names;
+  for (const Schedule* schedule : ranked) names.push_back(to_string(schedule->name));
+  ranking.names = std::make_shared<const std::vector<std::string>>(std::move(names));
   ranking.passed_over = find_passed_over(ranked, candidates);
   return ranking;
 }

@@ -13,7 +13,7 @@ struct Ranking {
   /// None if there is no candidate. It may give a reduction Scope::split although the kernel finishes it: that is a
   /// proposal to cut the kernel there.
   std::optional<Schedule> best;
-  std::vector<std::string> names;        ///< of all the candidates, in order
+  std::shared_ptr<const std::vector<std::string>> names;  ///< of all the candidates, in order
   std::vector<std::string> passed_over;  ///< the best of each other kind, or else that kind, with the reason
 };
 

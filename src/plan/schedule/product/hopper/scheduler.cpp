@@ -54,20 +54,13 @@ class HopperSearch {
     for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
       const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
       if (mostly_empty || (is_split_ && columns > 128)) continue;
-      try_clusters(columns, false);
+      try_tile(columns, false);
       const bool may_pipeline = !is_split_ && search_.may_pipeline(kPipelinedStageThreads);
-      if (may_pipeline && columns <= kMostPipelinedColumns) try_clusters(columns, true);
+      if (may_pipeline && columns <= kMostPipelinedColumns) try_tile(columns, true);
     }
   }
 
  private:
-  void try_clusters(int columns, bool pipelined) {
-    try_tile(columns, 1, 1, pipelined);
-    if (!search_.options.co_resident || search_.options.target.max_cluster_size < 2) return;
-    try_tile(columns, 2, 1, pipelined);
-    try_tile(columns, 1, 2, pipelined);
-  }
-
   /// Why a tensor map cannot describe the operand, with its K or else its rows contiguous.
   [[nodiscard]] std::optional<std::string> obstacle(const FactorSchedule& factor, bool k_major) const {
     const Access& access = factor.access;
@@ -133,32 +126,48 @@ class HopperSearch {
     return may_copy;
   }
 
-  void try_tile(int columns, int cluster_rows, int cluster_columns, bool pipelined) {
-    ProductSchedule product = sides_;
-    product.loop = HopperLoop{{.queued_tiles = pipelined ? 1 : 0}};
-    product.rows = kHopperRows;
-    product.columns = columns;
-    product.cluster_rows = cluster_rows;
-    product.cluster_columns = cluster_columns;
-    product.b.planes = is_split_ ? 2 : 1;
-    // Stages that split a side may start its tiles at any row, which only a K-major box can.
-    const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
-                                                      group_axes(kernel_, product.b.rows, true).size() < 2);
-    if (!choose_boxes(product.a, 0, kHopperRows, cluster_columns, plain) ||
-        !choose_boxes(product.b, 1, columns, cluster_rows, plain))
-      return;
+  /// The stages are laid out once, for all shapes of a cluster.
+  void try_tile(int columns, bool pipelined) {
+    ProductSchedule tile = sides_;
+    tile.loop = HopperLoop{{.queued_tiles = pipelined ? 1 : 0}};
+    tile.rows = kHopperRows;
+    tile.columns = columns;
+    tile.b.planes = is_split_ ? 2 : 1;
+    if (ProductSchedule alone = tile; !choose_boxes(alone)) return;
     const StageBudget budget = pipelined
                                    ? StageBudget{.threads = kPipelinedStageThreads, .registers = kPipelinedRegisters}
                                    : StageBudget{.threads = kConsumerThreads, .holds_tile = repeats_work(kernel_)};
-    search_.for_each_epilogue(product, budget, [&](Schedule& schedule, const StageCost& stages) {
-      if (tile_count(schedule, Side::row) < cluster_rows || tile_count(schedule, Side::column) < cluster_columns)
-        return;
-      schedule.product()->a.boxes->read_once = !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
-                                               2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
+    std::vector<std::pair<Schedule, StageCost>> layouts;
+    search_.for_each_epilogue(tile, budget, [&](Schedule& schedule, const StageCost& stages) {
       schedule.threads = kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
-      schedule.cluster_size = cluster_rows * cluster_columns;
-      offer(schedule, stages);
+      layouts.emplace_back(std::move(schedule), stages);
     });
+    const bool has_clusters = search_.options.co_resident && search_.options.target.max_cluster_size >= 2;
+    for (const auto& [down, across] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
+      for (const auto& [layout, stages] : layouts) {
+        if (down * across == 1 || has_clusters) try_cluster(layout, stages, down, across);
+      }
+    }
+  }
+
+  void try_cluster(Schedule schedule, const StageCost& stages, int down, int across) {
+    ProductSchedule& product = *schedule.product();
+    product.cluster_rows = down;
+    product.cluster_columns = across;
+    schedule.cluster_size = down * across;
+    if (tile_count(schedule, Side::row) < down || tile_count(schedule, Side::column) < across || !choose_boxes(product))
+      return;
+    product.a.boxes->read_once = !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
+                                 2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
+    offer(schedule, stages);
+  }
+
+  bool choose_boxes(ProductSchedule& product) const {
+    // Stages that split a side may start its tiles at any row, which only a K-major box can.
+    const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
+                                                      group_axes(kernel_, product.b.rows, true).size() < 2);
+    return choose_boxes(product.a, 0, product.rows, product.cluster_columns, plain) &&
+           choose_boxes(product.b, 1, product.columns, product.cluster_rows, plain);
   }
 
   void offer(Schedule& schedule, const StageCost& stages) {

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+
+#include "ir/graph.hpp"
+
+namespace fusechain::ir {
+
+/// Bytes that stand for a sequence of values, so that numbers compare bit for bit.
+struct Key {
+  template <class... Fields>
+  void add(const Fields&... fields) {
+    (add_field(fields), ...);
+  }
+
+  std::string bytes;
+
+ private:
+  /// All of it but its operands and its origin.
+  void add_field(const Node& node) {
+    add(node.primitive.index(), node.shape, node.dtype);
+    std::visit([this](const auto& primitive) { this->add_field(primitive); }, node.primitive);
+  }
+  void add_field(const Input& p) { add(p.slot); }
+  void add_field(const Constant& p) { add(p.value); }
+  void add_field(const View& p) { add(p.kind, p.parameters); }
+  void add_field(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }
+  void add_field(const Map& p) { add(p.function); }
+  void add_field(const Reduce& p) { add(p.statistic, p.dims); }
+  void add_field(const Contract& p) {
+    add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split), p.is_repeat);
+  }
+  void add_field(const TensorSpec& spec) { add(spec.dtype(), spec.shape(), spec.strides()); }
+
+  template <class T>
+  void add_field(const T& field) {
+    if constexpr (std::is_scalar_v<T>) {
+      bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
+    } else {
+      add_field(field.size());
+      for (const auto item : field) add_field(item);
+    }
+  }
+};
+
+}  // namespace fusechain::ir
