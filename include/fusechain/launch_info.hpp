@@ -28,7 +28,7 @@ struct LaunchInfo {
   double estimated_microseconds = 0;  ///< the cost model's figure, good for ranking and no more
   /// "SCHEDULE: REASON" for the runner-up, for the best of each other kind of schedule, and for each kind that cannot
   /// run.
-  std::vector<std::string> passed_over;
+  std::vector<std::string> passed_over{};
 };
 
 }  // namespace fusechain

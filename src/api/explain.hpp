@@ -11,6 +11,6 @@ namespace fusechain::api {
 
 /// The text of `Program::explain`.
 std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes,
-                    bool verbose);
+                    bool verbose = false);
 
 }  // namespace fusechain::api

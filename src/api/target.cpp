@@ -1,7 +1,6 @@
 #include <fusechain/target.hpp>
 
-#include <algorithm>
-#include <utility>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -11,22 +10,29 @@
 #include "plan/schedule/gpus.hpp"
 
 namespace fusechain {
+namespace {
+
+std::vector<int> architectures_of_nvrtc() try { return jit::nvrtc().archs; } catch (const CompileError&) {
+  return {};  // planning needs no NVRTC
+}
+
+}  // namespace
 
 Target Target::named(std::string_view arch) {
-  constexpr int kOldest = 80;
-  constexpr int kPastNewest = 1000;
-  std::vector<std::string> known;
-  // Only a name that the table lacks needs NVRTC.
-  for (const bool asks_nvrtc : {false, true}) {
-    for (int number = kOldest; number < kPastNewest; ++number) {
-      Target target = plan::gpu_of(number).card;
-      const bool is_listed = std::exchange(target.arch, number) == number;
-      if (asks_nvrtc ? is_listed || std::ranges::count(jit::nvrtc().archs, number) == 0 : !is_listed) continue;
-      const std::string& name = known.emplace_back(to_string(target));
-      if (arch == name || arch == name + "a" || arch == name + "f") return target;
-    }
+  const std::string_view name = arch.substr(0, arch.size() - (arch.ends_with('a') || arch.ends_with('f') ? 1 : 0));
+  std::set<int> known;
+  for (const plan::Gpu& gpu : plan::gpus()) {
+    if (name == to_string(gpu.card)) return gpu.card;
+    known.insert(gpu.card.arch);
   }
-  throw InputError(fmt::format("unknown architecture '{}': expected one of {}", arch, fmt::join(known, ", ")));
+  for (const int number : architectures_of_nvrtc()) {
+    if (number < *known.begin()) continue;
+    Target target = plan::gpu_of(number).card;
+    target.arch = number;
+    if (name == to_string(target)) return target;
+    known.insert(number);
+  }
+  throw InputError(fmt::format("unknown architecture '{}': expected one of sm_{}", arch, fmt::join(known, ", sm_")));
 }
 
 std::string to_string(const Target& target) { return fmt::format("sm_{}", target.arch); }

@@ -101,6 +101,10 @@ TEST_CASE("explain and emit show a plan without compiling it") {
   CHECK(plan["launches"][0]["overlaps_previous"] == false);
   CHECK(plan["launches"][0]["estimated_microseconds"] > 0);
   CHECK_THAT(shell.text(std::string("explain") + kNorm), ContainsSubstring("instance_norm"));
+  const std::string reason = "cluster: sm_80 has no clusters";
+  CHECK_THAT(shell.text(std::string("explain --arch sm_80 --verbose") + kNorm), ContainsSubstring(reason));
+  CHECK_THAT(shell.text(std::string("explain --arch sm_80") + kNorm), !ContainsSubstring(reason));
+  CHECK_THAT(plan["launches"][0]["passed_over"].dump(), ContainsSubstring(reason));
   CHECK_THAT(shell.text(std::string("emit") + kNorm), ContainsSubstring("FC_KERNEL"));
   CHECK(shell.json("cache stats")["entries"] == 0);
 }

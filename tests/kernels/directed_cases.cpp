@@ -105,6 +105,13 @@ constexpr std::array kOthers = {
     "input x; p = x -> sin -> pad([1, 1]); a = p -> narrow(1, 0, 40) -> add(p -> narrow(1, 2, 40)); p = a -> pad([1, "
     "1]); "
     "p -> narrow(1, 0, 40) -> add(p -> narrow(1, 2, 40)) -> add(a) | x=bf16:9x40",
+    // Products that each take another form, and equal layers that share a ranking but not their operands.
+    "a = x -> linear(w) -> relu; b = a -> linear(v) -> sum(0, keepdim=true) -> linear(v); return a, b | x=bf16:16x2048 "
+    "w=bf16:24x2048@0,0.03 v=bf16:24x24@0,0.2",
+    "x -> linear(a) -> tanh -> linear(b) -> tanh -> linear(c) -> tanh -> linear(a) | x=f32:40x32 a=f32:32x32@0,0.2 "
+    "b=f32:32x32@0,0.2 c=f32:32x32@0,0.2 --schedule=swapped",
+    "g = x -> conv1d(w); h = x -> conv1d(v); a = g -> instance_norm; b = h -> instance_norm -> add(g); return a, b | "
+    "x=f32:2x4x600 w=f32:16x4x3 v=f32:16x4x3 --schedule=recomputed",
     // Results that only correct rounding makes exact.
     "a = x -> div(x); b = y -> mul(z) -> div(z); c = y -> square -> sqrt; d = y -> mul(7) -> div(7); return a, b, c, d "
     "| "

@@ -29,6 +29,8 @@ constexpr Gpu kAnyOther = {card(0, 8, 99, 1, 1), 1536, false, false, kHopper};
 
 }  // namespace
 
+std::span<const Gpu> gpus() { return kGpus; }
+
 const Gpu& gpu_of(int arch) {
   const auto* found = std::ranges::find(kGpus, arch, [](const Gpu& gpu) { return gpu.card.arch; });
   return found != kGpus.end() ? *found : kAnyOther;

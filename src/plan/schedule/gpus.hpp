@@ -1,6 +1,8 @@
 // What the planner knows of each architecture.
 #pragma once
 
+#include <span>
+
 #include <fusechain/target.hpp>
 
 #include "plan/schedule/timings.hpp"
@@ -15,6 +17,7 @@ struct Gpu {
   const Timings& timings;
 };
 
+std::span<const Gpu> gpus();
 /// The row of that architecture, or else a cautious one.
 const Gpu& gpu_of(int arch);
 inline const Timings& timings_of(const Target& target) { return gpu_of(target.arch).timings; }

@@ -1,5 +1,8 @@
 // Where another way to compute a product, or to place its statistics, wins.
+#include <array>
+
 #include "plan/planned.hpp"
+#include "plan/rewrite/regions.hpp"
 #include "support/catch.hpp"
 
 namespace fusechain::test {
@@ -36,6 +39,54 @@ TEST_CASE("a pointwise prologue fuses into a product of one row") {
       launches("x -> mul(g) -> linear(w) -> relu | x=f32:1x4096 g=f32:4096 w=f32:4096x4096");
   REQUIRE(all.size() == 1);
   CHECK(all[0].operators == Words{"mul", "linear", "relu"});
+}
+
+Words schedules_of(const std::string& line, const plan::Options& options = {}) {
+  Words all;
+  for (const LaunchInfo& launch : launches(line, options))
+    all.push_back(launch.schedule + " " + std::to_string(launch.blocks));
+  return all;
+}
+
+TEST_CASE("each product of a chain is computed as it would be alone") {
+  // The first wants split-K, the second could have it and is faster without, and the third is streamed.
+  const std::array<std::string, 3> tensors = {" x0=bf16:128x32768 w0=bf16:256x32768",
+                                              " x1=bf16:1024x512 w1=bf16:1024x512", " x2=f32:1x4096 w2=f32:4096x4096"};
+  Words apart;
+  for (int i = 0; i < 3; ++i) {
+    const Words alone = schedules_of(fmt::format("x{0} -> linear(w{0}) -> relu |{1}", i, tensors.at(i)));
+    apart.insert(apart.end(), alone.begin(), alone.end());
+  }
+  const std::string together =
+      "a = x0 -> linear(w0) -> relu; b = x1 -> linear(w1) -> relu; c = x2 -> linear(w2) -> relu; return a, b, c |" +
+      tensors[0] + tensors[1] + tensors[2];
+  CHECK(apart.size() == 4);
+  CHECK(schedules_of(together) == apart);
+  CHECK(schedules_of(together, on("sm_90", MatmulMode::split, "split-k")).size() > apart.size());
+}
+
+TEST_CASE("a product that feeds another is split without it") {
+  const std::vector<LaunchInfo> all =
+      launches("x -> linear(w) -> relu -> linear(v) | x=bf16:128x65536 w=bf16:512x65536 v=bf16:8192x512");
+  REQUIRE(all.size() == 3);
+  CHECK(all[1].family == "reduce");
+  CHECK(all[2].family == "contract");
+}
+
+TEST_CASE("layers have one structure if they differ only in their names, and their own buffers all the same") {
+  const ir::Graph graph = graph_of(
+      "x -> linear(a) -> relu -> linear(b) -> relu -> linear(c) -> relu -> linear(d) -> gelu -> linear(a) | "
+      "x=bf16:64x64 a=bf16:64x64 b=bf16:64x64 c=bf16:64x64 d=bf16:64x64");
+  const plan::Regions regions(graph);
+  REQUIRE(regions.count() == 6);
+  CHECK(regions.structure(2) == regions.structure(3));
+  CHECK(regions.structure(3) != regions.structure(4));
+
+  const plan::Plan planned = plan::make_plan(graph, on("sm_80"));
+  const std::vector<const plan::Launch*> all = api::launches_of(planned);
+  CHECK(all.at(1)->alternatives == all.at(2)->alternatives);  // the very same list
+  CHECK(std::get<plan::PointerArgument>(all[1]->arguments[1]).buffer !=
+        std::get<plan::PointerArgument>(all[2]->arguments[1]).buffer);
 }
 
 }  // namespace

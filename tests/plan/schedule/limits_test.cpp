@@ -3,6 +3,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "jit/nvrtc_library.hpp"
 #include "plan/planned.hpp"
 #include "support/catch.hpp"
 
@@ -62,6 +63,14 @@ TEST_CASE("a schedule is forced by its words, or by its whole name") {
     CHECK(launches(line, on("sm_90", MatmulMode::split, "threads=7")).at(0).schedule == best.schedule);
     CHECK_THROWS_AS(launches(line, on("sm_90", MatmulMode::split, "clutser")), InputError);
   }
+}
+
+TEST_CASE("every architecture that NVRTC knows from sm_80 up is a target", "[nvrtc]") {
+  for (const int arch : jit::nvrtc().archs) {
+    if (arch >= 80) CHECK(Target::named(fmt::format("sm_{}", arch)).arch == arch);
+  }
+  CHECK(Target::named("sm_100a") == Target::named("sm_100"));
+  CHECK_THROWS_WITH(Target::named("sm_75"), ContainsSubstring("expected one of sm_80"));
 }
 
 }  // namespace
