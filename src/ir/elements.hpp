@@ -13,6 +13,8 @@ namespace fusechain::ir {
 std::optional<DType> find_dtype(std::string_view name);
 std::vector<std::string_view> dtype_names();
 
+/// Whether a kernel's float32 values round when they are stored as it.
+constexpr bool is_narrow_float(DType dtype) { return dtype != f32 && detail::row_of(dtype).exponent_bits > 0; }
 /// The distance between subnormal values.
 double least_spacing(DType dtype);
 /// The value of `dtype` nearest to `value`, ties to even and rounded once; for `boolean`, 1 for anything but zero.

@@ -1,9 +1,11 @@
 #include "plan/contest.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <array>
 
 #include <fmt/core.h>
+
+#include <fusechain/error.hpp>
 
 #include "plan/assemble/assemble.hpp"
 #include "plan/schedule/gpus.hpp"
@@ -11,10 +13,19 @@
 namespace fusechain::plan {
 namespace {
 
-// A challenger wins with an estimate below its handicap times the best so far.
-constexpr double kRewriteHandicap = 1.03;  // shorter sums round less, which decides a close call
-constexpr double kHandicap = 0.97;
+// A challenger wins with an estimate below its handicap times the best so far. A close call goes to another form of the
+// product, whose sums are shorter or whose result is not stored, and against moving a statistic.
+constexpr double kFormHandicap = 1.03;
+constexpr double kStatisticHandicap = 0.97;
 constexpr double kFurtherLaunchHandicap = 0.93;
+
+constexpr std::array<std::pair<Key, const char*>, 5> kRequirements = {{
+    {Key::split_k, "a product with a K of 512 or more, and tiles for at most half the SMs"},
+    {Key::streamed, "a product of at most 4 rows or columns"},
+    {Key::deferred, "a statistic in a product's launch"},
+    {Key::applied_later, "two launches with statistics and no product"},
+    {Key::recomputed, "a norm after a convolution of at most 400 terms, which both launches can sum in one order"},
+}};
 
 /// What a plan is judged by.
 struct Score {
@@ -23,7 +34,7 @@ struct Score {
       const auto* launch = std::get_if<Launch>(&step);
       if (launch == nullptr) continue;
       const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
-      nearest = std::min(nearest, match(schedule.name, ranker.wanted));
+      nearest = std::min(nearest, match(schedule.name, ranker.wishes.name));
       microseconds += schedule.microseconds + timings_of(ranker.options.target).launch_us;
       (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
     }
@@ -52,67 +63,90 @@ class Contest {
     }
     if (std::ranges::any_of(region_.nodes(), [](const ir::Node& node) { return node.as<ir::Reduce>() != nullptr; })) {
       // A statistic can force a small tile on its product, or make it wait.
-      if (best().product_statistics > 0) enter(Key::deferred, {choice_.form, Statistics::last_deferred});
+      if (best().score.product_statistics > 0) enter(Key::deferred, {best().choice.form, Statistics::last_deferred});
       // A norm need not write what only a pool or another reduction reads.
-      if (best().stream_statistics > 1) enter(Key::applied_later, {choice_.form, Statistics::applied_later});
-      if (product_ && !choice_.form && may_recompute(region_, *product_)) enter(Key::recomputed, {Recomputed{}});
+      if (best().score.stream_statistics > 1)
+        enter(Key::applied_later, {best().choice.form, Statistics::applied_later});
+      if (product_ && !best().choice.form && may_recompute(region_, *product_)) enter(Key::recomputed, {Recomputed{}});
     }
-    for (const auto& [name, microseconds] : losers_) {
-      if (microseconds != best().microseconds)
-        choice_.passed_over.push_back(
-            fmt::format("{}: {} for these launches together", name, comparison(microseconds, best().microseconds)));
-    }
-    return choice_;
+    Choice choice = entries_.empty() ? Choice{} : best().choice;
+    choice.passed_over = explain_losers();
+    return choice;
   }
 
  private:
+  struct Entry {
+    std::optional<Key> word;  ///< none for the region as it is written
+    Choice choice;
+    Score score;
+  };
+
   std::optional<Score> score(const Choice& choice) {
     std::optional<ir::Rewritten> rewritten;
     if (choice.form) rewritten = rewrite_products(region_, {{*product_, *choice.form}});
     const ir::Graph& graph = rewritten ? rewritten->graph : region_;
-    std::optional<Partition> parts = partition(graph, ranker_, [&](ir::NodeId /*root*/) { return choice.statistics; });
-    if (!parts) return std::nullopt;
-    return Score(assemble(graph, std::move(*parts), ranker_), ranker_);
+    Partition parts = partition(graph, ranker_, [&](ir::NodeId /*root*/) { return choice.statistics; });
+    if (!parts.disagreeing.empty()) return std::nullopt;
+    return Score(assemble(graph, std::move(parts), ranker_), ranker_);
   }
 
-  /// A region without a challenger is never planned here.
-  const Score& best() { return best_ ? *best_ : best_.emplace(score(choice_).value()); }
+  /// The region as it is written is planned only once something is to be compared with it.
+  const Entry& best() {
+    if (entries_.empty()) entries_.push_back({std::nullopt, {}, score({}).value()});
+    return entries_[best_];
+  }
 
-  /// The challenger wins by being asked for, or by its estimate.
+  [[nodiscard]] bool is_forced(std::optional<Key> word) const { return word && has(ranker_.wishes.forms, *word); }
+
+  /// The challenger wins by being asked for, by having the schedule that is, or else by its estimate.
   void enter(Key word, const Choice& challenger) {
-    const std::optional<Score> other = score(challenger);
+    const Entry holder = best();
+    std::optional<Score> other;
+    try {
+      other = score(challenger);
+    } catch (const UnsupportedError&) {
+      return;  // as written, it has a plan
+    }
     if (!other) return;
-    const bool is_rewrite = challenger.statistics == Statistics::fused;
-    const bool adds_launch = word == Key::deferred && other->steps >= best().steps;
-    const double handicap = is_rewrite ? kRewriteHandicap : adds_launch ? kFurtherLaunchHandicap : kHandicap;
-    const bool is_forced = std::ranges::count(ranker_.wanted, Word(word)) > 0;
-    const bool wins = std::tuple(!is_forced, other->nearest, other->microseconds) <
-                          std::tuple(!is_forced_, best().nearest, handicap * best().microseconds) ||
-                      (is_forced && word != word_);
-    const std::optional<Key> loser = wins ? std::exchange(word_, word) : word;
-    losers_.emplace_back(loser ? to_string(*loser) : "as written", wins ? best().microseconds : other->microseconds);
-    if (!wins) return;
-    choice_ = challenger;
-    best_ = other;
-    is_forced_ = is_forced;
+    const bool adds_launch = word == Key::deferred && other->steps >= holder.score.steps;
+    const double handicap = challenger.statistics == Statistics::fused ? kFormHandicap
+                            : adds_launch                              ? kFurtherLaunchHandicap
+                                                                       : kStatisticHandicap;
+    const bool is_better =
+        std::tuple(!is_forced(word), other->nearest, other->microseconds) <
+        std::tuple(!is_forced(holder.word), holder.score.nearest, handicap * holder.score.microseconds);
+    if (is_better || (is_forced(word) && word != holder.word)) best_ = entries_.size();
+    entries_.push_back({word, challenger, *other});
+  }
+
+  std::vector<std::string> explain_losers() {
+    std::vector<std::string> lines;
+    for (const auto& [word, choice, score] : entries_) {
+      if (score.microseconds == best().score.microseconds) continue;  // the winner, or the same plan by another name
+      const auto* split = word == Key::split_k ? std::get_if<SplitK>(&choice.form.value()) : nullptr;
+      const bool was_asked = is_forced(best().word) || score.nearest != best().score.nearest;
+      lines.push_back(
+          fmt::format("{}{}: with the launches that follow, {}", word ? to_string(*word) : "as written",
+                      split != nullptr ? fmt::format(" in {} parts", split->parts) : "",
+                      comparison(score.microseconds, best().score.microseconds,
+                                 was_asked ? "the schedule option asks for another" : "that is too close to call")));
+    }
+    for (const auto& [word, requirement] : kRequirements) {
+      if (is_forced(word) && std::ranges::count(entries_, word, &Entry::word) == 0)
+        lines.push_back(fmt::format("{}: it needs {}", to_string(word), requirement));
+    }
+    return lines;
   }
 
   const ir::Graph& region_;
   Ranker& ranker_;
   std::optional<ir::NodeId> product_;
-  Choice choice_;
-  std::optional<Key> word_;  // of that choice
-  std::optional<Score> best_;
-  bool is_forced_ = false;
-  std::vector<std::pair<std::string_view, double>> losers_;
+  std::vector<Entry> entries_;
+  std::size_t best_ = 0;
 };
 
 }  // namespace
 
-const Choice& Judge::choose(const Regions& regions, int region) {
-  const auto [entry, is_new] = choices_.try_emplace(regions.structure(region));
-  if (is_new) entry->second = Contest(regions.cut_out(region), ranker_).run();
-  return entry->second;
-}
+Choice choose(const ir::Graph& region, Ranker& ranker) { return Contest(region, ranker).run(); }
 
 }  // namespace fusechain::plan

@@ -1,10 +1,7 @@
 // Finds the best way to compute a region, by planning it in each.
 #pragma once
 
-#include <map>
-
 #include "plan/fuse/partition.hpp"
-#include "plan/rewrite/regions.hpp"
 #include "plan/rewrite/rewrites.hpp"
 
 namespace fusechain::plan {
@@ -15,16 +12,7 @@ struct Choice {
   std::vector<std::string> passed_over{};
 };
 
-class Judge {
- public:
-  explicit Judge(Ranker& ranker) : ranker_(ranker) {}
-
-  /// Regions of equal structure are judged once.
-  const Choice& choose(const Regions& regions, int region);
-
- private:
-  Ranker& ranker_;
-  std::map<std::string, Choice> choices_;
-};
+/// For the graph of one region.
+Choice choose(const ir::Graph& region, Ranker& ranker);
 
 }  // namespace fusechain::plan

@@ -88,7 +88,7 @@ constexpr std::array kOnGpuOnly = {
 constexpr const char* kLargest =
     "g = x -> mul(1.25); h = g -> sigmoid; m = h -> amax(1, keepdim=true); {} | x=bf16:8x2000 {} --schedule=split "
     "--exact";
-constexpr std::array<std::array<const char*, 2>, 7> kBesideTheLargest = {{
+constexpr std::array<std::array<const char*, 2>, 8> kBesideTheLargest = {{
     {"h -> eq(m) -> amax(1)", ""},
     {"h -> eq(m -> pad([1, 1]) -> narrow(1, 1, 1)) -> amax(1)", ""},
     {"h -> eq(m -> unsqueeze(0) -> max_pool1d(3, 1, 1) -> squeeze(0)) -> amax(1)", ""},
@@ -96,6 +96,7 @@ constexpr std::array<std::array<const char*, 2>, 7> kBesideTheLargest = {{
     {"h -> eq(m -> add(h -> matmul(zero) -> amax(1, keepdim=true))) -> amax(1)", "zero=bf16:2000x8@0,0"},
     {"h -> eq(m -> add(g -> matmul(zero) -> amax(1, keepdim=true))) -> amax(1)", "zero=bf16:2000x8@0,0"},
     {"hit = h -> eq(m) -> amax(1); return hit, g", ""},
+    {"v = m -> transpose(0, 1); hit = h -> transpose(0, 1) -> eq(v) -> amax(0); z = v -> gt(0); return hit, z", ""},
 }};
 
 constexpr std::array kOthers = {

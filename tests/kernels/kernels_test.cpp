@@ -71,12 +71,10 @@ void check_reach(const std::vector<Verdict>& verdicts) {
 
 /// A kernel without the schedule that a case asks for keeps its default, and the case would pass without testing it.
 void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>& verdicts) {
-  const std::set<std::string> whole_plans = {"split-k", "streamed", "deferred", "applied-later", "recomputed"};
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const std::string& wanted = cases[i].schedule;
-    if (whole_plans.contains(wanted)) continue;
     const auto has_it = [&](const LaunchInfo& launch) {
-      return plan::match(plan::parse_words(launch.schedule), plan::parse_words(wanted)) != plan::Match::none;
+      return plan::match(plan::parse_words(launch.schedule).name, plan::parse_words(wanted).name) != plan::Match::none;
     };
     INFO("no launch has the schedule of " << to_string(cases[i]));
     CHECK((wanted.empty() || std::any_of(verdicts[i].launches.begin(), verdicts[i].launches.end(), has_it)));

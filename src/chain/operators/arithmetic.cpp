@@ -33,7 +33,7 @@ Operator comparison(std::string_view name, Function function, bool is_reversed =
             const Expr a = c[is_reversed ? "other" : "input"];
             const Expr b = c[is_reversed ? "input" : "other"];
             const DType dtype = c.promoted_dtype();
-            const bool narrows = size_of(dtype) == 2 && (is_wider(a, dtype) || is_wider(b, dtype));
+            const bool narrows = ir::is_narrow_float(dtype) && (is_wider(a, dtype) || is_wider(b, dtype));
             return narrows ? map(function, {a.round(dtype), b.round(dtype)}) : map(function, {a, b});
           }};
 }

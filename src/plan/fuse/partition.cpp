@@ -43,7 +43,7 @@ class Partitioner {
         statistics_(statistics),
         ledger_(graph, options_.aligned) {}
 
-  std::optional<Partition> run() {
+  Partition run() {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node);
     }
@@ -54,8 +54,7 @@ class Partitioner {
     for (const Sink& sink : ledger_.sinks()) {
       if (sink.final_placement) copy_back(sink, *sink.final_placement);
     }
-    if (!repeats_agree_) return std::nullopt;
-    return Partition{ledger_.buffers(), std::move(parts_)};
+    return {ledger_.buffers(), std::move(parts_), std::move(disagreeing_)};
   }
 
  private:
@@ -65,7 +64,8 @@ class Partitioner {
       Fusion fusion = with_operands_stored([&] { return fuse(ledger_, root, limits, options_.matmul); });
       if (hold_back(fusion, statistics_(root), limits)) continue;
       join_axes(fusion.kernel);
-      Ranking ranking = ranker_.rank(fusion.kernel, order_of_original(root));
+      const std::optional<SumOrder> order = order_of_original(root);
+      Ranking ranking = ranker_.rank(fusion.kernel, order);
       const std::optional<Schedule>& best = ranking.best;
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
       if (!best && (reductions.empty() || fusion.reduction_nodes.back().front() == root)) {
@@ -75,7 +75,7 @@ class Partitioner {
       }
       const std::optional<std::size_t> split = best ? proposed_split(fusion.kernel, *best) : std::nullopt;
       if (best && !split) {
-        if (const auto order = order_of_original(root)) repeats_agree_ &= order == sum_order(*best);
+        if (order && order != sum_order(*best)) disagreeing_.push_back(root);
         if (fusion.kernel.product) sum_orders_[graph_[root].operands] = sum_order(*best);
         commit(std::move(fusion), std::move(ranking));
         parts_.back().root = root;
@@ -117,10 +117,11 @@ class Partitioner {
 
   /// A statistic must describe the very numbers that it is applied to, or a constant group would not come out as zero.
   /// So a repeated product has to round like its original.
-  [[nodiscard]] std::optional<SumOrder> order_of_original(ir::NodeId root) {
+  [[nodiscard]] std::optional<SumOrder> order_of_original(ir::NodeId root) const {
     const auto* contract = graph_[root].as<ir::Contract>();
     if (contract == nullptr || !contract->is_repeat || ledger_.is_finished(root)) return std::nullopt;
-    return sum_orders_[graph_[root].operands];
+    const auto original = sum_orders_.find(graph_[root].operands);
+    return original != sum_orders_.end() ? std::optional(original->second) : std::nullopt;
   }
 
   template <class Attempt>
@@ -144,17 +145,18 @@ class Partitioner {
   void commit(Fusion fusion, Ranking ranking) {
     for (const ir::NodeId node : fusion.unrounded) ledger_.keep_unrounded(node);
     for (const ir::NodeId node : fusion.exact_statistics) ledger_.mark_exact_statistic(node);
+    for (Handover& handover : fusion.handovers) {
+      Array& array = fusion.kernel.stores[handover.store].access.array;
+      array.buffer = ledger_.allocate(array.dtype, array.elements).buffer;
+      ledger_.place(handover.node, {array, 0, std::move(handover.strides)});
+    }
+    // After the handovers, which may keep a sink from serving later stages.
     for (const int position : fusion.sinks) {
       const Sink& sink = ledger_.sinks()[position];
       ledger_.mark_written(position);
       if (sink.placement.array.dtype == graph_[sink.node].dtype && !ledger_.find(sink.node, Reader::product)) {
         ledger_.place(sink.node, sink.placement);
       }
-    }
-    for (Handover& handover : fusion.handovers) {
-      Array& array = fusion.kernel.stores[handover.store].access.array;
-      array.buffer = ledger_.allocate(array.dtype, array.elements).buffer;
-      ledger_.place(handover.node, {array, 0, std::move(handover.strides)});
     }
     for (std::size_t r = 0; r < fusion.kernel.reductions.size(); ++r) {
       if (fusion.kernel.reductions[r].is_split) place_partials(fusion, r, ranking.best.value());
@@ -199,13 +201,12 @@ class Partitioner {
   Ledger ledger_;
   std::vector<Part> parts_;
   std::map<std::vector<ir::NodeId>, SumOrder> sum_orders_;  // by a product's operands
-  bool repeats_agree_ = true;
+  std::vector<ir::NodeId> disagreeing_;
 };
 
 }  // namespace
 
-std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker,
-                                   const std::function<Statistics(ir::NodeId)>& statistics) {
+Partition partition(const ir::Graph& graph, Ranker& ranker, const std::function<Statistics(ir::NodeId)>& statistics) {
   return Partitioner(graph, ranker, statistics).run();
 }
 

@@ -26,11 +26,13 @@ struct Part {
 struct Partition {
   std::vector<Buffer> buffers;
   std::vector<Part> parts;  ///< in the order of their launches
+  /// The repeated products that cannot sum in the order of their originals. With any, it is unfit for use.
+  std::vector<ir::NodeId> disagreeing;
 };
 
 /// Each Reduce or Contract that no kernel has taken yet starts one, in order; then pointwise kernels write the sinks
-/// that are left. None if a repeated product cannot sum in the order of its original.
-std::optional<Partition> partition(const ir::Graph& graph, Ranker& ranker,
-                                   const std::function<Statistics(ir::NodeId root)>& statistics);
+/// that are left.
+Partition partition(const ir::Graph& graph, Ranker& ranker,
+                    const std::function<Statistics(ir::NodeId root)>& statistics);
 
 }  // namespace fusechain::plan

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ir/elements.hpp"
 #include "ir/layout.hpp"
 
 namespace fusechain::plan {
@@ -34,12 +35,12 @@ class Storer {
     for (const ir::NodeId node : fusion_.finished) {
       if (is_view(graph_[node])) continue;
       const bool widens =
-          is_16_bit(node) && is_statistic(node) && (is_exact ? has_later_stage(node) : is_applied_later(node));
+          is_narrow(node) && is_statistic(node) && (is_exact ? has_later_stage(node) : is_applied_later(node));
       if (is_exact && is_statistic(node)) fusion_.exact_statistics.push_back(node);
+      leaves_statistic_ |= widens || (graph_[node].dtype == f32 && is_statistic(node) && has_later_stage(node));
       if (!widens && !is_needed_later(node)) continue;
       if (widens) read_back_.erase(value_of(node));
       hand_over(node, widens ? f32 : graph_[node].dtype, natural_strides(node));
-      leaves_statistic_ |= is_statistic(node) && (widens || graph_[node].dtype == f32);
     }
     if (!leaves_statistic_) return;
     fusion_.unrounded = unrounded;
@@ -54,7 +55,7 @@ class Storer {
     return !limits_.split.contains(member) && builder_.is_exclusive(value_of(member));
   }
   bool is_statistic(ir::NodeId member) { return kernel_.values[value_of(member)].varies != kernel_.value_axes(); }
-  [[nodiscard]] bool is_16_bit(ir::NodeId node) const { return size_of(graph_[node].dtype) == 2; }
+  [[nodiscard]] bool is_narrow(ir::NodeId node) const { return ir::is_narrow_float(graph_[node].dtype); }
   [[nodiscard]] bool is_computed(ValueId value) const {
     return !kernel_.values[value].operands.empty() || builder_.is_exclusive(value);
   }
@@ -105,7 +106,7 @@ class Storer {
     std::vector<ir::NodeId> found;
     bool is_needed = false;
     for (const auto& [node, index, value] : builder_.visited()) {
-      if (!is_16_bit(node) || !summarised_[value] || !is_computed(value)) continue;
+      if (!is_narrow(node) || !summarised_[value] || !is_computed(value)) continue;
       if (builder_.is_exclusive(value) || read_back_.contains(value) || is_view(graph_[node])) continue;
       found.push_back(node);
       is_needed = is_needed || has_later_stage(node);
@@ -120,7 +121,7 @@ class Storer {
 
   void store(ir::NodeId node, const Placement& placement) {
     const ValueId value = value_of(node);
-    const bool rounds = is_16_bit(node) && placement.array.dtype == graph_[node].dtype && is_computed(value);
+    const bool rounds = is_narrow(node) && placement.array.dtype == graph_[node].dtype && is_computed(value);
     if (rounds && summarised_[value] && has_later_stage(node)) read_back_.emplace(value, kernel_.stores.size());
     kernel_.stores.push_back({placement.access(members_.at(node), graph_[node].shape, kernel_.axes), value});
   }
@@ -140,7 +141,7 @@ class Storer {
     const auto* load = kernel_.values[value_of(wanted.node)].as<Load>();
     const DType unrounded = load != nullptr && !ledger_.stays_unrounded(wanted.node) ? load->access.array.dtype : f32;
     const bool is_dense = is_view(definition) || ledger_.find(wanted.node, wanted.reader);
-    hand_over(wanted.node, wanted.reader == Reader::stage && is_16_bit(wanted.node) ? unrounded : definition.dtype,
+    hand_over(wanted.node, wanted.reader == Reader::stage && is_narrow(wanted.node) ? unrounded : definition.dtype,
               is_dense ? ir::row_major_strides(definition.shape) : natural_strides(wanted.node));
   }
 

@@ -58,10 +58,6 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
   for (std::vector<ir::NodeId>& members : members_) std::ranges::reverse(members);
 }
 
-std::optional<ir::NodeId> Regions::product_of(int region) const {
-  return region > 0 && !members_[region].empty() ? std::optional(members_[region].front()) : std::nullopt;
-}
-
 bool Regions::is_copied(ir::NodeId node, int region) const {
   return graph_[node].as<ir::Input>() == nullptr &&
          (regions_[node] == region || is_prologue_[node] || is_view(graph_[node]));

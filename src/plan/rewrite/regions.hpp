@@ -3,7 +3,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -16,8 +15,8 @@ class Regions {
 
   [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] int region_of(ir::NodeId node) const { return regions_[node]; }
-  /// None for region 0, and where no result depends on the product.
-  [[nodiscard]] std::optional<ir::NodeId> product_of(int region) const;
+  /// Of a region that has one, and on which a result depends.
+  [[nodiscard]] ir::NodeId product_of(int region) const { return members_[region].at(0); }
   /// What it reads of other regions becomes inputs, and what they read of it outputs, laid out as a plan would have
   /// them.
   [[nodiscard]] ir::Graph cut_out(int region) const;

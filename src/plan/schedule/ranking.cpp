@@ -22,29 +22,29 @@ Candidates product_candidates(const Kernel& kernel, const Options& options) {
   }
   for (const Key loop : {Key::hopper, Key::patch, Key::portable})
     search.refuse(loop, "none of its tiles fits in a block beside the stages");
-  return {std::move(search.found), std::move(search.refusals)};
+  return std::move(static_cast<Candidates&>(search));
 }
 
-bool has(const Schedule& schedule, Key word) { return std::ranges::count(schedule.name, Word(word)) > 0; }
-
 /// The runner-up, the best of each kind, and the kinds that have no candidate. The candidates are in order.
-std::vector<std::string> find_passed_over(const std::vector<const Schedule*>& ranked, const Candidates& candidates) {
+std::vector<std::string> find_passed_over(const std::vector<const Schedule*>& ranked, const Candidates& candidates,
+                                          std::string_view otherwise) {
   std::vector<std::string> lines;
   std::set<std::pair<Key, bool>> kinds;
   for (std::size_t place = 0; place < ranked.size(); ++place) {
     const Schedule& schedule = *ranked[place];
     const bool leads_kind = kinds.emplace(schedule.name[0].key, schedule.is_sliding()).second;
     if (place == 0 || (place > 1 && !leads_kind)) continue;
-    lines.push_back(
-        fmt::format("{}: {}", to_string(schedule.name), comparison(schedule.microseconds, ranked[0]->microseconds)));
+    lines.push_back(fmt::format("{}: {}", to_string(schedule.name),
+                                comparison(schedule.microseconds, ranked[0]->microseconds, otherwise)));
   }
+  const auto any_has = [&](Key word) {
+    return std::ranges::any_of(ranked, [&](const Schedule* schedule) { return has(schedule->name, word); });
+  };
   for (const auto& [word, reason] : candidates.refusals) {
-    const auto has_word = [word = word](const Schedule* schedule) { return has(*schedule, word); };
-    // This one tells instead why the candidates that have the word need it.
-    const bool is_remedy = word == Key::repacked;
-    if (std::ranges::any_of(ranked, has_word) != is_remedy) continue;
-    lines.push_back(fmt::format("{}: {}", is_remedy ? "hopper without a repacked copy" : to_string(word), reason));
+    if (!any_has(word)) lines.push_back(fmt::format("{}: {}", to_string(word), reason));
   }
+  if (!candidates.cause_of_copy.empty() && any_has(Key::hopper))
+    lines.push_back("hopper without a repacked copy: " + candidates.cause_of_copy);
   return lines;
 }
 
@@ -55,9 +55,9 @@ SumOrder sum_order(const Schedule& schedule) {
   return {product.loop_word(), product.patch() != nullptr ? product.patch()->cells : 0, product.swapped};
 }
 
-std::string comparison(double microseconds, double winner) {
-  return fmt::format("{}estimated at {:.1f} us against {:.1f} us",
-                     microseconds < winner ? "not preferred, though " : "", microseconds, winner);
+std::string comparison(double microseconds, double winner, std::string_view otherwise) {
+  const std::string estimates = fmt::format("estimated at {:.1f} us against {:.1f} us", microseconds, winner);
+  return microseconds < winner ? fmt::format("{}, but {}", estimates, otherwise) : estimates;
 }
 
 Ranking Ranker::rank(const Kernel& kernel, const std::optional<SumOrder>& order) {
@@ -78,14 +78,16 @@ Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& o
   std::vector<const Schedule*> ranked;
   for (const Schedule& schedule : candidates.found) ranked.push_back(&schedule);
   std::ranges::stable_sort(ranked, {}, [&](const Schedule* schedule) {
-    return std::tuple(order && sum_order(*schedule) != order, match(schedule->name, wanted), schedule->microseconds);
+    return std::tuple(order && sum_order(*schedule) != order, match(schedule->name, wishes.name),
+                      schedule->microseconds);
   });
   Ranking ranking;
   if (!ranked.empty()) ranking.best = *ranked[0];
   std::vector<std::string> names;
   for (const Schedule* schedule : ranked) names.push_back(to_string(schedule->name));
   ranking.names = std::make_shared<const std::vector<std::string>>(std::move(names));
-  ranking.passed_over = find_passed_over(ranked, candidates);
+  ranking.passed_over = find_passed_over(
+      ranked, candidates, order ? "a repeat must sum as its original does" : "the schedule option asks for another");
   return ranking;
 }
 

@@ -17,19 +17,19 @@ struct Ranking {
   std::vector<std::string> passed_over;  ///< the best of each other kind, or else that kind, with the reason
 };
 
-/// Words for an estimate that has lost.
-std::string comparison(double microseconds, double winner);
+/// Words for an estimate that has lost. `otherwise` is the reason if it was the lower one.
+std::string comparison(double microseconds, double winner, std::string_view otherwise);
 
 class Ranker {
  public:
-  explicit Ranker(const Options& options) : options(options), wanted(parse_words(options.schedule)) {}
+  explicit Ranker(const Options& options) : options(options), wishes(parse_words(options.schedule)) {}
 
   /// Candidates that sum in `order` come first, then those that the options ask for, then the fastest. Kernels of
   /// equal structure are ranked once.
   Ranking rank(const Kernel& kernel, const std::optional<SumOrder>& order = std::nullopt);
 
   const Options& options;
-  const Words wanted;
+  const Wishes wishes;
 
  private:
   [[nodiscard]] Ranking rank_anew(const Kernel& kernel, const std::optional<SumOrder>& order) const;

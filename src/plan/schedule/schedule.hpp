@@ -85,6 +85,7 @@ struct Schedule {
 struct Candidates {
   std::vector<Schedule> found;
   std::map<Key, std::string> refusals;  ///< for a word, why no schedule could have it; void if one that was found does
+  std::string cause_of_copy;            ///< why the Hopper loop has an operand repacked, if the user can avoid that
 
   /// The first reason for a word stands.
   std::nullopt_t refuse(Key word, std::string reason) {

@@ -23,21 +23,25 @@ static_assert(kSpellings.size() == static_cast<std::size_t>(Key::channels) + 1);
 
 }  // namespace
 
-Words parse_words(const std::string& text) {
-  Words words;
+bool has(const Words& words, const Word& word) { return std::ranges::count(words, word) > 0; }
+
+Wishes parse_words(const std::string& text) {
+  Wishes wishes;
   std::istringstream stream(text);
   for (std::string word; stream >> word;) {
     const std::size_t length = std::min(word.find('='), word.size() - 1) + 1;
-    const auto* key = std::ranges::find(kSpellings, word.substr(0, length));
-    if (key == kSpellings.end()) {
+    const auto* spelling = std::ranges::find(kSpellings, word.substr(0, length));
+    if (spelling == kSpellings.end()) {
       throw InputError(
           fmt::format("schedule: unknown word '{}'; expected some of: {}", word, fmt::join(kSpellings, " ")));
     }
-    Word& parsed = words.emplace_back(static_cast<Key>(key - kSpellings.begin()));
+    const auto key = static_cast<Key>(spelling - kSpellings.begin());
+    const bool is_form = key >= Key::split_k && key <= Key::applied_later;
+    Word& parsed = (is_form ? wishes.forms : wishes.name).emplace_back(key);
     std::istringstream numbers(word.substr(length));
     for (std::int64_t number = 0; numbers >> number; numbers.ignore()) parsed.numbers.push_back(number);
   }
-  return words;
+  return wishes;
 }
 
 std::string_view to_string(Key key) { return kSpellings.at(static_cast<std::size_t>(key)); }
@@ -53,7 +57,7 @@ std::string to_string(const Words& words) {
 
 Match match(const Words& name, const Words& wanted) {
   if (wanted.empty() || name == wanted) return Match::exact;
-  const auto is_in_name = [&](const Word& word) { return std::ranges::count(name, word) > 0; };
+  const auto is_in_name = [&](const Word& word) { return has(name, word); };
   return std::ranges::all_of(wanted, is_in_name) ? Match::all_words : Match::none;
 }
 

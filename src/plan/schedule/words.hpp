@@ -11,7 +11,7 @@ namespace fusechain::plan {
 // clang-format off
 enum class Key : std::uint8_t {
   pointwise, thread, warp, block, cluster, grid, split, hopper, patch, portable, direct, swapped, repacked, im2col,
-  split_k, streamed, recomputed, deferred, applied_later,  // these ask for a plan, and name no candidate
+  split_k, streamed, recomputed, deferred, applied_later,
   pipelined, sliding,
   threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, cluster_shape, box, channels,  // KEY=AxB
 };
@@ -26,8 +26,15 @@ struct Word {
 };
 using Words = std::vector<Word>;
 
-/// Throws InputError for a word that no candidate could have.
-Words parse_words(const std::string& text);
+bool has(const Words& words, const Word& word);
+
+/// What the `schedule` option asks for.
+struct Wishes {
+  Words forms;  ///< of regions: `split_k` to `applied_later`
+  Words name;   ///< of each kernel's schedule
+};
+/// Throws InputError for a word that nothing could have.
+Wishes parse_words(const std::string& text);
 std::string_view to_string(Key key);
 std::string to_string(const Words& words);
 

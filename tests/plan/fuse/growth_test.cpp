@@ -35,7 +35,7 @@ constexpr const char* kStencil =
 
 TEST_CASE("kernels stop growing with their chain") {
   const char* layer =
-      GENERATE("h = h -> add(x{0})", "h = h -> sin", "h = h -> pad([1, -1])", kStencil,
+      GENERATE(as<const char*>(), "h = h -> add(x{0})", "h = h -> sin", "h = h -> pad([1, -1])", kStencil,
                "h = h -> add(h -> transpose(0, 1))", "h = h -> transpose(0, 1) -> flatten -> reshape([64, 64])");
   const char* start = GENERATE("x", "x -> softmax(1)", "x -> linear(w)");
   CAPTURE(layer, start);

@@ -65,6 +65,13 @@ TEST_CASE("each product of a chain is computed as it would be alone") {
   CHECK(schedules_of(together, on("sm_90", MatmulMode::split, "split-k")).size() > apart.size());
 }
 
+TEST_CASE("a form and a schedule can be asked for together") {
+  const std::vector<LaunchInfo> all =
+      launches("x -> linear(w) | x=bf16:1024x512 w=bf16:1024x512", on("sm_90", MatmulMode::split, "split-k portable"));
+  REQUIRE(all.size() == 2);
+  CHECK(all[0].schedule.starts_with("portable"));
+}
+
 TEST_CASE("a product that feeds another is split without it") {
   const std::vector<LaunchInfo> all =
       launches("x -> linear(w) -> relu -> linear(v) | x=bf16:128x65536 w=bf16:512x65536 v=bf16:8192x512");

@@ -47,9 +47,12 @@ TEST_CASE("every other kind of schedule is named once, with its estimate or its 
 
 TEST_CASE("a form of a product that lost gives its estimate") {
   CHECK_THAT(passed_over("x -> linear(w) | x=bf16:128x32768 w=bf16:256x32768"),
-             ContainsSubstring("\nas written: estimated at"));
+             ContainsSubstring("\nas written: with the launches that follow, estimated at"));
   CHECK_THAT(passed_over("x -> linear(w) | x=bf16:1024x512 w=bf16:1024x512"),
-             ContainsSubstring("\nsplit-k: estimated at"));
+             ContainsSubstring("\nsplit-k in 2 parts: "));
+  const plan::Options streamed = on("sm_90", MatmulMode::split, "streamed");
+  CHECK_THAT(passed_over("x -> linear(w) | x=bf16:5x512 w=bf16:1024x512", streamed),
+             ContainsSubstring("\nstreamed: it needs a product of at most 4"));
 }
 
 }  // namespace

@@ -208,7 +208,10 @@ double ProductSearch::microseconds(const Schedule& schedule, const TileTime& til
 }
 
 bool ProductSearch::offer(Schedule& schedule, const Words& words, const TileTime& tile, double wasted_bytes) {
-  if (!place_tiles(schedule)) return false;
+  if (!place_tiles(schedule)) {
+    refuse(schedule.product()->loop_word(), "its tiles are too many for one grid");
+    return false;
+  }
   const ProductSchedule& product = *schedule.product();
   schedule.microseconds = microseconds(schedule, tile, wasted_bytes);
   schedule.name = {product.loop_word(), {Key::tile, {product.rows, product.columns}}};

@@ -56,7 +56,7 @@ std::optional<Im2col> find_im2col(ProductSearch& search) {
   const std::optional<Windows> windows = find_windows(search, sides);
   if (!windows) return std::nullopt;
   const auto refuse = [&](const std::string& reason) {
-    return windows->tap_axes.empty() ? std::nullopt : search.refuse(Key::im2col, reason);
+    return !slides(kernel, *windows) ? std::nullopt : search.refuse(Key::im2col, reason);
   };
   const Access& origin = windows->origin;
   const std::int64_t unit = kVectorBytes / product.element_bytes();

@@ -11,6 +11,8 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kHopperRows = 128;
+constexpr const char* kCannotSplit =
+    "in split mode it copies an operand, and this one has windows or repeats; tf32 needs no copy";
 /// The widest tile that can wait in shared memory beside a ring of three. With a second warpgroup for its stages, the
 /// multipliers would start with too few registers for the accumulators of one instruction.
 constexpr int kMostPipelinedColumns = 192;
@@ -70,7 +72,8 @@ class HopperSearch {
         access.bounds.size() == 1 && access.bounds[0].position == flattened(factor.rows, kernel_.axes);
     if (!access.array.aligned || access.offset.offset() % unit != 0)
       return "it does not start at a multiple of 16 bytes";
-    if (!access.bounds.empty() && !only_ends_early) return "it is padded";
+    if (!access.bounds.empty() && !only_ends_early)
+      return "it is padded, by a convolution or by split-K where K has no equal parts that are multiples of 8";
     for (const auto& [axes, name] :
          {std::pair(&sides_.depth, "terms along K"), {&factor.rows, "rows"}, {&sides_.batch, "matrices"}}) {
       const std::vector<Span> found = spans(access.offset, *axes, kernel_.axes);
@@ -90,14 +93,12 @@ class HopperSearch {
     return std::nullopt;
   }
 
-  void refuse(Key word, const FactorSchedule& factor, bool is_first) const {
-    if (search_.refusals.contains(word)) return;
+  [[nodiscard]] std::string why_unmappable(const FactorSchedule& factor, bool is_first) const {
     // An operand that is contiguous along its rows is nearest to a map of that kind.
     const bool runs_along_rows = !factor.rows.empty() && factor.access.offset.stride(factor.rows[0]) == 1;
-    const std::optional<std::string> why = obstacle(factor, !runs_along_rows);
-    search_.refuse(
-        word, fmt::format("TMA cannot read the {} operand in place: {}", is_first ? "first" : "second",
-                          why.value_or("only plain 16-bit products may have rows adjacent in memory instead of K")));
+    return fmt::format("TMA cannot read the {} operand in place: {}", is_first ? "first" : "second",
+                       obstacle(factor, !runs_along_rows)
+                           .value_or("only a 16-bit product without pools or groups can have it transposed"));
   }
 
   /// False if the operand would have to be unfolded, or copied for no better reason than a misaligned pointer.
@@ -105,6 +106,7 @@ class HopperSearch {
     const bool must_repack = factor.planes == 2;
     const bool is_first = (side == 1) == sides_.swapped;
     factor.boxes->rows = rows / sharers;
+    if (factor.boxes->im2col && must_repack) search_.refuse(Key::hopper, kCannotSplit);
     if (factor.boxes->im2col) return !must_repack;
     if (!must_repack && is_mappable_[side].k_major) return true;
     const bool may_transpose =
@@ -122,7 +124,10 @@ class HopperSearch {
         elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
         std::max({sides_.depth_extent, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
             std::numeric_limits<int>::max() / 4;
-    if (!may_transpose && !is_mappable_[side].k_major) refuse(may_copy ? Key::repacked : Key::hopper, factor, is_first);
+    const bool is_mappable = may_transpose || is_mappable_[side].k_major;
+    if (!may_copy) search_.refuse(Key::hopper, is_mappable ? kCannotSplit : why_unmappable(factor, is_first));
+    if (may_copy && !is_mappable && search_.cause_of_copy.empty())
+      search_.cause_of_copy = why_unmappable(factor, is_first);
     return may_copy;
   }
 

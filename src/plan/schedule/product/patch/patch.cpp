@@ -232,6 +232,12 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
   return multiplies ? std::optional(windows) : refuse("no tap reaches an output");
 }
 
+bool slides(const Kernel& kernel, const Windows& windows) {
+  return std::ranges::any_of(windows.sweeps, [&](const Sweep& sweep) {
+    return !rows_of(kernel, sweep).empty() && (sweep.position.varies() & kernel.product.value().depth) != 0;
+  });
+}
+
 std::vector<int> row_axes(const Kernel& kernel, const Windows& windows) {
   std::vector<int> axes;
   for (const Sweep& sweep : windows.sweeps) {

@@ -8,6 +8,9 @@ namespace fusechain::plan {
 /// None unless each of the product's rows and taps moves through one dimension of its first operand.
 std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule& sides);
 
+/// Whether its windows move over the input, as a convolution's do.
+bool slides(const Kernel& kernel, const Windows& windows);
+
 /// The axes of the tile's rows, in the order that neighbouring pixels have them.
 std::vector<int> row_axes(const Kernel& kernel, const Windows& windows);
 

@@ -219,13 +219,13 @@ bool search_patches(ProductSearch& search) {
   const bool is_matrix = windows->tap_axes.empty() && product.a.bounds.empty() &&
                          spans(product.a.offset, sides.a.rows, search.kernel.axes).size() == 1;
   const bool runs_along_k = windows->tap_axes.empty() && windows->channel_stride <= 1;
-  if (is_matrix && runs_along_k) {
-    search.refuse(Key::patch, "it is for convolutions, and TMA reads a plain matrix better");
-    return false;
-  }
+  search.refuse(Key::patch,
+                slides(search.kernel, *windows)
+                    ? "no patch of its input fits in shared memory; its windows or their strides are too large"
+                    : "it is for convolutions");
+  if (is_matrix && runs_along_k) return false;  // TMA reads that better
   const std::size_t before = search.found.size();
   PatchSearch(search, std::move(sides), std::move(*windows)).run();
-  search.refuse(Key::patch, "no patch of its input fits in shared memory; its windows or their strides are too large");
   return search.found.size() > before && !is_matrix && !runs_along_k;
 }
 
