@@ -279,6 +279,24 @@ def test_runs_on_the_share_of_a_green_context(entered: str) -> None:
     subprocess.run([sys.executable, "-c", program, entered], check=True, timeout=120)
 
 
+def test_division_and_square_root_are_correctly_rounded() -> None:
+    """Over all bit patterns, and for divisors of all ones, whose reciprocals are the hardest to round."""
+    torch.manual_seed(0)
+    x, y = torch.randint(-(2**31), 2**31, (2, 1 << 26), dtype=torch.int32, device="cuda")
+    y[: 1 << 24] |= 0x7FFFFF
+    x, y = x.view(torch.float32), y.view(torch.float32)
+    special = torch.tensor([0.0, -0.0, 1.0, -3.0, 1e-45, 3e38, torch.inf, -torch.inf, torch.nan], device="cuda")
+    x[-81:], y[-81:] = torch.cartesian_prod(special, special).T
+    quotients = {"div(y)": y, "div(x)": x} | {f"div({c})": torch.full_like(x, c) for c in (3, -7, 49, 65535, 0.1, 0.75)}
+    for call, expected in {**{call: x / divisor for call, divisor in quotients.items()}, "sqrt": x.sqrt()}.items():
+        actual = fusechain.jit(f"input x, y; x -> {call}")(x, y)
+        is_same = (actual.view(torch.int32) == expected.view(torch.int32)) | (actual.isnan() & expected.isnan())
+        is_extreme = (expected.abs() < 2**-100) | (expected.abs() > 2**127)
+        is_near = (actual.view(torch.int32) - expected.view(torch.int32)).abs() <= 2
+        assert (is_same | (is_extreme & is_near & (call != "sqrt"))).all(), call
+        assert is_same[-81:][(x[-81:] == 0) | ~x[-81:].isfinite()].all(), call
+
+
 def test_exits_cleanly_while_a_daemon_thread_launches() -> None:
     program = """if True:
         import threading, torch, fusechain

@@ -20,12 +20,16 @@ Shape with_rank(Shape shape, std::size_t rank) {
 
 bool is_plain_one(const Expr& x) { return x.rank() == 0 && x.constant() == 1.0; }
 
-Expr quotient(Function division, const Expr& a, const Expr& b) {
-  // A power of two has an exact reciprocal.
-  const auto divisor = static_cast<float>(b.rank() == 0 ? b.constant().value_or(0) : 0);
+/// Whether it is a number of moderate size with no more than so many significant bits.
+bool is_short(const Expr& x, int bits) {
   int exponent = 0;
-  const bool is_exact = std::abs(std::frexp(divisor, &exponent)) == 0.5F && b.constant() == divisor;
-  return is_exact && std::isnormal(1 / divisor) ? a * (1.0 / divisor) : map(division, {a, b});
+  const double fraction = std::ldexp(std::frexp(x.rank() == 0 ? x.constant().value_or(0) : 0, &exponent), bits);
+  return fraction != 0 && std::fmod(fraction, 1) == 0 && std::abs(exponent) < 64;
+}
+
+/// A power of two has an exact reciprocal.
+Expr quotient(Function division, const Expr& a, const Expr& b) {
+  return is_short(b, 1) ? a * (1 / b.constant().value()) : map(division, {a, b});
 }
 
 }  // namespace
@@ -147,7 +151,9 @@ Expr operator*(const Expr& a, const Expr& b) {
   return map(Function::mul, {a, b});
 }
 
-Expr operator/(const Expr& a, const Expr& b) { return quotient(Function::div, a, b); }
+Expr operator/(const Expr& a, const Expr& b) {
+  return quotient(is_short(b, 16) ? Function::short_div : Function::div, a, b);
+}
 
 Expr fast_div(const Expr& a, const Expr& b) { return quotient(Function::fast_div, a, b); }
 

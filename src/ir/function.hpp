@@ -51,6 +51,7 @@
   X(sub,        2, internal, x - y,                          "subtract({0}, {1})",        1, 2 * r) \
   X(mul,        2, internal, (x * y),                        "{0} * {1}",                 1, 2 * r) \
   X(div,        2, internal, x / y,                          "divide({0}, {1})",          8, r) \
+  X(short_div,  2, internal, x / y,                          "divide_by_short({0}, {1})", 2, r) \
   X(fast_div,   2, internal, x / y,                          "fast_divide({0}, {1})",     4, 8 * r) \
   X(pow,        2, internal, std::pow(x, y),                 "powf({0}, {1})",           50, 16 * r) \
   X(minimum,    2, internal, x < y || std::isnan(x) ? x : y, "minimum({0}, {1})",         1, 0) \

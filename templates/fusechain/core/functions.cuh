@@ -11,6 +11,39 @@ FC_DEVICE bool is_finite(float x) { return fabsf(x) < infinity(); }
 // Rounding the product costs up to |x| ulps, where the result is far too small to matter beside 1.
 FC_DEVICE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
 
+// The next three are correctly rounded, and have no branch. div.rn and sqrt.rn call a subroutine for every zero, which
+// made linear -> relu -> div 3.6 times slower. A quotient below 2^-100 or above 2^127 may be off by two units.
+FC_DEVICE float divide(float a, float b) {
+  // Brings b near 1 and makes it positive, so that its reciprocal is normal and the quotient has the sign of a.
+  const float power = from_bits(to_bits(fminf(fabsf(b), 0x1p125f)) & 0x7F800000);
+  const float scale = copysignf(from_bits(0x7E800000 - to_bits(power)), b);
+  a *= scale;
+  b *= scale;
+  const float rough = fast_reciprocal(b);
+  const float refined = fmaf(fmaf(-b, rough, 1.0f), rough, rough);
+  const float reciprocal = refined == refined ? refined : rough;
+  const float estimate = a * reciprocal;
+  const float quotient = copysignf(fmaf(fmaf(-estimate, b, a), reciprocal, estimate), a);
+  return quotient == quotient ? quotient : estimate;  // an infinity has no remainder
+}
+
+// For a literal `b` of at most 16 significant bits, whose quotients stay 2^-41 away from any tie. The two parts of its
+// reciprocal have one sign, for the sake of infinities and zeros.
+FC_DEVICE float divide_by_short(float a, float b) {
+  const double reciprocal = 1.0 / b;
+  const float high = from_bits(to_bits(static_cast<float>(reciprocal)) - 1);
+  return fmaf(a, high, a * static_cast<float>(reciprocal - high));
+}
+
+FC_DEVICE float square_root(float x) {
+  const bool is_tiny = x < 0x1p-64f;
+  const float scaled = is_tiny ? x * 0x1p64f : x;
+  const float inverse = reciprocal_square_root(scaled);
+  const float estimate = scaled * inverse;
+  const float root = fmaf(fmaf(-estimate, estimate, scaled), 0.5f * inverse, estimate);
+  return x == 0 || x == infinity() ? x : is_tiny ? root * 0x1p-32f : root;
+}
+
 FC_DEVICE float sigmoid(float x) { return fast_reciprocal(1.0f + fast_exp(-x)); }
 
 // The polynomial is a minimax fit of the base-2 logarithm of the tail, which it gives to 3.2e-8. It falls all the way

@@ -85,10 +85,7 @@ FC_DEVICE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-// Correctly rounded.
-FC_DEVICE float divide(float a, float b) { return __fdiv_rn(a, b); }
-FC_DEVICE float square_root(float x) { return __fsqrt_rn(x); }
-// Within 2 ulps over the whole range, without the branch and the subroutine of those two.
+// Within 2 ulps over the whole range.
 FC_DEVICE float fast_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;

@@ -59,8 +59,6 @@ inline float flush_subnormal(float x) { return fabsf(x) < 0x1p-126F ? copysignf(
 inline float fast_exp2(float x) { return detail::flush_subnormal(exp2f(x)); }
 inline float fast_reciprocal(float x) { return detail::flush_subnormal(1 / detail::flush_subnormal(x)); }
 inline float subtract(float a, float b) { return a - b; }
-inline float divide(float a, float b) { return a / b; }
-inline float square_root(float x) { return sqrtf(x); }
 // Like the instruction, it multiplies by a reciprocal, so that a / a need not be 1.
 inline float fast_divide(float a, float b) { return fabsf(b) > 0x1p-100F && fabsf(b) < 0x1p100F ? a * (1 / b) : a / b; }
 inline float fast_square_root(float x) { return x > 0 && x < 0x1p127F ? x * (1 / sqrtf(x)) : sqrtf(x); }
