@@ -1,19 +1,12 @@
 #include "codegen/emit.hpp"
 
-#include <algorithm>
+#include <set>
 
 #include "codegen/declarations.hpp"
 #include "codegen/stages.hpp"
 
 namespace fusechain::codegen {
 namespace {
-
-bool writes(const plan::Kernel& kernel, plan::BufferId buffer) {
-  return std::ranges::any_of(kernel.stores, [&](const auto& store) { return store.access.array.buffer == buffer; }) ||
-         std::ranges::any_of(kernel.reductions, [&](const auto& each) {
-           return each.is_split && each.partials.first.array.buffer == buffer;
-         });
-}
 
 /// Names the parameters by their kind and position, so that the user's names stay out of the source and its hash.
 std::vector<std::string> declare_parameters(const plan::Launch& launch, Parameters& parameters) {
@@ -28,6 +21,11 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
   }
   std::map<plan::BufferId, DType> dtypes;  // partials are f32, the default
   for (const plan::Access* access : scheduled.kernel.accesses()) dtypes[access->array.buffer] = access->array.dtype;
+  std::set<plan::BufferId> outs;
+  for (const plan::Store& store : scheduled.kernel.stores) outs.insert(store.access.array.buffer);
+  for (const plan::Reduction& reduction : scheduled.kernel.reductions) {
+    if (reduction.is_split) outs.insert(reduction.partials.first.array.buffer);
+  }
   int inputs = 0;
   int outputs = 0;
   for (std::size_t i = declarations.size(); i < launch.arguments.size(); ++i) {
@@ -42,7 +40,7 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
       declarations.push_back("Mail* " + (name = "mail"));
       continue;
     }
-    const bool written = writes(scheduled.kernel, buffer);
+    const bool written = outs.contains(buffer);
     name = written ? fmt::format("out{}", outputs++) : fmt::format("in{}", inputs++);
     declarations.push_back(fmt::format("{}{}* {}", written ? "" : "const ", storage_type(dtypes[buffer]), name));
   }

@@ -28,13 +28,7 @@ std::string mailboxes(const plan::ScheduledKernel& scheduled, const Parameters& 
 class StageWriter {
  public:
   StageWriter(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters)
-      : out_(out),
-        scheduled_(scheduled),
-        kernel_(scheduled.kernel),
-        schedule_(scheduled.schedule),
-        parameters_(parameters),
-        stages_(kernel_.stages_using()),
-        written_(kernel_.values.size()) {
+      : out_(out), scheduled_(scheduled), parameters_(parameters) {
     if (const plan::Dimension* stepped = plan::stepped_dimension(schedule_)) looped_ = stepped->set();
     choose_inlined();
   }
@@ -274,13 +268,13 @@ class StageWriter {
 
   Writer& out_;
   const plan::ScheduledKernel& scheduled_;
-  const plan::Kernel& kernel_;
-  const plan::Schedule& schedule_;
+  const plan::Kernel& kernel_ = scheduled_.kernel;
+  const plan::Schedule& schedule_ = scheduled_.schedule;
   const Parameters& parameters_;
-  const std::vector<std::uint32_t> stages_;
+  const std::vector<std::uint32_t> stages_ = kernel_.stages_using();
   plan::AxisSet looped_ = 0;
   std::vector<bool> inlined_;
-  std::vector<bool> written_;
+  std::vector<bool> written_ = std::vector<bool>(kernel_.values.size());
   std::string_view chunk_ = "tile";
 };
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "ir/extents.hpp"
-#include "ir/key.hpp"
+#include "ir/fingerprint.hpp"
 #include "ir/layout.hpp"
 
 namespace fusechain::ir {
@@ -57,7 +57,7 @@ NodeId Graph::intern(Node node) {
     node.primitive = is_empty(node.shape) ? Primitive(Constant{0}) : (*this)[node.operands[0]].primitive;
     node.operands.clear();
   }
-  Key key;
+  Fingerprint key;
   key.add(node, node.operands);
   const auto [entry, is_new] = interned_.try_emplace(std::move(key.bytes), static_cast<NodeId>(nodes_.size()));
   if (is_new) {

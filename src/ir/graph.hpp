@@ -159,6 +159,11 @@ class Graph {
   /// What `x` is a broadcast of, or else `x`.
   [[nodiscard]] NodeId unexpanded(NodeId x) const;
 
+  /// The first node, from `x` on, that is no View or Window.
+  [[nodiscard]] NodeId under_views(NodeId x) const {
+    return is_view((*this)[x]) ? under_views((*this)[x].operands[0]) : x;
+  }
+
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }

@@ -103,7 +103,7 @@ class Growth {
     const ir::Node& definition = graph_[node];
     if (const auto limit = limits_.excluded.find(node); limit != limits_.excluded.end())
       throw Refusal{limit->second, {}};
-    if (definition.as<ir::Contract>() != nullptr) throw Refusal{"a product reads its operands from memory", {}};
+    if (definition.as<ir::Contract>() != nullptr) throw Refusal{kReadsMemory, {}};
     if (definition.as<ir::Map>() != nullptr) return admit_map(node);
 
     const Index& operand_index = members_.at(definition.operands[0]);
@@ -114,7 +114,10 @@ class Growth {
       return join(node, builder_.reduce(node, operand_index, limits_.split.contains(node)));
     }
     // A window may split an axis raggedly, which only a pool that joins is worth.
-    if (definition.as<ir::Window>() != nullptr && !leads_to_reduce(node)) return;
+    const auto is_pool = [&](ir::NodeId user) {
+      return graph_[user].as<ir::Reduce>() != nullptr && !limits_.excluded.contains(user);
+    };
+    if (definition.as<ir::Window>() != nullptr && !ledger_.any_reader(node, is_pool)) return;
     if (const std::optional<Index> index = push_index(graph_, node, operand_index, domain_.axes())) {
       builder_.value(node, *index);
       join(node, *index);
@@ -159,18 +162,6 @@ class Growth {
                                [&](ir::NodeId user) { return is_anchor(graph_[user]) && members_.contains(user); });
   }
 
-  [[nodiscard]] bool leads_to_reduce(ir::NodeId node) const {
-    return std::ranges::any_of(ledger_.users(node), [&](ir::NodeId user) {
-      if (is_view(graph_[user])) return leads_to_reduce(user);
-      return graph_[user].as<ir::Reduce>() != nullptr && !limits_.excluded.contains(user);
-    });
-  }
-
-  [[nodiscard]] bool has_value(ir::NodeId member) const { return !limits_.split.contains(member); }
-  bool is_exclusive(ir::NodeId member) {
-    return has_value(member) && builder_.is_exclusive(builder_.value(member, members_.at(member)));
-  }
-
   void describe() {
     const std::vector<std::uint32_t> used = builder_.kernel().stages_using();
     std::set<ir::NodeId> computed;
@@ -180,7 +171,7 @@ class Growth {
     }
     for (const auto& [node, index] : members_) {
       if (is_anchor(graph_[node]) && !ledger_.is_finished(node)) computed.insert(node);
-      if (!has_value(node) || is_exclusive(node)) describe_cuts(node, node);
+      if (limits_.split.contains(node) || std::ranges::binary_search(fusion_.finished, node)) describe_cuts(node, node);
     }
     for (const ir::NodeId node : computed) add_once(fusion_.operators, graph_[node].origin);
   }
@@ -194,8 +185,9 @@ class Growth {
         std::string reason = waiting_.empty() ? "it does not read this kernel's values one to one" : kLongEnough;
         if (const auto anchor = waits_for(user))
           reason = fmt::format("it waits for {} in a later launch", graph_[*anchor].origin);
-        if (graph_[user].as<ir::Contract>() != nullptr) reason = "a product reads its operands from memory";
-        if (!has_value(member)) reason = "the next launch finishes the statistics of " + graph_[member].origin;
+        if (graph_[user].as<ir::Contract>() != nullptr) reason = kReadsMemory;
+        if (limits_.split.contains(member))
+          reason = "the next launch finishes the statistics of " + graph_[member].origin;
         if (refusal != refusals_.end()) reason = refusal->second;
         add_once(fusion_.cuts, fmt::format("{}: {}", graph_[user].origin, reason));
       }

@@ -79,8 +79,7 @@ ir::NodeId KernelBuilder::shared_source(ir::NodeId node) const {
   const std::vector<ir::NodeId>& operands = graph_[node].operands;
   const auto is_constant = [&](ir::NodeId operand) { return graph_[operand].as<ir::Constant>() != nullptr; };
   if (!std::all_of(operands.begin() + 1, operands.end(), is_constant)) return node;
-  ir::NodeId source = operands[0];
-  while (is_view(graph_[source])) source = graph_[source].operands[0];
+  const ir::NodeId source = graph_.under_views(operands[0]);
   return repeated_.contains(source) && ledger_.users(source).size() > 1 ? source : node;
 }
 
@@ -126,8 +125,7 @@ KernelBuilder::Factor KernelBuilder::factor(ir::NodeId node, const Index& index)
   }
   ir::NodeId base = node;
   while (!ledger_.find(base, Reader::product) && is_view(graph_[base])) base = graph_[base].operands[0];
-  if (!ledger_.find(base, Reader::product))
-    throw Refusal{"a product reads its operands from memory", {{base, Reader::product}}};
+  if (!ledger_.find(base, Reader::product)) throw Refusal{kReadsMemory, {{base, Reader::product}}};
 
   const ir::NodeId operand = definition.operands[0];
   const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
@@ -192,11 +190,7 @@ Index KernelBuilder::merge(const PendingMerge& pending, const Index& index_with_
 
 int KernelBuilder::share(Reduction reduction) {
   std::vector<Reduction>& all = kernel_.reductions;
-  const auto twin = std::ranges::find_if(all, [&](const Reduction& other) {
-    return other.combiner == reduction.combiner && other.operands == reduction.operands &&
-           other.reduced == reduction.reduced && other.kept == reduction.kept && other.bounds == reduction.bounds &&
-           other.is_split == reduction.is_split;
-  });
+  const auto twin = std::ranges::find(all, reduction);
   if (twin != all.end()) return static_cast<int>(twin - all.begin());
   all.push_back(std::move(reduction));
   reduction_nodes_.emplace_back();

@@ -19,6 +19,7 @@ namespace fusechain::plan {
 /// than a kernel does, and one of this size has long been bound by its arithmetic, so a cut costs it little.
 inline constexpr int kMostInstructions = 512;
 inline constexpr const char* kLongEnough = "the kernel is long enough";
+inline constexpr const char* kReadsMemory = "a product reads its operands from memory";
 
 /// A node that an earlier launch has to store.
 struct Prerequisite {
@@ -91,7 +92,7 @@ class KernelBuilder {
   std::deque<Visit> visited_;
   std::unordered_multimap<ir::NodeId, const Visit*> visits_of_;
   std::map<ir::NodeId, int> repeated_;  // the instructions that each Map has added after its first index
-  ir::NodeId halfway_ = 0;              // to the greatest depth, on the way to the node being built
+  ir::NodeId halfway_ = 0;              // the last Map entered at no more than half the greatest depth
   int instructions_ = 0;
 };
 

@@ -1,7 +1,7 @@
 #include "plan/fuse/ledger.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 namespace fusechain::plan {
@@ -164,13 +164,8 @@ std::optional<Placement> Ledger::find(ir::NodeId node, Reader reader) const {
   return placement ? view_of(std::move(*placement), *view, graph_[operand].shape, graph_[node].shape) : std::nullopt;
 }
 
-const PendingMerge* Ledger::pending_merge(ir::NodeId node) const {
-  const auto found = pending_merges_.find(node);
-  return found == pending_merges_.end() ? nullptr : &found->second;
-}
-
 void Ledger::defer(const PendingMerge& merge) {
-  for (const ir::NodeId node : merge.nodes) pending_merges_.insert_or_assign(node, merge);
+  for (const ir::NodeId node : merge.nodes) states_[node].pending_merge = std::make_shared<PendingMerge>(merge);
 }
 
 }  // namespace fusechain::plan

@@ -1,7 +1,7 @@
 // The state of planning between launches: what is in memory so far, and what still has to be written.
 #pragma once
 
-#include <map>
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <vector>
@@ -55,6 +55,13 @@ class Ledger {
   [[nodiscard]] bool is_live(ir::NodeId node) const { return !users(node).empty() || !open_sinks(node).empty(); }
   /// The live nodes that have it as an operand, and are neither finished nor in memory.
   [[nodiscard]] const std::set<ir::NodeId>& users(ir::NodeId node) const { return states_[node].users; }
+  /// Whether any of those, or of the users of its views, satisfies `predicate`.
+  template <class Predicate>
+  [[nodiscard]] bool any_reader(ir::NodeId node, const Predicate& predicate) const {
+    return std::ranges::any_of(users(node), [&](ir::NodeId user) {
+      return is_view(graph_[user]) ? any_reader(user, predicate) : predicate(user);
+    });
+  }
 
   /// Where the node can be read: it was stored, or is a view that strides can express of something that was.
   [[nodiscard]] std::optional<Placement> find(ir::NodeId node, Reader reader = Reader::stage) const;
@@ -76,7 +83,7 @@ class Ledger {
   [[nodiscard]] bool is_finished(ir::NodeId node) const { return states_[node].is_finished; }
   void finish(ir::NodeId node);
 
-  [[nodiscard]] const PendingMerge* pending_merge(ir::NodeId node) const;
+  [[nodiscard]] const PendingMerge* pending_merge(ir::NodeId node) const { return states_[node].pending_merge.get(); }
   void defer(const PendingMerge& merge);
 
   [[nodiscard]] const std::vector<Sink>& sinks() const { return sinks_; }
@@ -98,6 +105,7 @@ class Ledger {
     std::optional<ir::NodeId> last_anchor;
     std::optional<Placement> for_stages;
     std::optional<Placement> for_products;
+    std::shared_ptr<const PendingMerge> pending_merge;
     bool stays_unrounded = false;
     bool is_exact_statistic = false;
     bool is_finished = false;
@@ -114,7 +122,6 @@ class Ledger {
   std::vector<Buffer> buffers_;
   std::vector<Sink> sinks_;
   std::set<std::pair<DType, std::int64_t>> unaligned_outputs_;  // by their elements
-  std::map<ir::NodeId, PendingMerge> pending_merges_;
 };
 
 }  // namespace fusechain::plan

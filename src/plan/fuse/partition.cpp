@@ -37,11 +37,7 @@ void exclude_last_reduction(const Fusion& fusion, std::string_view reason, Limit
 class Partitioner {
  public:
   Partitioner(const ir::Graph& graph, Ranker& ranker, const std::function<Statistics(ir::NodeId)>& statistics)
-      : graph_(graph),
-        ranker_(ranker),
-        options_(ranker.options),
-        statistics_(statistics),
-        ledger_(graph, options_.aligned) {}
+      : graph_(graph), ranker_(ranker), statistics_(statistics) {}
 
   Partition run() {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
@@ -196,9 +192,9 @@ class Partitioner {
 
   const ir::Graph& graph_;
   Ranker& ranker_;
-  const Options& options_;
+  const Options& options_ = ranker_.options;
   const std::function<Statistics(ir::NodeId)>& statistics_;
-  Ledger ledger_;
+  Ledger ledger_ = Ledger(graph_, options_.aligned);
   std::vector<Part> parts_;
   std::map<std::vector<ir::NodeId>, SumOrder> sum_orders_;  // by a product's operands
   std::vector<ir::NodeId> disagreeing_;

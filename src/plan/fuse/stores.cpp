@@ -14,15 +14,7 @@ namespace {
 class Storer {
  public:
   Storer(const Ledger& ledger, const Members& members, const Limits& limits, KernelBuilder& builder, Fusion& fusion)
-      : ledger_(ledger),
-        graph_(ledger.graph()),
-        members_(members),
-        limits_(limits),
-        builder_(builder),
-        kernel_(builder.kernel()),
-        fusion_(fusion),
-        summarised_(kernel_.summarised()),
-        leaves_statistic_(!limits.split.empty()) {}
+      : ledger_(ledger), members_(members), limits_(limits), builder_(builder), fusion_(fusion) {}
 
   void run(std::optional<Prerequisite> wanted) {
     for (const auto& [node, index] : members_) {
@@ -60,11 +52,6 @@ class Storer {
     return !kernel_.values[value].operands.empty() || builder_.is_exclusive(value);
   }
 
-  template <class Predicate>
-  [[nodiscard]] bool any_user(ir::NodeId node, Predicate predicate) const {
-    return std::ranges::any_of(ledger_.users(node), predicate);
-  }
-
   /// Whether a later launch needs the node, directly or through views, and cannot read it from a sink.
   [[nodiscard]] bool is_needed_later(ir::NodeId node) const {
     bool has_open_sink = false;
@@ -73,22 +60,20 @@ class Storer {
       if (written && ledger_.sinks()[sink].placement.array.dtype == graph_[node].dtype) return false;
       has_open_sink |= !written;
     }
-    return has_open_sink || any_user(node, [&](ir::NodeId user) {
+    return has_open_sink || std::ranges::any_of(ledger_.users(node), [&](ir::NodeId user) {
              return is_view(graph_[user]) ? is_needed_later(user) : !members_.contains(user);
            });
   }
 
   /// Whether the node, or a view of it, has a user outside this kernel that is no product.
   [[nodiscard]] bool has_later_stage(ir::NodeId node) const {
-    return any_user(node, [&](ir::NodeId user) {
-      if (is_view(graph_[user])) return has_later_stage(user);
-      return !members_.contains(user) && graph_[user].as<ir::Contract>() == nullptr;
-    });
+    return ledger_.any_reader(
+        node, [&](ir::NodeId user) { return !members_.contains(user) && graph_[user].as<ir::Contract>() == nullptr; });
   }
 
   /// Whether a later launch broadcasts it to a Map.
   [[nodiscard]] bool is_applied_later(ir::NodeId node, bool is_broadcast = false) const {
-    return any_user(node, [&](ir::NodeId user) {
+    return std::ranges::any_of(ledger_.users(node), [&](ir::NodeId user) {
       const auto* view = graph_[user].as<ir::View>();
       if (view != nullptr) return is_applied_later(user, is_broadcast || view->kind == ir::View::Kind::expand);
       return is_broadcast && graph_[user].as<ir::Map>() != nullptr && !members_.contains(user);
@@ -154,15 +139,15 @@ class Storer {
   }
 
   const Ledger& ledger_;
-  const ir::Graph& graph_;
+  const ir::Graph& graph_ = ledger_.graph();
   const Members& members_;
   const Limits& limits_;
   KernelBuilder& builder_;
-  Kernel& kernel_;
+  Kernel& kernel_ = builder_.kernel();
   Fusion& fusion_;
-  const std::vector<bool> summarised_;
+  const std::vector<bool> summarised_ = kernel_.summarised();
   std::map<ValueId, int> read_back_;  // summarised values that later launches read rounded, each with its store
-  bool leaves_statistic_;             // unrounded, for a later launch
+  bool leaves_statistic_ = !limits_.split.empty();  // unrounded, for a later launch
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <queue>
 
-#include "ir/key.hpp"
+#include "ir/fingerprint.hpp"
 #include "ir/layout.hpp"
 
 namespace fusechain::plan {
@@ -15,11 +15,6 @@ constexpr int kLongestPrologue = 16;
 TensorSpec spec_in_memory(const ir::Graph& graph, ir::NodeId node) {
   if (graph[node].shape.size() <= Dims::kMaxRank) return ir::natural_spec(graph, node);
   return {graph[node].dtype, {ir::element_count(graph[node].shape)}};
-}
-
-ir::NodeId under_views(const ir::Graph& graph, ir::NodeId node) {
-  while (is_view(graph[node])) node = graph[node].operands[0];
-  return node;
 }
 
 }  // namespace
@@ -51,7 +46,7 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
     for (const ir::NodeId operand : graph[node].operands) {
       is_live[operand] = true;
       if (regions_[operand] == regions_[node] || is_prologue_[operand]) continue;
-      const ir::NodeId stored = under_views(graph, operand);
+      const ir::NodeId stored = graph.under_views(operand);
       if (!exits_.contains(stored)) exits_.emplace(stored, spec_in_memory(graph, stored));
     }
   }
@@ -104,7 +99,7 @@ ir::Graph Regions::cut_out(int region) const {
 
 std::string Regions::structure(int region) const {
   const std::vector<ir::NodeId> nodes = nodes_of(region);
-  ir::Key key;
+  ir::Fingerprint key;
   for (const ir::NodeId node : nodes) {
     key.add(is_copied(node, region), regions_[node] == region ? exits_.count(node) : 0);
     if (is_copied(node, region)) {

@@ -28,7 +28,7 @@ struct Sides {
   std::int64_t batch = 1;
 };
 
-Sides sides_of(const ir::Graph& graph, const ir::Node& product) {
+Sides extents_of(const ir::Graph& graph, const ir::Node& product) {
   Sides sides;
   for (std::size_t dim = 0; dim < product.shape.size(); ++dim) {
     const bool is_row = ignores(graph, product.operands[1], dim);
@@ -45,7 +45,7 @@ std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node,
   if (contract->dims.empty()) return std::nullopt;
   const ir::Shape& shape = graph[node.operands[0]].shape;
   const int dim = *std::ranges::max_element(contract->dims, [&](int a, int b) { return shape[a] < shape[b]; });
-  const Sides sides = sides_of(graph, node);
+  const Sides sides = extents_of(graph, node);
   const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
   const std::int64_t most = std::min(target.sm_count / tiles, shape[dim] / kLeastPartDepth);
   if (most < 2) return std::nullopt;
@@ -99,7 +99,7 @@ ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& product, const Sp
 }
 
 bool may_stream(const ir::Graph& graph, const ir::Node& product) {
-  return sides_of(graph, product).shorter <= kMostStreamedRows;
+  return extents_of(graph, product).shorter <= kMostStreamedRows;
 }
 
 ir::NodeId add_streamed_product(ir::Graph& graph, const ir::Node& product) {

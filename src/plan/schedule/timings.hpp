@@ -39,7 +39,7 @@ struct Timings {
   struct {
     double sm_bytes_per_us = 86e3;
     double trip_us = 0.3, first_trips = 0.3;  ///< of a round trip, beyond what other blocks hide
-    double split_launch_us = 5.4;
+    double split_launch_us = 5.4, merging_launches = 1.2, applying_launches = 2;
     double idle_sm_share = 0.2;      ///< at worst: clusters cannot straddle the groups that SMs come in
     double waiting_l2_share = 0.15;  ///< that keeps data from one stage to the next
     double l2_hit_bytes = 0.16, l2_miss_bytes = 0.9;  ///< of memory, that a byte read again counts for
@@ -52,7 +52,7 @@ struct Timings {
     double cluster_us = 3;       ///< of its barriers at either end
     double lone_chunk_us = 0.1;  ///< where the stages have one warp on each scheduler, and no other hides it
     double straggling_share = 0.01, pipelined_exchange_factor = 1.1, taking_turns_factor = 1.1;
-    double operand_l2_share = 0.4;
+    double operand_l2_share = 0.4, merging_launches = 1.2, applying_launches = 3;
     double memory_share = 0.86;  ///< tiles come in short pieces of many rows
   } product;
 

@@ -175,7 +175,7 @@ double ProductSearch::later_microseconds(const Schedule& schedule) const {
     const auto accumulator =
         std::ranges::find_if(kernel.values, [](const Value& value) { return value.as<Accumulator>() != nullptr; });
     const bool read_again = stages[accumulator - kernel.values.begin()] >> (kernel.reductions[r].stage + 1) != 0;
-    launches += read_again ? 3 : 1.2;
+    launches += read_again ? gpu.product.applying_launches : gpu.product.merging_launches;
     // A matrix product's second pass measures slower than its bytes, which are few.
     bytes += read_again ? (product.patch() ? 2 : 3) * result_bytes : 0;
   }

@@ -10,18 +10,7 @@ class StreamModel {
  public:
   StreamModel(const Kernel& kernel, const StageModel& model, const Schedule& schedule, const Target& target,
               int occupancy)
-      : kernel_(kernel),
-        model_(model),
-        schedule_(schedule),
-        target_(target),
-        gpu_(timings_of(target)),
-        occupancy_(occupancy),
-        is_split_(!schedule.scopes.empty() && schedule.scopes[0] == Scope::split),
-        steps_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::steps))),
-        unheld_steps_(steps_ - schedule.register_steps - schedule.shared_steps),
-        tiles_(static_cast<double>(product_over(schedule, kAllAxes, &Tiling::blocks))),
-        sms_(std::min(target.sm_count * usable_share(), static_cast<double>(schedule.blocks))),
-        at_once_(std::min(sms_ * occupancy, static_cast<double>(schedule.blocks))) {}
+      : kernel_(kernel), model_(model), schedule_(schedule), target_(target), occupancy_(occupancy) {}
 
   /// Memory, instruction issue, the path to L2 and the life of a block each bound the time.
   [[nodiscard]] double microseconds(const StageCost& cost) const {
@@ -94,7 +83,9 @@ class StreamModel {
     microseconds += gpu_.launch_us * static_cast<double>(schedule_.stream()->repacked_loads.size());
     for (std::size_t r = 0; r < schedule_.scopes.size(); ++r) {
       if (schedule_.scopes[r] != Scope::split) continue;
-      microseconds += gpu_.stream.split_launch_us * (is_applied_later(kernel_.reductions[r]) && steps_ > 1 ? 2 : 1.2);
+      microseconds += gpu_.stream.split_launch_us * (is_applied_later(kernel_.reductions[r]) && steps_ > 1
+                                                         ? gpu_.stream.applying_launches
+                                                         : gpu_.stream.merging_launches);
     }
     return microseconds;
   }
@@ -122,14 +113,14 @@ class StreamModel {
   const StageModel& model_;
   const Schedule& schedule_;
   const Target& target_;
-  const Timings& gpu_;
+  const Timings& gpu_ = timings_of(target_);
   const int occupancy_;
-  const bool is_split_;
-  const double steps_;
-  const double unheld_steps_;
-  const double tiles_;
-  const double sms_;
-  const double at_once_;  // blocks
+  const bool is_split_ = !schedule_.scopes.empty() && schedule_.scopes[0] == Scope::split;
+  const double steps_ = product_over(schedule_, kAllAxes, &Tiling::steps);
+  const double unheld_steps_ = steps_ - schedule_.register_steps - schedule_.shared_steps;
+  const double tiles_ = product_over(schedule_, kAllAxes, &Tiling::blocks);
+  const double sms_ = std::min<double>(target_.sm_count * usable_share(), schedule_.blocks);
+  const double at_once_ = std::min<double>(sms_ * occupancy_, schedule_.blocks);  // blocks
 };
 
 }  // namespace

@@ -27,12 +27,7 @@ struct Sharing {
 class StreamSearch {
  public:
   StreamSearch(const Kernel& kernel, const Options& options, Schedule prototype, std::vector<Schedule>& found)
-      : kernel_(kernel),
-        options_(options),
-        target_(options.target),
-        prototype_(std::move(prototype)),
-        model_(kernel, prototype_, timings_of(target_)),
-        found_(found) {}
+      : kernel_(kernel), options_(options), prototype_(std::move(prototype)), found_(found) {}
 
   void run() {
     for (int d = 0; d < std::ssize(prototype_.dims); ++d) {
@@ -327,9 +322,9 @@ class StreamSearch {
 
   const Kernel& kernel_;
   const Options& options_;
-  const Target& target_;
+  const Target& target_ = options_.target;
   const Schedule prototype_;
-  const StageModel model_;
+  const StageModel model_ = StageModel(kernel_, prototype_, timings_of(target_));
   std::vector<Schedule>& found_;
   std::optional<int> stepped_;
   Sharing sharing_{Scope::block};  // of the candidates being finished

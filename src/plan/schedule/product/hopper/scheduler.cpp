@@ -35,12 +35,7 @@ bool repeats_work(const Kernel& kernel) {
 class HopperSearch {
  public:
   HopperSearch(ProductSearch& search, bool swapped, bool may_copy_input)
-      : search_(search),
-        kernel_(search.kernel),
-        product_(kernel_.product.value()),
-        sides_(sides_of(kernel_, product_.a, swapped)),
-        may_copy_input_(may_copy_input),
-        is_split_(product_.is(MatmulMode::split)) {
+      : search_(search), sides_(sides_of(kernel_, product_.a, swapped)), may_copy_input_(may_copy_input) {
     sides_.a.boxes = sides_.b.boxes = Boxes{};
     FactorSchedule& input = swapped ? sides_.b : sides_.a;
     if (obstacle(input, true)) input.boxes->im2col = find_im2col(search);
@@ -192,15 +187,15 @@ class HopperSearch {
   }
 
   ProductSearch& search_;
-  const Kernel& kernel_;
-  const Product& product_;
+  const Kernel& kernel_ = search_.kernel;
+  const Product& product_ = kernel_.product.value();
   ProductSchedule sides_;
   struct Mappable {
     bool k_major, mn_major;
   };
   std::vector<Mappable> is_mappable_;  // A and B
   const bool may_copy_input_;
-  const bool is_split_;
+  const bool is_split_ = product_.is(MatmulMode::split);
 };
 
 }  // namespace

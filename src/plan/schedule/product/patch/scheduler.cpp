@@ -19,12 +19,7 @@ constexpr int kMostKeptSteps = 64;
 class PatchSearch {
  public:
   PatchSearch(ProductSearch& search, ProductSchedule sides, Windows windows)
-      : search_(search),
-        kernel_(search.kernel),
-        sides_(std::move(sides)),
-        windows_(std::move(windows)),
-        element_bytes_(kernel_.product.value().element_bytes()),
-        phases_(static_cast<int>(windows_.phases.size())) {
+      : search_(search), sides_(std::move(sides)), windows_(std::move(windows)) {
     sides_.a.rows = row_axes(kernel_, windows_);
     const AxisSet phase_axes = set_of(windows_.phase_axes) | set_of(windows_.outer_phase_axes);
     std::erase_if(sides_.b.rows, [&](int axis) { return has(phase_axes, axis); });
@@ -202,11 +197,11 @@ class PatchSearch {
   }
 
   ProductSearch& search_;
-  const Kernel& kernel_;
+  const Kernel& kernel_ = search_.kernel;
   ProductSchedule sides_;
   const Windows windows_;
-  const int element_bytes_;
-  const int phases_;
+  const int element_bytes_ = kernel_.product.value().element_bytes();
+  const int phases_ = static_cast<int>(windows_.phases.size());
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace fusechain::ir {
 
 /// Bytes that stand for a sequence of values, so that numbers compare bit for bit.
-struct Key {
+struct Fingerprint {
   template <class... Fields>
   void add(const Fields&... fields) {
     (add_field(fields), ...);
