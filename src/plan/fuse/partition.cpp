@@ -57,7 +57,7 @@ class Partitioner {
   /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is.
   void plan_kernel(ir::NodeId root) {
     for (Limits limits;;) {
-      Fusion fusion = with_operands_stored([&] { return fuse(ledger_, root, limits, options_.matmul); });
+      Fusion fusion = fuse_with_operands_stored(root, limits);
       if (hold_back(fusion, statistics_(root), limits)) continue;
       join_axes(fusion.kernel);
       const std::optional<SumOrder> order = order_of_original(root);
@@ -120,19 +120,21 @@ class Partitioner {
     return original != sum_orders_.end() ? std::optional(original->second) : std::nullopt;
   }
 
-  template <class Attempt>
-  Fusion with_operands_stored(Attempt attempt) {
-    while (true) {
+  Fusion fuse_with_operands_stored(ir::NodeId root, const Limits& limits) {
+    // A chain of cuts is as deep as it is long, so these wait in a list and not on the stack.
+    for (std::vector<Refusal> waiting;;) {
       try {
-        return attempt();
+        if (waiting.empty()) return fuse(ledger_, root, limits, options_.matmul);
+        store_first(waiting.back());
+        waiting.pop_back();
       } catch (const Refusal& refusal) {
-        store_first(refusal);
+        waiting.push_back(refusal);
       }
     }
   }
 
   void store_first(const Refusal& refusal) {
-    Fusion fusion = with_operands_stored([&] { return fuse_alone(ledger_, refusal.store_first.value()); });
+    Fusion fusion = fuse_alone(ledger_, refusal.store_first.value());
     fusion.cuts = {refusal.reason};
     Ranking ranking = ranker_.rank(fusion.kernel);
     commit(std::move(fusion), std::move(ranking));

@@ -48,6 +48,13 @@ TEST_CASE("a repeated stencil stores its input instead of computing it at every 
   CHECK(longest_source(planned) <= 16 << 10);
 }
 
+TEST_CASE("thousands of cuts in a row do not exhaust the stack") {
+  std::string text = "x";
+  for (int i = 0; i < 2000; ++i)
+    text += " -> reshape(6, 35) -> transpose(0, 1) -> sin -> reshape(10, 21) -> transpose(0, 1) -> sin";
+  CHECK(plan::make_plan(api::lower(Chain::parse(text), {{"x", {f32, {210}}}}), {}).steps.size() == 4000);
+}
+
 TEST_CASE("a cut for size rounds nothing") {
   const plan::Plan planned = repeated("h = h -> add(x{0})", 200);
   CHECK(planned.steps.size() > 1);
