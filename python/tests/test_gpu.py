@@ -291,7 +291,7 @@ def test_division_and_square_root_are_correctly_rounded() -> None:
     for call, expected in {**{call: x / divisor for call, divisor in quotients.items()}, "sqrt": x.sqrt()}.items():
         actual = fusechain.jit(f"input x, y; x -> {call}")(x, y)
         is_same = (actual.view(torch.int32) == expected.view(torch.int32)) | (actual.isnan() & expected.isnan())
-        is_extreme = (expected.abs() < 2**-100) | (expected.abs() > 2**127)
+        is_extreme = (expected.abs() < 2**-100) | (expected.abs() > 2.0**127)
         is_near = (actual.view(torch.int32) - expected.view(torch.int32)).abs() <= 2
         assert (is_same | (is_extreme & is_near & (call != "sqrt"))).all(), call
         assert is_same[-81:][(x[-81:] == 0) | ~x[-81:].isfinite()].all(), call
