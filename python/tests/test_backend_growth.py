@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from compiling import check, compiled
 
 import fusechain
-from fusechain._torch import backend, launch, specialization
+from fusechain._torch import backend, plans, specialization
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -30,19 +30,19 @@ def test_equal_layers_are_planned_once_even_across_graphs(monkeypatch, launches)
         torch._dynamo.graph_break()
         return layers(x, weights[3:])
 
-    plans = spy_on(monkeypatch, fusechain.Function, "plan")
+    planned = spy_on(monkeypatch, fusechain.Function, "plan")
     compiled(model, strict=False, fullgraph=False)(torch.randn(2, 4), list(torch.randn(5, 4, 4)))
-    assert (len(launches), len(plans)) == (5, 1)
+    assert (len(launches), len(planned)) == (5, 1)
 
 
 def test_a_launch_takes_the_function_that_was_specialised(monkeypatch):
     called, specialized = [], spy_on(monkeypatch, fusechain.Function, "specialize")
-    plans = spy_on(monkeypatch, fusechain.Function, "plan")
+    planned = spy_on(monkeypatch, fusechain.Function, "plan")
     monkeypatch.setattr(fusechain.Function, "__call__", lambda function, *_, out: called.append(function))
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
         compiled(lambda x: x.relu(), "cuda")(torch.empty(4, device="cuda"))
     assert called == [function for function, *_ in specialized]
-    assert (len(called), plans) == (1, [])
+    assert (len(called), planned) == (1, [])
 
 
 def test_the_least_recently_used_shape_is_dropped(monkeypatch):
@@ -54,7 +54,7 @@ def test_the_least_recently_used_shape_is_dropped(monkeypatch):
 
 
 def test_a_chain_that_is_too_much_is_halved(monkeypatch, launches):
-    monkeypatch.setattr(launch, "problem_with", lambda chain, options: "too long" if len(chain.steps) > 2 else None)
+    monkeypatch.setattr(plans, "problems_with", lambda chains, options: {x: "long" for x in chains if len(x.steps) > 2})
     check(lambda x: x.sin().cos().exp().tanh().relu().neg().abs().sqrt(), torch.randn(4))
     assert len(launches) == 4
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fusechain._torch import launch
+from fusechain._torch import plans
 from fusechain._torch.higher_order import restore_eager_forms
 from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.specialization import Capture, Specialization
@@ -36,7 +36,7 @@ class Backend:
     def reset(self) -> None:
         """`torch.compiler.reset()` calls this."""
         self._has_warned = False
-        launch.forget_plans()
+        plans.forget()
 
     def _warn_of_gradients(self) -> None:
         if not self._has_warned:

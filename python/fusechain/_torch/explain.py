@@ -9,7 +9,7 @@ import torch
 from torch._dynamo.utils import counters, graph_break_reasons
 from torch.utils._pytree import tree_leaves
 
-from fusechain._torch import launch
+from fusechain._torch import plans
 from fusechain._torch.chain import Chain, Target
 from fusechain._torch.higher_order import restore_eager_forms
 from fusechain._torch.options import Options, tf32_products
@@ -46,7 +46,7 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         # Dynamo would not capture again what it has given up on, and this run must not count against its limits.
         torch.compiler.reset()
         undo.callback(torch.compiler.reset)
-        undo.callback(launch.forget_plans)
+        undo.callback(plans.forget)
         abandoned_before = counters["unimplemented"].copy()
         torch.compile(model, backend=backend, dynamic=False)(*args, **kwargs)
         explanation.graph_breaks.extend(_graph_breaks(list(counters["unimplemented"] - abandoned_before)))
@@ -56,10 +56,10 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 def _note(steps: list[Step], explanation: Explanation) -> None:
     present = {tensor.device.type for step in steps for tensor in tensors_in(step.result)}
     target = Target(next((each for each in ("cuda", "meta") if each in present), "cpu"), tf32_products())
-    for part in partition(steps, target, functools.partial(launch.problem_with, options=_OPTIONS)):
+    for part in partition(steps, target, functools.partial(plans.problems_with, options=_OPTIONS)):
         if isinstance(part, Chain):
             operators = [operator_name(step.node) for step in part.steps if step.computes]
-            explanation.fused.append(Fused(operators, part.text, launch.plan_of(part, _OPTIONS).program))
+            explanation.fused.append(Fused(operators, part.text, plans.plan_of(part, _OPTIONS).program))
         elif part.reason is not None:
             explanation.left.append(Left.of(part.step, part.reason))
 

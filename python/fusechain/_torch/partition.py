@@ -22,22 +22,24 @@ class Kept:
 
 
 Part = Chain | Kept
+Problems = Callable[[Collection[Chain]], dict[Chain, str]]
+"""Says which of some chains have no kernels, and why."""
 
 
-def partition(steps: list[Step], target: Target, problem_with: Callable[[Chain], str | None]) -> list[Part]:
-    """The parts, in the order in which they run. `problem_with` says why a chain has no kernels."""
+def partition(steps: list[Step], target: Target, problems_with: Problems) -> list[Part]:
+    """The parts, in the order in which they run."""
     scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
     start = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
     refused: dict[Step, str] = {}
     cuts: set[Step] = set()
     while True:
         parts = _divide(steps, start, refused, cuts)
-        failures = {part: why for part in parts if isinstance(part, Chain) and (why := problem_with(part))}
+        failures = problems_with([part for part in parts if isinstance(part, Chain)])
         if not failures:
             return parts
         for chain, why in failures.items():
-            singles = {step: _alone(step, start()) for step in chain.steps}
-            culprits = {step: own for step, single in singles.items() if single and (own := problem_with(single))}
+            singles = {single: step for step in chain.steps if (single := _alone(step, start()))}
+            culprits = {singles[single]: own for single, own in problems_with(singles).items()}
             computing = [step for step in chain.steps if step.computes]
             if culprits or len(computing) < 2:
                 refused |= culprits or dict.fromkeys(chain.steps, why)

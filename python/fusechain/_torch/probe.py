@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from fusechain._torch.steps import DTYPES, Scalar, Tensor, row_major_strides, tensors_in
+from fusechain._torch.steps import DTYPES, Scalar, Tensor, functional_name, row_major_strides, tensors_in
 
 Strides = tuple[int, ...]
 
@@ -20,22 +20,19 @@ Strides = tuple[int, ...]
 _MOST_ELEMENTS = 1 << 20
 # A scale model keeps extents up to this one, which may be windows and numbers of groups.
 _SMALL_EXTENT = 8
+_CONVOLUTIONS = {"conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d"}
 
 
 class Probe:
     def __init__(self, device_type: str | None) -> None:
         self._device_type = device_type
-        self._answers: dict[str, list[Strides]] = {}
 
     def strides(self, function: Any, args: Any, kwargs: dict[str, Any], predicted: list[Tensor]) -> list[Strides]:
         """Those of each result. The arguments are descriptions. Raises what the operator raises."""
         tensors = [*tensors_in((args, kwargs)), *predicted]
-        if not self._is_in_doubt(tensors, predicted):
+        if not self._is_in_doubt(tensors, predicted) or _is_a_plain_convolution(function, tensors):
             return [x.strides for x in predicted]
-        signature = repr((function, tree_map(_signature, (args, kwargs)), [x.dtype for x in predicted]))
-        if signature not in self._answers:
-            self._answers[signature] = _ask(function, args, kwargs, tensors, predicted)
-        return self._answers[signature]
+        return _ask(function, args, kwargs, tensors, predicted)
 
     def _is_in_doubt(self, tensors: list[Tensor], predicted: list[Tensor]) -> bool:
         return (
@@ -45,10 +42,16 @@ class Probe:
         )
 
 
-def _signature(leaf: Any) -> Any:
-    if isinstance(leaf, Tensor):
-        return leaf.dtype, leaf.device, leaf.shape, leaf.strides
-    return Scalar if isinstance(leaf, Scalar) else leaf
+def _is_a_plain_convolution(function: Any, tensors: list[Tensor]) -> bool:
+    """Fake tensors ask the code that picks the real kernel for its layout, and cuDNN takes seconds to start.
+
+    A result with one channel or one position has strides that its layout does not settle.
+    """
+    result = tensors[-1]
+    if functional_name(function._schema) not in _CONVOLUTIONS or result.device.type != "cuda":
+        return False
+    is_batched = len(tensors[0].shape) == len(tensors[1].shape)
+    return is_batched and all(x.is_compact for x in tensors) and all(extent > 1 for extent in result.shape[1:])
 
 
 def _ask(function: Any, args: Any, kwargs: Any, tensors: list[Tensor], predicted: list[Tensor]) -> list[Strides]:

@@ -5,17 +5,19 @@ way, it also hands over composite operators such as `linear` and `instance_norm`
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from fusechain._torch.probe import Probe
 from fusechain._torch.rules import rule_for
-from fusechain._torch.steps import Op, Scalar, Storage, Tensor, tensors_in
+from fusechain._torch.steps import Op, Scalar, Storage, Tensor, leaves, map_leaves, signature, tensors_in
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -27,8 +29,9 @@ class Untraceable(Exception):
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, fake_mode: Any) -> None:
         super().__init__()
+        self._fake_mode = fake_mode
         self._probe: Probe | None = None
         self._ops: list[Op] = []
         self._autocast: list[str] = []
@@ -37,6 +40,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._tensors: dict[int, tuple[Any, Tensor]] = {}
         self._storages: dict[int, tuple[Any, Storage]] = {}
         self._scalars: dict[Any, Scalar] = {}
+        self._new_results: dict[str, Any] = {}
+        """By the signature of a call, the description of results that lie in memory of their own."""
 
     def run(self, function: Callable[[], Any], probe: Probe | None) -> tuple[Any, tuple[Op, ...]]:
         """The result and the calls. `probe` corrects the strides of what a chain could compute."""
@@ -48,7 +53,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def describe(self, value: Any) -> Any:
         """`value` with each fake tensor and symbolic float replaced by its description as of now."""
-        return tree_map(self._describe_leaf, tuple(value) if isinstance(value, tuple) else value)
+        return map_leaves(self._describe_leaf, value)
+
+    def fake(self, shape: Sequence[int], strides: Sequence[int], dtype: Any, device: Any) -> Any:
+        """A new fake tensor, in a tenth of the time that the fake mode takes to make one."""
+        with no_dispatch():
+            meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        return self._fake_mode.fake_tensor_converter.from_meta_and_device(self._fake_mode, meta, device)
 
     def _describe_leaf(self, value: Any, literal: Any = None) -> Any:
         if isinstance(value, torch.SymFloat):
@@ -84,6 +95,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._call(function, args, kwargs)
         return self._record(function, args, kwargs)
 
+    def _call_whole(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Calls without recording the parts."""
+        self._is_inside_an_op = True
+        try:
+            return self._call(function, args, kwargs)
+        finally:
+            self._is_inside_an_op = False
+
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Calls as eager would, so that the results have eager's dtypes, strides and aliasing."""
         if function is aten._local_scalar_dense.default and args[0].is_floating_point():
@@ -110,13 +129,27 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _devices_left_to_autocast(self, function: Any) -> list[str]:
         return [device for device in self._autocast if not _has_kernel(function, _AUTOCAST_KEYS[device])]
 
+    def _result(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """What a call returns, with real strides. Equal layers make equal calls, of which only the first is run."""
+        given = self.describe(args), self.describe(kwargs)
+        autocast = [(device, torch.get_autocast_dtype(device)) for device in self._autocast]
+        key = signature((function, given, autocast, self._probe))
+        if key in self._new_results:
+            return map_leaves(lambda x: self.fake(x.shape, x.strides, x.dtype, x.device), self._new_results[key])
+        fake = self._call_whole(function, args, kwargs)
+        results = [x for x in leaves(fake) if isinstance(x, FakeTensor)]
+        memories = {x.untyped_storage()._cdata for x in results}
+        if not memories.isdisjoint(self._storages):
+            return fake
+        fake = self._with_real_strides(function, *given, fake)
+        if len(memories) == len(leaves(fake)) and not function._schema.is_mutable:
+            self._new_results[key] = self.describe(fake)
+        return fake
+
     def _with_real_strides(self, function: Any, args: Any, kwargs: dict[str, Any], fake: Any) -> Any:
         if self._probe is None or rule_for(function._schema) is None:
             return fake
-        args, kwargs = self.describe((args, kwargs))
         predicted = tensors_in(self.describe(fake))
-        if not {x.storage for x in predicted}.isdisjoint(x.storage for x in tensors_in((args, kwargs))):
-            return fake
         try:
             with self._autocasting_the_parts_of(function):
                 answers = iter(self._probe.strides(function, args, kwargs, predicted))
@@ -125,7 +158,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
         def corrected(x: Any) -> Any:
             strides = next(answers)
-            return x if strides == x.stride() else x.new_empty_strided(x.shape, strides)
+            return x if strides == x.stride() else self.fake(x.shape, strides, x.dtype, x.fake_device)
 
         return tree_map_only(FakeTensor, corrected, fake)
 
@@ -143,16 +176,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         schema = function._schema
         defaults = {parameter.name: parameter.default_value for parameter in schema.arguments}
         arguments = self.describe(defaults | dict(zip(defaults, args, strict=False)) | kwargs)
-        self._is_inside_an_op = True
-        try:
-            fake = self._call(function, args, kwargs)
-        finally:
-            self._is_inside_an_op = False
-
         changes_shape = torch.Tag.inplace_view in function.tags
         writes = [] if changes_shape else _written(schema, arguments)
-        literal = None if writes or changes_shape else self._fold(function, args, kwargs, fake)
-        fake = self._with_real_strides(function, args, kwargs, fake) if literal is None else fake
+        if writes or changes_shape or not _takes_only_literals(arguments):
+            fake, literal = self._result(function, args, kwargs), None
+        else:
+            fake = self._call_whole(function, args, kwargs)
+            literal = self._fold(function, args, kwargs, fake)
+            fake = self._result(function, args, kwargs) if literal is None else fake
         result = self.describe(fake) if literal is None else self._describe_leaf(fake, literal)
         for tensor in writes:
             tensor.storage.is_written = True
@@ -176,10 +207,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _fold(self, function: Any, args: Any, kwargs: dict[str, Any], fake: Any) -> Any:
         """The value of a call that moves a literal, or makes one number of literals: `torch.tensor(2.0).sqrt()`."""
-        operands = [leaf for leaf in tree_leaves(self.describe((args, kwargs))) if isinstance(leaf, Tensor | Scalar)]
-        takes_literals = bool(operands) and all(isinstance(x, Tensor) and x.is_constant for x in operands)
         is_cheap = function is aten._to_copy.default or (isinstance(fake, FakeTensor) and fake.numel() == 1)
-        if not takes_literals or not is_cheap or torch.Tag.nondeterministic_seeded in function.tags:
+        if not is_cheap or torch.Tag.nondeterministic_seeded in function.tags:
             return None
         args, kwargs = tree_map_only(FakeTensor, lambda x: self._describe_leaf(x).literal, (args, kwargs))
         with _disable_current_modes():
@@ -197,9 +226,15 @@ def is_plain(tensor: Any, *types: type) -> bool:
     )
 
 
+@functools.cache
 def _has_kernel(function: Any, key: Any) -> bool:
     """In C++, that is. The decompositions in Python are not what eager runs, and alias differently."""
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+
+def _takes_only_literals(arguments: dict[str, Any]) -> bool:
+    operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor | Scalar)]
+    return bool(operands) and all(isinstance(x, Tensor) and x.is_constant for x in operands)
 
 
 def _written(schema: Any, arguments: dict[str, Any]) -> list[Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils._python_dispatch import _disable_current_modes
 
 import fusechain
-from fusechain._torch import launch
+from fusechain._torch import launch, plans
 from fusechain._torch.assemble import assemble
 from fusechain._torch.chain import Chain, Target
 from fusechain._torch.options import Options, tf32_products
@@ -20,7 +20,7 @@ from fusechain._torch.replayable import obstacle_to_replay
 from fusechain._torch.report import Left
 from fusechain._torch.steps import Layout, written_arguments
 from fusechain._torch.trace import NEEDS_GRADIENT, trace
-from fusechain._torch.trial import try_out
+from fusechain._torch.trial import Trial
 
 _MOST_OVERLAPS = 16  # ways in which the arguments of one specialisation share memory
 
@@ -38,9 +38,16 @@ class Capture:
 
 class Specialization:
     def __init__(self, capture: Capture) -> None:
-        self.run: Callable[..., Any] = self._build_and_run
         self._capture = capture
+        self._run: Callable[..., Any] = self._build_and_run
+        self._trial: Trial | None = None
         self._true_layouts: dict[Any, Layout] = {}
+
+    def run(self, *arguments: Any) -> Any:
+        if self._trial is not None and self._trial.corrections:
+            self._true_layouts |= self._trial.corrections
+            self._run, self._trial = self._build_and_run, None
+        return self._run(*arguments)
 
     def _build_and_run(self, *arguments: Any) -> Any:
         module, options = self._capture.module, self._capture.options
@@ -49,7 +56,7 @@ class Specialization:
         with _disable_current_modes():
             steps = trace(module, arguments, options.device_type, groups, self._true_layouts)
             target = Target(options.device_type, tf32_products())
-            parts = partition(steps, target, functools.partial(launch.problem_with, options=options))
+            parts = partition(steps, target, functools.partial(plans.problems_with, options=options))
         self._report(parts)
         obstacle = obstacle_to_replay(steps, arguments) if options.replays else None
         if obstacle:
@@ -57,20 +64,19 @@ class Specialization:
         replays = options.replays and not obstacle
         if not replays and not any(isinstance(part, Chain) for part in parts):
             self._capture.has_nothing_to_gain = not groups  # an overlap may be all that stood in the way
-            self.run = self._guarded(module, overlaps, groups)
+            self._run = self._guarded(module, overlaps, groups)
             return module(*arguments)
 
         assembly = assemble(module, parts, functools.partial(launch.launcher, options=options))
+        trial = Trial(module, steps, parts, assembly)
         waits: list[str] = []
         with watching_for_waits(waits) if replays else contextlib.nullcontext():
-            result, corrections = try_out(module, steps, parts, assembly, arguments)
-        self._true_layouts |= corrections
+            result = trial(*arguments)
         if waits:
             log_skip(waits[0])
-        if not corrections:
-            run = assembly.module.forward
-            run = Replay(run, steps, arguments) if replays and not waits else run
-            self.run = self._guarded(run, overlaps, groups) if written_arguments(steps) else run
+        run = Replay(trial, steps, arguments) if replays and not waits else trial
+        self._run = self._guarded(run, overlaps, groups) if written_arguments(steps) else run
+        self._trial = trial
         return result
 
     def _guarded(self, run: Callable[..., Any], overlaps: Overlaps, assumed: Groups) -> Callable[..., Any]:

@@ -5,12 +5,11 @@ import collections
 import enum
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from fusechain._core import dtype_names
 
@@ -69,7 +68,7 @@ class Tensor:
     def is_constant(self) -> bool:
         return self.literal is not None and not self.storage.is_written
 
-    @property
+    @functools.cached_property
     def memory_order(self) -> list[int]:
         """The dimensions, slowest first."""
         return sorted(range(len(self.shape)), key=lambda dim: -self.strides[dim])
@@ -80,6 +79,11 @@ class Tensor:
         return self.is_compact and (self.offset == 0 or self.elements == 0)
 
     @property
+    def dense_strides(self) -> tuple[int, ...]:
+        """Those of a new tensor that holds its values."""
+        return self.strides if self.is_dense else row_major_strides(self.shape)
+
+    @functools.cached_property
     def is_compact(self) -> bool:
         """Whether it has neither gaps nor overlap."""
         covered = 1
@@ -117,17 +121,19 @@ class Layout:
     def of(cls, tensor: Any) -> "Layout":
         return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
 
-    def describes(self, tensor: Tensor) -> bool:
+    def agrees_with(self, other: "Layout | Tensor") -> bool:
         """The stride of a single element matters only to whether later operators see a channels-last tensor."""
-        if (self.dtype, self.shape) != (tensor.dtype, tensor.shape):
+        if (self.dtype, self.shape) != (other.dtype, other.shape):
             return False
-        if self.strides == tensor.strides or tensor.elements == 0:
-            return True
-        both = [torch.empty_strided(self.shape, x.strides, device="meta") for x in (self, tensor)]
-        agree = all(
-            a == b or extent == 1 for a, b, extent in zip(self.strides, tensor.strides, self.shape, strict=True)
-        )
-        return agree and len(set(map(torch._prims_common.suggest_memory_format, both))) == 1
+        return self.strides == other.strides or 0 in self.shape or _are_alike(self.shape, self.strides, other.strides)
+
+
+@functools.lru_cache(1024)
+def _are_alike(shape: tuple[int, ...], first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    if any(a != b and extent > 1 for a, b, extent in zip(first, second, shape, strict=True)):
+        return False
+    both = [torch.empty_strided(shape, strides, device="meta") for strides in (first, second)]
+    return len(set(map(torch._prims_common.suggest_memory_format, both))) == 1
 
 
 class Scalar:
@@ -143,8 +149,35 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(max(extent, 1) for extent in shape[dim + 1 :]) for dim in range(len(shape)))
 
 
+def leaves(value: Any) -> list[Any]:
+    """What nested tuples, lists and dictionaries hold. A graph has no other containers, and pytrees are slow."""
+    if isinstance(value, tuple | list | dict):
+        return [leaf for each in (value.values() if isinstance(value, dict) else value) for leaf in leaves(each)]
+    return [value]
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: map_leaves(function, each) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        mapped = [map_leaves(function, each) for each in value]
+        return mapped if isinstance(value, list) else tuple(mapped)
+    return function(value)
+
+
 def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def signature(value: Any) -> str:
+    """Equal for values that differ only in the identity of their tensors and scalars."""
+
+    def outline(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return leaf.dtype, leaf.device, leaf.shape, leaf.strides
+        return Scalar if isinstance(leaf, Scalar) else leaf
+
+    return repr(map_leaves(outline, value))
 
 
 def functional_name(schema: Any) -> str:
@@ -219,7 +252,7 @@ class Step:
             return self.operands
         return [tensor for op in self.ops if not op.is_view or op.changes_shape for tensor in tensors_in(op.arguments)]
 
-    @property
+    @functools.cached_property
     def computes(self) -> bool:
         """Whether it does more than make views and literals, and handle numbers."""
         if self.kind is Kind.OPAQUE:

@@ -10,13 +10,13 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from fusechain._torch.higher_order import is_higher_order
 from fusechain._torch.overlaps import Groups, merge_storages
 from fusechain._torch.probe import Probe
 from fusechain._torch.recorder import Recorder, Untraceable, is_plain
-from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Tensor, tensors_in
+from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Tensor, leaves, tensors_in
 
 NEEDS_GRADIENT = "it needs a gradient; call the model under torch.no_grad()"
 
@@ -58,7 +58,7 @@ class _Tracer:
         self._module = module
         self._probe = probe
         self._true_layouts = true_layouts
-        self._recorder = Recorder()
+        self._recorder = Recorder(self.fake_mode)
         self._values: dict[Any, Any] = {}
         self._autocasts: list[Any] = []
         self._arguments = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
@@ -102,7 +102,7 @@ class _Tracer:
         obstacle = NEEDS_GRADIENT if self._needs_gradient(node) else None
         kind = Kind.CONSTANT if not ops and _is_constant(result) else Kind.TRACED
         step = Step(node, index, kind, inputs, result, ops, obstacle)
-        if node in self._true_layouts and step.predicts_a_layout and not self._true_layouts[node].describes(result):
+        if node in self._true_layouts and step.predicts_a_layout and not self._true_layouts[node].agrees_with(result):
             raise Untraceable(obstacle or "its result has other strides than PyTorch's fake tensors predict")
         if obstacle or node.op in ("placeholder", "get_attr"):  # autograd or the caller holds them
             for tensor in tensors_in([*inputs.values(), result]):
@@ -117,9 +117,9 @@ class _Tracer:
 
     def _run(self, node: Any) -> tuple[Any, tuple[Op, ...]]:
         if node.op == "placeholder":
-            return _fake_like(self._arguments[node]), ()
+            return self._fake_like(self._arguments[node]), ()
         if node.op == "get_attr":
-            return _fake_like(operator.attrgetter(node.target)(self._module)), ()
+            return self._fake_like(operator.attrgetter(node.target)(self._module)), ()
         if self._obstacle is not None:
             raise Untraceable(self._obstacle)
         if operator_name(node) == "_log_api_usage_once":  # torchvision's layers have it, and it would cut chains
@@ -135,14 +135,21 @@ class _Tracer:
             _exit_autocast(self._autocasts.pop())
         if not _is_safe_to_run(node):
             raise Untraceable(f"there is no rule for {operator_name(node)}")
-        if any(leaf is _UNKNOWN for leaf in tree_leaves((args, kwargs))):
+        if any(leaf is _UNKNOWN for leaf in leaves((args, kwargs))):
             raise Untraceable("it takes a value whose shape or meaning is known only when the graph runs")
         function = getattr(args[0], node.target) if node.op == "call_method" else node.target
         probe = None if self._needs_gradient(node) else self._probe
         return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs), probe)
 
+    def _fake_like(self, value: Any) -> Any:
+        if type(value) is int:
+            return value
+        if not isinstance(value, torch.Tensor) or not is_plain(value, torch.Tensor, torch.nn.Parameter, FakeTensor):
+            raise Untraceable("it is not a plain strided tensor")
+        return self._recorder.fake(value.shape, value.stride(), value.dtype, value.device)
+
     def _describe(self, value: Any) -> Any:
-        return None if any(leaf is _UNKNOWN for leaf in tree_leaves(value)) else self._recorder.describe(value)
+        return None if any(leaf is _UNKNOWN for leaf in leaves(value)) else self._recorder.describe(value)
 
     def _from_example(self, example: Any, truth: Layout | None) -> Any:
         """Dynamo's example of a result, with the sizes of this call."""
@@ -158,7 +165,7 @@ class _Tracer:
             except TypeError:  # a size that depends on data
                 return _UNKNOWN
             layout = truth if truth is not None and leaf is example else Layout(leaf.dtype, shape, strides)
-            return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=leaf.fake_device)
+            return self._recorder.fake(layout.shape, layout.strides, layout.dtype, leaf.fake_device)
 
         return tree_map(fake, example)
 
@@ -166,7 +173,7 @@ class _Tracer:
         if not self._may_need_gradients:
             return False
         nodes = node.all_input_nodes if _example(node) is None else [node]
-        examples = tree_leaves([_example(each) for each in nodes])
+        examples = leaves([_example(each) for each in nodes])
         return any(getattr(example, "requires_grad", False) for example in examples)
 
 
@@ -175,24 +182,16 @@ def _example(node: Any) -> Any:
     return node.meta.get("example_value")
 
 
-def _fake_like(value: Any) -> Any:
-    if type(value) is int:
-        return value
-    if not isinstance(value, torch.Tensor) or not is_plain(value, torch.Tensor, torch.nn.Parameter, FakeTensor):
-        raise Untraceable("it is not a plain strided tensor")
-    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=value.device)
-
-
 def _is_safe_to_run(node: Any) -> bool:
     """Whether Dynamo has run the node for its value, rather than kept it for an effect such as changing the stream."""
     if node.op not in ("call_function", "call_method") or is_higher_order(node.target):
         return False
     if operator_name(node) in _ADDRESSES | _GRADIENT_EDITS:
         return False
-    values = [leaf for leaf in tree_leaves(_example(node)) if leaf is not None]
+    values = [leaf for leaf in leaves(_example(node)) if leaf is not None]
     has_value = bool(values) and all(isinstance(value, FakeTensor | _SYMBOLIC | int | float) for value in values)
     return has_value or node.target is operator.setitem
 
 
 def _is_constant(result: Any) -> bool:
-    return result is not None and not any(isinstance(leaf, Tensor | Scalar) for leaf in tree_leaves(result))
+    return result is not None and not any(isinstance(leaf, Tensor | Scalar) for leaf in leaves(result))

@@ -1,56 +1,50 @@
-"""Runs an assembled graph for the first time, and holds each result that PyTorch computes against the trace.
+"""Runs an assembled graph, and finishes a call in which a result of PyTorch's is not laid out as the trace has it.
 
 Everything after such a result was traced on its predicted strides: whether `reshape` copies, where a write lands, how a
-chain lays out its outputs. At the first that differs, the rest of Dynamo's graph runs as written instead, and what that
-shows corrects the next trace.
+chain lays out its outputs. So the rest of Dynamo's graph runs as written instead, and what that shows corrects the next
+trace.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 
-from fusechain._torch.assemble import Assembly
+from fusechain._torch.assemble import Assembly, Misprediction
 from fusechain._torch.chain import Chain
 from fusechain._torch.partition import Part
-from fusechain._torch.steps import Kind, Layout, Scalar, Step, Tensor
+from fusechain._torch.steps import Kind, Layout, Scalar, Step, Tensor, map_leaves
 
 
-def try_out(
-    module: Any, steps: list[Step], parts: list[Part], assembly: Assembly, arguments: Sequence[Any]
-) -> tuple[Any, dict[Any, Layout]]:
-    """The result of the call and, if the trace was wrong, the true layouts from the first wrong node on."""
-    checker = _Checker(assembly)
-    try:
-        return checker.run(*arguments), {}
-    except _Misprediction as misprediction:
-        wrong = misprediction.step
-    observer = _Observer(module)
-    values = _values_for_the_rest(steps, _steps_until(wrong, parts), assembly, checker.env)
-    layouts = {wrong.node: Layout.of(checker.env[assembly.copies[wrong.node]])}
-    checker.env.clear()
-    return observer.run(*arguments, initial_env=values), layouts | observer.layouts
+class Trial:
+    """Calls like Dynamo's graph `module`."""
 
+    def __init__(self, module: Any, steps: list[Step], parts: list[Part], assembly: Assembly) -> None:
+        self.corrections: dict[Any, Layout] = {}
+        """Once the trace has been wrong, the true layouts from the first wrong node on."""
+        self._module = module
+        self._steps = steps
+        self._parts = parts
+        self._assembly = assembly
+        self._forward = assembly.module.forward
 
-class _Misprediction(Exception):
-    def __init__(self, step: Step) -> None:
-        self.step = step
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return self._forward(*arguments)
+        except Misprediction as misprediction:
+            wrong, variables = misprediction.step, misprediction.variables
+        return self._finish(wrong, variables, arguments)
 
-
-class _Checker(torch.fx.Interpreter):  # type: ignore[misc]
-    def __init__(self, assembly: Assembly) -> None:
-        super().__init__(assembly.module)
-        self.extra_traceback = False
-        self._steps = assembly.kept
-
-    def run_node(self, node: Any) -> Any:
-        value = super().run_node(node)
-        step = self._steps.get(node)
-        if step is not None and step.predicts_a_layout and not Layout.of(value).describes(step.result):
-            self.env[node] = value
-            raise _Misprediction(step)
-        return value
+    def _finish(self, wrong: Step, variables: dict[str, Any], arguments: Sequence[Any]) -> Any:
+        nodes = self._assembly.module.graph.nodes
+        computed = {node: variables.pop(node.name) for node in nodes if variables.get(node.name) is not None}
+        observer = _Observer(self._module)
+        observer.layouts[wrong.node] = Layout.of(computed[self._assembly.copies[wrong.node]])
+        values = _values_for_the_rest(self._steps, _steps_until(wrong, self._parts), self._assembly, computed)
+        computed.clear()
+        result = observer.run(*arguments, initial_env=values)
+        self.corrections = observer.layouts
+        return result
 
 
 class _Observer(torch.fx.Interpreter):  # type: ignore[misc]
@@ -98,7 +92,9 @@ def _values_for_the_rest(
             return None
         copy = assembly.copies.get(step.node)
         return (
-            computed[copy] if copy in computed and not isinstance(step.result, Tensor) else tree_map(real, step.result)
+            computed[copy]
+            if copy in computed and not isinstance(step.result, Tensor)
+            else map_leaves(real, step.result)
         )
 
     return {step.node: value(step) for step in done if step.node.op != "placeholder"}

@@ -1,0 +1,80 @@
+"""Plans and compiles chains: equal ones once, and different ones side by side."""
+
+import concurrent.futures
+import functools
+import os
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import fusechain
+from fusechain._torch.chain import Chain
+from fusechain._torch.options import Options
+from fusechain._torch.steps import DTYPES, Tensor
+
+_MOST_PLANS = 1024
+
+
+class Plan(NamedTuple):
+    function: fusechain.Function
+    program: fusechain.Program
+
+
+class _Request(NamedTuple):
+    text: str
+    inputs: tuple[Any, ...]
+    """The spec of each, or a zero for a number."""
+    outputs: tuple[fusechain.TensorSpec, ...]
+    options: Options
+
+    @classmethod
+    def of(cls, chain: Chain, options: Options) -> "_Request":
+        inputs = [
+            0.0 if x.is_number or not isinstance(x.source, Tensor) else _spec(x.source, x.source.strides)
+            for x in chain.inputs
+        ]
+        return cls(chain.text, tuple(inputs), tuple(_spec(x, x.dense_strides) for x in chain.outputs), options)
+
+
+def problems_with(chains: Collection[Chain], options: Options) -> dict[Chain, str]:
+    """The chains that have no kernels, each with the reason."""
+    requests = {chain: _Request.of(chain, options) for chain in chains}
+    distinct = list(dict.fromkeys(requests.values()))
+    plans = dict(zip(distinct, _side_by_side(distinct), strict=True))
+    return {chain: plan for chain, request in requests.items() if isinstance(plan := plans[request], str)}
+
+
+def plan_of(chain: Chain, options: Options) -> Plan:
+    """For the traced shapes. This needs no GPU."""
+    plan = _planned(_Request.of(chain, options))
+    if isinstance(plan, str):
+        raise fusechain.UnsupportedError(plan)
+    return plan
+
+
+def forget() -> None:
+    _planned.cache_clear()
+
+
+def _side_by_side(requests: list[_Request]) -> list[Plan | str]:
+    if len(requests) < 2:
+        return list(map(_planned, requests))
+    pool = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return list(pool.map(_planned, requests))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # an interrupt must not wait for the compiler
+
+
+@functools.lru_cache(_MOST_PLANS)
+def _planned(request: _Request) -> Plan | str:
+    """Equal layers share this, in one graph or in several. A function keeps for its calls what `specialize` plans."""
+    try:
+        function = request.options.jit(request.text)
+        plan = function.plan if request.options.reference else function.specialize
+        return Plan(function, plan(*request.inputs, out=request.outputs))
+    except (fusechain.InputError, fusechain.UnsupportedError) as error:
+        return str(error)
+
+
+def _spec(tensor: Tensor, strides: tuple[int, ...]) -> fusechain.TensorSpec:
+    return fusechain.TensorSpec(DTYPES[tensor.dtype], tensor.shape, strides)
