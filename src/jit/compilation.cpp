@@ -10,6 +10,7 @@
 #include <fusechain/error.hpp>
 
 #include "jit/compile.hpp"
+#include "jit/progress.hpp"
 #include "process/interrupt.hpp"
 #include "process/lifetime.hpp"
 
@@ -27,21 +28,24 @@ std::shared_ptr<Compilation> Compilation::of(const std::string& key, Task task) 
   return compilation;
 }
 
-void Compilation::start(std::vector<std::weak_ptr<Compilation>> compilations) {
-  if (compilations.empty()) return;
+void Compilation::start(const std::vector<std::shared_ptr<Compilation>>& compilations) {
   struct Queue {
     std::vector<std::weak_ptr<Compilation>> items;
     std::atomic<std::size_t> next = 0;
   };
   const auto queue = std::make_shared<Queue>();
-  queue->items = std::move(compilations);
+  for (const std::shared_ptr<Compilation>& compilation : compilations) {
+    if (!compilation->queued_.exchange(true)) progress::add_kernel();
+    queue->items.emplace_back(compilation);
+  }
   const auto work = [queue] {
     for (std::size_t i = queue->next++; i < queue->items.size(); i = queue->next++) {
       if (const std::shared_ptr<Compilation> compilation = queue->items[i].lock()) compilation->run_once();
     }
   };
 
-  const std::size_t threads = std::clamp<std::size_t>(std::thread::hardware_concurrency(), 1, queue->items.size());
+  const std::size_t threads =
+      std::min<std::size_t>(std::max(std::thread::hardware_concurrency(), 1U), compilations.size());
   try {
     for (std::size_t i = 0; i < threads; ++i) std::thread(work).detach();
   } catch (const std::system_error&) {
@@ -51,10 +55,16 @@ void Compilation::start(std::vector<std::weak_ptr<Compilation>> compilations) {
 
 Compilation::Compilation(Task task) : task_(std::move(task)), generation_(process::generation()) {}
 
+Compilation::~Compilation() {
+  if (queued_ && !started_ && generation_ == process::generation()) progress::drop_kernel();
+}
+
 Compilation::Outcome Compilation::wait() const {
+  progress::refresh();
   while (outcome_.wait_for(process::kInterruptInterval) != std::future_status::ready) {
     process::check_interrupt();
     if (generation_ != process::generation()) throw CompileError("this process was forked in the middle of the call");
+    progress::refresh();
   }
   process::sleep_through_exit();
   return outcome_.get();
@@ -66,8 +76,10 @@ void Compilation::run_once() {
     const auto start = std::chrono::steady_clock::now();
     auto kernel = std::make_shared<const CompiledKernel>(compile(nvrtc(), task_.source, task_.headers, task_.arch));
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    progress::finish_kernel();
     promise_.set_value({std::move(kernel), elapsed.count()});
   } catch (...) {
+    progress::finish_kernel();
     promise_.set_exception(std::current_exception());
   }
 }

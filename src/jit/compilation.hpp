@@ -30,9 +30,12 @@ class Compilation {
   /// The compilation of `key` that someone holds, or else a new one, which is not started.
   static std::shared_ptr<Compilation> of(const std::string& key, Task task);
   /// Starts, in order and a core each, those that nobody has.
-  static void start(std::vector<std::weak_ptr<Compilation>> compilations);
+  static void start(const std::vector<std::shared_ptr<Compilation>>& compilations);
 
   explicit Compilation(Task task);
+  Compilation(const Compilation&) = delete;
+  Compilation& operator=(const Compilation&) = delete;
+  ~Compilation();
 
   /// Throws what the compile or `check_interrupt` throws.
   [[nodiscard]] Outcome wait() const;
@@ -44,6 +47,7 @@ class Compilation {
 
   Task task_;
   std::uint64_t generation_;  ///< no thread runs it in a child of this process
+  std::atomic<bool> queued_ = false;
   std::atomic<bool> started_ = false;
   std::atomic<bool> claimed_ = false;
   std::promise<Outcome> promise_;

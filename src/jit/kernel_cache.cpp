@@ -1,5 +1,7 @@
 #include "jit/kernel_cache.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -9,6 +11,7 @@
 
 #include "jit/cache_entry.hpp"
 #include "jit/compile.hpp"
+#include "jit/progress.hpp"
 #include "jit/sha256.hpp"
 #include "process/interrupt.hpp"
 
@@ -43,7 +46,6 @@ std::vector<KernelCache::Result> KernelCache::get_all(std::span<const codegen::S
   };
   std::vector<Result> results(sources.size());
   std::vector<Miss> misses;
-  std::vector<std::weak_ptr<Compilation>> compilations;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     process::check_interrupt();
     std::string entry_key = key(sources[i], arch, nvrtc().version);
@@ -52,11 +54,14 @@ std::vector<KernelCache::Result> KernelCache::get_all(std::span<const codegen::S
     results[i].kernel = find(entry_key);
     if (results[i].kernel) continue;
     if (never_compile_) refuse_to_compile(sources[i], arch);
-    compilations.emplace_back(compilation);
     misses.push_back({i, std::move(entry_key), std::move(compilation)});
   }
+  if (misses.empty()) return results;
 
-  Compilation::start(std::move(compilations));
+  const progress::Wait wait;
+  std::vector<std::shared_ptr<Compilation>> compilations;
+  std::ranges::transform(misses, std::back_inserter(compilations), &Miss::compilation);
+  Compilation::start(compilations);
   for (const Miss& miss : misses) results[miss.index] = collect(miss.key, *miss.compilation);
   return results;
 }
