@@ -58,6 +58,10 @@ std::vector<KernelCache::Result> KernelCache::get_all(std::span<const codegen::S
   }
   if (misses.empty()) return results;
 
+  // A slow kernel that starts last would leave the other cores idle, and longer sources tend to be slower.
+  std::stable_sort(misses.begin(), misses.end(), [&](const Miss& a, const Miss& b) {
+    return sources[a.index].text.size() > sources[b.index].text.size();
+  });
   const progress::Wait wait;
   std::vector<std::shared_ptr<Compilation>> compilations;
   std::ranges::transform(misses, std::back_inserter(compilations), &Miss::compilation);

@@ -38,7 +38,7 @@ class KernelCache {
   explicit KernelCache(CacheOptions options);
 
   Result get(const codegen::Source& source, int arch);
-  /// Compiles the misses in parallel. An interrupt keeps the kernels that have been collected by then.
+  /// Compiles the misses in parallel, longest first. An interrupt keeps the kernels that have been collected by then.
   std::vector<Result> get_all(std::span<const codegen::Source> sources, int arch);
 
   /// A digest of everything that decides the compiler's output, and of no path.

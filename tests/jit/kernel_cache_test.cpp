@@ -139,6 +139,16 @@ TEST_CASE("a batch keeps its order, and reports a failure without poisoning the 
   CHECK(cache.counters().compiled == 3);
 }
 
+TEST_CASE("a batch takes its longest source first, and still returns kernels in the order asked for") {
+  KernelCache cache({.disk_bytes = 0});
+  const std::vector<codegen::Source> sources = {store_kernel(1), store_kernel(333), store_kernel(22)};
+  const std::vector<KernelCache::Result> results = cache.get_all(sources, kArch);
+  for (std::size_t i = 0; i < sources.size(); ++i) CHECK(results.at(i).kernel->source == sources[i].text);
+
+  const std::vector<codegen::Source> broken = {{"shorter", "?"}, {"longer", "? ?"}};
+  CHECK_THROWS_WITH(cache.get_all(broken, kArch), ContainsSubstring("could not compile longer"));
+}
+
 TEST_CASE("the memory cache evicts the least recently used kernel, which its holders keep") {
   const auto kernel = [](std::size_t bytes) {
     auto made = std::make_shared<CompiledKernel>();
