@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <exception>
 #include <map>
 #include <system_error>
 #include <thread>
@@ -15,6 +16,16 @@
 #include "process/lifetime.hpp"
 
 namespace fusechain::jit {
+namespace {
+
+Compilation::Outcome run(const Compilation::Task& task) {
+  const auto start = std::chrono::steady_clock::now();
+  auto kernel = std::make_shared<const CompiledKernel>(compile(nvrtc(), task.source, task.headers, task.arch));
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return {std::move(kernel), elapsed.count()};
+}
+
+}  // namespace
 
 std::shared_ptr<Compilation> Compilation::of(const std::string& key, Task task) {
   static constinit process::Mutex mutex;
@@ -40,7 +51,7 @@ void Compilation::start(const std::vector<std::shared_ptr<Compilation>>& compila
   }
   const auto work = [queue] {
     for (std::size_t i = queue->next++; i < queue->items.size(); i = queue->next++) {
-      if (const std::shared_ptr<Compilation> compilation = queue->items[i].lock()) compilation->run_once();
+      run_once(queue->items[i].lock());
     }
   };
 
@@ -70,18 +81,20 @@ Compilation::Outcome Compilation::wait() const {
   return outcome_.get();
 }
 
-void Compilation::run_once() {
-  if (started_.exchange(true)) return;
+void Compilation::run_once(std::shared_ptr<Compilation> compilation) {
+  if (!compilation || compilation->started_.exchange(true)) return;
+  std::promise<Outcome> promise = std::move(compilation->promise_);
+  Outcome outcome;
+  std::exception_ptr failure;
   try {
-    const auto start = std::chrono::steady_clock::now();
-    auto kernel = std::make_shared<const CompiledKernel>(compile(nvrtc(), task_.source, task_.headers, task_.arch));
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    progress::finish_kernel();
-    promise_.set_value({std::move(kernel), elapsed.count()});
+    outcome = run(compilation->task_);
   } catch (...) {
-    progress::finish_kernel();
-    promise_.set_exception(std::current_exception());
+    failure = std::current_exception();
   }
+  progress::finish_kernel();
+  // Before anyone wakes, or their next miss of this key would find it still held, and take it for a hit.
+  compilation.reset();
+  failure ? promise.set_exception(failure) : promise.set_value(std::move(outcome));
 }
 
 }  // namespace fusechain::jit

@@ -43,7 +43,7 @@ class Compilation {
   bool claim() { return !claimed_.exchange(true); }
 
  private:
-  void run_once();
+  static void run_once(std::shared_ptr<Compilation> compilation);
 
   Task task_;
   std::uint64_t generation_;  ///< no thread runs it in a child of this process
