@@ -16,7 +16,6 @@ namespace {
 
 using test::store_kernel;
 
-constexpr int kArch = 90;
 const std::string kErase = "\033[K";
 
 std::string line(int done, int total) {
@@ -87,6 +86,7 @@ TEST_CASE("a short wait writes nothing") {
 TEST_CASE("progress counts the compiles of every cache, a shared one once, and no hit") {
   const std::string text = written_to(Channel::terminal, [] {
     const progress::Wait wait = long_wait();
+    constexpr int kArch = 90;
     KernelCache first({});
     KernelCache second({});
     first.get_all(std::vector{store_kernel(1), store_kernel(2), store_kernel(1)}, kArch);
