@@ -136,7 +136,7 @@ std::vector<std::string> compile_options(NvrtcVersion version, int arch) {
 }
 
 CompiledKernel compile(const Nvrtc& nvrtc, const codegen::Source& source, std::span<const codegen::Header> headers,
-                       int arch) {
+                       int arch, std::span<const std::string> more_options) {
   const std::string compiler = "NVRTC " + to_string(nvrtc.version);
   if (std::count(nvrtc.archs.begin(), nvrtc.archs.end(), arch) == 0) {
     throw CompileError(fmt::format("{} ({}) cannot compile for sm_{}: the newest architecture it knows is sm_{}",
@@ -148,7 +148,9 @@ CompiledKernel compile(const Nvrtc& nvrtc, const codegen::Source& source, std::s
   static std::once_flag first;
   std::call_once(first, spend_first_compile, nvrtc);
   NvrtcProgram program(nvrtc, source.text, headers);
-  const int status = program.compile(compile_options(nvrtc.version, arch));
+  std::vector<std::string> options = compile_options(nvrtc.version, arch);
+  options.insert(options.end(), more_options.begin(), more_options.end());
+  const int status = program.compile(options);
   const std::string log = program.log();
   if (status != 0) {
     constexpr std::size_t kQuotedBytes = 4000;

@@ -15,6 +15,6 @@ std::vector<std::string> compile_options(NvrtcVersion version, int arch);
 
 /// Compiles to PTX and cubin, without touching the driver. Any number of threads may compile at once.
 CompiledKernel compile(const Nvrtc& nvrtc, const codegen::Source& source, std::span<const codegen::Header> headers,
-                       int arch);
+                       int arch, std::span<const std::string> more_options = {});
 
 }  // namespace fusechain::jit
