@@ -82,9 +82,8 @@ double report(const Kind& kind, int layers, double of_one) {
   fc::plan::Plan plan;
   const double planning = milliseconds([&] { plan = fc::plan::make_plan(graph, {}); });
   const double emitting = milliseconds([&] { fc::api::sources_of(plan); });
-  fmt::print("{:<20}{:>8}{:>10}{:10.2f}{:10.2f}{:10.2f}{:10.2f}{:14.1f}\n", kind.name, layers,
-             fc::api::launches_of(plan).size(), parsing, lowering, planning, emitting,
-             layers == 1 ? 1 : planning / of_one);
+  fmt::print("{:<20}{:>8}{:>10}{:10.2f}{:10.2f}{:10.2f}{:10.2f}{:14.1f}\n", kind.name, layers, plan.launches().size(),
+             parsing, lowering, planning, emitting, layers == 1 ? 1 : planning / of_one);
   return planning;
 }
 

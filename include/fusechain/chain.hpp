@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -56,10 +57,19 @@ class Chain {
   /// Makes `value` a result. An output may have the name of an input, but not that of another output.
   void output(std::string_view name, const Value& value);
 
+  /// Lets dimension `dim` of a tensor input differ between calls without a compile for each value. `extent` is a name
+  /// such as "batch", or a formula such as "past + 1" whose names other dimensions have.
+  void mark_varying(std::string_view input, std::int64_t dim, std::string_view extent);
+  /// Promises that a tensor input keeps its values while it keeps its address, until `refresh` is called. What follows
+  /// from such inputs alone is then computed once.
+  void mark_constant(std::string_view input);
+
   /// Tensors and scalars, used or not, in the order of declaration.
   [[nodiscard]] const std::vector<ChainInput>& inputs() const;
   /// The names of the outputs, in the order of declaration.
   [[nodiscard]] std::vector<std::string> outputs() const;
+  /// The names of the inputs that are marked as constant, in the order of declaration.
+  [[nodiscard]] std::vector<std::string> constants() const;
   /// Text that `parse` reads back as the same chain.
   [[nodiscard]] std::string to_string() const;
 

@@ -9,6 +9,7 @@
 #include <fusechain/environment.hpp>
 #include <fusechain/error.hpp>
 #include <fusechain/evaluate.hpp>
+#include <fusechain/extent_range.hpp>
 #include <fusechain/function.hpp>
 #include <fusechain/interrupt.hpp>
 #include <fusechain/launch_info.hpp>

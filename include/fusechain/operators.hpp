@@ -328,6 +328,7 @@ Value unsqueeze(const Value& x, std::int64_t dim);
 Value expand(const Value& x, const IntList& size);
 /// `length` positions of `dim`, from `start` on.
 Value narrow(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t length);
+Value narrow(const Value& x, std::int64_t dim, const IntList& start, const IntList& length);
 /// Surrounds `x` with `value`. `pad` has the amounts before and after the last dimension, then those of the one before
 /// it, and so on. A negative amount crops.
 Value pad(const Value& x, const IntList& pad, double value = 0);

@@ -40,8 +40,11 @@ struct IntList {
   template <std::integral Integer>
   IntList(const std::vector<Integer>& list) : values(list.begin(), list.end()) {}
   IntList(const Dims& dims) : values(dims.to_vector()) {}
+  /// Where an operator takes sizes: formulas of the chain's varying extents, such as "batch, length, 12, 64".
+  IntList(const char* sizes) : formulas(sizes) {}
 
   std::vector<std::int64_t> values;
+  std::string formulas;
 };
 
 /// The padding of a convolution: one size, one for each spatial dimension, "same" or "valid".

@@ -9,6 +9,7 @@
 
 #include <fusechain/binding.hpp>
 #include <fusechain/device.hpp>
+#include <fusechain/extent_range.hpp>
 #include <fusechain/launch_info.hpp>
 #include <fusechain/list.hpp>
 #include <fusechain/target.hpp>
@@ -54,6 +55,9 @@ class Program {
   /// Compiles now what is otherwise compiled on first need: the kernels for pointers that are not multiples of 16
   /// bytes, and for a GPU that cannot hold a whole cluster or grid at once. Needs no GPU.
   void compile_fallbacks() const;
+  /// Drops what was derived from the constant inputs, here and in the Function that made this program, so that the next
+  /// launch reads them again.
+  void refresh() const;
 
   /// The chain's inputs and scalars in their order, then its outputs.
   [[nodiscard]] const std::vector<Slot>& slots() const;
@@ -65,11 +69,17 @@ class Program {
   [[nodiscard]] std::vector<NamedSpec> outputs() const;
   /// The scratch memory that a launch needs, whichever fallback it takes.
   [[nodiscard]] std::size_t workspace_bytes() const;
+  /// The device memory that it keeps, from its first launch on, for what it derives from constant inputs.
+  [[nodiscard]] std::size_t constant_bytes() const;
+  /// Each varying extent, with the values whose programs have the same kernels.
+  [[nodiscard]] const std::vector<ExtentInfo>& extents() const;
   /// The GPU that it was planned for.
   [[nodiscard]] const Target& target() const;
 
   /// The kernel launches, in order.
   [[nodiscard]] std::vector<LaunchInfo> launches() const;
+  /// Those that depend on constant inputs alone, and run only before the first of them.
+  [[nodiscard]] std::vector<LaunchInfo> preparations() const;
   /// The CUDA source of each launch.
   [[nodiscard]] std::vector<std::string> sources() const;
   /// The PTX of each launch.

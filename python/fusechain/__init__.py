@@ -6,7 +6,7 @@ out = fused(x, w, b, y)
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fusechain import _core, _nvrtc
@@ -65,6 +65,8 @@ _shared_runtime: Callable[..., Runtime] = functools.lru_cache(maxsize=16)(Runtim
 def jit(
     text: str,
     *,
+    varying: Mapping[str, Mapping[int, str]] | None = None,
+    constant: Sequence[str] = (),
     matmul: str = "split",
     schedule: str = "",
     arch: str | None = None,
@@ -73,12 +75,15 @@ def jit(
 ) -> Function:
     """Reads chain text, and returns a callable that compiles it for each new set of shapes.
 
-    The options are those of `Runtime`. Functions with the same options share one memory cache.
+    varying: names for the dimensions that need no compile for each value, such as `{"x": {0: "batch"}}`.
+    constant: inputs whose values do not change, so that what follows from them alone is computed once.
+
+    The other options are those of `Runtime`. Functions with the same options share one memory cache.
     """
     runtime = _shared_runtime(
         matmul=matmul, schedule=schedule, arch=arch, cache_dir=cache_dir, never_compile=never_compile
     )
-    return runtime.jit(text)
+    return runtime.jit(text, varying=varying, constant=constant)
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explanation":

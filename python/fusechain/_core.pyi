@@ -1,5 +1,5 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, final
 
 import numpy as np
@@ -95,12 +95,20 @@ class Program:
     @property
     def workspace_bytes(self) -> int: ...
     @property
+    def constant_bytes(self) -> int:
+        """The device memory that it keeps for what it derives from constant inputs."""
+    @property
+    def extents(self) -> dict[str, range]:
+        """For each varying extent, values whose programs have the same kernels."""
+    @property
     def compiled(self) -> int:
         """How many of its kernels were compiled for it."""
     @property
     def cache_hits(self) -> int:
         """How many of its kernels were found in the cache."""
     def launches(self) -> list[LaunchInfo]: ...
+    def preparations(self) -> list[LaunchInfo]:
+        """The launches that depend on constant inputs alone, and run only once."""
     def explain(self, *, verbose: bool = False) -> str:
         """What each launch fuses, where its data stays, and why the chain was cut; `verbose` adds `passed_over`."""
     def sources(self) -> list[str]:
@@ -115,7 +123,7 @@ class Program:
 class Function:
     """A chain that specialises itself for each new set of shapes. Any thread may call it.
 
-    It pickles as its text and options. A copy shares the caches of the original.
+    It pickles as its text and options. A copy shares the caches of the original, but has constants of its own.
     """
 
     @property
@@ -141,6 +149,15 @@ class Function:
         self, /, *args: _Spec | float, out: _Spec | tuple[_Spec | None, ...] | None = None, **kwargs: _Spec | float
     ) -> Program:
         """Like `plan`, but compiles the program and keeps it for later calls."""
+    def specialize_ranges(
+        self, ranges: dict[str, range], /, *args: _Spec | float, **kwargs: _Spec | float
+    ) -> list[Program]:
+        """Compiles all that calls need whose varying extents lie in `ranges`, given the arguments of any one call."""
+    def refresh(self) -> None:
+        """Drops what was derived from the constant inputs, so that the next call reads them again."""
+    @property
+    def constant_bytes(self) -> int:
+        """The device memory that it holds of what was derived from them."""
 
 @final
 class CacheCounters:
@@ -177,7 +194,9 @@ class Runtime:
         cache_dir: str | os.PathLike[str] | None = None,
         never_compile: bool = False,
     ) -> None: ...
-    def jit(self, text: str) -> Function: ...
+    def jit(
+        self, text: str, *, varying: Mapping[str, Mapping[int, str]] | None = None, constant: Sequence[str] = ()
+    ) -> Function: ...
     def counters(self) -> CacheCounters: ...
     def clear_cache(self) -> None:
         """Empties both caches. Raises `Error` if the folder cannot be read."""

@@ -71,6 +71,18 @@ std::vector<ViewBinding> Call::bindings() const {
   return bindings;
 }
 
+bool Call::update(std::vector<SeenConstant>& seen) const {
+  bool has_changed = false;
+  for (std::size_t i = 0; i < seen.size(); ++i) {
+    const auto& [framework, object, tensor, number] = operands_[parameters_.constants()[i]];
+    const std::int64_t version = framework->version_of(object);
+    if (seen[i].address == tensor.data && seen[i].version == version) continue;
+    seen[i] = {tensor.data, version, framework->memory_of(object)};
+    has_changed = true;
+  }
+  return has_changed;
+}
+
 void Call::look_for_capture() {
   graph_owns_memory_ = (has_guests_ || !leader_->reserves_captured_memory()) && stream_.capturing();
 }

@@ -10,6 +10,13 @@
 
 namespace fusechain::python {
 
+/// A constant input as the last call had it.
+struct SeenConstant {
+  const void* address = nullptr;
+  std::int64_t version = 0;
+  nb::object memory;  ///< so that no other tensor can come to have that address
+};
+
 /// The arguments of one launch, and the library, GPU and stream that they imply.
 ///
 /// The first tensor of a known library leads: the launch goes on that library's current stream, and results come from
@@ -24,6 +31,9 @@ class Call {
   [[nodiscard]] Stream stream() const { return stream_; }
   /// The inputs, then the outputs that were given.
   [[nodiscard]] std::vector<ViewBinding> bindings() const;
+
+  /// Brings `seen`, which has an entry for each constant input, up to date, and returns whether it had changed.
+  bool update(std::vector<SeenConstant>& seen) const;
 
   /// Notes whether the stream is being captured, if that matters. Needs a context of `device()` to be current.
   void look_for_capture();

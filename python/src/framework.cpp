@@ -173,6 +173,16 @@ void Framework::mark_written(nb::handle tensor) const {
   if (is_torch_) adapter_.attr("increment_version")(tensor);
 }
 
+std::int64_t Framework::version_of(nb::handle tensor) const {
+  static const nb::handle kVersion = interned("_version");
+  // A tensor that was made in inference mode has none, and raises.
+  return is_torch_ ? nb::cast<std::int64_t>(nb::getattr(tensor, kVersion, nb::int_(0))) : 0;
+}
+
+nb::object Framework::memory_of(nb::handle tensor) const {
+  return is_torch_ ? tensor.attr("untyped_storage")() : nb::borrow(tensor);
+}
+
 Stream Framework::current_stream(int device) const {
   void* stream = nullptr;
   if (exchange_ == nullptr) {

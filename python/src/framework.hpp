@@ -45,6 +45,11 @@ class Framework {
   /// Tells the library that a launch has changed `tensor`.
   void mark_written(nb::handle tensor) const;
 
+  /// A number that moves whenever the library changes the tensor in place, if it keeps one.
+  [[nodiscard]] std::int64_t version_of(nb::handle tensor) const;
+  /// An object that keeps the tensor's present memory from being reused.
+  [[nodiscard]] nb::object memory_of(nb::handle tensor) const;
+
   /// Whether its allocator, left to itself, keeps the memory of a captured call from other uses.
   [[nodiscard]] bool reserves_captured_memory() const { return is_torch_; }
 

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include <fmt/core.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <fusechain/error.hpp>
 
@@ -25,6 +27,18 @@ TensorSpec spec_of(nb::handle object, const std::string& name) {
   }
 }
 
+ExtentRange range_of(const std::string& name, nb::handle values) {
+  const auto field = [&](const char* attribute) { return nb::cast<std::int64_t>(values.attr(attribute)); };
+  if (PyRange_Check(values.ptr()) && field("step") > 0 && field("start") % field("step") == 0)
+    return {name, field("start"), field("stop") - 1, field("step")};
+  throw InputError(fmt::format(
+      "the values of '{}' must be a range that starts at a multiple of its step, such as range(1, 4097), got {}", name,
+      nb::repr(values).c_str()));
+}
+
+/// It shares the plans and kernels, but has constants of its own.
+JitFunction copy(const JitFunction& function) { return {function.runtime(), function.parameters().text()}; }
+
 nb::tuple input_names(const JitFunction& function) {
   nb::list names;
   for (const ChainInput& input : function.parameters().inputs()) names.append(input.name);
@@ -46,7 +60,10 @@ nb::tuple reduce(const JitFunction& function) {
 }  // namespace
 
 JitFunction::JitFunction(JitRuntime runtime, std::string text)
-    : runtime_(std::move(runtime)), parameters_(std::move(text)), output_allocators_(parameters_.outputs().size()) {}
+    : runtime_(std::move(runtime)),
+      parameters_(std::move(text)),
+      constants_(parameters_.constants().size()),
+      output_allocators_(parameters_.outputs().size()) {}
 
 nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
   drop_unused_references();
@@ -55,6 +72,7 @@ nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
   Call call(parameters_, objects);
   const DeviceScope scope(call.device());
   call.look_for_capture();
+  if (call.update(constants_)) refresh();
   const Program program = without_gil([&] { return function.specialize(call.bindings()); });
 
   nb::list results;
@@ -95,6 +113,26 @@ Program JitFunction::specialize(const nb::args& args, const nb::kwargs& kwargs) 
   return without_gil([&] { return function.specialize(specs); });
 }
 
+std::vector<Program> JitFunction::specialize_ranges(const nb::dict& ranges, const nb::args& args,
+                                                    const nb::kwargs& kwargs) {
+  const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, false);
+  const Function& function = function_with(parameters_.scalars(objects));
+  const std::vector<NamedSpec> specs = specs_of(objects);
+  std::vector<ExtentRange> wanted;
+  for (const auto& [name, values] : ranges) wanted.push_back(range_of(nb::str(name).c_str(), values));
+  return without_gil([&] { return function.specialize_ranges(specs, wanted); });
+}
+
+void JitFunction::refresh() const {
+  for (const auto& [scalars, function] : functions_) function.refresh();
+}
+
+std::size_t JitFunction::constant_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& [scalars, function] : functions_) bytes += function.constant_bytes();
+  return bytes;
+}
+
 const Function& JitFunction::function_with(const std::vector<std::string>& scalars) {
   if (const auto found = functions_.find(scalars); found != functions_.end()) return found->second;
   return functions_.emplace(scalars, runtime_.jit(Chain::parse(parameters_.text(), scalars))).first->second;
@@ -122,12 +160,15 @@ void bind_function(nb::module_& module) {
       .def("__call__", &JitFunction::call, kVisit)
       .def("plan", &JitFunction::plan, kVisit)
       .def("specialize", &JitFunction::specialize, kVisit)
+      .def("specialize_ranges", &JitFunction::specialize_ranges, kVisit)
+      .def("refresh", &JitFunction::refresh)
+      .def_prop_ro("constant_bytes", &JitFunction::constant_bytes)
       .def_prop_ro("text", [](const JitFunction& function) { return function.parameters().text(); })
       .def_prop_ro("inputs", input_names)
       .def_prop_ro("outputs", output_names)
       .def("__reduce__", reduce)
-      .def("__copy__", [](const JitFunction& function) { return function; })
-      .def("__deepcopy__", [](const JitFunction& function, nb::handle /*memo*/) { return function; })
+      .def("__copy__", copy)
+      .def("__deepcopy__", [](const JitFunction& function, nb::handle /*memo*/) { return copy(function); })
       .def("__repr__", [](const JitFunction& function) {
         return nb::str("<fusechain.Function {!r}>").format(function.parameters().text());
       });

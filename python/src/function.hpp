@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "call.hpp"
 #include "framework.hpp"
 #include "parameters.hpp"
 #include "runtime.hpp"
@@ -24,6 +25,11 @@ class JitFunction {
   [[nodiscard]] Program plan(const nb::args& args, const nb::kwargs& kwargs) const;
   /// The program that a call would use, compiled.
   Program specialize(const nb::args& args, const nb::kwargs& kwargs);
+  /// One for each plan that calls in these ranges need, compiled.
+  std::vector<Program> specialize_ranges(const nb::dict& ranges, const nb::args& args, const nb::kwargs& kwargs);
+
+  void refresh() const;
+  [[nodiscard]] std::size_t constant_bytes() const;
 
  private:
   /// How an output or the workspace was last allocated.
@@ -41,6 +47,7 @@ class JitFunction {
   JitRuntime runtime_;
   Parameters parameters_;
   std::map<std::vector<std::string>, Function> functions_;  ///< by the inputs that are given as numbers
+  std::vector<SeenConstant> constants_;
   std::vector<Allocator> output_allocators_;
   Allocator workspace_allocator_;
 };

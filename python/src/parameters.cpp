@@ -16,6 +16,11 @@ Parameters::Parameters(std::string text) : text_(std::move(text)) {
   const Chain chain = Chain::parse(text_);
   inputs_ = chain.inputs();
   outputs_ = chain.outputs();
+  auto input = inputs_.begin();
+  for (const std::string& name : chain.constants()) {
+    input = std::ranges::find(input, inputs_.end(), name, &ChainInput::name);
+    constants_.push_back(static_cast<std::size_t>(input - inputs_.begin()));
+  }
 }
 
 std::vector<nb::handle> Parameters::bind(const nb::args& args, const nb::kwargs& kwargs, bool takes_out) const {

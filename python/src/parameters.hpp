@@ -20,6 +20,8 @@ class Parameters {
   [[nodiscard]] const std::string& text() const { return text_; }
   [[nodiscard]] const std::vector<ChainInput>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<std::string>& outputs() const { return outputs_; }
+  /// The positions of the constant inputs.
+  [[nodiscard]] const std::vector<std::size_t>& constants() const { return constants_; }
 
   /// One object per input. With `takes_out`, one per output follows: its part of the keyword `out`, or null.
   [[nodiscard]] std::vector<nb::handle> bind(const nb::args& args, const nb::kwargs& kwargs, bool takes_out) const;
@@ -36,6 +38,7 @@ class Parameters {
   std::string text_;
   std::vector<ChainInput> inputs_;
   std::vector<std::string> outputs_;
+  std::vector<std::size_t> constants_;
 };
 
 }  // namespace fusechain::python

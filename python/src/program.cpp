@@ -77,6 +77,15 @@ nb::dict specs_of_kind(const Program& program, Slot::Kind kind) {
   return specs;
 }
 
+nb::dict served_extents(const Program& program) {
+  nb::dict ranges;
+  for (const ExtentInfo& extent : program.extents()) {
+    const auto& [name, least, most, step] = extent.range;
+    ranges[nb::cast(name)] = nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type))(least, most + 1, step);
+  }
+  return ranges;
+}
+
 }  // namespace
 
 void bind_program(nb::module_& module) {
@@ -88,9 +97,12 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("updated", [](const Program& program) { return specs_of_kind(program, Slot::Kind::updated); })
       .def_prop_ro("arch", [](const Program& program) { return to_string(program.target()); })
       .def_prop_ro("workspace_bytes", &Program::workspace_bytes)
+      .def_prop_ro("constant_bytes", &Program::constant_bytes)
+      .def_prop_ro("extents", served_extents)
       .def_prop_ro("compiled", [](const Program& program) { return program.compile_counts().compiled; })
       .def_prop_ro("cache_hits", [](const Program& program) { return program.compile_counts().cache_hits; })
       .def("launches", &Program::launches)
+      .def("preparations", &Program::preparations)
       .def("explain", &Program::explain, nb::kw_only(), nb::arg("verbose") = false)
       .def("sources", &Program::sources)
       .def("ptx", without_gil(&Program::ptx), kVisit)

@@ -1,12 +1,16 @@
 #include "runtime.hpp"
 
+#include <map>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <fusechain/environment.hpp>
@@ -33,6 +37,22 @@ void construct_runtime(JitRuntime* runtime, std::string matmul, std::string sche
                        std::optional<std::filesystem::path> cache_dir, bool never_compile) {
   new (runtime)
       JitRuntime({std::move(matmul), std::move(schedule), std::move(arch), std::move(cache_dir), never_compile});
+}
+
+using Varying = std::map<std::string, std::map<std::int64_t, std::string>>;
+
+/// The marks become part of the text, and so of what a function pickles as.
+JitFunction jit(const JitRuntime& runtime, std::string text, const std::optional<Varying>& varying,
+                const std::variant<std::string, std::vector<std::string>>& constant) {
+  const std::vector<std::string> constants =
+      constant.index() == 0 ? std::vector{std::get<0>(constant)} : std::get<1>(constant);
+  if (!varying && constants.empty()) return {runtime, std::move(text)};
+  Chain chain = Chain::parse(text);
+  for (const auto& [input, dims] : varying.value_or(Varying())) {
+    for (const auto& [dim, extent] : dims) chain.mark_varying(input, dim, extent);
+  }
+  for (const std::string& input : constants) chain.mark_constant(input);
+  return {runtime, chain.to_string()};
 }
 
 /// Python sees only the names of the GPUs.
@@ -87,9 +107,8 @@ void bind_runtime(nb::module_& module) {
   nb::class_<JitRuntime>(module, "Runtime")
       .def("__init__", construct_runtime, nb::kw_only(), nb::arg("matmul") = "split", nb::arg("schedule") = "",
            nb::arg("arch") = nb::none(), nb::arg("cache_dir") = nb::none(), nb::arg("never_compile") = false)
-      .def(
-          "jit", [](const JitRuntime& runtime, std::string text) { return JitFunction(runtime, std::move(text)); },
-          nb::arg("text"))
+      .def("jit", jit, nb::arg("text"), nb::kw_only(), nb::arg("varying") = nb::none(),
+           nb::arg("constant") = nb::tuple())
       .def("counters", &Runtime::counters)
       .def(
           "clear_cache", [](const JitRuntime& runtime) { without_gil([&] { runtime.clear_cache(); }); }, kVisit)

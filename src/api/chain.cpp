@@ -69,6 +69,18 @@ void Chain::output(std::string_view name, const Value& value) {
   description.output(name, ChainAccess::locate(value, state_, fmt::format("output '{}'", name)));
 }
 
+void Chain::mark_varying(std::string_view input, std::int64_t dim, std::string_view extent) {
+  writable(state_).mark_varying(input, dim, extent);
+}
+
+void Chain::mark_constant(std::string_view input) { writable(state_).mark_constant(input); }
+
+std::vector<std::string> Chain::constants() const {
+  std::vector<std::string> names;
+  for (const int slot : ChainAccess::description(*this).constants()) names.push_back(inputs()[slot].name);
+  return names;
+}
+
 const std::vector<ChainInput>& Chain::inputs() const { return ChainAccess::description(*this).inputs(); }
 
 std::vector<std::string> Chain::outputs() const {

@@ -17,12 +17,18 @@ namespace {
 
 using Scalars = std::map<std::string, double>;
 
+struct NamedResult {
+  std::string name;
+  ir::NodeId node;
+  TensorSpec spec;
+};
+
 ir::Source source_of(const std::string& name, const HostTensor& tensor) {
   if (std::ssize(tensor.values) != tensor.spec.elements()) {
     throw InputError(fmt::format("the input '{}' is {} and needs {} values, got {}", name, to_string(tensor.spec),
                                  tensor.spec.elements(), tensor.values.size()));
   }
-  return ir::dense_source(tensor.spec.shape().to_vector(), tensor.values);
+  return ir::dense_source(ir::sizes_of(tensor.spec.shape()), tensor.values);
 }
 
 ir::Source source_of(const std::string& name, const HostView& view) {
@@ -71,16 +77,16 @@ struct Problem {
       sources.push_back(input.is_scalar ? scalar_source(input.name, scalars)
                                         : source_of(input.name, inputs.at(input.name)));
     }
-    results = graph.outputs;
+    for (const auto& [name, node, spec] : graph.outputs) results.push_back({name, node, spec.exact()});
     for (const ir::Update& update : graph.updates) {
       const ir::GraphInput& input = graph.inputs[static_cast<std::size_t>(update.slot)];
-      results.push_back({input.name, update.node, input.spec});
+      results.push_back({input.name, update.node, input.spec.exact()});
     }
   }
 
   ir::Graph graph;
   std::vector<ir::Source> sources;
-  std::vector<ir::GraphOutput> results;  ///< the outputs, then the updated inputs
+  std::vector<NamedResult> results;  ///< the outputs, then the updated inputs
 };
 
 }  // namespace
@@ -88,7 +94,7 @@ struct Problem {
 Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>& inputs, const Scalars& scalars) {
   const Problem problem(chain, inputs, scalars);
   std::vector<ir::NodeId> nodes;
-  for (const ir::GraphOutput& result : problem.results) nodes.push_back(result.node);
+  for (const NamedResult& result : problem.results) nodes.push_back(result.node);
   std::vector<std::vector<double>> values = ir::interpret(problem.graph, problem.sources, nodes);
 
   Evaluation evaluation;
@@ -102,9 +108,9 @@ Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>&
 struct Evaluator::State {
   Problem problem;
 
-  [[nodiscard]] const ir::GraphOutput& find(std::string_view name) const {
+  [[nodiscard]] const NamedResult& find(std::string_view name) const {
     std::vector<std::string_view> names;
-    for (const ir::GraphOutput& result : problem.results) {
+    for (const NamedResult& result : problem.results) {
       if (result.name == name) return result;
       names.push_back(result.name);
     }
@@ -117,14 +123,14 @@ Evaluator::Evaluator(const Chain& chain, const std::map<std::string, HostView>& 
 
 std::vector<std::string> Evaluator::results() const {
   std::vector<std::string> names;
-  for (const ir::GraphOutput& result : state_->problem.results) names.push_back(result.name);
+  for (const NamedResult& result : state_->problem.results) names.push_back(result.name);
   return names;
 }
 
 const TensorSpec& Evaluator::spec(std::string_view result) const { return state_->find(result).spec; }
 
 std::vector<double> Evaluator::at(std::string_view result, std::span<const std::int64_t> indices) const {
-  const ir::GraphOutput& found = state_->find(result);
+  const NamedResult& found = state_->find(result);
   const std::int64_t elements = found.spec.elements();
   for (const std::int64_t index : indices) {
     if (index < 0 || index >= elements) {

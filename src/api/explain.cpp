@@ -46,13 +46,20 @@ std::string work(const LaunchInfo& launch) {
   return text;
 }
 
+std::string extent_line(const ExtentInfo& extent) {
+  const auto& [name, least, most, step] = extent.range;
+  if (!extent.fixed_by.empty())
+    return fmt::format("{} is exactly {}: {} cannot take it at launch, so each value compiles\n", name, most,
+                       extent.fixed_by);
+  if (least == most) return fmt::format("{} is {}, which has a plan of its own\n", name, most);
+  return fmt::format("{} is {}; the plan serves {} to {}{}, and its work is given for {}\n", name, extent.value, least,
+                     most, step > 1 ? fmt::format(" in steps of {}", step) : "", most);
+}
+
 }  // namespace
 
-std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes,
-                    bool verbose) {
-  std::string text =
-      fmt::format("{} for {}, {} workspace\n", counted(std::ssize(launches), "launch", "launches"), to_string(target),
-                  workspace_bytes == 0 ? "no" : byte_size(static_cast<double>(workspace_bytes)) + " of");
+std::string describe(const std::vector<LaunchInfo>& launches, bool verbose) {
+  std::string text;
   int number = 0;
   for (const LaunchInfo& launch : launches) {
     text += fmt::format("\n{}. {}: {}\n", ++number, launch.family,
@@ -66,6 +73,22 @@ std::string explain(std::span<const LaunchInfo> launches, const Target& target, 
     for (const std::string& other : launch.passed_over) text += line("not", other);
   }
   return text;
+}
+
+std::string explain(const Program& program, bool verbose) {
+  const std::vector<LaunchInfo> launches = program.launches();
+  const auto workspace = static_cast<double>(program.workspace_bytes());
+  std::string text = fmt::format("{} for {}, {} workspace\n", counted(std::ssize(launches), "launch", "launches"),
+                                 to_string(program.target()), workspace == 0 ? "no" : byte_size(workspace) + " of");
+  for (const ExtentInfo& extent : program.extents()) text += extent_line(extent);
+  text += describe(launches, verbose);
+  const std::vector<LaunchInfo> preparations = program.preparations();
+  if (preparations.empty()) return text;
+  return text +
+         fmt::format("\nOnce, from the constants: {}, keeping {}\n",
+                     counted(std::ssize(preparations), "launch", "launches"),
+                     byte_size(static_cast<double>(program.constant_bytes()))) +
+         describe(preparations, verbose);
 }
 
 }  // namespace fusechain::api

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <cstddef>
-#include <span>
 #include <string>
+#include <vector>
 
-#include <fusechain/launch_info.hpp>
-#include <fusechain/target.hpp>
+#include <fusechain/program.hpp>
 
 namespace fusechain::api {
 
+/// A numbered paragraph for each.
+std::string describe(const std::vector<LaunchInfo>& launches, bool verbose = false);
 /// The text of `Program::explain`.
-std::string explain(std::span<const LaunchInfo> launches, const Target& target, std::size_t workspace_bytes,
-                    bool verbose = false);
+std::string explain(const Program& program, bool verbose);
 
 }  // namespace fusechain::api

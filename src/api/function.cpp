@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/program_table.hpp"
+#include "api/ranges.hpp"
 #include "runtime/inline_array.hpp"
 
 namespace fusechain {
@@ -38,16 +39,34 @@ Program Function::specialize(List<ViewBinding> bindings) const {
   InlineArray<const ViewBinding*> by_slot(programs_->signature().size());
   programs_->signature().arrange(bindings, by_slot.span());
   std::shared_ptr<api::Specialization> program = program_for(*programs_, by_slot.span(), {});
-  program->compile_best();
+  program->executable().compile_best();
   return Program(std::move(program));
 }
 
 Program Function::specialize(List<NamedSpec> specs) const {
-  InlineArray<const TensorSpec*> by_slot(programs_->signature().size());
-  api::arrange_specs(programs_->signature(), specs, by_slot.span());
-  std::shared_ptr<api::Specialization> program = programs_->get(by_slot.span(), {});
-  program->compile_best();
+  std::shared_ptr<api::Specialization> program = programs_->get(programs_->signature().arrange_specs(specs), {});
+  program->executable().compile_best();
   return Program(std::move(program));
 }
+
+std::vector<Program> Function::plan_ranges(List<NamedSpec> specs, List<ExtentRange> ranges) const {
+  std::vector<Program> programs;
+  for (auto& program : api::plan_ranges(*programs_, programs_->signature().arrange_specs(specs), ranges))
+    programs.push_back(Program(std::move(program)));
+  return programs;
+}
+
+std::vector<Program> Function::specialize_ranges(List<NamedSpec> specs, List<ExtentRange> ranges) const {
+  std::vector<Program> programs = plan_ranges(specs, ranges);
+  std::vector<api::Executable*> executables;
+  executables.reserve(programs.size());
+  for (const Program& program : programs) executables.push_back(&program.specialization_->executable());
+  api::Executable::compile_together(executables);
+  return programs;
+}
+
+void Function::refresh() const { programs_->derived().clear(); }
+
+std::size_t Function::constant_bytes() const { return programs_->derived().bytes(); }
 
 }  // namespace fusechain

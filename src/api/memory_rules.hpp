@@ -16,7 +16,7 @@ class MemoryRules {
   /// Whether a slot that is written may start at the same address as another.
   using MayAlias = std::function<bool(std::size_t written, std::size_t other)>;
 
-  /// Nothing else that is written may overlap anything.
+  /// Nothing else that is written may overlap anything. It refers to `slots`.
   MemoryRules(const std::vector<Slot>& slots, MayAlias may_alias, std::size_t workspace_bytes);
 
   /// Throws InputError for a pointer that is null, misaligned for its dtype, too short or wrongly overlapping.
@@ -27,7 +27,7 @@ class MemoryRules {
  private:
   /// A slot that has elements.
   struct Tensor {
-    Slot slot;
+    const Slot& slot;
     std::size_t index;
     std::size_t bytes;
     bool written;

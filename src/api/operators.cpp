@@ -26,10 +26,10 @@ struct Given {
   Given(const char* word) : Given(std::string(word != nullptr ? word : "")) {}
   Given(DType dtype) : Given(std::string(to_string(dtype))) {}
   Given(MatmulMode mode) : Given(std::string(to_string(mode))) {}
-  Given(const IntList& list)
-      : literal(list.values.size() == 1 && std::in_range<int>(list.values[0])
-                    ? chain::Argument(static_cast<double>(list.values[0]))
-                    : chain::Argument(list.values)) {}
+  Given(const IntList& list) : literal(list.values) {
+    if (list.values.size() == 1 && std::in_range<int>(list.values[0])) literal = static_cast<double>(list.values[0]);
+    if (!list.formulas.empty()) literal = list.formulas;
+  }
   Given(const Padding& padding) : Given(std::visit([](const auto& held) { return Given(held); }, padding.held)) {}
   template <class T>
   Given(const std::optional<T>& option) {
@@ -326,6 +326,9 @@ Value squeeze(const Value& x, const IntList& dim) { return record("squeeze", {x,
 Value unsqueeze(const Value& x, std::int64_t dim) { return record("unsqueeze", {x, dim}); }
 Value expand(const Value& x, const IntList& size) { return record("expand", {x, size}); }
 Value narrow(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
+  return record("narrow", {x, dim, start, length});
+}
+Value narrow(const Value& x, std::int64_t dim, const IntList& start, const IntList& length) {
   return record("narrow", {x, dim, start, length});
 }
 Value pad(const Value& x, const IntList& pad, double value) {

@@ -9,10 +9,13 @@
 namespace fusechain {
 namespace {
 
-std::vector<std::string> compiled_texts(api::Specialization& program, std::string jit::CompiledKernel::*field) {
+std::vector<codegen::Source> launched_sources(const api::Executable& executable) {
+  return api::sources_of(plan::launches_in(executable.variants().best().steps));
+}
+
+std::vector<std::string> compiled_texts(api::Executable& executable, std::string jit::CompiledKernel::*field) {
   std::vector<std::string> texts;
-  for (const auto& kernel : program.kernels(api::sources_of(program.variants().best())))
-    texts.push_back(*kernel.*field);
+  for (const auto& kernel : executable.kernels(launched_sources(executable))) texts.push_back(*kernel.*field);
   return texts;
 }
 
@@ -33,15 +36,19 @@ void Program::launch_by_slot(List<Argument> arguments, Stream stream, Workspace 
   specialization_->launch(arguments, stream, workspace);
 }
 
-void Program::prepare(Stream stream) const { specialization_->prepare(stream); }
+void Program::prepare(Stream stream) const {
+  specialization_->executable().loaded(runtime::Queue(runtime::driver(), stream.handle()), true);
+}
 
 void Program::compile_fallbacks() const {
   std::vector<codegen::Source> sources;
-  for (const plan::Plan& plan : specialization_->variants().all()) {
+  for (const plan::Plan& plan : specialization_->executable().variants().all()) {
     for (codegen::Source& source : api::sources_of(plan)) sources.push_back(std::move(source));
   }
-  specialization_->kernels(sources);
+  specialization_->executable().kernels(sources);
 }
+
+void Program::refresh() const { specialization_->derived().clear(); }
 
 const std::vector<Slot>& Program::slots() const { return specialization_->slots(); }
 
@@ -57,33 +64,43 @@ std::vector<NamedSpec> Program::outputs() const {
   return outputs;
 }
 
-std::size_t Program::workspace_bytes() const { return specialization_->variants().workspace_bytes(); }
+std::size_t Program::workspace_bytes() const { return specialization_->executable().variants().workspace_bytes(); }
 
-const Target& Program::target() const { return specialization_->target(); }
+std::size_t Program::constant_bytes() const {
+  const plan::Plan& plan = specialization_->executable().variants().best();
+  std::size_t bytes = 0;
+  for (const plan::BufferId id : plan.kept_buffers()) bytes += plan.buffers[id].bytes;
+  return bytes;
+}
+
+const std::vector<ExtentInfo>& Program::extents() const { return specialization_->extents(); }
+
+const Target& Program::target() const { return specialization_->executable().target(); }
 
 std::vector<LaunchInfo> Program::launches() const {
-  std::vector<LaunchInfo> launches;
-  for (const plan::Launch* launch : api::launches_of(specialization_->variants().best()))
-    launches.push_back(launch->report());
-  return launches;
+  return specialization_->report(specialization_->executable().variants().best().steps);
+}
+
+std::vector<LaunchInfo> Program::preparations() const {
+  return specialization_->report(specialization_->executable().variants().best().preparation);
 }
 
 std::vector<std::string> Program::sources() const {
   std::vector<std::string> texts;
-  for (codegen::Source& source : api::sources_of(specialization_->variants().best()))
+  for (codegen::Source& source : launched_sources(specialization_->executable()))
     texts.push_back(std::move(source.text));
   return texts;
 }
 
-std::vector<std::string> Program::ptx() const { return compiled_texts(*specialization_, &jit::CompiledKernel::ptx); }
+std::vector<std::string> Program::ptx() const {
+  return compiled_texts(specialization_->executable(), &jit::CompiledKernel::ptx);
+}
 
 std::vector<std::string> Program::compile_logs() const {
-  return compiled_texts(*specialization_, &jit::CompiledKernel::log);
+  return compiled_texts(specialization_->executable(), &jit::CompiledKernel::log);
 }
 
-std::string Program::explain(bool verbose) const {
-  return api::explain(launches(), target(), workspace_bytes(), verbose);
-}
+std::string Program::explain(bool verbose) const { return api::explain(*this, verbose); }
 
 CompileCounts Program::compile_counts() const { return specialization_->compile_counts(); }
 

@@ -15,21 +15,17 @@ Runtime::Runtime(RuntimeOptions options) : services_(std::make_shared<api::Servi
 
 Program Runtime::specialize(const Chain& chain, List<NamedSpec> specs) const {
   Program program = plan(chain, specs);
-  program.specialization_->compile_best();
+  program.specialization_->executable().compile_best();
   return program;
 }
 
 Program Runtime::plan(const Chain& chain, List<NamedSpec> specs) const {
-  api::Signature signature(chain);
-  std::vector<const TensorSpec*> by_slot(signature.size());
-  api::arrange_specs(signature, specs, by_slot);
-  const ir::Graph graph = api::lower_slots(chain, signature, by_slot);
-  services_->watch_shapes(chain, graph);
-  return Program(std::make_shared<api::Specialization>(services_, std::move(signature), graph, target()));
+  api::ProgramTable programs(std::make_shared<api::PlanTable>(services_, chain));
+  return Program(programs.get(programs.signature().arrange_specs(specs), {}));
 }
 
 Function Runtime::jit(const Chain& chain) const {
-  return Function(std::make_shared<api::ProgramTable>(services_, chain));
+  return Function(std::make_shared<api::ProgramTable>(services_->plans_for(chain)));
 }
 
 Target Runtime::target() const { return services_->target({}); }

@@ -7,6 +7,8 @@
 
 #include <fusechain/chain.hpp>
 
+#include "api/plan_table.hpp"
+
 namespace fusechain::api {
 namespace {
 
@@ -34,6 +36,16 @@ Target Services::target(Stream stream) const {
   if (options_.target) return *options_.target;
   const runtime::Driver* driver = runtime::find_any_driver();
   return driver != nullptr ? runtime::target_of(*driver, stream.handle()) : Target{};
+}
+
+std::shared_ptr<PlanTable> Services::plans_for(const Chain& chain) {
+  const std::string text = chain.to_string();
+  const std::lock_guard lock(tables_mutex_);
+  std::shared_ptr<PlanTable> table = tables_[text].lock();
+  if (table) return table;
+  std::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
+  tables_[text] = table = std::make_shared<PlanTable>(shared_from_this(), chain);
+  return table;
 }
 
 void Services::watch_shapes(const Chain& chain, const ir::Graph& graph) {

@@ -22,10 +22,11 @@ std::optional<std::string> ShapeWatch::record(std::string_view chain_text, const
 
   std::string specs;
   for (const ir::GraphInput& input : inputs) {
-    specs += to_string(input.spec) + ";";
-    for (std::size_t dim = 0; dim < input.spec.rank(); ++dim) {
-      history.traits[fmt::format("extent {} of '{}'", dim, input.name)].insert(input.spec.shape()[dim]);
-      history.traits[fmt::format("stride {} of '{}'", dim, input.name)].insert(input.spec.strides()[dim]);
+    const TensorSpec spec = input.spec.exact();
+    specs += to_string(spec) + ";";
+    for (std::size_t dim = 0; dim < spec.rank(); ++dim) {
+      history.traits[fmt::format("extent {} of '{}'", dim, input.name)].insert(spec.shape()[dim]);
+      history.traits[fmt::format("stride {} of '{}'", dim, input.name)].insert(spec.strides()[dim]);
     }
   }
   history.shapes.insert(hash(specs));
@@ -37,7 +38,7 @@ std::optional<std::string> ShapeWatch::record(std::string_view chain_text, const
                         [](const auto& a, const auto& b) { return a.second.size() < b.second.size(); });
   std::string warning = fmt::format(
       "one chain has been specialised for {} shapes, each with kernels of its own: {} has taken {} values from {} to "
-      "{}. Padding it to a few sizes would save the compiles.",
+      "{}. Marking what changes as varying, or padding it to a few sizes, would save the compiles.",
       history.shapes.size(), trait, values.size(), *values.begin(), *values.rbegin());
   history = {{}, {}, true};
   return warning;

@@ -35,6 +35,15 @@ std::size_t Signature::find(std::string_view name, std::size_t start) const {
   throw InputError(fmt::format("the chain has no input or output '{}'{}", name, chain::suggest_or_list(name, names)));
 }
 
+std::vector<const TensorSpec*> Signature::arrange_specs(std::span<const NamedSpec> items) const {
+  std::vector<const NamedSpec*> named(size());
+  arrange<NamedSpec>(items, named);
+  std::vector<const TensorSpec*> by_slot;
+  by_slot.reserve(size());
+  for (const NamedSpec* item : named) by_slot.push_back(item != nullptr ? &item->spec : nullptr);
+  return by_slot;
+}
+
 void Signature::check_kind(std::size_t slot, const Argument& argument) const {
   const bool is_scalar = slots_[slot].kind == Slot::Kind::scalar;
   if (argument.is_number() == is_scalar) return;

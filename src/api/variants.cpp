@@ -6,7 +6,7 @@ namespace fusechain::api {
 namespace {
 
 bool needs_residency(const plan::Plan& plan) {
-  const std::vector<const plan::Launch*> launches = launches_of(plan);
+  const std::vector<const plan::Launch*> launches = plan.launches();
   return std::any_of(launches.begin(), launches.end(), [](const plan::Launch* launch) {
     return launch->info.cooperative || launch->info.cluster_size > 1;
   });
@@ -40,17 +40,9 @@ bool Variants::may_alias(int output, int input) const {
                      [&](const plan::Plan& plan) { return plan.in_place.allows(output, input); });
 }
 
-std::vector<const plan::Launch*> launches_of(const plan::Plan& plan) {
-  std::vector<const plan::Launch*> launches;
-  for (const plan::Step& step : plan.steps) {
-    if (const auto* launch = std::get_if<plan::Launch>(&step)) launches.push_back(launch);
-  }
-  return launches;
-}
-
-std::vector<codegen::Source> sources_of(const plan::Plan& plan) {
+std::vector<codegen::Source> sources_of(const std::vector<const plan::Launch*>& launches) {
   std::vector<codegen::Source> sources;
-  for (const plan::Launch* launch : launches_of(plan)) sources.push_back(codegen::emit(*launch));
+  for (const plan::Launch* launch : launches) sources.push_back(codegen::emit(*launch));
   return sources;
 }
 

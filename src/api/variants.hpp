@@ -30,8 +30,7 @@ class Variants {
   std::array<std::array<std::size_t, 2>, 2> positions_{};  ///< in `plans_`, by aligned and co_resident
 };
 
-std::vector<const plan::Launch*> launches_of(const plan::Plan& plan);
-/// One per launch.
-std::vector<codegen::Source> sources_of(const plan::Plan& plan);
+std::vector<codegen::Source> sources_of(const std::vector<const plan::Launch*>& launches);
+inline std::vector<codegen::Source> sources_of(const plan::Plan& plan) { return sources_of(plan.launches()); }
 
 }  // namespace fusechain::api

@@ -24,8 +24,14 @@ int wrap_dim(std::string_view name, std::int64_t dim, int rank) {
 
 }  // namespace
 
-Call::Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool rounds_numbers)
-    : graph_(graph), step_(step), values_(values), rounds_numbers_(rounds_numbers), dtype_(result_dtype()) {}
+Call::Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, const Extents& extents,
+           bool rounds_numbers)
+    : graph_(graph),
+      step_(step),
+      values_(values),
+      extents_(extents),
+      rounds_numbers_(rounds_numbers),
+      dtype_(result_dtype()) {}
 
 Lowered Call::lower() {
   bool is_number = !has("dtype");
@@ -101,6 +107,13 @@ Integers Call::integers(std::string_view name) const {
   return has(name) ? Integers{integer(name)} : Integers{};
 }
 
+Shape Call::extents(std::string_view name) const {
+  if (word(name).empty()) return ir::sizes_of(integers(name));
+  Shape sizes;
+  for (const Formula& formula : parse_formulas(word(name))) sizes.push_back(formula.value(extents_));
+  return sizes;
+}
+
 bool Call::flag(std::string_view name) const { return std::get<bool>(argument(name)); }
 
 std::string_view Call::word(std::string_view name) const {
@@ -152,12 +165,15 @@ void Call::update(std::string_view name, const Expr& value) {
     throw InputError(fmt::format("'{}' is updated in place, so it must be an input, not a computed value", name));
   }
   const int slot = target->slot;
-  const TensorSpec& spec = graph_.inputs[static_cast<std::size_t>(slot)].spec;
-  if (spec.dtype() == boolean || ir::may_overlap_itself(spec)) {
+  const ir::GraphInput& input = graph_.inputs[static_cast<std::size_t>(slot)];
+  const ir::Spec& spec = input.spec;
+  if (input.is_constant)
+    throw InputError(fmt::format("'{}' is updated in place, so '{}' cannot be constant", name, input.name));
+  if (spec.dtype == boolean || ir::may_overlap_itself(spec)) {
     throw InputError(fmt::format("'{}' is updated in place, so it must be floating and not overlap itself, got {}",
-                                 name, fusechain::to_string(spec)));
+                                 name, fusechain::to_string(spec.exact())));
   }
-  target->node = retype(value.node(), spec.dtype());
+  target->node = retype(value.node(), spec.dtype);
   std::erase_if(graph_.updates, [&](const ir::Update& earlier) { return earlier.slot == slot; });
   graph_.updates.push_back({slot, target->node});
 }

@@ -25,7 +25,7 @@ class Call {
  public:
   /// `values` has an entry for each earlier step. With `rounds_numbers`, its numbers are float32 in the interpreter
   /// too.
-  Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool rounds_numbers);
+  Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, const Extents& extents, bool rounds_numbers);
 
   /// Runs the operator's lowering and gives the result its dtype.
   Lowered lower();
@@ -45,6 +45,8 @@ class Call {
   [[nodiscard]] double number(std::string_view name) const;
   [[nodiscard]] std::int64_t integer(std::string_view name) const;
   [[nodiscard]] Integers integers(std::string_view name) const;
+  /// Of a parameter of the kind `size` or `sizes`.
+  [[nodiscard]] Shape extents(std::string_view name) const;
   [[nodiscard]] bool flag(std::string_view name) const;
   /// Empty if the argument is no string.
   [[nodiscard]] std::string_view word(std::string_view name) const;
@@ -72,6 +74,7 @@ class Call {
   ir::Graph& graph_;
   const Step& step_;
   std::vector<Lowered>& values_;
+  const Extents& extents_;
   bool rounds_numbers_;
   DType dtype_;
 };

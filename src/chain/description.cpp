@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <span>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fusechain/error.hpp>
 
@@ -29,6 +30,8 @@ bool is_integer(const Argument& argument) {
 bool accepts(const Parameter& parameter, const Argument& argument) {
   if (holds<None>(argument)) return parameter.fallback && holds<None>(*parameter.fallback);
   if (const auto* word = std::get_if<std::string>(&argument)) {
+    if (parameter.kind == Kind::size || parameter.kind == Kind::sizes)
+      return parse_formulas(*word).size() == 1 || parameter.kind == Kind::sizes;
     return std::find(parameter.words.begin(), parameter.words.end(), *word) != parameter.words.end();
   }
   switch (parameter.kind) {
@@ -36,8 +39,10 @@ bool accepts(const Parameter& parameter, const Argument& argument) {
     case Kind::operand:
     case Kind::scalar: return holds<ValueId>(argument) || holds<double>(argument);
     case Kind::number: return holds<double>(argument);
-    case Kind::integer: return is_integer(argument);
+    case Kind::integer:
+    case Kind::size: return is_integer(argument);
     case Kind::integers:
+    case Kind::sizes:
     case Kind::padding: return is_integer(argument) || holds<Integers>(argument);
     case Kind::flag: return holds<bool>(argument);
     case Kind::word: break;
@@ -54,8 +59,10 @@ std::string expectation(const Parameter& parameter) {
     case Kind::operand: return "a tensor or a number";
     case Kind::scalar: return "a number or a scalar";
     case Kind::number: return "a number";
-    case Kind::integer: return "an integer";
-    case Kind::integers: return "an integer or a list of integers";
+    case Kind::integer:
+    case Kind::size: return "an integer";
+    case Kind::integers:
+    case Kind::sizes: return "an integer or a list of integers";
     case Kind::padding: return "an integer, a list of integers, " + words;
     case Kind::flag: return "true or false";
     case Kind::word: break;
@@ -65,14 +72,22 @@ std::string expectation(const Parameter& parameter) {
 
 /// Reads `reshape(2, -1)` as `reshape([2, -1])`, as PyTorch's methods do, where the list is the only option.
 void gather_trailing_integers(const Operator& op, std::vector<Argument>& positional) {
-  if (op.parameters.size() != 2 || op.parameters[1].kind != Kind::integers || positional.size() <= 2) return;
-  if (!std::all_of(positional.begin() + 1, positional.end(), is_integer)) return;
+  if (op.parameters.size() != 2 || positional.size() <= 2) return;
+  const Kind kind = op.parameters[1].kind;
+  const auto is_item = [&](const Argument& item) {
+    return is_integer(item) || (kind == Kind::sizes && holds<std::string>(item));
+  };
+  if ((kind != Kind::integers && kind != Kind::sizes) ||
+      !std::all_of(positional.begin() + 1, positional.end(), is_item))
+    return;
   Integers list;
-  for (std::size_t i = 1; i < positional.size(); ++i) {
-    list.push_back(static_cast<std::int64_t>(std::get<double>(positional[i])));
+  std::vector<std::string> formulas;
+  for (const Argument& item : std::span(positional).subspan(1)) {
+    if (is_integer(item)) list.push_back(static_cast<std::int64_t>(std::get<double>(item)));
+    formulas.push_back(is_integer(item) ? std::to_string(list.back()) : std::get<std::string>(item));
   }
   positional.resize(2);
-  positional[1] = std::move(list);
+  positional[1] = list.size() == formulas.size() ? Argument(list) : fmt::to_string(fmt::join(formulas, ", "));
 }
 
 std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> positional,
@@ -112,6 +127,10 @@ std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> 
   return arguments;
 }
 
+[[noreturn]] void refuse_both_marks(std::string_view input) {
+  throw InputError(fmt::format("the input '{}' cannot be both constant and varying", input));
+}
+
 }  // namespace
 
 std::string to_string(const Argument& argument) {
@@ -144,6 +163,39 @@ void Description::output(std::string_view name, ValueId value) {
   if (name.empty()) throw InputError("an output needs a name");
   if (!output_names_.emplace(name).second) throw InputError(fmt::format("there is already an output '{}'", name));
   outputs_.push_back({std::string(name), value});
+}
+
+void Description::mark_varying(std::string_view input, std::int64_t dim, std::string_view formula) {
+  const int slot = tensor_slot(input, "varying");
+  std::vector<Formula> parsed = parse_formulas(formula);
+  const auto is_number = [](const Formula::Term& term) { return term.names.empty(); };
+  if (parsed.size() > 1 || std::ranges::all_of(parsed[0].terms, is_number)) {
+    throw InputError(
+        fmt::format("dimension {} of '{}' needs a name such as \"batch\", got \"{}\"", dim, input, formula));
+  }
+  if (constants_.contains(slot)) refuse_both_marks(input);
+  varying_slots_.insert(slot);
+  varying_.push_back({slot, dim, std::move(parsed[0])});
+}
+
+void Description::mark_constant(std::string_view input) {
+  const int slot = tensor_slot(input, "constant");
+  if (varying_slots_.contains(slot)) refuse_both_marks(input);
+  constants_.insert(slot);
+}
+
+int Description::tensor_slot(std::string_view name, std::string_view mark) const {
+  const auto found = input_values_.find(name);
+  if (found == input_values_.end()) {
+    std::vector<std::string_view> names;
+    for (const ChainInput& input : inputs_) names.emplace_back(input.name);
+    throw InputError(
+        fmt::format("the chain has no input '{}' to mark as {}{}", name, mark, suggest_or_list(name, names)));
+  }
+  const int slot = (*this)[found->second].slot;
+  if (inputs_[static_cast<std::size_t>(slot)].is_scalar)
+    throw InputError(fmt::format("only a tensor can be marked as {}, and '{}' is a scalar", mark, name));
+  return slot;
 }
 
 ValueId Description::append(Step step) {

@@ -13,6 +13,8 @@
 
 #include <fusechain/chain.hpp>
 
+#include "chain/formula.hpp"
+
 namespace fusechain::chain {
 
 struct Operator;
@@ -44,6 +46,13 @@ struct Output {
   ValueId value;
 };
 
+/// A dimension of an input whose extent may differ from call to call.
+struct Varying {
+  int slot;
+  std::int64_t dim;  ///< from the end if negative
+  Formula formula;
+};
+
 /// Steps take effect in order, which matters where one updates an input in place.
 class Description {
  public:
@@ -52,18 +61,27 @@ class Description {
   /// Matches the arguments to the operator's parameters as Python would, and checks their kinds.
   ValueId call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named = {});
   void output(std::string_view name, ValueId value);
+  void mark_varying(std::string_view input, std::int64_t dim, std::string_view formula);
+  void mark_constant(std::string_view input);
 
   [[nodiscard]] const std::vector<ChainInput>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
   [[nodiscard]] const std::vector<Output>& outputs() const { return outputs_; }
+  [[nodiscard]] const std::vector<Varying>& varying() const { return varying_; }
+  /// The slots of the constant inputs.
+  [[nodiscard]] const std::set<int>& constants() const { return constants_; }
   const Step& operator[](ValueId value) const { return steps_[static_cast<std::size_t>(value.index)]; }
 
  private:
   ValueId append(Step step);
+  [[nodiscard]] int tensor_slot(std::string_view name, std::string_view mark) const;
 
   std::vector<ChainInput> inputs_;
   std::vector<Step> steps_;
   std::vector<Output> outputs_;
+  std::vector<Varying> varying_;
+  std::set<int> constants_;
+  std::set<int> varying_slots_;
   std::map<std::string, ValueId, std::less<>> input_values_;
   std::set<std::string> output_names_;
 };

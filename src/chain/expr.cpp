@@ -34,10 +34,15 @@ Expr quotient(Function division, const Expr& a, const Expr& b) {
 
 }  // namespace
 
-std::int64_t Expr::count(const std::vector<int>& dims) const {
-  std::int64_t product = 1;
+Size Expr::count(const std::vector<int>& dims) const {
+  Size product = 1;
   for (const int dim : dims) product *= extent(dim);
   return product;
+}
+
+Expr Expr::count_as_number(const std::vector<int>& dims) const {
+  const Size size = count(dims);
+  return size.varies() ? Expr(*graph_, graph_->count(size)) : Expr(static_cast<double>(size));
 }
 
 std::optional<double> Expr::constant() const {
@@ -76,7 +81,7 @@ Expr Expr::transpose(int a, int b) const {
 Expr Expr::broadcast_to(const Shape& target) const {
   const Shape from = with_rank(shape(), target.size());
   if (!std::equal(from.begin(), from.end(), target.begin(), target.end(),
-                  [](std::int64_t before, std::int64_t after) { return before == after || before == 1; })) {
+                  [](const Size& before, const Size& after) { return before == after || before == 1; })) {
     throw InputError(
         fmt::format("the shape {} does not broadcast to {}", ir::format_list(shape()), ir::format_list(target)));
   }
@@ -84,11 +89,11 @@ Expr Expr::broadcast_to(const Shape& target) const {
   return {*graph_, graph_->expand(graph_->reshape(node_, from), target)};
 }
 
-Expr Expr::narrow(int dim, std::int64_t start, std::int64_t length) const {
+Expr Expr::narrow(int dim, const Size& start, const Size& length) const {
   return {*graph_, graph_->narrow(node_, dim, start, length)};
 }
 
-Expr Expr::window(const ir::Window& window, std::int64_t positions, std::int64_t taps) const {
+Expr Expr::window(const ir::Window& window, const Size& positions, std::int64_t taps) const {
   return {*graph_, graph_->window(node_, window, positions, taps)};
 }
 

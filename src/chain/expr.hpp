@@ -11,6 +11,7 @@ namespace fusechain::chain {
 
 using ir::Function;
 using ir::Shape;
+using ir::Size;
 using ir::Statistic;
 
 /// A node of a graph under construction, or a literal that joins the graph of the node it is combined with.
@@ -23,9 +24,11 @@ class Expr {
   [[nodiscard]] ir::NodeId node() const { return node_; }
   [[nodiscard]] Shape shape() const { return graph_ != nullptr ? (*graph_)[node_].shape : Shape{}; }
   [[nodiscard]] int rank() const { return static_cast<int>(shape().size()); }
-  [[nodiscard]] std::int64_t extent(int dim) const { return shape()[static_cast<std::size_t>(dim)]; }
+  [[nodiscard]] Size extent(int dim) const { return shape()[static_cast<std::size_t>(dim)]; }
   /// The product of the extents of `dims`.
-  [[nodiscard]] std::int64_t count(const std::vector<int>& dims) const;
+  [[nodiscard]] Size count(const std::vector<int>& dims) const;
+  /// The same, to compute with.
+  [[nodiscard]] Expr count_as_number(const std::vector<int>& dims) const;
   [[nodiscard]] DType dtype() const { return graph_ != nullptr ? (*graph_)[node_].dtype : f32; }
   /// The value, if it is the same everywhere and known now.
   [[nodiscard]] std::optional<double> constant() const;
@@ -39,8 +42,8 @@ class Expr {
   [[nodiscard]] Expr transpose(int a, int b) const;
   /// Adds leading dimensions and expands. Throws InputError if the shape does not allow it.
   [[nodiscard]] Expr broadcast_to(const Shape& target) const;
-  [[nodiscard]] Expr narrow(int dim, std::int64_t start, std::int64_t length) const;
-  [[nodiscard]] Expr window(const ir::Window& window, std::int64_t positions, std::int64_t taps) const;
+  [[nodiscard]] Expr narrow(int dim, const Size& start, const Size& length) const;
+  [[nodiscard]] Expr window(const ir::Window& window, const Size& positions, std::int64_t taps) const;
   [[nodiscard]] Expr reduce(Statistic statistic, std::vector<int> dims) const;
   /// Broadcasts both operands. The result has their dtype.
   [[nodiscard]] Expr contract(const Expr& other, ir::Contract contract) const;

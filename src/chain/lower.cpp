@@ -8,6 +8,7 @@
 #include "chain/call.hpp"
 #include "chain/operator.hpp"
 #include "chain/suggest.hpp"
+#include "chain/varying.hpp"
 #include "ir/extents.hpp"
 #include "ir/layout.hpp"
 
@@ -47,11 +48,11 @@ void check_names(const Description& description, const Specs& inputs, const Spec
   refuse_unknown(outputs, names, "output");
 }
 
-Lowered lower_input(ir::Graph& graph, const ChainInput& input, const Specs& specs) {
-  const int slot = static_cast<int>(graph.inputs.size());
+Lowered lower_input(ir::Graph& graph, const Description& description, int slot, const ir::Spec& spec) {
+  const auto& [name, is_scalar] = description.inputs()[static_cast<std::size_t>(slot)];
   graph.set_origin({});
-  if (input.is_scalar) return {graph.input({input.name, TensorSpec(), true}), true};
-  return {graph.input({input.name, specs.at(input.name)}), false, slot};
+  return {graph.input({name, spec, is_scalar, description.constants().contains(slot)}), is_scalar,
+          is_scalar ? -1 : slot};
 }
 
 bool is_discontinuous(const Step& step) {
@@ -83,27 +84,28 @@ Lowered interrupt_views(ir::Graph& graph, Lowered value) {
           value.is_number};
 }
 
-Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, bool is_sensitive) {
+Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, const Extents& extents,
+                   bool is_sensitive) {
   graph.set_origin(std::string(step.op->name));
   try {
-    return interrupt_views(graph, Call(graph, step, values, is_sensitive).lower());
+    return interrupt_views(graph, Call(graph, step, values, extents, is_sensitive).lower());
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", step.op->name, error.what()));
+  } catch (ir::Constraint& constraint) {
+    constraint.origin = step.op->name;
+    throw;
   }
 }
 
-TensorSpec output_spec(const ir::Graph& graph, const std::string& name, ir::NodeId node, const Specs& specs) {
-  const auto given = specs.find(name);
-  if (given == specs.end()) return ir::natural_spec(graph, node);
-  const TensorSpec& spec = given->second;
-  if (spec.shape().to_vector() != graph[node].shape) {
+void check_output(const ir::GraphOutput& output, const TensorSpec& spec) {
+  const std::string& name = output.name;
+  if (ir::sizes_of(spec.shape()) != output.spec.shape) {
     throw InputError(fmt::format("the output '{}' has the shape {}, but was given {}", name,
-                                 ir::format_list(graph[node].shape), ir::format_list(spec.shape())));
+                                 ir::format_list(output.spec.shape), ir::format_list(spec.shape())));
   }
   if (ir::may_overlap_itself(spec)) {
     throw InputError(fmt::format("the output '{}' must not overlap itself, got {}", name, fusechain::to_string(spec)));
   }
-  return spec;
 }
 
 }  // namespace
@@ -117,17 +119,33 @@ void check_size(const Description& description) {
 
 ir::Graph lower(const Description& description, const Specs& inputs, const Specs& outputs) {
   check_names(description, inputs, outputs);
+  std::vector<const TensorSpec*> given;
+  std::vector<ir::Spec> specs;
+  for (const ChainInput& input : description.inputs()) {
+    given.push_back(input.is_scalar ? nullptr : &inputs.at(input.name));
+    specs.emplace_back(input.is_scalar ? TensorSpec() : *given.back());
+  }
+  ir::Graph graph = lower(description, specs, bind_extents(description, given));
+  for (ir::GraphOutput& output : graph.outputs) {
+    const auto spec = outputs.find(output.name);
+    if (spec == outputs.end()) continue;
+    check_output(output, spec->second);
+    output.spec = spec->second;
+  }
+  return graph;
+}
+
+ir::Graph lower(const Description& description, const std::vector<ir::Spec>& inputs, const Extents& extents) {
   ir::Graph graph;
   std::vector<Lowered> values;
   const std::vector<bool> sensitive = find_sensitive(description.steps());
   for (const Step& step : description.steps()) {
-    values.push_back(step.op != nullptr
-                         ? lower_call(graph, step, values, sensitive[values.size()])
-                         : lower_input(graph, description.inputs()[static_cast<std::size_t>(step.slot)], inputs));
+    values.push_back(step.op != nullptr ? lower_call(graph, step, values, extents, sensitive[values.size()])
+                                        : lower_input(graph, description, step.slot, inputs[step.slot]));
   }
   for (const Output& output : description.outputs()) {
     const ir::NodeId node = values[static_cast<std::size_t>(output.value.index)].node;
-    graph.outputs.push_back({output.name, node, output_spec(graph, output.name, node, outputs)});
+    graph.outputs.push_back({output.name, node, ir::natural_spec(graph, node)});
   }
   graph.set_origin({});
   return graph;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include <fusechain/tensor_spec.hpp>
 
@@ -20,5 +21,9 @@ void check_size(const Description& description);
 /// Checks shapes and turns operators into primitives. `inputs` has a spec for each tensor input and for nothing else;
 /// `outputs` has one for any of the outputs. The graph lists inputs and outputs in the description's order.
 ir::Graph lower(const Description& description, const Specs& inputs, const Specs& outputs = {});
+
+/// The same for specs that vary, by input slot. They must stand for a call that has been lowered, so that any error
+/// has been reported with its numbers. Outputs get their default layout. Throws ir::Constraint.
+ir::Graph lower(const Description& description, const std::vector<ir::Spec>& inputs, const Extents& extents);
 
 }  // namespace fusechain::chain

@@ -22,6 +22,8 @@ enum class Kind : std::uint8_t {
   number,   ///< a number that shapes the lowering, so it cannot wait for the launch
   integer,
   integers,  ///< a list, or one integer
+  size,      ///< an integer, or a string with a formula of named extents
+  sizes,     ///< `integers`, or a string of such formulas
   flag,
   word,     ///< one of `Parameter::words`
   padding,  ///< `integers`, or one of `Parameter::words`

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -32,6 +33,7 @@ class Parser {
     } else {
       unexpected("a chain, such as x -> relu");
     }
+    for (const auto& [offset, mark] : marks_) located(offset, mark);
     return std::move(description_);
   }
 
@@ -51,12 +53,37 @@ class Parser {
       do {
         declare(expect(name, "a name"), is_scalar);
       } while (accept(comma));
+    } else if ((current_.spelling == "varying" || current_.spelling == "constant") && following().type == name) {
+      const bool is_varying = take().spelling == "varying";
+      do {
+        is_varying ? varying_input() : constant_input();
+      } while (accept(comma));
     } else if (const std::optional<std::string> target = label()) {
       last_ = {*target, pipe(0), offset};
       names_[*target] = last_->value;
     } else {
       last_ = {"out", pipe(0), offset};
     }
+  }
+
+  /// Reads `x(0="batch", -1=length)`.
+  void varying_input() {
+    const std::string input = text_of(expect(name, "the name of an input"));
+    expect(open_paren, "the dimensions that vary, as in x(0=\"batch\")");
+    do {
+      const std::size_t offset = current_.offset;
+      const std::int64_t dim = integer();
+      expect(equals, "'=' and a name for the dimension");
+      if (!std::holds_alternative<std::string>(current_.value)) unexpected("a name for the dimension");
+      marks_.emplace_back(offset,
+                          [=, this, formula = text_of(take())] { description_.mark_varying(input, dim, formula); });
+    } while (accept(comma) && !at(close_paren));
+    expect(close_paren, "',' or ')'");
+  }
+
+  void constant_input() {
+    const Token input = expect(name, "the name of an input");
+    marks_.emplace_back(input.offset, [this, input] { description_.mark_constant(text_of(input)); });
   }
 
   void returned_names() {
@@ -95,14 +122,20 @@ class Parser {
     return look_up(token);
   }
 
+  std::int64_t integer() {
+    std::int64_t value = 0;
+    const std::string_view digits = current_.spelling;
+    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (error == std::errc::result_out_of_range) unexpected("an integer that does not overflow 64 bits");
+    if (error != std::errc() || stop != digits.data() + digits.size()) unexpected("an integer");
+    take();
+    return value;
+  }
+
   Integers integers(Token::Type closing, std::string_view expected) {
     Integers list;
     while (!accept(closing)) {
-      const std::string_view digits = current_.spelling;
-      const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), list.emplace_back());
-      if (error == std::errc::result_out_of_range) unexpected("an integer that does not overflow 64 bits");
-      if (error != std::errc() || stop != digits.data() + digits.size()) unexpected("an integer");
-      take();
+      list.push_back(integer());
       if (!accept(comma) && !at(closing)) unexpected(expected);
     }
     return list;
@@ -192,6 +225,8 @@ class Parser {
   Token current_;
   Description description_;
   std::map<std::string, Argument> names_;
+  // Applied at the end, so that a mark does not decide the order of the inputs. Each comes with its offset.
+  std::vector<std::pair<std::size_t, std::function<void()>>> marks_;
   std::optional<Named> last_;  // the output if there is no return
 };
 

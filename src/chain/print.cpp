@@ -44,14 +44,14 @@ class Printer {
       if (!is_last && of(value).uses == 1 && description_[calls_[i + 1]].arguments[0] == Argument(value)) continue;
       if (is_last && is_sole_output(value)) {
         const std::string name = spell_name(description_.outputs()[0].name);
-        return declarations() + body_ + (name == "out" ? "" : name + " = ") + pipe;
+        return declarations() + marks() + body_ + (name == "out" ? "" : name + " = ") + pipe;
       }
       if (of(value).name.empty()) of(value).name = fresh_name();
       assign(of(value).name, pipe);
       pipe.clear();
     }
     const std::string returned = name_outputs();
-    return declarations() + body_ + "return " + returned;
+    return declarations() + marks() + body_ + "return " + returned;
   }
 
  private:
@@ -134,6 +134,17 @@ class Printer {
       text += spell_name(inputs[i].name);
       text += i + 1 < inputs.size() && inputs[i + 1].is_scalar == inputs[i].is_scalar ? ", " : "\n";
     }
+    return text;
+  }
+
+  [[nodiscard]] std::string marks() const {
+    const auto name_of = [&](int slot) {
+      return spell_name(description_.inputs()[static_cast<std::size_t>(slot)].name);
+    };
+    std::string text;
+    for (const auto& [slot, dim, formula] : description_.varying())
+      text += fmt::format("varying {}({}={})\n", name_of(slot), dim, to_string(Argument(formula.text)));
+    for (const int slot : description_.constants()) text += fmt::format("constant {}\n", name_of(slot));
     return text;
   }
 

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
+#include <regex>
 #include <vector>
 
 #include <fusechain/environment.hpp>
@@ -32,6 +34,14 @@ void add_assignments(CLI::App& command, const std::string& option, const std::st
   command.add_option_function<std::vector<std::string>>(option, assign, help)->type_name(form)->allow_extra_args(false);
 }
 
+ExtentRange parse_range(const std::string& text) {
+  static const std::regex form(R"(\s*(\w+)\s*=\s*(\d{1,18})\s*(?::|-|\.\.)\s*(\d{1,18})\s*(?::\s*(\d{1,18})\s*)?)");
+  std::smatch parts;
+  if (!std::regex_match(text, parts, form))
+    throw InputError(fmt::format("--range: expected EXTENT=LEAST:MOST[:STEP], such as batch=1:4096, got '{}'", text));
+  return {parts[1], std::stoll(parts[2]), std::stoll(parts[3]), parts[4].matched ? std::stoll(parts[4]) : 1};
+}
+
 CLI::App& add_command(CLI::App& parent, Arguments& arguments, Command command, const char* name, const char* help) {
   CLI::App& app = *parent.add_subcommand(name, help);
   app.callback([&arguments, command] { arguments.command = command; });
@@ -53,6 +63,12 @@ CLI::App& add_chain_command(CLI::App& parent, Arguments& arguments, Command comm
   add_assignments(app, "--scalar", "NAME=VALUE", arguments.scalars, "A number passed at launch");
   add_assignments(app, "--load", "NAME=FILE", arguments.loads,
                   "An input's values, and its spec if none is given, from F.npy, F.npz or F.npz:MEMBER");
+  add_assignments(app, "--varying", "NAME:DIM=EXTENT", arguments.varying,
+                  "A dimension that needs no compile for each value, such as x:0=batch");
+  app.add_option("--constant", arguments.constants, "An input from which work is derived only once")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   app.add_option_function<std::string>("--arch", set_target,
                                        "The target, such as sm_90; default: this GPU, or an H100");
   app.add_option_function<std::string>("--matmul", set_matmul, "f32 products: split (default), tf32 or fma");
@@ -71,6 +87,14 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
   CLI::App& compile = add_chain_command(app, arguments, Command::compile, "compile", "Compile into the cache");
   compile.add_flag("--fallbacks", arguments.fallbacks, "Also the kernels for unaligned pointers and shared GPUs");
+  const auto set_ranges = [&arguments](const std::vector<std::string>& uses) {
+    std::ranges::transform(uses, std::back_inserter(arguments.ranges), parse_range);
+  };
+  compile
+      .add_option_function<std::vector<std::string>>("--range", set_ranges,
+                                                     "All these values of a varying extent, such as batch=1:4096")
+      ->type_name("EXTENT=LEAST:MOST[:STEP]")
+      ->allow_extra_args(false);
 
   CLI::App& run = add_chain_command(app, arguments, Command::run, "run", "Launch on the GPU");
   const auto set_tolerance = [&arguments](const double& tolerance) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <fusechain/runtime.hpp>
 
@@ -22,6 +23,9 @@ struct Arguments {
   Assignments scalars;
   Assignments loads;
   Assignments saves;
+  Assignments varying;  ///< by INPUT:DIM
+  std::vector<std::string> constants;
+  std::vector<ExtentRange> ranges;
   RuntimeOptions runtime;
   bool json = false;
   bool verbose = false;

@@ -121,10 +121,18 @@ void compile(const Arguments& arguments, const Report& report) {
   options.target = Runtime(options).target();  // starts the driver, if it must, outside the timed part
 
   const auto start = std::chrono::steady_clock::now();
-  const Program program = Runtime(options).specialize(problem.chain(), problem.specs());
-  if (arguments.fallbacks) program.compile_fallbacks();
+  const Runtime runtime(options);
+  const std::vector<Program> programs =
+      arguments.ranges.empty() ? std::vector{runtime.specialize(problem.chain(), problem.specs())}
+                               : runtime.jit(problem.chain()).specialize_ranges(problem.specs(), arguments.ranges);
+  CompileCounts counts;
+  for (const Program& program : programs) {
+    if (arguments.fallbacks) program.compile_fallbacks();
+    counts.compiled += program.compile_counts().compiled;
+    counts.cache_hits += program.compile_counts().cache_hits;
+  }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  report.compilation(program.compile_counts(), elapsed.count());
+  report.compilation(programs.size(), counts, elapsed.count());
 }
 
 void bench(const Arguments& arguments, const Report& report) {

@@ -58,6 +58,15 @@ TensorSpec parse_spec(const std::string& name, const std::string& text) {
   }
 }
 
+void mark_varying(Chain& chain, const std::string& place, const std::string& extent) {
+  const std::size_t colon = std::min(place.rfind(':'), place.size() - 1);
+  std::int64_t dim = 0;
+  const auto [end, error] = std::from_chars(place.data() + colon + 1, place.data() + place.size(), dim);
+  if (error != std::errc() || end != place.data() + place.size())
+    throw InputError(fmt::format("--varying: expected NAME:DIM=EXTENT, such as x:0=batch, got '{}={}'", place, extent));
+  chain.mark_varying(place.substr(0, colon), dim, extent);
+}
+
 /// Every name given to `option` must be in `known`, which `kind` describes, as in "an input".
 void check_names(std::string_view option, const Assignments& given, std::string_view kind,
                  const std::vector<std::string>& known) {
@@ -78,6 +87,8 @@ Problem::Problem(const Arguments& arguments) {
     scalar_names.push_back(name);
   }
   chain_ = parse_chain(arguments.chain, scalar_names);
+  for (const auto& [place, extent] : arguments.varying) mark_varying(chain_, place, extent);
+  for (const std::string& input : arguments.constants) chain_.mark_constant(input);
   for (const ChainInput& input : chain_.inputs()) {
     if (!input.is_scalar) tensors_.push_back(input.name);
   }

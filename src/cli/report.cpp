@@ -69,14 +69,25 @@ void print_comparison(const Comparison& comparison, const TensorSpec& spec) {
 
 void Report::plan(const Program& program, bool verbose) const {
   if (!json_) return fmt::print("{}", program.explain(verbose));
-  Json launches = Json::array();
-  for (const LaunchInfo& launch : program.launches()) launches.push_back(json_of(launch));
+  const auto list = [](const std::vector<LaunchInfo>& launches) {
+    Json items = Json::array();
+    for (const LaunchInfo& launch : launches) items.push_back(json_of(launch));
+    return items;
+  };
+  Json extents = Json::object();
+  for (const auto& [range, value, fixed_by] : program.extents()) {
+    extents[range.name] = {
+        {"value", value}, {"least", range.least}, {"most", range.most}, {"step", range.step}, {"fixed_by", fixed_by}};
+  }
   Json outputs = Json::object();
   for (const NamedSpec& output : program.outputs()) outputs[output.name] = json_of(output.spec);
   print_json({{"target", to_string(program.target())},
               {"outputs", outputs},
               {"workspace_bytes", program.workspace_bytes()},
-              {"launches", launches}});
+              {"launches", list(program.launches())},
+              {"extents", extents},
+              {"constant_bytes", program.constant_bytes()},
+              {"preparations", list(program.preparations())}});
 }
 
 void Report::code(const std::string& kind, const std::vector<std::string>& kernels) const {
@@ -87,12 +98,13 @@ void Report::code(const std::string& kind, const std::vector<std::string>& kerne
   }
 }
 
-void Report::compilation(const CompileCounts& counts, double seconds) const {
+void Report::compilation(std::size_t plans, const CompileCounts& counts, double seconds) const {
   if (json_) {
-    return print_json({{"compiled", counts.compiled}, {"cache_hits", counts.cache_hits}, {"seconds", seconds}});
+    return print_json(
+        {{"compiled", counts.compiled}, {"cache_hits", counts.cache_hits}, {"seconds", seconds}, {"plans", plans}});
   }
-  fmt::print("Kernels: {} compiled, {} found in the cache, in {:.1f} ms\n", counts.compiled, counts.cache_hits,
-             seconds * 1e3);
+  fmt::print("Kernels: {} compiled, {} found in the cache, in {:.1f} ms{}\n", counts.compiled, counts.cache_hits,
+             seconds * 1e3, plans > 1 ? fmt::format(", for {} plans", plans) : "");
 }
 
 void Report::results(const Arrays& results, bool on_gpu, const std::map<std::string, Comparison>& comparisons) const {

@@ -22,7 +22,7 @@ class Report {
   void plan(const Program& program, bool verbose) const;
   /// `kind` names the list in JSON.
   void code(const std::string& kind, const std::vector<std::string>& kernels) const;
-  void compilation(const CompileCounts& counts, double seconds) const;
+  void compilation(std::size_t plans, const CompileCounts& counts, double seconds) const;
   void results(const Arrays& results, bool on_gpu, const std::map<std::string, Comparison>& comparisons) const;
   void timing(const Timing& timing) const;
   void cache(const CacheStats& stats) const;

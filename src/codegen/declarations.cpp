@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "codegen/stages.hpp"
+#include "ir/spec.hpp"
 #include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::codegen {
@@ -48,7 +49,7 @@ class DeclarationWriter {
     for (const Coordinate& coordinate : point_) largest = std::max(largest, coordinate.reach);
     if (const plan::ProductSchedule* product = schedule_.product()) {
       for (const auto* axes : {&product->a.rows, &product->b.rows, &product->batch, &product->depth}) {
-        largest = std::max(largest, kernel_.extent_of(*axes));
+        largest = std::max(largest, kernel_.capacity_of(*axes));
       }
     }
     return largest > kLargestNarrowIndex;
@@ -56,7 +57,8 @@ class DeclarationWriter {
 
   [[nodiscard]] std::string tiling_text(const plan::Dimension& dim) const {
     const plan::Tiling& tiling = dim.tiling;
-    std::string text = fmt::format(".extent = {}", dim.extent);
+    const ir::Size extent = kernel_.extent_of(dim.axes);
+    std::string text = fmt::format(".extent = {}{}", extent.divisor(), extent.varies() ? ", .varies = true" : "");
     const auto digit = [&](std::string_view name, std::int64_t value) {
       if (value > 1) text += fmt::format(", .{} = {}", name, value);
     };
@@ -65,8 +67,20 @@ class DeclarationWriter {
     digit("repeats", tiling.repeats);
     digit("steps", tiling.steps);
     digit("slices", tiling.slices);
+    if (plan::shrinks(kernel_, dim)) return text + ", .blocks = kAsNeeded";
     digit("blocks", tiling.blocks);
     return schedule_.skew() && &dim == schedule_.dims.data() ? text + ", .skewed = true" : text;
+  }
+
+  void write_extents() {
+    ir::Shape extents;
+    for (const plan::Dimension& dim : schedule_.dims) extents.push_back(kernel_.extent_of(dim.axes));
+    if (!ir::any_varies(extents)) return;
+    std::string choice;
+    for (std::size_t d = 0; d + 1 < extents.size(); ++d)
+      choice += fmt::format("dim == {} ? {} : ", d, size_text(extents[d]));
+    out_.line("static FC_DEVICE Index extent(int{}) {{ return {}{}; }}", choice.empty() ? "" : " dim", choice,
+              size_text(extents.back()));
   }
 
   void write_shape() {
@@ -75,6 +89,7 @@ class DeclarationWriter {
     out_.open("static constexpr Tiling kTilings[] =");
     for (const plan::Dimension& dim : schedule_.dims) out_.line("{{{}}},", tiling_text(dim));
     out_.close(";");
+    write_extents();
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);
     if (schedule_.across != 0) out_.constant("Dims", "kAcross", dims_text(schedule_.across));
@@ -117,11 +132,10 @@ class DeclarationWriter {
       out_.constant_if_set("int", "kAlong", run.along);
       out_.constant("int", "kRun", run.length);
       out_.constant_if_set("bool", "kRunIsUniform", run.uniform);
-      const bool partial_runs =
-          (run.along == 0 && schedule_.skew()) || schedule_.dims[run.along].extent % run.length != 0;
-      if (is_load && !run.uniform && partial_runs && access.array.elements % run.length != 0) {
-        out_.constant("i64", "kRaggedEnd", access.array.elements);
-      }
+      const bool partial_runs = (run.along == 0 && schedule_.skew()) ||
+                                !is_multiple(kernel_.extent_of(schedule_.dims[run.along].axes), run.length);
+      if (is_load && !run.uniform && partial_runs && !is_multiple(access.array.elements, run.length))
+        out_.size("i64", "ragged_end", access.array.elements);
     }
     if (is_load && schedule_.is_sliding()) write_sources(plan::run_sources(kernel_, schedule_, access));
     // Evicting early costs a plain stream up to 10%, so it is only for kernels that keep other data waiting in L2.

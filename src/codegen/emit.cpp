@@ -34,6 +34,10 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
       declarations.push_back("float " + (parameters.scalars[scalar->slot] = name));
       continue;
     }
+    if (const auto* variable = std::get_if<plan::VariableArgument>(&launch.arguments[i])) {
+      declarations.push_back(fmt::format("int /*{}*/", variable_name(variable->index)));
+      continue;
+    }
     const plan::BufferId buffer = std::get<plan::PointerArgument>(launch.arguments[i]).buffer;
     std::string& name = parameters.pointers[buffer];
     if (buffer == scheduled.mail) {
@@ -45,6 +49,15 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
     declarations.push_back(fmt::format("{}{}* {}", written ? "" : "const ", storage_type(dtypes[buffer]), name));
   }
   return declarations;
+}
+
+void declare_variables(Writer& out, const plan::Launch& launch, const std::string& entry) {
+  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+    const auto* variable = std::get_if<plan::VariableArgument>(&launch.arguments[i]);
+    if (variable == nullptr) continue;
+    out.line("FC_SIZE({}, {}, {})", variable_name(variable->index), entry, i);
+    if (i + 1 == launch.arguments.size()) out.blank();
+  }
 }
 
 }  // namespace
@@ -63,6 +76,7 @@ Source emit(const plan::Launch& launch) {
   out.line("namespace {{");
   out.line("using namespace fc;");
   out.blank();
+  declare_variables(out, launch, entry);
   write_declarations(out, *launch.kernel);
   out.line("}}  // namespace");
   out.blank();

@@ -38,7 +38,7 @@ class ProductWriter {
     out_.constant("Arithmetic", "kArithmetic",
                   fmt::format("Arithmetic::{}", mode() == MatmulMode::tf32 ? "tensor" : to_string(mode())));
     out_.constant("int", "kWarpRows", loop.warp_rows);
-    out_.constant("L::Index", "kDepth", product_.depth_extent);
+    out_.size("L::Index", "depth", product_.depth_extent);
     finish_tile({});
     write_copied("A", product_.a, loop.runs[0]);
     write_copied("B", product_.b, loop.runs[1]);
@@ -46,7 +46,7 @@ class ProductWriter {
 
   void write_loop(const plan::HopperLoop& loop) {
     out_.constant("bool", "kSplit", mode() == MatmulMode::split);
-    out_.constant("L::Index", "kDepth", product_.depth_extent);
+    out_.size("L::Index", "depth", product_.depth_extent);
     finish_tile(loop);
     write_mapped("A", product_.a);
     write_mapped("B", product_.b);
@@ -88,7 +88,7 @@ class ProductWriter {
     for (std::size_t d = schedule_.dims.size(); d-- > 0;) {
       const plan::Dimension& dim = schedule_.dims[d];
       if (dim.side != side || dim.axes.empty()) continue;
-      terms.push_back(dim.unit == 1 ? fmt::format("p[{}]", d) : fmt::format("p[{}] * {}", d, dim.unit));
+      terms.push_back(dim.unit == 1 ? fmt::format("p[{}]", d) : fmt::format("p[{}] * {}", d, size_text(dim.unit)));
     }
     out_.function_of_point("L::Index", name, terms.empty() ? "0" : join(terms, " + "));
   }
@@ -107,7 +107,7 @@ class ProductWriter {
     out_.constant("int", "kChannels", image.channels);
     out_.open("static constexpr Slide kSlides[] =");
     for (const plan::Slide& slide : std::span(image.slides).first<3>()) {
-      std::string text = fmt::format(".outputs = {}", slide.outputs);
+      std::string text = fmt::format(".outputs = {}", size_text(slide.outputs));
       for (const auto& [name, value, usual] : {std::tuple("taps", slide.taps, 1),
                                                {"start", slide.start, 0},
                                                {"stride", slide.stride, 1},
@@ -123,16 +123,20 @@ class ProductWriter {
     const plan::Access& access = factor.access;
     out_.open(fmt::format("struct {} : Factor<{}>", name, storage_type(access.array.dtype)));
     out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
-    out_.constant("L::Index", "kExtent", kernel_.extent_of(factor.rows));
+    out_.size("L::Index", "rows", kernel_.extent_of(factor.rows));
     out_.constant_unless(1, "int", "kRun", run);
-    const std::vector<Coordinate> coordinates = {{"k", product_.depth, kernel_.extent_of(product_.depth)},
-                                                 {"row", factor.rows, kernel_.extent_of(factor.rows)},
-                                                 {"batch", product_.batch, kernel_.extent_of(product_.batch)}};
+    const std::vector<Coordinate> coordinates = {{"k", product_.depth, kernel_.capacity_of(product_.depth)},
+                                                 {"row", factor.rows, kernel_.capacity_of(factor.rows)},
+                                                 {"batch", product_.batch, kernel_.capacity_of(product_.batch)}};
     const auto function = [&](std::string_view head, const std::string& body) {
       out_.line("static FC_DEVICE {}(L::Index batch, L::Index row, L::Index k) {{ return {}; }}", head, body);
     };
     function("auto offset", position_text(access.offset, coordinates, kernel_.axes));
-    if (!access.bounds.empty()) function("bool contains", bounds_text(access.bounds, coordinates, kernel_.axes));
+    plan::Bounds bounds = access.bounds;
+    // A statistic over the matrices has tiles for as many as there can be.
+    if (const ir::Size matrices = kernel_.extent_of(product_.batch); matrices.varies())
+      bounds.push_back({plan::flattened(product_.batch, kernel_.axes), matrices});
+    if (!bounds.empty()) function("bool contains", bounds_text(bounds, coordinates, kernel_.axes));
     out_.close_struct();
   }
 
@@ -142,7 +146,8 @@ class ProductWriter {
     out_.open(fmt::format("struct A : PatchedFactor<{}>", storage_type(access.array.dtype)));
     out_.constant("int", "kChannels", patch.windows.channels);
     // The offset of a channel that pads the last chunk lies past the end.
-    const std::int64_t reach = access.array.elements + (patch.windows.channels + 64) * patch.windows.channel_stride;
+    const std::int64_t reach =
+        access.array.elements.at_capacity() + (patch.windows.channels + 64) * patch.windows.channel_stride;
     out_.constant(reach > std::numeric_limits<int>::max() ? "i64" : "int", "kChannelStride",
                   patch.windows.channel_stride);
     out_.line("static constexpr int kRows = {}, kPixels = {}, kCells = {};", rows, patch.pixels(), patch.cells);

@@ -49,7 +49,9 @@ class StageWriter {
   [[nodiscard]] bool is_looped(plan::AxisSet axes) const { return (axes & looped_) != 0; }
   [[nodiscard]] bool is_looped(ValueId id) const { return is_looped(kernel_.values[id].varies); }
   [[nodiscard]] bool is_number(ValueId id) const {
-    return kernel_.values[id].as<plan::Literal>() != nullptr || kernel_.values[id].as<plan::Scalar>() != nullptr;
+    const plan::Value& value = kernel_.values[id];
+    return value.as<plan::Literal>() != nullptr || value.as<plan::Scalar>() != nullptr ||
+           value.as<plan::Count>() != nullptr;
   }
   [[nodiscard]] static bool is_function(const plan::Value& value) {
     return value.as<plan::Apply>() != nullptr || value.as<plan::SplitWord>() != nullptr;
@@ -243,6 +245,8 @@ class StageWriter {
   Expression expression_of(ValueId id, std::vector<ValueId>& fragments) const {
     const plan::Value& value = kernel_.values[id];
     if (const auto* scalar = value.as<plan::Scalar>()) return {parameters_.scalars.at(scalar->slot)};
+    if (const auto* count = value.as<plan::Count>())
+      return {fmt::format("static_cast<float>({})", size_text(count->size))};
     if (const auto* literal = value.as<plan::Literal>()) return {float_literal(*literal), literal->bits >> 31 != 0};
 
     const auto* apply = value.as<plan::Apply>();

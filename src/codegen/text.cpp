@@ -5,6 +5,26 @@
 #include <limits>
 
 namespace fusechain::codegen {
+namespace {
+
+/// Bounds the size, and every sum of its terms.
+double magnitude(const ir::Size& size) {
+  double total = 0;
+  for (const ir::Size::Term& term : size.terms())
+    total += std::abs(static_cast<double>(ir::Size({term}).at_capacity()));
+  return total;
+}
+
+/// What `span` counts of a coordinate. The outermost digit needs no remainder.
+std::string digit_text(const std::string& coordinate, const plan::Span& span, bool outermost) {
+  const std::string unit = size_text(span.unit);
+  const std::string extent = outermost ? "" : ", " + size_text(span.extent);
+  if (span.unit.varies() || (!outermost && span.extent.varies()))
+    return fmt::format("digit({}, {}{})", coordinate, unit, extent);
+  return outermost && span.unit == 1 ? coordinate : fmt::format("digit<{}{}>({})", unit, extent, coordinate);
+}
+
+}  // namespace
 
 void Writer::open(std::string_view head) {
   append(fmt::format("{} {{", head));
@@ -19,6 +39,10 @@ void Writer::close(std::string_view tail) {
 void Writer::close_struct() {
   close(";");
   blank();
+}
+
+void Writer::size(std::string_view type, std::string_view name, const ir::Size& value) {
+  line("static FC_DEVICE {} {}() {{ return {}; }}", type, name, size_text(value));
 }
 
 void Writer::table(std::string_view name, std::string_view parameter, const std::vector<int>& values) {
@@ -47,6 +71,19 @@ std::string float_literal(plan::Literal literal) {
   return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
 }
 
+std::string size_text(const ir::Size& size) {
+  const bool wide = magnitude(size) > std::numeric_limits<int>::max();
+  std::vector<std::string> terms;
+  for (const ir::Size::Term& term : size.terms()) {
+    std::vector<std::string> factors;
+    for (const ir::Variable& variable : term.factors)
+      factors.push_back(fmt::format(fmt::runtime(wide ? "i64{{{}()}}" : "{}()"), variable_name(variable.index)));
+    if (term.coefficient != 1 || factors.empty()) factors.push_back(std::to_string(term.coefficient));
+    terms.push_back(join(factors, " * "));
+  }
+  return terms.size() == 1 ? terms[0] : "(" + join(terms, " + ") + ")";
+}
+
 std::vector<Coordinate> point_coordinates(const plan::Schedule& schedule) {
   std::vector<Coordinate> point;
   point.reserve(schedule.dims.size());
@@ -58,31 +95,30 @@ std::vector<Coordinate> point_coordinates(const plan::Schedule& schedule) {
 
 std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,
                           const plan::Axes& axes) {
-  std::vector<std::pair<std::string, std::int64_t>> terms;
-  auto largest = static_cast<double>(std::abs(function.offset()));
+  std::vector<std::pair<std::string, ir::Size>> terms;
+  double largest = magnitude(function.offset());
   for (std::size_t slowest = coordinates.size(); slowest-- > 0;) {
     const Coordinate& coordinate = coordinates[slowest];
     const std::vector<plan::Span> spans = plan::spans(function, coordinate.axes, axes);
     for (auto span = spans.rbegin(); span != spans.rend(); ++span) {
       if (span->stride == 0) continue;
       const bool outermost = span == spans.rbegin();
-      std::string digit = coordinate.name;
-      if (!outermost) digit = fmt::format("digit<{}, {}>({})", span->unit, span->extent, digit);
-      if (outermost && span->unit > 1) digit = fmt::format("digit<{}>({})", span->unit, digit);
-      terms.emplace_back(digit, span->stride);
-      const std::int64_t count = outermost ? coordinate.reach / span->unit + 1 : span->extent;
-      largest += static_cast<double>(count) * std::abs(static_cast<double>(span->stride));
+      terms.emplace_back(digit_text(coordinate.name, *span, outermost), span->stride);
+      const std::int64_t count = outermost ? coordinate.reach / span->unit.least() + 1 : span->extent.at_capacity();
+      largest += static_cast<double>(count) * magnitude(span->stride);
     }
   }
   const bool wide = largest > std::numeric_limits<int>::max();
   std::vector<std::string> parts;
   for (const auto& [digit, stride] : terms) {
     const std::string factor = wide ? fmt::format("i64{{{}}}", digit) : digit;
-    parts.push_back(stride == 1 ? factor : fmt::format("{} * {}", factor, stride));
+    parts.push_back(stride == 1 ? factor : fmt::format("{} * {}", factor, size_text(stride)));
   }
-  if (parts.empty()) return fmt::format("{}", function.offset());
-  if (function.offset() == 0) return join(parts, " + ");
-  return fmt::format("{} {} {}", join(parts, " + "), function.offset() < 0 ? '-' : '+', std::abs(function.offset()));
+  const ir::Size& offset = function.offset();
+  if (parts.empty()) return size_text(offset);
+  if (offset == 0) return join(parts, " + ");
+  const bool subtracts = offset.at_capacity() < 0;
+  return fmt::format("{} {} {}", join(parts, " + "), subtracts ? '-' : '+', size_text(subtracts ? -offset : offset));
 }
 
 std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate>& coordinates, const plan::Axes& axes,
@@ -90,7 +126,7 @@ std::string bounds_text(const plan::Bounds& bounds, const std::vector<Coordinate
   std::vector<std::string> conditions;
   for (const plan::Bound& bound : bounds) {
     conditions.push_back(
-        fmt::format("is_below<{}>({})", bound.extent, position_text(bound.position, coordinates, axes)));
+        fmt::format("is_below({}, {})", position_text(bound.position, coordinates, axes), size_text(bound.extent)));
   }
   return join(conditions, conjunction);
 }

@@ -39,6 +39,8 @@ class Writer {
   void constant_if_set(std::string_view type, std::string_view name, const T& value) {
     constant_unless(T{}, type, name, value);
   }
+  /// A static member function that gives a size.
+  void size(std::string_view type, std::string_view name, const ir::Size& value);
   /// A static member function that looks its parameter up in a list of small numbers.
   void table(std::string_view name, std::string_view parameter, const std::vector<int>& values);
   /// A static member function of a point `p`, and of `more` parameters.
@@ -63,6 +65,11 @@ inline std::string_view storage_type(DType dtype) { return detail::row_of(dtype)
 
 /// An expression with exactly these bits, whatever the locale.
 std::string float_literal(plan::Literal literal);
+
+/// The function that gives a variable's value.
+inline std::string variable_name(int index) { return fmt::format("size{}", index); }
+/// A number, or an expression that can be a factor.
+std::string size_text(const ir::Size& size);
 
 /// One flattened coordinate that the source can name.
 struct Coordinate {

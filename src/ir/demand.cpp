@@ -58,7 +58,7 @@ const Positions::Run& Positions::run_of(std::int64_t position) const {
 
 Group::Group(const Graph& graph, const Node& node) {
   const Shape& shape = graph[node.operands[0]].shape;
-  const std::vector<std::int64_t> strides = row_major_strides(shape);
+  const std::vector<std::int64_t> strides = numbers_of(row_major_strides(shape));
   for (std::size_t dim = shape.size(); dim-- > 0;) {
     if (shape[dim] > 1) (node.shape[dim] == 1 ? across_ : kept_).push_back({shape[dim], strides[dim]});
   }

@@ -23,6 +23,7 @@ struct Fingerprint {
   }
   void add_field(const Input& p) { add(p.slot); }
   void add_field(const Constant& p) { add(p.value); }
+  void add_field(const Count& p) { add(p.size); }
   void add_field(const View& p) { add(p.kind, p.parameters); }
   void add_field(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }
   void add_field(const Map& p) { add(p.function); }
@@ -30,7 +31,13 @@ struct Fingerprint {
   void add_field(const Contract& p) {
     add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split), p.is_repeat);
   }
-  void add_field(const TensorSpec& spec) { add(spec.dtype(), spec.shape(), spec.strides()); }
+  void add_field(const Spec& spec) { add(spec.dtype, spec.shape, spec.strides); }
+  void add_field(const Size& size) {
+    add(size.at_capacity(), size.varies());
+    if (size.varies()) add(size.terms());
+  }
+  void add_field(const Size::Term& term) { add(term.coefficient, term.factors); }
+  void add_field(const Variable& variable) { add(variable.index); }
 
   template <class T>
   void add_field(const T& field) {
@@ -38,7 +45,7 @@ struct Fingerprint {
       bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
     } else {
       add_field(field.size());
-      for (const auto item : field) add_field(item);
+      for (const auto& item : field) add_field(item);
     }
   }
 };

@@ -1,7 +1,6 @@
 #include "ir/graph.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <limits>
 #include <numeric>
 #include <stdexcept>
@@ -46,12 +45,24 @@ double statistic_of_nothing(Statistic statistic) {
 
 }  // namespace
 
-std::int64_t element_count(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+Graph::Change Graph::change_of(const Node& node) const {
+  if (const auto* input = node.as<Input>())
+    return inputs[input->slot].is_constant ? Change::rarely : Change::each_launch;
+  const auto* view = node.as<View>();
+  const auto* window = node.as<Window>();
+  if (any_varies(node.shape) || node.as<Count>() != nullptr || (view != nullptr && any_varies(view->parameters)) ||
+      (window != nullptr && window->offset.varies()))
+    return Change::each_launch;
+  Change change = Change::never;
+  for (const NodeId operand : node.operands) change = std::max(change, changes_[operand]);
+  return change;
 }
 
 NodeId Graph::intern(Node node) {
   check_extents(node.shape);
+  for (const Size& extent : node.shape) {
+    if (extent.varies() && extent.least() < 2) extent.constrain(Constraint::Kind::narrower);
+  }
   const bool views_a_constant = node.as<View>() != nullptr && (*this)[node.operands[0]].as<Constant>() != nullptr;
   if (is_empty(node.shape) || views_a_constant) {
     node.primitive = is_empty(node.shape) ? Primitive(Constant{0}) : (*this)[node.operands[0]].primitive;
@@ -61,6 +72,7 @@ NodeId Graph::intern(Node node) {
   key.add(node, node.operands);
   const auto [entry, is_new] = interned_.try_emplace(std::move(key.bytes), static_cast<NodeId>(nodes_.size()));
   if (is_new) {
+    changes_.push_back(change_of(node));
     nodes_.push_back(std::move(node));
     lineages_.push_back(trace_lineage(*this, entry->second));
   }
@@ -69,13 +81,15 @@ NodeId Graph::intern(Node node) {
 
 NodeId Graph::input(GraphInput input) {
   const int slot = static_cast<int>(inputs.size());
-  const TensorSpec& spec = inputs.emplace_back(std::move(input)).spec;
-  return intern({Input{slot}, {}, spec.shape().to_vector(), spec.dtype(), origin_});
+  const Spec& spec = inputs.emplace_back(std::move(input)).spec;
+  return intern({Input{slot}, {}, spec.shape, spec.dtype, origin_});
 }
 
 NodeId Graph::constant(double value, Shape shape, DType dtype) {
   return intern({Constant{value}, {}, std::move(shape), dtype, origin_});
 }
+
+NodeId Graph::count(const Size& size) { return intern({Count{size}, {}, {}, f32, origin_}); }
 
 NodeId Graph::reshape(NodeId x, Shape shape) {
   check_extents(shape);
@@ -97,20 +111,20 @@ NodeId Graph::permute(NodeId x, std::vector<std::int64_t> order) {
   if (order == identity) return x;
   Shape shape;
   for (const std::int64_t dim : order) shape.push_back((*this)[x].shape[static_cast<std::size_t>(dim)]);
-  return intern({View{View::Kind::permute, std::move(order)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+  return intern({View{View::Kind::permute, sizes_of(order)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
 }
 
 NodeId Graph::expand(NodeId x, Shape shape) {
   const Shape& from = (*this)[x].shape;
   require(std::equal(from.begin(), from.end(), shape.begin(), shape.end(),
-                     [](std::int64_t before, std::int64_t after) { return before == after || before == 1; }),
+                     [](const Size& before, const Size& after) { return before == after || before == 1; }),
           "only extents of 1 may expand");
   if (shape == from) return x;
   x = unexpanded(x);
   return intern({View{View::Kind::expand, {}}, {x}, std::move(shape), (*this)[x].dtype, origin_});
 }
 
-NodeId Graph::slice(NodeId x, std::vector<std::int64_t> start, Shape shape) {
+NodeId Graph::slice(NodeId x, std::vector<Size> start, Shape shape) {
   const Shape& from = (*this)[x].shape;
   require(start.size() == from.size() && shape.size() == from.size(), "a slice must keep the rank");
   for (std::size_t dim = 0; dim < from.size(); ++dim) {
@@ -120,9 +134,9 @@ NodeId Graph::slice(NodeId x, std::vector<std::int64_t> start, Shape shape) {
   return intern({View{View::Kind::slice, std::move(start)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
 }
 
-NodeId Graph::narrow(NodeId x, int dim, std::int64_t first, std::int64_t length) {
+NodeId Graph::narrow(NodeId x, int dim, const Size& first, const Size& length) {
   Shape shape = (*this)[x].shape;
-  std::vector<std::int64_t> start(shape.size());
+  std::vector<Size> start(shape.size());
   start[static_cast<std::size_t>(dim)] = first;
   shape[static_cast<std::size_t>(dim)] = length;
   return slice(x, std::move(start), std::move(shape));
@@ -132,10 +146,10 @@ NodeId Graph::unexpanded(NodeId x) const {
   return is_view((*this)[x], View::Kind::expand) ? (*this)[x].operands[0] : x;
 }
 
-NodeId Graph::window(NodeId x, const Window& window, std::int64_t positions, std::int64_t taps) {
+NodeId Graph::window(NodeId x, const Window& window, const Size& positions, std::int64_t taps) {
   Shape shape = (*this)[x].shape;
   require(window.dim >= 0 && window.dim < std::ssize(shape) && window.spread >= 1, "a window is out of range");
-  const std::int64_t extent = std::exchange(shape[static_cast<std::size_t>(window.dim)], taps);
+  const Size extent = std::exchange(shape[static_cast<std::size_t>(window.dim)], taps);
   shape.insert(shape.begin() + window.dim, positions);
   if (is_empty((*this)[x].shape)) return constant(window.fill, std::move(shape), (*this)[x].dtype);
   if (taps == 1 && positions == extent && window.stride == 1 && window.offset == 0 && window.spread == 1) {

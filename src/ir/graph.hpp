@@ -14,15 +14,13 @@
 #include <fusechain/tensor_spec.hpp>
 
 #include "ir/function.hpp"
+#include "ir/spec.hpp"
 #include "ir/statistic.hpp"
 
 namespace fusechain::ir {
 
-using Shape = std::vector<std::int64_t>;
 /// A position in `Graph::nodes()`. Operands always come before their users.
 using NodeId = int;
-
-std::int64_t element_count(const Shape& shape);
 
 /// A tensor, or a number passed at launch. `slot` indexes `Graph::inputs`.
 struct Input {
@@ -34,6 +32,11 @@ struct Constant {
   double value;
 };
 
+/// A size that varies, as a number without dimensions: the divisor of a mean, say.
+struct Count {
+  Size size;
+};
+
 /// The operand's elements under other indices.
 struct View {
   enum class Kind : std::uint8_t {
@@ -43,7 +46,7 @@ struct View {
     slice,    ///< the same rank; dimension d starts at `parameters[d]`
   };
   Kind kind;
-  std::vector<std::int64_t> parameters;
+  std::vector<Size> parameters;
 };
 
 /// Replaces dimension `dim` by two, position and tap, which read the operand at
@@ -53,7 +56,7 @@ struct Window {
   int dim;
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
-  std::int64_t offset = 0;
+  Size offset = 0;
   std::int64_t spread = 1;
   double fill = 0;
 };
@@ -78,7 +81,7 @@ struct Contract {
   bool is_repeat = false;
 };
 
-using Primitive = std::variant<Input, Constant, View, Window, Map, Reduce, Contract>;
+using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract>;
 
 struct Node {
   Primitive primitive;
@@ -102,15 +105,16 @@ inline bool is_view(const Node& node) { return node.as<View>() != nullptr || nod
 
 struct GraphInput {
   std::string name;
-  TensorSpec spec;
+  Spec spec;
   bool is_scalar = false;
+  bool is_constant = false;  ///< whether what follows from it may be kept from one launch to the next
 };
 
 /// The node has the spec's shape; storing converts it to the spec's dtype.
 struct GraphOutput {
   std::string name;
   NodeId node;
-  TensorSpec spec;
+  Spec spec;
 };
 
 /// A value stored over an input of the same shape, after every read of that input.
@@ -131,6 +135,7 @@ struct Lineage {
 ///  - a node without elements is a Constant, and so is a Reduce, Contract or Window of an operand without elements;
 ///  - a View of a Constant, and a Map of Constants, is a Constant;
 ///  - a Map whose operands are all Constants or expanded views is computed on the small shape and then expanded.
+/// An extent that varies is never below 2, so that whether it broadcasts or vanishes is the same in every call.
 /// Callers have checked the shapes; a mismatch here is a bug and throws std::logic_error.
 class Graph {
  public:
@@ -143,12 +148,13 @@ class Graph {
 
   NodeId input(GraphInput input);
   NodeId constant(double value, Shape shape, DType dtype);
+  NodeId count(const Size& size);
   NodeId reshape(NodeId x, Shape shape);
   NodeId permute(NodeId x, std::vector<std::int64_t> order);
   NodeId expand(NodeId x, Shape shape);
-  NodeId slice(NodeId x, std::vector<std::int64_t> start, Shape shape);
-  NodeId narrow(NodeId x, int dim, std::int64_t first, std::int64_t length);
-  NodeId window(NodeId x, const Window& window, std::int64_t positions, std::int64_t taps);
+  NodeId slice(NodeId x, std::vector<Size> start, Shape shape);
+  NodeId narrow(NodeId x, int dim, const Size& first, const Size& length);
+  NodeId window(NodeId x, const Window& window, const Size& positions, std::int64_t taps);
   NodeId map(Function function, std::vector<NodeId> operands, DType dtype);
   NodeId reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype);
   NodeId contract(NodeId a, NodeId b, Contract contract, DType dtype);
@@ -167,10 +173,16 @@ class Graph {
   /// Every node built, whether or not a result depends on it.
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](NodeId id) const { return nodes_[static_cast<std::size_t>(id)]; }
+  /// Whether the node depends on constant inputs, and on nothing that changes between launches.
+  [[nodiscard]] bool is_derived(NodeId id) const { return changes_[static_cast<std::size_t>(id)] == Change::rarely; }
   [[nodiscard]] const Lineage& lineage(NodeId id) const { return lineages_[static_cast<std::size_t>(id)]; }
 
  private:
+  enum class Change : std::uint8_t { never, rarely, each_launch };
+  [[nodiscard]] Change change_of(const Node& node) const;
+
   std::vector<Node> nodes_;
+  std::vector<Change> changes_;
   std::vector<Lineage> lineages_;
   std::unordered_map<std::string, NodeId> interned_;
   std::string origin_;

@@ -196,7 +196,7 @@ class Interpreter {
 }  // namespace
 
 Source dense_source(const Shape& shape, std::span<const double> values) {
-  return {row_major_strides(shape), [data = values.data()](const Line& offsets, double* out) {
+  return {numbers_of(row_major_strides(shape)), [data = values.data()](const Line& offsets, double* out) {
             for (std::int64_t i = 0; i < offsets.count; ++i) out[i] = data[offsets.start + i * offsets.step];
           }};
 }

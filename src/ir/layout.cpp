@@ -1,6 +1,7 @@
 #include "ir/layout.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <optional>
 
@@ -9,30 +10,51 @@
 namespace fusechain::ir {
 namespace {
 
-/// Slowest first.
-std::vector<std::size_t> dims_by_stride(const TensorSpec& spec) {
-  std::vector<std::size_t> order(spec.rank());
+using Order = std::vector<std::size_t>;  // of dimensions, slowest first
+
+Order row_major_order(std::size_t rank) {
+  Order order(rank);
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](std::size_t a, std::size_t b) { return spec.strides()[a] > spec.strides()[b]; });
   return order;
 }
 
-std::vector<std::int64_t> channels_last_strides(const Shape& shape) {
-  return TensorSpec(f32, shape, channels_last).strides().to_vector();
+Order channels_last_order(std::size_t rank) {
+  Order order = row_major_order(rank);
+  if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
 }
 
-std::vector<std::int64_t> dense_strides_like(const TensorSpec& spec) {
-  const Shape shape = spec.shape().to_vector();
-  if (spec.is(contiguous)) return row_major_strides(shape);
-  if (spec.is(channels_last)) return channels_last_strides(shape);
-  std::vector<std::int64_t> strides(spec.rank());
-  std::int64_t stride = spec.elements();
-  for (const std::size_t dim : dims_by_stride(spec)) strides[dim] = stride /= shape[dim];
+Order dims_by_stride(const Spec& spec) {
+  Order order = row_major_order(spec.shape.size());
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t dim) { return spec.strides[dim].at_capacity(); });
+  return order;
+}
+
+Strides dense_strides(const Shape& shape, const Order& order) {
+  Strides strides(shape.size());
+  Size stride = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    strides[*dim] = stride;
+    if (shape[*dim] != 0) stride *= shape[*dim];
+  }
   return strides;
 }
 
-const TensorSpec& spec_of_input(const Graph& graph, NodeId id) {
+/// Dimensions of extent 1 may have any stride.
+bool is_dense_in(const Spec& spec, const Order& order) {
+  const Strides dense = dense_strides(spec.shape, order);
+  const auto agrees = [&](std::size_t dim) { return spec.shape[dim] == 1 || spec.strides[dim] == dense[dim]; };
+  return element_count(spec.shape) == 0 || std::ranges::all_of(order, agrees);
+}
+
+Order order_of(const Spec& spec) {
+  for (const Order& usual : {row_major_order(spec.shape.size()), channels_last_order(spec.shape.size())}) {
+    if (is_dense_in(spec, usual)) return usual;
+  }
+  return dims_by_stride(spec);
+}
+
+const Spec& spec_of_input(const Graph& graph, NodeId id) {
   return graph.inputs[static_cast<std::size_t>(std::get<Input>(graph[id].primitive).slot)].spec;
 }
 
@@ -69,32 +91,32 @@ Lineage trace_lineage(const Graph& graph, NodeId id) {
   return lineage;
 }
 
-std::vector<std::int64_t> natural_strides(const Graph& graph, NodeId id) {
+Strides natural_strides(const Graph& graph, NodeId id) {
   const Shape& shape = graph[id].shape;
   const Lineage& lineage = graph.lineage(id);
   if (const auto twin = input_shaped(graph, *lineage.inputs, shape))
-    return dense_strides_like(spec_of_input(graph, *twin));
+    return dense_strides(shape, order_of(spec_of_input(graph, *twin)));
   if (lineage.first && graph[*lineage.first].as<Input>() != nullptr) {
-    const TensorSpec& spec = spec_of_input(graph, *lineage.first);
-    if (spec.rank() == shape.size() && spec.is(channels_last) && !spec.is(contiguous))
-      return channels_last_strides(shape);
+    const Spec& spec = spec_of_input(graph, *lineage.first);
+    const Order order = channels_last_order(shape.size());
+    if (spec.shape.size() == shape.size() && is_dense_in(spec, order) && order_of(spec) == order)
+      return dense_strides(shape, order);
   }
   return row_major_strides(shape);
 }
 
-TensorSpec natural_spec(const Graph& graph, NodeId id) {
+Spec natural_spec(const Graph& graph, NodeId id) {
   return {graph[id].dtype, graph[id].shape, natural_strides(graph, id)};
 }
 
-bool may_overlap_itself(const TensorSpec& spec) {
-  if (spec.elements() == 0) return false;
-  std::vector<std::size_t> fastest_first = dims_by_stride(spec);
-  std::reverse(fastest_first.begin(), fastest_first.end());
-  std::int64_t last = 0;
-  for (const std::size_t dim : fastest_first) {
-    if (spec.shape()[dim] == 1) continue;
-    if (spec.strides()[dim] <= last) return true;
-    last += (spec.shape()[dim] - 1) * spec.strides()[dim];
+bool may_overlap_itself(const Spec& spec) {
+  if (element_count(spec.shape) == 0) return false;
+  const Order order = dims_by_stride(spec);
+  Size last = 0;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    if (spec.shape[*dim] == 1) continue;
+    if (!is_always_below(last, spec.strides[*dim])) return true;
+    last += (spec.shape[*dim] - 1) * spec.strides[*dim];
   }
   return false;
 }

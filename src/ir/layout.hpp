@@ -1,11 +1,6 @@
 // The memory order that suits a value nobody gave a layout.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
-#include <fusechain/tensor_spec.hpp>
-
 #include "ir/graph.hpp"
 
 namespace fusechain::ir {
@@ -13,12 +8,12 @@ namespace fusechain::ir {
 /// Dense strides for a node of any rank. They have the dimension order of the first input of the same shape that the
 /// node depends on; else they are channels-last if the input reached through first operands has the same rank and is
 /// channels-last but not contiguous; else contiguous. An input behind a permute does not count.
-std::vector<std::int64_t> natural_strides(const Graph& graph, NodeId id);
+Strides natural_strides(const Graph& graph, NodeId id);
 /// The node's dtype and shape with its natural strides.
-TensorSpec natural_spec(const Graph& graph, NodeId id);
+Spec natural_spec(const Graph& graph, NodeId id);
 /// The lineage of `id`, given those of all earlier nodes.
 Lineage trace_lineage(const Graph& graph, NodeId id);
 /// Whether two elements may share an address. Dimensions that interleave count as overlapping.
-bool may_overlap_itself(const TensorSpec& spec);
+bool may_overlap_itself(const Spec& spec);
 
 }  // namespace fusechain::ir

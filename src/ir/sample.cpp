@@ -34,7 +34,7 @@ std::vector<std::int64_t> choose_sample(const Graph& graph, NodeId result, doubl
   const std::int64_t count = element_count(shape);
   if (count == 0) return {};
   std::vector<std::vector<std::int64_t>> input_strides;
-  for (const GraphInput& input : graph.inputs) input_strides.push_back(input.spec.strides().to_vector());
+  for (const GraphInput& input : graph.inputs) input_strides.push_back(numbers_of(input.spec.strides));
   Tracer tracer(graph, std::move(input_strides));
   const auto cost = [&](const Line& line, double limit) {
     return find_demand(graph, tracer, {{result, line}}, limit).work;
@@ -49,7 +49,7 @@ std::vector<std::int64_t> choose_sample(const Graph& graph, NodeId result, doubl
     return positions;
   }
 
-  const std::vector<std::int64_t> strides = row_major_strides(shape);
+  const std::vector<std::int64_t> strides = numbers_of(row_major_strides(shape));
   double spent = 0;
   for (int index = 0; index < kMostSeeds && (index == 0 || spent + spent / index <= work); ++index) {
     const Line seed = {seed_position(index, count), 1, 1};

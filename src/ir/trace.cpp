@@ -11,7 +11,7 @@ namespace {
 
 /// For a Window, position and tap get zero, since they move in a way that needs a bounds check.
 std::vector<std::int64_t> strides_in_operand(const Node& node, const Shape& operand) {
-  const std::vector<std::int64_t> dense = row_major_strides(operand);
+  const std::vector<std::int64_t> dense = numbers_of(row_major_strides(operand));
   std::vector<std::int64_t> strides = dense;
   if (const auto* window = node.as<Window>()) {
     strides[static_cast<std::size_t>(window->dim)] = 0;
@@ -26,7 +26,7 @@ std::vector<std::int64_t> strides_in_operand(const Node& node, const Shape& oper
   return strides;
 }
 
-std::int64_t dot(const std::vector<std::int64_t>& a, const std::vector<std::int64_t>& b) {
+std::int64_t dot(const auto& a, const std::vector<std::int64_t>& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), std::int64_t{0});
 }
 
@@ -123,7 +123,7 @@ std::int64_t Tracer::follow_window(const Piece& piece, const Window& window, std
     return count;
   }
   step /= window.spread;
-  if (step > 0) count = std::min(count, (shape[dim] - 1 - index) / step + 1);
+  if (step > 0) count = std::min<std::int64_t>(count, (shape[dim] - 1 - index) / step + 1);
   const std::int64_t pitch =
       std::accumulate(shape.begin() + window.dim + 1, shape.end(), std::int64_t{1}, std::multiplies<>());
   Line line = flatten(strides_[static_cast<std::size_t>(piece.node)], index * pitch, count);

@@ -106,6 +106,8 @@ class Contest {
       other = score(challenger);
     } catch (const UnsupportedError&) {
       return;  // as written, it has a plan
+    } catch (const ir::Constraint&) {
+      return;
     }
     if (!other) return;
     const bool adds_launch = word == Key::deferred && other->steps >= holder.score.steps;

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,6 +17,8 @@
 #include <fusechain/matmul_mode.hpp>
 #include <fusechain/target.hpp>
 #include <fusechain/tensor_spec.hpp>
+
+#include "ir/size.hpp"
 
 namespace fusechain::plan {
 
@@ -27,11 +30,16 @@ inline constexpr std::size_t kWorkspaceAlignment = 256;
 
 /// Two buffers may name one output: the first then holds an intermediate until the second replaces it.
 struct Buffer {
-  enum class Kind : std::uint8_t { input, output, workspace };
+  enum class Kind : std::uint8_t {
+    input,
+    output,
+    workspace,
+    derived,  ///< written by `Plan::preparation`, in memory of its own
+  };
   Kind kind = Kind::workspace;
   int slot = 0;            ///< of an input or output: its position among the graph's inputs, or among its outputs
   std::size_t offset = 0;  ///< of a workspace buffer: where it starts, in bytes
-  std::size_t bytes = 0;
+  std::size_t bytes = 0;   ///< at capacity
   DType dtype = f32;
 };
 
@@ -45,6 +53,11 @@ struct ScalarArgument {
   int slot;
 };
 
+/// Passes the value of a variable as an int.
+struct VariableArgument {
+  int index;
+};
+
 /// The pixels where an im2col map's windows start: in steps, between two corners that count from those of the image.
 struct WindowStarts {
   std::array<int, 3> lower_corner;
@@ -56,16 +69,29 @@ struct WindowStarts {
 /// extents. Dimensions are listed fastest first.
 struct TensorMapArgument {
   BufferId buffer;
-  std::size_t byte_offset = 0;
+  ir::Size byte_offset;
   bool round_to_tf32 = false;  ///< else the elements have the buffer's dtype
-  std::vector<std::uint64_t> extents;
-  std::vector<std::uint64_t> byte_strides;  ///< of every dimension but the first
+  std::vector<ir::Size> extents;
+  std::vector<ir::Size> byte_strides;  ///< of every dimension but the first
   std::vector<std::uint32_t> box;
   /// Makes it an im2col map of rank 5, whose box is a number of channels and of windows.
   std::optional<WindowStarts> windows = std::nullopt;
 };
 
-using Argument = std::variant<PointerArgument, ScalarArgument, TensorMapArgument>;
+using Argument = std::variant<PointerArgument, ScalarArgument, VariableArgument, TensorMapArgument>;
+
+/// The buffer that an argument refers to, if it does.
+inline std::optional<BufferId> buffer_of(const Argument& argument) {
+  if (const auto* pointer = std::get_if<PointerArgument>(&argument)) return pointer->buffer;
+  if (const auto* map = std::get_if<TensorMapArgument>(&argument)) return map->buffer;
+  return std::nullopt;
+}
+
+/// Dimensions whose tiles are numbered together, and of which each cluster takes a run.
+struct TileRun {
+  std::vector<std::pair<ir::Size, std::int64_t>> dims;  ///< each one's extent, and how much of that a tile holds
+  int per_cluster = 1;
+};
 
 struct ScheduledKernel;
 
@@ -74,6 +100,10 @@ struct Launch {
   std::vector<Argument> arguments;  ///< one per kernel parameter
   std::shared_ptr<const ScheduledKernel> kernel;                   ///< what codegen emits
   std::shared_ptr<const std::vector<std::string>> alternatives{};  ///< a long list, which equal kernels share
+  std::vector<TileRun> tiles{};                                    ///< where their number varies
+
+  /// `info.blocks`, or fewer if there are not as many tiles.
+  [[nodiscard]] std::int64_t blocks_at(std::span<const std::int64_t> variables) const;
 
   /// `info` with its alternatives.
   [[nodiscard]] LaunchInfo report() const {
@@ -89,6 +119,8 @@ struct Zero {
 };
 
 using Step = std::variant<Zero, Launch>;
+
+std::vector<const Launch*> launches_in(const std::vector<Step>& steps);
 
 /// Which outputs may be bound to the same memory as which inputs. A list of the pairs could be as long as their
 /// product.
@@ -114,9 +146,15 @@ struct InPlace {
 
 struct Plan {
   std::vector<Buffer> buffers;
+  std::vector<Step> preparation;  ///< what depends on constant inputs alone, and need not run again
   std::vector<Step> steps;
   std::size_t workspace_bytes = 0;
   InPlace in_place;
+
+  /// Those of the preparation, then the others.
+  [[nodiscard]] std::vector<const Launch*> launches() const;
+  /// The derived buffers that outlast the preparation, since steps read them.
+  [[nodiscard]] std::set<BufferId> kept_buffers() const;
 };
 
 /// The alignment, in bytes, that `Options::aligned` promises.

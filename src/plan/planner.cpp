@@ -35,8 +35,10 @@ std::optional<ir::Rewritten> rewrite_as_chosen(const ir::Graph& graph, const Reg
 }  // namespace
 
 Plan make_plan(const ir::Graph& written, const Options& options) {
-  const std::optional<ir::Graph> by_phase = separate_phases(written);
-  const ir::Graph& graph = by_phase ? *by_phase : written;
+  const std::optional<ir::Graph> folded = fold_constants(written);
+  const ir::Graph& with_spreads = folded ? *folded : written;
+  const std::optional<ir::Graph> by_phase = separate_phases(with_spreads);
+  const ir::Graph& graph = by_phase ? *by_phase : with_spreads;
   Ranker ranker(options);
   const Regions regions(graph);
   std::vector<Choice> choices = choose_all(regions, ranker);

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include <fmt/core.h>
+
 #include "runtime/scopes.hpp"
 
 namespace fusechain::runtime {
@@ -45,6 +47,14 @@ void Context::retire(cu::Address memory) {
 void Context::unload_retired_modules() {
   const RelaxedCaptureScope relaxed(driver_);
   for (const cu::Module module : take_all(mutex_, retired_modules_)) driver_.module_unload(module);
+}
+
+cu::Address Context::allocate(std::size_t bytes, std::string_view purpose) {
+  free_retired_memory();
+  const RelaxedCaptureScope relaxed(driver_);
+  cu::Address address = 0;
+  driver_.check(driver_.allocate(&address, bytes), fmt::format("allocate {} bytes of {}", bytes, purpose));
+  return address;
 }
 
 void Context::free_retired_memory() {

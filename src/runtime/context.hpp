@@ -29,6 +29,8 @@ class Context {
   void retire(cu::Address memory);
   /// These need the context to be current. The driver waits for kernels that still use what they release.
   void unload_retired_modules();
+  /// Frees what was retired first. The caller owns the result; `purpose` is for errors.
+  [[nodiscard]] cu::Address allocate(std::size_t bytes, std::string_view purpose);
   void free_retired_memory();
 
  private:

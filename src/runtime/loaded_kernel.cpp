@@ -68,9 +68,10 @@ std::int64_t LoadedKernel::blocks_per_sm() const {
   return blocks;
 }
 
-void LoadedKernel::launch(cu::Stream stream, void** parameters) const {
+void LoadedKernel::launch(cu::Stream stream, std::int64_t blocks, void** parameters) const {
   cu::LaunchConfig config = config_;
   config.stream = stream;
+  config.grid[0] = static_cast<unsigned>(blocks);
   driver_.check(driver_.launch_kernel(&config, function_, parameters, nullptr), launch_action_);
 }
 

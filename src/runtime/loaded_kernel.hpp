@@ -20,7 +20,8 @@ class LoadedKernel {
   /// Whether the context's SMs can hold at once the blocks that wait for each other: a cluster, or a cooperative grid.
   [[nodiscard]] bool fits() const { return fits_; }
 
-  void launch(cu::Stream stream, void** parameters) const;
+  /// With no more blocks than it was loaded for.
+  void launch(cu::Stream stream, std::int64_t blocks, void** parameters) const;
 
  private:
   [[nodiscard]] bool query_fit(const LaunchInfo& info, const SmShare& share) const;

@@ -1,12 +1,15 @@
 #include "runtime/loaded_plan.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include <fmt/core.h>
 
 #include <fusechain/error.hpp>
 
+#include "ir/extents.hpp"
+#include "jit/sha256.hpp"
 #include "runtime/inline_array.hpp"
 
 namespace fusechain::runtime {
@@ -16,9 +19,7 @@ LoadedPlan::LoadedPlan(const Queue& queue, plan::Plan plan,
     : plan_(std::move(plan)) {
   if (!queue.capturing()) queue.context().unload_retired_modules();
   const RelaxedCaptureScope relaxed(queue.driver());
-  for (const plan::Step& step : plan_.steps) {
-    const auto* launch = std::get_if<plan::Launch>(&step);
-    if (launch == nullptr) continue;
+  for (const plan::Launch* launch : plan_.launches()) {
     LoadedLaunch& loaded = launches_.emplace_back(queue.context(), *kernels[launches_.size()], launch->info);
     for (const plan::Argument& argument : launch->arguments) {
       if (const auto* map = std::get_if<plan::TensorMapArgument>(&argument)) {
@@ -26,6 +27,32 @@ LoadedPlan::LoadedPlan(const Queue& queue, plan::Plan plan,
       }
     }
   }
+  describe_derived(kernels);
+}
+
+void LoadedPlan::describe_derived(std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels) {
+  std::map<plan::BufferId, std::string> recipes;
+  for (const plan::Launch* launch : plan::launches_in(plan_.preparation)) {
+    std::string history = kernels[preparing_launches_++]->source;
+    for (const plan::Argument& argument : launch->arguments) {
+      const plan::BufferId id = buffer_of(argument).value();
+      history +=
+          buffer(id).kind == plan::Buffer::Kind::input ? fmt::format(" input {}", buffer(id).slot) : " " + recipes[id];
+      if (const auto* map = std::get_if<plan::TensorMapArgument>(&argument))
+        history += fmt::format(" {} {} {}", map->byte_offset, ir::format_list(map->extents),
+                               ir::format_list(map->byte_strides));
+    }
+    for (std::size_t i = 0; i < launch->arguments.size(); ++i) {
+      std::string& recipe = recipes[buffer_of(launch->arguments[i]).value()];
+      if (recipe.empty()) recipe = fmt::format("{} of {}", i, jit::sha256(history));
+    }
+  }
+  for (plan::Buffer& each : plan_.buffers) {
+    if (each.kind != plan::Buffer::Kind::derived) continue;
+    each.slot = static_cast<int>(derived_.size());
+    derived_.push_back({each.bytes, {}});
+  }
+  for (const plan::BufferId id : plan_.kept_buffers()) derived_[buffer(id).slot].recipe = recipes.at(id);
 }
 
 bool LoadedPlan::fits() const {
@@ -33,11 +60,20 @@ bool LoadedPlan::fits() const {
                      [](const LoadedLaunch& launch) { return launch.kernel.fits(); });
 }
 
+void LoadedPlan::prepare(const Queue& queue, const Operands& operands) const {
+  enqueue(queue, plan_.preparation, 0, operands);
+}
+
 void LoadedPlan::replay(const Queue& queue, const Operands& operands) const {
+  enqueue(queue, plan_.steps, preparing_launches_, operands);
+}
+
+void LoadedPlan::enqueue(const Queue& queue, const std::vector<plan::Step>& steps, std::size_t first_launch,
+                         const Operands& operands) const {
   if (queue.capturing()) queue.keep_with_graph(shared_from_this());
   const Driver& driver = queue.driver();
-  auto loaded = launches_.begin();
-  for (const plan::Step& step : plan_.steps) {
+  auto loaded = launches_.begin() + static_cast<std::ptrdiff_t>(first_launch);
+  for (const plan::Step& step : steps) {
     if (const auto* launch = std::get_if<plan::Launch>(&step)) {
       enqueue(queue, *launch, *loaded++, operands);
     } else {
@@ -50,6 +86,7 @@ void LoadedPlan::replay(const Queue& queue, const Operands& operands) const {
 cu::Address LoadedPlan::address_of(plan::BufferId id, const Operands& operands) const {
   const plan::Buffer& described = buffer(id);
   if (described.kind == plan::Buffer::Kind::workspace) return operands.workspace + described.offset;
+  if (described.kind == plan::Buffer::Kind::derived) return operands.derived[static_cast<std::size_t>(described.slot)];
   const auto& arguments = described.kind == plan::Buffer::Kind::input ? operands.inputs : operands.outputs;
   return arguments[static_cast<std::size_t>(described.slot)].pointer().address();
 }
@@ -59,6 +96,7 @@ void LoadedPlan::enqueue(const Queue& queue, const plan::Launch& launch, const L
   union Value {
     cu::Address address;
     float number;
+    int size;
   };
   const std::size_t count = launch.arguments.size();
   InlineArray<void*> parameters(count);
@@ -73,13 +111,15 @@ void LoadedPlan::enqueue(const Queue& queue, const plan::Launch& launch, const L
       values[i].address = address_of(pointer->buffer, operands);
     } else if (const auto* scalar = std::get_if<plan::ScalarArgument>(&argument)) {
       values[i].number = operands.inputs[static_cast<std::size_t>(scalar->slot)].number();
+    } else if (const auto* variable = std::get_if<plan::VariableArgument>(&argument)) {
+      values[i].size = static_cast<int>(operands.variables[static_cast<std::size_t>(variable->index)]);
     } else {
       const cu::Address start = address_of(std::get<plan::TensorMapArgument>(argument).buffer, operands);
-      maps[next_map] = loaded.encoders[next_map]->encode(queue.driver(), start);
+      maps[next_map] = loaded.encoders[next_map]->encode(queue.driver(), start, operands.variables);
       parameters[i] = &maps[next_map++];
     }
   }
-  loaded.kernel.launch(queue.stream(), parameters.span().data());
+  loaded.kernel.launch(queue.stream(), launch.blocks_at(operands.variables), parameters.span().data());
 }
 
 void require_compatible(const DeviceInfo& device, int arch) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <fusechain/binding.hpp>
@@ -20,20 +21,33 @@ namespace fusechain::runtime {
 struct Operands {
   std::span<const Argument> inputs;
   std::span<const Argument> outputs;
+  std::span<const std::int64_t> variables{};
   cu::Address workspace = 0;
+  std::span<const cu::Address> derived{};  ///< in the order of `LoadedPlan::derived()`
+};
+
+/// A buffer that a plan's preparation fills.
+struct DerivedBuffer {
+  std::size_t bytes;
+  /// Equal for buffers that are computed alike from the same inputs, whatever their plans. Empty for one that only the
+  /// preparation needs.
+  std::string recipe;
 };
 
 /// A plan with its kernels loaded into one context. Any number of threads may replay it at once.
 class LoadedPlan : public std::enable_shared_from_this<LoadedPlan> {
  public:
-  /// `kernels` has one entry per launch.
+  /// `kernels` has one entry per launch, those of the preparation first.
   LoadedPlan(const Queue& queue, plan::Plan plan, std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels);
 
   /// Whether every launch can have the residency it needs. If not, the plan must not be replayed.
   [[nodiscard]] bool fits() const;
   [[nodiscard]] std::size_t workspace_bytes() const { return plan_.workspace_bytes; }
+  [[nodiscard]] const std::vector<DerivedBuffer>& derived() const { return derived_; }
 
-  /// Enqueues every step. A graph that captures them keeps this object, which a shared_ptr must own, alive.
+  /// These enqueue the steps of each kind. A graph that captures them keeps this object, which a shared_ptr must own,
+  /// alive.
+  void prepare(const Queue& queue, const Operands& operands) const;
   void replay(const Queue& queue, const Operands& operands) const;
 
  private:
@@ -49,11 +63,16 @@ class LoadedPlan : public std::enable_shared_from_this<LoadedPlan> {
     return plan_.buffers[static_cast<std::size_t>(id)];
   }
   [[nodiscard]] cu::Address address_of(plan::BufferId id, const Operands& operands) const;
+  void describe_derived(std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels);
+  void enqueue(const Queue& queue, const std::vector<plan::Step>& steps, std::size_t first_launch,
+               const Operands& operands) const;
   void enqueue(const Queue& queue, const plan::Launch& launch, const LoadedLaunch& loaded,
                const Operands& operands) const;
 
   plan::Plan plan_;
   std::deque<LoadedLaunch> launches_;
+  std::size_t preparing_launches_ = 0;
+  std::vector<DerivedBuffer> derived_;
 };
 
 /// Throws DeviceError unless code compiled for `arch` runs on `device`.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include <fmt/core.h>
-
 namespace fusechain::runtime {
 namespace {
 
@@ -49,12 +47,7 @@ void ScratchPool::release(const Context& context) {
 }
 
 std::shared_ptr<ScratchPool::Block> ScratchPool::allocate(Context& context, std::size_t bytes) {
-  context.free_retired_memory();
-  const Driver& driver = context.driver();
-  const RelaxedCaptureScope relaxed(driver);
-  cu::Address address = 0;
-  driver.check(driver.allocate(&address, bytes), fmt::format("allocate {} bytes of workspace", bytes));
-  return std::make_shared<Block>(context, address, bytes);
+  return std::make_shared<Block>(context, context.allocate(bytes, "workspace"), bytes);
 }
 
 std::shared_ptr<ScratchPool::StreamScratch> ScratchPool::scratch_of(const Queue& queue) {

@@ -1,5 +1,6 @@
 #include "runtime/tensor_map.hpp"
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <utility>
@@ -23,36 +24,40 @@ TensorMapEncoder::TensorMapEncoder(plan::TensorMapArgument recipe, DType dtype)
   if (rank > kElementStrides.size() || !has_box || recipe_.byte_strides.size() + 1 != rank) {
     throw std::logic_error("the plan has a malformed tensor map");
   }
-  recipe_.byte_strides.push_back(0);  // the driver wants an array even for one dimension
 }
 
-cu::TensorMap TensorMapEncoder::encode(const Driver& driver, cu::Address buffer) {
-  const std::lock_guard lock(mutex_);
-  if (buffer == latest_buffer_) return latest_;
+cu::TensorMap TensorMapEncoder::encode(const Driver& driver, cu::Address buffer,
+                                       std::span<const std::int64_t> variables) {
+  const auto evaluate = [&](const ir::Size& size) { return static_cast<std::uint64_t>(size.at(variables)); };
+  Geometry geometry = {.start = buffer + evaluate(recipe_.byte_offset)};
+  std::ranges::transform(recipe_.extents, geometry.extents.begin(), evaluate);
+  std::ranges::transform(recipe_.byte_strides, geometry.byte_strides.begin(), evaluate);
 
+  const std::lock_guard lock(mutex_);
+  if (geometry == latest_geometry_) return latest_;
   cu::TensorMap map{};
-  auto* start = reinterpret_cast<void*>(buffer + recipe_.byte_offset);
-  driver.check(recipe_.windows ? encode_im2col(driver, map, start, *recipe_.windows) : encode_tiled(driver, map, start),
-               "encode a tensor map");
+  driver.check(
+      recipe_.windows ? encode_im2col(driver, map, geometry, *recipe_.windows) : encode_tiled(driver, map, geometry),
+      "encode a tensor map");
   latest_ = map;
-  latest_buffer_ = buffer;
+  latest_geometry_ = geometry;
   return map;
 }
 
-cu::Result TensorMapEncoder::encode_tiled(const Driver& driver, cu::TensorMap& map, void* start) const {
-  return driver.encode_tensor_map(&map, element_type_, static_cast<std::uint32_t>(recipe_.extents.size()), start,
-                                  recipe_.extents.data(), recipe_.byte_strides.data(), recipe_.box.data(),
-                                  kElementStrides.data(), cu::kMapInterleaveNone, cu::kMapSwizzle128,
-                                  cu::kMapL2Promotion256, cu::kMapFillZero);
+cu::Result TensorMapEncoder::encode_tiled(const Driver& driver, cu::TensorMap& map, const Geometry& geometry) const {
+  return driver.encode_tensor_map(&map, element_type_, static_cast<std::uint32_t>(recipe_.extents.size()),
+                                  reinterpret_cast<void*>(geometry.start), geometry.extents.data(),
+                                  geometry.byte_strides.data(), recipe_.box.data(), kElementStrides.data(),
+                                  cu::kMapInterleaveNone, cu::kMapSwizzle128, cu::kMapL2Promotion256, cu::kMapFillZero);
 }
 
-cu::Result TensorMapEncoder::encode_im2col(const Driver& driver, cu::TensorMap& map, void* start,
+cu::Result TensorMapEncoder::encode_im2col(const Driver& driver, cu::TensorMap& map, const Geometry& geometry,
                                            const plan::WindowStarts& windows) const {
   const std::array<std::uint32_t, 5> steps = {1, windows.steps[0], windows.steps[1], windows.steps[2], 1};
-  return driver.encode_im2col_map(&map, element_type_, steps.size(), start, recipe_.extents.data(),
-                                  recipe_.byte_strides.data(), windows.lower_corner.data(), windows.upper_corner.data(),
-                                  recipe_.box[0], recipe_.box[1], steps.data(), cu::kMapInterleaveNone,
-                                  cu::kMapSwizzle128, cu::kMapL2Promotion256, cu::kMapFillZero);
+  return driver.encode_im2col_map(&map, element_type_, steps.size(), reinterpret_cast<void*>(geometry.start),
+                                  geometry.extents.data(), geometry.byte_strides.data(), windows.lower_corner.data(),
+                                  windows.upper_corner.data(), recipe_.box[0], recipe_.box[1], steps.data(),
+                                  cu::kMapInterleaveNone, cu::kMapSwizzle128, cu::kMapL2Promotion256, cu::kMapFillZero);
 }
 
 }  // namespace fusechain::runtime

@@ -53,7 +53,7 @@ TEST_CASE("a convolution contracts windows, and keeps channels-last") {
   CHECK(product->origin == "conv2d");
   CHECK(graph[product->operands[0]].shape == ir::Shape{5, 2, 3, 2, 8, 2, 8, 3});
   CHECK(product->as<ir::Contract>()->dims == std::vector{3, 5, 7});
-  CHECK(to_string(graph.outputs[0].spec) == "f32:5x6x4x4:channels_last");
+  CHECK(to_string(graph.outputs[0].spec.exact()) == "f32:5x6x4x4:channels_last");
 }
 
 TEST_CASE("inputs keep their order, and given specs are checked") {

@@ -188,7 +188,7 @@ TEST_CASE("empty groups, constant groups and masks") {
 
 TEST_CASE("dtypes promote as in PyTorch") {
   const auto dtype = [](const char* text, const char* specs) {
-    return testing::lowered(text, specs).outputs[0].spec.dtype();
+    return testing::lowered(text, specs).outputs[0].spec.dtype;
   };
   CHECK(dtype("x -> add(y)", "f16:2 bf16:2") == f32);
   CHECK(dtype("x -> add(y)", "f16:2 f32") == f16);

@@ -68,7 +68,7 @@ struct Batch {
   void add(const char* pattern, const char* dtype, const plan::Options& options) {
     const std::string line = fmt::format(fmt::runtime(pattern), dtype);
     const plan::Plan planned = plan_of(line, options);
-    for (const plan::Launch* launch : api::launches_of(planned)) {
+    for (const plan::Launch* launch : planned.launches()) {
       const LaunchInfo& info = launch->info;
       sources.push_back(codegen::emit(*launch));
       origins.push_back(fmt::format("{}, {}: {}", line, to_string(options.matmul), info.schedule));

@@ -80,7 +80,7 @@ std::string join(std::span<const Unit* const> units) {
     }
     bodies += fmt::format(R"(namespace {0}_source {{
 #include "{1}"
-static void emulated_call(const emu::Parameter* parameters) {{ {2}; }}
+static void emulated_call(const emu::Parameter* parameters) {{ emu::launch_parameters = parameters; {2}; }}
 extern "C" const emu::Kernel {0} = {{emulated_call, kEmulatedLaunchBounds[0], kEmulatedLaunchBounds[1]}};
 }}
 )",
@@ -119,7 +119,7 @@ Unit::Unit(const fusechain::codegen::Source& source, std::span<const plan::Argum
       call += fmt::format("fc::TensorMap{{parameters[{}].map}}", i);
     } else {
       const bool is_scalar = std::holds_alternative<plan::ScalarArgument>(arguments[i]);
-      call += fmt::format("parameters[{}].{}", i, is_scalar ? "scalar" : "pointer");
+      call += fmt::format("parameters[{}].{}", i, buffer_of(arguments[i]) ? "pointer" : is_scalar ? "scalar" : "size");
     }
   }
   call += ')';

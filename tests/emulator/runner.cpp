@@ -30,6 +30,8 @@ class Image {
         require(buffer.offset % plan::kWorkspaceAlignment == 0, "workspace buffers are aligned");
         require(buffer.offset + buffer.bytes <= plan.workspace_bytes, "workspace buffers lie in the workspace");
         buffers.push_back({buffer.offset, buffer.bytes});
+      } else if (buffer.kind == plan::Buffer::Kind::derived) {
+        buffers.push_back(append({std::string(buffer.bytes, char(kGarbageByte))}));
       } else {
         buffers.push_back((buffer.kind == plan::Buffer::Kind::input ? inputs : outputs).at(buffer.slot));
       }
@@ -62,7 +64,12 @@ void encode_windows(const plan::WindowStarts& windows, TensorMap& encoded) {
 }
 
 // Checks what the driver's encoders check, and that the map stays inside its buffer.
-TensorMap encode(const plan::TensorMapArgument& map, fusechain::DType dtype, Range buffer) {
+TensorMap encode(plan::TensorMapArgument map, std::span<const std::int64_t> variables, fusechain::DType dtype,
+                 Range buffer) {
+  map.byte_offset = map.byte_offset.at(variables);
+  for (auto* sizes : {&map.extents, &map.byte_strides}) {
+    for (fusechain::ir::Size& size : *sizes) size = size.at(variables);
+  }
   const std::uint64_t element_bytes = size_of(dtype);
   const std::size_t rank = map.windows ? 5 : 3;
   require(map.extents.size() == rank && map.byte_strides.size() == rank - 1 && map.box.size() == (map.windows ? 2 : 3),
@@ -77,8 +84,8 @@ TensorMap encode(const plan::TensorMapArgument& map, fusechain::DType dtype, Ran
   std::ranges::fill(encoded.box, 1);
   std::uint64_t end = map.byte_offset + element_bytes;
   for (std::size_t dim = 0; dim < rank; ++dim) {
-    const std::uint64_t stride = dim == 0 ? element_bytes : map.byte_strides[dim - 1];
-    require(map.extents[dim] >= 1 && map.extents[dim] <= 1ULL << 32, "a tensor map's extents are from 1 to 2^32");
+    const std::uint64_t stride = dim == 0 ? element_bytes : std::int64_t{map.byte_strides[dim - 1]};
+    require(map.extents[dim] >= 1 && map.extents[dim] <= 1LL << 32, "a tensor map's extents are from 1 to 2^32");
     require(dim == 0 || (stride % 16 == 0 && stride < 1ULL << 40), "byte strides are multiples of 16, below 2^40");
     encoded.extents[dim] = static_cast<long long>(map.extents[dim]);
     encoded.byte_strides[dim] = static_cast<long long>(stride);
@@ -109,7 +116,8 @@ int check_geometry(const fusechain::LaunchInfo& info, const fusechain::Target& t
 
 Step launch_step(const plan::Launch& launch, const Unit& unit, const Program& program, const Bindings& bindings,
                  const Image& image) {
-  const fusechain::LaunchInfo& info = launch.info;
+  fusechain::LaunchInfo info = launch.info;
+  info.blocks = launch.blocks_at(program.variables);
   Step step;
   step.blocks_per_sm = check_geometry(info, program.target);
   step.geometry = {static_cast<int>(info.blocks), info.threads, info.cluster_size, info.shared_bytes, info.cooperative};
@@ -121,11 +129,13 @@ Step launch_step(const plan::Launch& launch, const Unit& unit, const Program& pr
       argument.buffer = image.buffers.at(pointer->buffer);
     } else if (const auto* scalar = std::get_if<plan::ScalarArgument>(&recipe)) {
       argument.value.scalar = bindings.inputs.at(scalar->slot).scalar;
+    } else if (const auto* variable = std::get_if<plan::VariableArgument>(&recipe)) {
+      argument.value.size = static_cast<int>(program.variables.at(variable->index));
     } else {
       const auto& map = std::get<plan::TensorMapArgument>(recipe);
       argument.buffer = image.buffers.at(map.buffer);
-      argument.map_offset = map.byte_offset;
-      argument.value.map = encode(map, program.plan.buffers[map.buffer].dtype, argument.buffer);
+      argument.map_offset = map.byte_offset.at(program.variables);
+      argument.value.map = encode(map, program.variables, program.plan.buffers[map.buffer].dtype, argument.buffer);
     }
   }
   return step;
@@ -141,9 +151,11 @@ void append_bytes(std::string& file, const T& value) {
 void run(const Program& program, Bindings& bindings, std::uint64_t seed) {
   const Image image(program.plan, bindings);
   std::string job;
-  append_bytes(job, Job{seed, program.plan.steps.size()});
+  std::vector<plan::Step> steps = program.plan.preparation;
+  steps.insert(steps.end(), program.plan.steps.begin(), program.plan.steps.end());
+  append_bytes(job, Job{seed, steps.size()});
   std::size_t launches = 0;
-  for (const plan::Step& planned : program.plan.steps) {
+  for (const plan::Step& planned : steps) {
     Step step;
     if (const auto* launch = std::get_if<plan::Launch>(&planned)) {
       step = launch_step(*launch, program.units.at(launches++), program, bindings, image);

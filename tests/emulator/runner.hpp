@@ -27,6 +27,7 @@ struct Program {
   fusechain::plan::Plan plan;
   fusechain::Target target;
   std::vector<Unit> units;
+  std::vector<std::int64_t> variables{};
 };
 
 /// What one input or output is bound to.

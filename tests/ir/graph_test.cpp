@@ -12,7 +12,7 @@ using ir::NodeId;
 
 TEST_CASE("equal nodes are shared and idle views vanish") {
   ir::Graph g;
-  const NodeId x = g.input({"x", {f32, {2, 3}}});
+  const NodeId x = g.input({"x", TensorSpec(f32, {2, 3})});
   const NodeId first = g.map(Function::exp, {x}, f32);
   CHECK(g.map(Function::exp, {x}, f32) == first);
   CHECK(g.map(Function::exp, {x}, f16) != first);
@@ -30,7 +30,7 @@ TEST_CASE("constants and empty tensors fold") {
   const NodeId two = g.expand(g.constant(2, {1}, f32), {4});
   CHECK(g.map(Function::mul, {two, two}, f32) == g.constant(4, {4}, f32));
 
-  const NodeId empty = g.input({"empty", {f32, {0, 3}}});
+  const NodeId empty = g.input({"empty", TensorSpec(f32, {0, 3})});
   CHECK(g.reduce(ir::Statistic::max, empty, {0}, f32) ==
         g.constant(-std::numeric_limits<double>::infinity(), {1, 3}, f32));
   CHECK(g.contract(empty, empty, {{0}, {}}, f32) == g.constant(0, {1, 3}, f32));
@@ -39,8 +39,8 @@ TEST_CASE("constants and empty tensors fold") {
 
 TEST_CASE("a map of expanded operands is computed on the small shape") {
   ir::Graph g;
-  const NodeId row = g.expand(g.input({"row", {f32, {1, 1, 3}}}), {5, 2, 3});
-  const NodeId column = g.expand(g.input({"column", {f32, {1, 2, 1}}}), {5, 2, 3});
+  const NodeId row = g.expand(g.input({"row", TensorSpec(f32, {1, 1, 3})}), {5, 2, 3});
+  const NodeId column = g.expand(g.input({"column", TensorSpec(f32, {1, 2, 1})}), {5, 2, 3});
   const NodeId sum = g.map(Function::add, {row, column}, f32);
   REQUIRE(g[sum].as<ir::View>() != nullptr);
   CHECK(g[sum].shape == ir::Shape{5, 2, 3});
@@ -49,7 +49,7 @@ TEST_CASE("a map of expanded operands is computed on the small shape") {
 
 TEST_CASE("a mismatch of shapes is a bug") {
   ir::Graph g;
-  const NodeId x = g.input({"x", {f32, {2, 3}}});
+  const NodeId x = g.input({"x", TensorSpec(f32, {2, 3})});
   CHECK_THROWS_AS(g.reshape(x, {5}), std::logic_error);
   CHECK_THROWS_AS(g.expand(x, {4, 3}), std::logic_error);
   CHECK_THROWS_AS(g.slice(x, {1, 0}, {2, 3}), std::logic_error);
@@ -59,12 +59,12 @@ TEST_CASE("a mismatch of shapes is a bug") {
 
 TEST_CASE("natural strides follow the inputs") {
   ir::Graph g;
-  const NodeId image = g.input({"image", {f32, {2, 3, 4, 4}, channels_last}});
-  const NodeId padded = g.input({"padded", {f32, {2, 3}, {1, 8}}});
-  const NodeId repeated = g.input({"repeated", {f32, {2, 3}, {0, 1}}});
+  const NodeId image = g.input({"image", TensorSpec(f32, {2, 3, 4, 4}, channels_last)});
+  const NodeId padded = g.input({"padded", TensorSpec(f32, {2, 3}, {1, 8})});
+  const NodeId repeated = g.input({"repeated", TensorSpec(f32, {2, 3}, {0, 1})});
   CHECK(ir::natural_spec(g, g.map(Function::neg, {image}, f16)) == TensorSpec(f16, {2, 3, 4, 4}, channels_last));
-  CHECK(ir::natural_spec(g, g.slice(image, {0, 0, 0, 0}, {2, 3, 2, 2})).is(channels_last));
-  CHECK(ir::natural_spec(g, g.permute(image, {0, 1, 3, 2})).is(contiguous));
-  CHECK(ir::natural_spec(g, g.map(Function::add, {repeated, padded}, f32)).strides() == Dims{1, 2});
+  CHECK(ir::natural_spec(g, g.slice(image, {0, 0, 0, 0}, {2, 3, 2, 2})).exact().is(channels_last));
+  CHECK(ir::natural_spec(g, g.permute(image, {0, 1, 3, 2})).exact().is(contiguous));
+  CHECK(ir::natural_spec(g, g.map(Function::add, {repeated, padded}, f32)).exact().strides() == Dims{1, 2});
   CHECK(ir::natural_strides(g, g.reshape(padded, {1, 1, 1, 1, 1, 1, 1, 2, 3})) == ir::Shape{6, 6, 6, 6, 6, 6, 6, 3, 1});
 }

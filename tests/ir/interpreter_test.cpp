@@ -33,7 +33,7 @@ double element(const ir::Graph& g, NodeId id, std::int64_t position) {
   } else {
     for (std::size_t d = 0; d < index.size(); ++d) {
       if (view->kind == ir::View::Kind::permute) source[static_cast<std::size_t>(view->parameters[d])] = index[d];
-      if (view->kind == ir::View::Kind::expand) source[d] %= from[d];
+      if (view->kind == ir::View::Kind::expand) source[d] = source[d] % from[d];
       if (view->kind == ir::View::Kind::slice) source[d] += view->parameters[d];
     }
   }
@@ -52,7 +52,7 @@ NodeId random_step(ir::Graph& g, NodeId x, std::mt19937& random) {
     case 1:
       std::iota(other.begin(), other.end(), 0);
       std::rotate(other.begin(), other.begin() + static_cast<int>(dim), other.end());
-      return g.permute(x, other);
+      return g.permute(x, ir::numbers_of(other));
     case 2:
       shape.insert(shape.begin() + static_cast<int>(dim), 1);
       x = g.reshape(x, shape);
@@ -81,7 +81,7 @@ TEST_CASE("random stacks of views and windows match their definitions, whole and
 
   for (int trial = 0; trial < 300; ++trial) {
     ir::Graph g;
-    NodeId x = g.input({"x", {f32, {3, 4, 5}}});
+    NodeId x = g.input({"x", TensorSpec(f32, {3, 4, 5})});
     for (int step = 0; step < 5; ++step) x = random_step(g, x, random);
     const Shape shape = g[x].shape;
     const std::size_t dim = random() % shape.size();
@@ -104,7 +104,7 @@ TEST_CASE("random stacks of views and windows match their definitions, whole and
 
 TEST_CASE("groups longer than a chunk keep their moments under a large mean") {
   ir::Graph g;
-  const NodeId x = g.input({"x", {f32, {5000}}});
+  const NodeId x = g.input({"x", TensorSpec(f32, {5000})});
   const NodeId mean = g.reduce(ir::Statistic::mean, x, {0}, f32);
   const NodeId variance = g.reduce(ir::Statistic::variance, x, {0}, f32);
   std::vector<double> values(5000);

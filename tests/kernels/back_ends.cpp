@@ -4,8 +4,10 @@
 
 namespace fusechain::test {
 
-plan::Options plan_options(const Case& test, const Target& target) {
-  return {.target = target, .matmul = test.matmul, .aligned = !test.misaligned, .schedule = test.schedule};
+api::PlanTable::Match plan_case(const Case& test, const Target& target) {
+  api::PlanTable table(std::make_shared<api::Services>(test.runtime_options(target)), test.parse_chain());
+  const std::vector<NamedSpec> specs = test.specs();
+  return table.get(table.signature()->arrange_specs(specs), target);
 }
 
 Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Verdict()>& run) {
@@ -17,9 +19,8 @@ Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Ve
     verdict.failure = fmt::format("{:.{}}\n", error.what(), kShownCharacters);
   }
   std::string launches;
-  for (const plan::Step& step : plan.steps) {
-    const auto* launch = std::get_if<plan::Launch>(&step);
-    if (launch == nullptr) continue;
+  for (const plan::Launch* launch : plan.launches()) {
+    verdict.varies |= std::holds_alternative<plan::VariableArgument>(launch->arguments.back());
     const LaunchInfo& info = verdict.launches.emplace_back(launch->info);
     launches += fmt::format("launch {}: {}, {}; {} blocks of {} threads, clusters of {}\n", verdict.launches.size(),
                             info.family, info.schedule, info.blocks, info.threads, info.cluster_size);

@@ -6,9 +6,9 @@
 
 #include <fusechain/target.hpp>
 
+#include "api/plan_table.hpp"
 #include "kernels/case.hpp"
 #include "kernels/trial.hpp"
-#include "plan/planner.hpp"
 
 namespace fusechain::test {
 
@@ -20,8 +20,8 @@ std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases);
 /// Only plans and compiles, for an H100. That needs no GPU, and finds what NVRTC refuses but the emulator takes.
 std::vector<Verdict> compile_for_gpu(const std::vector<Case>& cases);
 
-/// What a case asks of the planner.
-plan::Options plan_options(const Case& test, const Target& target);
+/// As the library plans it.
+api::PlanTable::Match plan_case(const Case& test, const Target& target);
 /// Calls `run`, which may throw and may fill in the plan, and prints the failure if there is one.
 Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Verdict()>& run);
 

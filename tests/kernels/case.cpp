@@ -32,7 +32,7 @@ Tensor parse_tensor(const std::string& text) {
   const auto [spec, strides] = cut(layout, '/');
   Tensor tensor{TensorSpec::parse(spec)};
   if (const auto numbers = parse_numbers(strides, 'x'); !numbers.empty()) {
-    tensor.spec = {tensor.spec.dtype(), tensor.spec.shape(), ir::Shape(numbers.begin(), numbers.end())};
+    tensor.spec = {tensor.spec.dtype(), tensor.spec.shape(), std::vector<std::int64_t>(numbers.begin(), numbers.end())};
   }
   if (const auto numbers = parse_numbers(data, ','); !numbers.empty()) {
     tensor.data = {numbers.at(0), numbers.at(1)};
@@ -94,6 +94,16 @@ Chain Case::parse_chain() const {
   std::vector<std::string> names;
   for (const auto& [name, value] : scalars) names.push_back(name);
   return Chain::parse(chain, names);
+}
+
+std::vector<NamedSpec> Case::specs() const {
+  std::vector<NamedSpec> all;
+  for (const auto& [name, tensor] : tensors) all.push_back({name, tensor.spec});
+  return all;
+}
+
+RuntimeOptions Case::runtime_options(const Target& gpu) const {
+  return {.target = gpu, .matmul = matmul, .schedule = schedule, .disk_cache_bytes = 0};
 }
 
 ir::Graph Case::lower() const {

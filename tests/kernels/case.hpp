@@ -4,7 +4,7 @@
 //
 // After the chain come its tensors, as NAME=SPEC[/STRIDES][@MEAN,DEVIATION[,SPIKE]], its scalars, and the options
 // --schedule=WORD[,WORD]..., --matmul=MODE, --target=tiny90|tiny80|h100, --misaligned, --in-place, --repeat,
-// --exact and --seed=N.
+// --exact and --seed=N. The chain may mark dimensions as varying and inputs as constant.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@
 
 #include <fusechain/chain.hpp>
 #include <fusechain/matmul_mode.hpp>
+#include <fusechain/runtime.hpp>
 #include <fusechain/tensor_spec.hpp>
 
 #include "ir/graph.hpp"
@@ -50,6 +51,9 @@ struct Case {
   static Case parse(const std::string& line);
 
   [[nodiscard]] Chain parse_chain() const;
+  [[nodiscard]] std::vector<NamedSpec> specs() const;
+  [[nodiscard]] RuntimeOptions runtime_options(const Target& gpu) const;
+  /// For its exact shapes.
   [[nodiscard]] ir::Graph lower() const;
 };
 

@@ -34,13 +34,13 @@ emu::Program make_program(const Case& test, const std::function<void(std::string
   const ir::Graph graph = test.lower();
   emu::Program program;
   program.target = target_for(test, graph);
-  program.plan = plan::make_plan(graph, plan_options(test, program.target));
-  for (const plan::Step& step : program.plan.steps) {
-    if (const auto* launch = std::get_if<plan::Launch>(&step)) {
-      codegen::Source source = codegen::emit(*launch);
-      if (tamper) tamper(source.text);
-      program.units.emplace_back(source, launch->arguments);
-    }
+  api::PlanTable::Match match = plan_case(test, program.target);
+  program.plan = match.executable->variants().get(!test.misaligned, true);
+  program.variables = std::move(match.variables);
+  for (const plan::Launch* launch : program.plan.launches()) {
+    codegen::Source source = codegen::emit(*launch);
+    if (tamper) tamper(source.text);
+    program.units.emplace_back(source, launch->arguments);
   }
   return program;
 }

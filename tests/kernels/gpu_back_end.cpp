@@ -104,9 +104,8 @@ class Gpu {
 };
 
 Program compile(const Case& test, const Target& target) {
-  const Runtime runtime({.target = target, .matmul = test.matmul, .schedule = test.schedule, .disk_cache_bytes = 0});
-  std::vector<NamedSpec> specs;
-  for (const auto& [name, tensor] : test.tensors) specs.push_back({name, tensor.spec});
+  const Runtime runtime(test.runtime_options(target));
+  const std::vector<NamedSpec> specs = test.specs();
   if (!test.misaligned) return runtime.specialize(test.parse_chain(), specs);
   Program program = runtime.plan(test.parse_chain(), specs);
   program.compile_fallbacks();
@@ -138,7 +137,8 @@ std::vector<Verdict> run_on_gpu(const std::vector<Case>& cases) {
     verdicts[i] = attempt(test, plan, [&] {
       const Trial trial(test);
       // The plan that the runtime will choose, with the aliases that all of its fallbacks allow.
-      const api::Variants variants(trial.graph(), plan_options(test, target));
+      const api::PlanTable::Match match = plan_case(test, target);
+      const api::Variants& variants = match.executable->variants();
       plan = variants.get(!test.misaligned, true);
       const Program program = compile(test, target);
       const emu::Bindings after = gpu.run(test, program, trial.before(variants.all()));

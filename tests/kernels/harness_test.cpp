@@ -14,7 +14,7 @@ namespace {
 
 void store(const HostTensor& tensor, const TensorSpec& spec, std::string& bytes) {
   auto value = tensor.values.begin();
-  walk<1>(spec.shape().to_vector(), {spec.strides().to_vector()},
+  walk<1>(ir::sizes_of(spec.shape()), {ir::sizes_of(spec.strides())},
           [&](Offsets<1> at) { ir::store_element(spec.dtype(), bytes.data(), at[0], *value++); });
 }
 
@@ -24,11 +24,11 @@ emu::Bindings perfect(const Trial& trial) {
   const ir::Graph& graph = trial.graph();
   emu::Bindings after = trial.before({});
   for (std::size_t slot = 0; slot < graph.outputs.size(); ++slot) {
-    store(reference.outputs.at(graph.outputs[slot].name), graph.outputs[slot].spec, after.outputs[slot].bytes);
+    store(reference.outputs.at(graph.outputs[slot].name), graph.outputs[slot].spec.exact(), after.outputs[slot].bytes);
   }
   for (const ir::Update& update : graph.updates) {
     const ir::GraphInput& input = graph.inputs[update.slot];
-    store(reference.updated.at(input.name), input.spec, after.inputs[update.slot].bytes);
+    store(reference.updated.at(input.name), input.spec.exact(), after.inputs[update.slot].bytes);
   }
   return after;
 }

@@ -3,6 +3,7 @@
 //   FUSECHAIN_CASES, FUSECHAIN_FIRST_SEED     how many random cases to run, and which
 //   FUSECHAIN_MATCHING=TEXT                   of those, only the ones whose chain has this text
 //   FUSECHAIN_CASE='LINE' test_kernels one    runs one case (see case.hpp) on the emulator; one-gpu, on the GPU
+//   test_kernels varying-directed             the directed cases with varying extents, on the emulator
 //   test_kernels compile-gpu                  compiles all the cases of the GPU, without one
 #include <fmt/format.h>
 
@@ -15,6 +16,7 @@
 #include "emulator/process.hpp"
 #include "kernels/back_ends.hpp"
 #include "kernels/directed_cases.hpp"
+#include "kernels/marked_case.hpp"
 #include "kernels/random_case.hpp"
 #include "plan/schedule/words.hpp"
 #include "support/catch.hpp"
@@ -40,6 +42,14 @@ std::vector<Case> random_cases(Size size, std::uint64_t default_count) {
   return cases;
 }
 
+/// Each at both ends of its ranges, which share their kernels.
+std::vector<Case> at_both_ends(const std::vector<Case>& cases) {
+  std::vector<Case> marked(2 * cases.size());
+  const std::uint64_t first = 2 * setting("FUSECHAIN_FIRST_SEED", 1);
+  emu::parallel_for(marked.size(), [&](std::size_t i) { marked[i] = with_marks(cases[i / 2], first + i); });
+  return marked;
+}
+
 void check_all_pass(const std::vector<Verdict>& verdicts) {
   std::size_t failed = 0;
   double sharpness = 0;
@@ -51,6 +61,14 @@ void check_all_pass(const std::vector<Verdict>& verdicts) {
   CHECK(failed == 0);
   // Ill-conditioned cases pass easily, so they must stay rare.
   if (verdicts.size() >= 100) CHECK(sharpness > 0.85);
+}
+
+/// An extent that stays exact gives right results too, so that must not be why the cases pass.
+void check_most_vary(const std::vector<Verdict>& verdicts) {
+  const auto varying = std::ranges::count_if(verdicts, &Verdict::varies);
+  fmt::print("{} of them take an extent at launch\n", varying);
+  CHECK(2 * varying > std::ssize(verdicts));
+  check_all_pass(verdicts);
 }
 
 void check_reach(const std::vector<Verdict>& verdicts) {
@@ -101,6 +119,20 @@ TEST_CASE("directed cases match the reference on the emulator", "[directed]") {
 
 TEST_CASE("random chains match the reference on the emulator", "[random]") {
   check_all_pass(run_on_emulator(random_cases(Size::emulator, kEmulatorCases)));
+}
+
+TEST_CASE("random chains with varying extents match the reference on the emulator", "[varying]") {
+  check_most_vary(run_on_emulator(at_both_ends(random_cases(Size::emulator, kEmulatorCases / 4))));
+}
+
+TEST_CASE("varying-directed", "[.]") { check_most_vary(run_on_emulator(at_both_ends(directed_cases(Size::emulator)))); }
+
+TEST_CASE("directed cases with varying extents match the reference on the GPU", "[gpu][varying-directed]") {
+  check_most_vary(run_on_gpu(at_both_ends(directed_cases(Size::gpu))));
+}
+
+TEST_CASE("random chains with varying extents match the reference on the GPU", "[gpu][varying]") {
+  check_most_vary(run_on_gpu(at_both_ends(random_cases(Size::gpu, kGpuCases / 2))));
 }
 
 TEST_CASE("directed cases match the reference on the GPU", "[gpu][directed]") {

@@ -18,11 +18,13 @@
 namespace fusechain::test {
 namespace {
 
-using ir::Shape;
+using Shape = std::vector<std::int64_t>;
 
 constexpr Distribution kPositive{1, 0.25};
 
 std::string list(const Shape& values) { return fmt::format("[{}]", fmt::join(values, ", ")); }
+
+std::int64_t count_of(const Shape& shape) { return ir::element_count(ir::sizes_of(shape)); }
 
 Shape iota(std::size_t count) {
   Shape values(count);
@@ -82,7 +84,7 @@ class Generator {
   void product_chain() {
     choose_main_loop({"", "", "hopper", "hopper", "portable", "split", "grid", "pipelined", "streamed", "deferred"});
     Shape shape = random_.one_in(3) ? draw_shape({1, 2}, 6) : Shape{};
-    const double rows = budget(4, 300, 2000) / std::max<double>(1, ir::element_count(shape));
+    const double rows = budget(4, 300, 2000) / std::max<double>(1, count_of(shape));
     if (!random_.one_in(12)) shape.push_back(draw_extent(rows));
     shape.push_back(draw_extent(budget(8, 300, 2000)));
     start(shape);
@@ -160,7 +162,7 @@ class Generator {
       case_.chain += fmt::format("{}{} = {} -> {}", values_.size() > 1 ? "; " : "", name, values_.back().name, call);
       try {
         const ir::Graph graph = case_.lower();
-        if (is_affordable(graph)) return values_.push_back({name, graph.outputs.at(0).spec});
+        if (is_affordable(graph)) return values_.push_back({name, graph.outputs.at(0).spec.exact()});
       } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
       }
       case_ = before;
@@ -172,7 +174,7 @@ class Generator {
   [[nodiscard]] bool is_affordable(const ir::Graph& graph) const {
     return std::all_of(graph.nodes().begin(), graph.nodes().end(), [&](const ir::Node& node) {
       const double most = node.as<ir::View>() != nullptr ? 2 * most_terms() : on_gpu_ ? 6e6 : 3e5;
-      return ir::element_count(node.shape) <= most;
+      return static_cast<double>(ir::element_count(node.shape)) <= most;
     });
   }
 
@@ -226,7 +228,7 @@ class Generator {
       case 1: return fmt::format("transpose({}, {})", dim, any_dim());
       case 2: return fmt::format("flatten({}, {})", dim, random_.between(dim, std::ssize(shape()) - 1));
       case 3: return fmt::format("unflatten({}, [{}, -1])", dim, divisor(extent));
-      case 4: return fmt::format("reshape([{}, -1])", divisor(ir::element_count(shape())));
+      case 4: return fmt::format("reshape([{}, -1])", divisor(count_of(shape())));
       case 5: {
         const std::int64_t first = random_.between(0, extent / 2);
         return fmt::format("narrow({}, {}, {})", dim, first, random_.between((extent - first + 1) / 2, extent - first));
@@ -320,7 +322,7 @@ class Generator {
     Shape kernel = window_sizes(1, random_.pick({3, 3, 5}));
     const std::size_t rank = kernel.size();
     const std::int64_t inputs = groups > 0 ? channels / groups : 0;
-    const std::int64_t terms = inputs * ir::element_count(kernel);
+    const std::int64_t terms = inputs * count_of(kernel);
     kernel.insert(kernel.begin(), {transposed ? channels : groups * filters, transposed ? filters : inputs});
     const Shape stride = window_sizes(1, random_.pick({1, 2, 2, 3}));
     Shape extra;
@@ -390,7 +392,7 @@ class Generator {
   }
 
   std::int64_t draw_columns() {
-    const double most = most_terms() / std::max<double>(1, ir::element_count(shape()));
+    const double most = most_terms() / std::max<double>(1, count_of(shape()));
     return draw_extent(std::min(budget(4, 400, 3000), most));
   }
 

@@ -16,10 +16,10 @@ struct Sabotage {
 
 const std::vector<Sabotage> kSabotages = {
     {"the last step of K is dropped", "x -> linear(w) | x=bf16:72x1032 w=bf16:24x1032 --schedule=hopper",
-     R"(kDepth = (\d+))", "kDepth = $1 - 64"},
+     R"(depth\(\) \{ return \d+)", "$& - 64"},
     {"the last step of K is dropped before a norm",
-     "x -> linear(w) -> instance_norm | x=f32:72x1028 w=f32:24x1028 --matmul=tf32 --schedule=portable",
-     "kDepth = 1028;", "kDepth = 1024;"},
+     "x -> linear(w) -> instance_norm | x=f32:72x1028 w=f32:24x1028 --matmul=tf32 --schedule=portable", "return 1028;",
+     "return 1024;"},
     {"one cross term is lost", "x -> linear(w) | x=f32:72x2048@0,1 w=f32:24x2048@0,1 --schedule=hopper",
      R"(split_cross\((x\d+)\))", "split_cross(split_high($1))"},
     {"a split product runs in tf32", "x -> linear(w) | x=f32:72x2048 w=f32:24x2048 --schedule=portable",
@@ -27,8 +27,8 @@ const std::vector<Sabotage> kSabotages = {
     {"tf32 weights are rounded to bf16", "x -> linear(w -> mul(2)) | x=f32:72x2048 w=f32:24x2048 --matmul=tf32",
      R"(return (x\d+ \* 2.0f);)", "return round_to<BFloat16>($1);"},
     {"a mask hides the last row of an image",
-     "x -> conv2d(w, padding=1) | x=bf16:1x16x12x20 w=bf16:16x16x3x3 --schedule=patch", R"(is_below<(\d+))",
-     "is_below<$1 - 1"},
+     "x -> conv2d(w, padding=1) | x=bf16:1x16x12x20 w=bf16:16x16x3x3 --schedule=patch", R"((is_below\(.*?, \d+)\) &)",
+     "$1 - 1) &"},
     {"a division is approximate", "x -> div(x) | x=f32:999", " divide", " fast_divide"},
 };
 

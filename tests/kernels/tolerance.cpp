@@ -216,6 +216,8 @@ struct Propagation {
     return {node.shape, std::move(elements)};
   }
 
+  Field operator()(const ir::Count& count) const { return (*this)(ir::Constant{static_cast<double>(count.size)}); }
+
   Field operator()(const ir::Constant& constant) const {
     Field field(node.shape, {{constant.value, distance(ir::round_to(f32, constant.value), constant.value)}});
     field.strides.assign(node.shape.size(), 0);
@@ -285,9 +287,9 @@ struct Propagation {
 
     // Broadcast terms are not dense, so only the last dimension is sure to be one run.
     Shape runs = a.shape;
-    const std::int64_t run = contract.dims.empty() ? 1 : std::exchange(runs.back(), 1);
-    const std::int64_t a_step = run > 1 ? a.strides.back() : 0;
-    const std::int64_t b_step = run > 1 ? b.strides.back() : 0;
+    const std::int64_t run = contract.dims.empty() ? ir::Size(1) : std::exchange(runs.back(), 1);
+    const std::int64_t a_step = run > 1 ? a.strides.back().at_capacity() : 0;
+    const std::int64_t b_step = run > 1 ? b.strides.back().at_capacity() : 0;
     std::int64_t terms = 0;
     ProductError total(dtype, mode);
     walk<2>(runs, {a.strides, b.strides}, [&](Offsets<2> at) {

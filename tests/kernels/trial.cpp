@@ -19,7 +19,7 @@ namespace {
 std::vector<std::int64_t> offsets_of(const TensorSpec& spec) {
   std::vector<std::int64_t> offsets;
   offsets.reserve(spec.elements());
-  walk<1>(spec.shape().to_vector(), {spec.strides().to_vector()}, [&](Offsets<1> at) { offsets.push_back(at[0]); });
+  walk<1>(ir::sizes_of(spec.shape()), {ir::sizes_of(spec.strides())}, [&](Offsets<1> at) { offsets.push_back(at[0]); });
   return offsets;
 }
 
@@ -55,14 +55,10 @@ std::vector<double> fill(std::string& bytes, const Tensor& tensor, emu::Random& 
 // Whether two launches share a 16-bit buffer that is not an input.
 bool rounds_intermediates(const plan::Plan& plan) {
   std::map<plan::BufferId, const plan::Launch*> first_user;
-  for (const plan::Step& step : plan.steps) {
-    const auto* launch = std::get_if<plan::Launch>(&step);
-    if (launch == nullptr) continue;
+  for (const plan::Launch* launch : plan.launches()) {
     for (const plan::Argument& argument : launch->arguments) {
-      if (std::holds_alternative<plan::ScalarArgument>(argument)) continue;
-      const auto* pointer = std::get_if<plan::PointerArgument>(&argument);
-      const plan::BufferId id =
-          pointer != nullptr ? pointer->buffer : std::get<plan::TensorMapArgument>(argument).buffer;
+      if (!buffer_of(argument)) continue;
+      const plan::BufferId id = buffer_of(argument).value();
       const plan::Buffer& buffer = plan.buffers[id];
       const bool is_shared = first_user.emplace(id, launch).first->second != launch;
       if (is_shared && size_of(buffer.dtype) == 2 && buffer.kind != plan::Buffer::Kind::input) return true;
@@ -79,15 +75,15 @@ bool is_acceptable(double actual, double expected, double bound, DType dtype) {
   return ir::round_to(dtype, expected - bound) <= actual && actual <= ir::round_to(dtype, expected + bound);
 }
 
-ir::Shape coordinates(std::int64_t index, const Dims& shape) {
-  ir::Shape result(shape.size());
+std::vector<std::int64_t> coordinates(std::int64_t index, const Dims& shape) {
+  std::vector<std::int64_t> result(shape.size());
   for (std::size_t dim = shape.size(); dim-- > 0; index /= shape[dim]) result[dim] = index % shape[dim];
   return result;
 }
 
 struct Result {
   const std::string& name;
-  const TensorSpec& spec;
+  TensorSpec spec;
   const std::string& bytes;
   const std::vector<double>& expected;
 };
@@ -133,12 +129,12 @@ Trial::Trial(const Case& test) : case_(test), graph_(test.lower()) {
       binding.scalar = test.scalars.at(input.name);
       values_.emplace_back(1, binding.scalar);
     } else {
-      binding = garbage(input.spec, test.misaligned, random);
+      binding = garbage(input.spec.exact(), test.misaligned, random);
       values_.push_back(fill(binding.bytes, test.tensors.at(input.name), random));
     }
   }
   for (const ir::GraphOutput& output : graph_.outputs) {
-    before_.outputs.push_back(garbage(output.spec, test.misaligned, random));
+    before_.outputs.push_back(garbage(output.spec.exact(), test.misaligned, random));
   }
 }
 
@@ -159,7 +155,7 @@ Evaluation Trial::reference() const {
   std::map<std::string, HostTensor> inputs;
   for (std::size_t slot = 0; slot < graph_.inputs.size(); ++slot) {
     const ir::GraphInput& input = graph_.inputs[slot];
-    if (!input.is_scalar) inputs[input.name] = {input.spec, values_[slot]};
+    if (!input.is_scalar) inputs[input.name] = {input.spec.exact(), values_[slot]};
   }
   return evaluate(case_.parse_chain(), inputs, {case_.scalars.begin(), case_.scalars.end()});
 }
@@ -169,12 +165,13 @@ Verdict Trial::judge(const plan::Plan& plan, const emu::Bindings& after) const {
   std::vector<Result> results;
   for (std::size_t slot = 0; slot < graph_.outputs.size(); ++slot) {
     const ir::GraphOutput& output = graph_.outputs[slot];
-    results.push_back({output.name, output.spec, after.outputs[slot].bytes, expected.outputs.at(output.name).values});
+    results.push_back(
+        {output.name, output.spec.exact(), after.outputs[slot].bytes, expected.outputs.at(output.name).values});
   }
   for (const ir::Update& update : graph_.updates) {
     const ir::GraphInput& input = graph_.inputs[update.slot];
     results.push_back(
-        {input.name, input.spec, after.inputs[update.slot].bytes, expected.updated.at(input.name).values});
+        {input.name, input.spec.exact(), after.inputs[update.slot].bytes, expected.updated.at(input.name).values});
   }
 
   Verdict verdict;

@@ -20,6 +20,7 @@ struct Verdict {
   std::vector<LaunchInfo> launches{};
   /// The share of elements whose tolerance is under a tenth of the result's typical size.
   double sharpness = 1;
+  bool varies = false;  ///< whether a launch takes an extent at run time
 };
 
 /// A case with its data.

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ir/graph.hpp"
+#include "ir/spec.hpp"
 
 namespace fusechain::test {
 

@@ -37,7 +37,7 @@ inline plan::Plan plan_of(const std::string& line, const plan::Options& options 
 inline std::vector<LaunchInfo> launches(const std::string& line, const plan::Options& options = {}) {
   const plan::Plan planned = plan_of(line, options);
   std::vector<LaunchInfo> all;
-  for (const plan::Launch* launch : api::launches_of(planned)) all.push_back(launch->report());
+  for (const plan::Launch* launch : plan::launches_in(planned.steps)) all.push_back(launch->report());
   return all;
 }
 

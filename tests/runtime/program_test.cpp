@@ -76,8 +76,7 @@ TEST_CASE("explain gives each launch's operators, residency, geometry, work and 
                                              .alternatives = {},
                                              .threads = 32,
                                              .bytes_moved = 1000}};
-  CHECK(api::explain(launches, {}, 4096) == R"(2 launches for sm_90, 4 KiB of workspace
-
+  CHECK(api::describe(launches) == R"(
 1. contract: linear, layer_norm
    schedule   wgmma
    statistic  split: partial results go to a later launch

@@ -32,6 +32,7 @@ LaunchInfo geometry(std::int64_t blocks, int cluster_size = 1, bool cooperative 
 /// Buffers 0 to 2 are input 1, output 0 and the second 256 bytes of the workspace.
 plan::Plan plan_of(std::vector<plan::Step> steps) {
   return {{{Kind::input, 1, 0, 1024, bf16}, {Kind::output, 0, 0, 1024, f32}, {Kind::workspace, 0, 256, 64, f32}},
+          {},
           std::move(steps),
           512,
           {}};
@@ -80,7 +81,7 @@ TEST_CASE_METHOD(ReplayFixture, "a replay enqueues each step with its geometry a
   const cu::Stream stream = gpu.create_stream();
   const std::array<Argument, 2> inputs = {2.5, 0x1000ULL};
   const std::array<Argument, 1> outputs = {0x2000ULL};
-  loaded->replay(queue(stream), {inputs, outputs, workspace.address()});
+  loaded->replay(queue(stream), {inputs, outputs, {}, workspace.address()});
 
   REQUIRE(gpu.work.size() == 3);
   for (const FakeGpu::Work& work : gpu.work) CHECK(work.stream == stream);

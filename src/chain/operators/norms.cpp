@@ -47,16 +47,15 @@ Expr input_with_channels(const Call& c) {
   return x;
 }
 
-void update_running_statistics(Call& c, const Expr& x, int channel, const Moments& batch, double count) {
+void update_running_statistics(Call& c, const Expr& x, int channel, const Moments& batch, const Expr& count) {
   const Shape channels = {x.extent(channel)};
   if (channels[0] > 0 && c["running_mean"].node() == c["running_var"].node()) {
     throw InputError("'running_mean' and 'running_var' are updated in place, so they must be different inputs");
   }
   const auto blend = [&](std::string_view name, Expr statistic) {
     // Statistics of single instances are averaged over the batch.
-    if (const std::int64_t samples = statistic.extent(0); channel == 1 && samples > 1) {
-      statistic = fast_div(statistic.reduce(Statistic::sum, {0}), static_cast<double>(samples));
-    }
+    if (channel == 1 && statistic.extent(0) > 1)
+      statistic = fast_div(statistic.reduce(Statistic::sum, {0}), statistic.count_as_number({0}));
     const Expr kept = c.shaped(name, channels) * (1 - c["momentum"]);
     if (ir::element_count(x.shape()) > 0) c.update(name, kept + statistic.reshape(channels) * c["momentum"]);
   };
@@ -80,7 +79,7 @@ Expr channel_norm(Call& c, const Expr& x, int channel, const std::vector<int>& d
   }
   const Moments batch = moments(x, dims);
   const Expr result = affine(c, standardize(c, x, batch), channel, channel + 1);
-  if (tracks) update_running_statistics(c, x, channel, batch, static_cast<double>(x.count(dims)));
+  if (tracks) update_running_statistics(c, x, channel, batch, x.count_as_number(dims));
   return result;
 }
 
@@ -105,7 +104,7 @@ Expr group_norm(Call& c) {
         fmt::format("'num_groups' must be positive and divide the {} channels, got {}", x.extent(1), groups));
   }
   Shape split = x.shape();
-  split[1] /= groups;
+  split[1] = split[1] / groups;
   split.insert(split.begin() + 1, groups);
   const Expr grouped = x.reshape(split);
   return affine(c, standardize(c, grouped, moments(grouped, dim_range(2, grouped.rank()))).reshape(x.shape()), 1, 2);
@@ -113,7 +112,7 @@ Expr group_norm(Call& c) {
 
 std::vector<int> normalized_dims(const Call& c, const Expr& x) {
   const Shape shape = x.shape();
-  const Integers last = c.integers("normalized_shape");
+  const Shape last = c.extents("normalized_shape");
   if (last.empty() || last.size() > shape.size() || !std::equal(last.rbegin(), last.rend(), shape.rbegin())) {
     throw InputError(fmt::format("'normalized_shape' must be the last extents of the input {}, got {}",
                                  ir::format_list(shape), ir::format_list(last)));
@@ -131,7 +130,7 @@ Expr rms_norm(Call& c) {
   const Expr x = c.input();
   const std::vector<int> dims = normalized_dims(c, x);
   const Expr eps = c.has("eps") ? c["eps"] : Expr(std::numeric_limits<float>::epsilon());
-  const Expr mean_square = fast_div((x * x).reduce(Statistic::sum, dims), static_cast<double>(x.count(dims)));
+  const Expr mean_square = fast_div((x * x).reduce(Statistic::sum, dims), x.count_as_number(dims));
   return affine(c, x * rsqrt(mean_square + eps), dims.front(), x.rank());
 }
 
@@ -185,7 +184,7 @@ std::vector<Operator> norm_operators() {
   const Parameter bias = optional_tensor("bias");
   const Parameter momentum = {"momentum", Kind::scalar, 0.1};
   const Parameter eps = {"eps", Kind::scalar, 1e-5};
-  const Parameter shape = {"normalized_shape", Kind::integers};
+  const Parameter shape = {"normalized_shape", Kind::sizes};
   const Parameter dim = {"dim", Kind::integer, None{}};
   return {
       {"instance_norm",

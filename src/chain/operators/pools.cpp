@@ -19,10 +19,9 @@ std::vector<Slide> pool_slides(const Call& c, const Expr& x, int spatial_rank, d
     if (padding[i] > kernel[i] / 2) {
       throw InputError(fmt::format("'padding' must be at most half the kernel size {}, got {}", kernel[i], padding[i]));
     }
-    const std::int64_t extent = x.extent(x.rank() - spatial_rank + static_cast<int>(i));
-    std::int64_t positions =
-        count_positions(extent, 2 * padding[i], reach(kernel[i], dilation[i]), stride[i], ceil_mode);
-    if (ceil_mode && (positions - 1) * stride[i] >= extent + padding[i]) --positions;  // none starts past the input
+    const Size extent = x.extent(x.rank() - spatial_rank + static_cast<int>(i));
+    Size positions = count_positions(extent, 2 * padding[i], reach(kernel[i], dilation[i]), stride[i], ceil_mode);
+    if (ceil_mode && (positions - 1) * stride[i] >= extent + padding[i]) positions -= 1;  // none starts past the input
     slides.push_back({{0, stride[i], dilation[i], -padding[i], 1, fill}, positions, kernel[i]});
   }
   return slides;

@@ -49,12 +49,12 @@ Expr matmul(Call& c) {
         fmt::format("cannot multiply {} by {}: {}", format_list(a.shape()), format_list(b.shape()), reason));
   };
   if (a.rank() == 0 || b.rank() == 0) throw refuse("each operand needs a dimension");
-  const std::int64_t depth = b.extent(std::max(b.rank() - 2, 0));
+  const Size depth = b.extent(std::max(b.rank() - 2, 0));
   if (a.shape().back() != depth)
     throw refuse(fmt::format("the inner extents {} and {} differ", a.shape().back(), depth));
   for (int back = 3; back <= std::min(a.rank(), b.rank()); ++back) {
-    const std::int64_t left = a.extent(a.rank() - back);
-    const std::int64_t right = b.extent(b.rank() - back);
+    const Size left = a.extent(a.rank() - back);
+    const Size right = b.extent(b.rank() - back);
     if (left != right && left != 1 && right != 1)
       throw refuse(fmt::format("the batch extents {} and {} differ", left, right));
   }
@@ -93,7 +93,7 @@ struct Convolution {
 
   /// `filters` is [groups, outputs of a group, inputs of a group, kernel...].
   [[nodiscard]] Expr apply(const Call& c, const Expr& filters, const std::vector<Slide>& slides) const {
-    const std::int64_t inputs = filters.extent(2);
+    const Size inputs = filters.extent(2);
     if (x.extent(channel) != groups * inputs) {
       throw InputError(fmt::format("the input {} has {} channels, but the weight {} with groups={} expects {}",
                                    format_list(x.shape()), x.extent(channel), format_list(weight.shape()), groups,
@@ -124,7 +124,7 @@ struct Convolution {
   /// The weight with its first dimension split by group.
   [[nodiscard]] Expr grouped_weight() const {
     Shape shape = weight.shape();
-    shape[0] /= groups;
+    shape[0] = shape[0] / groups;
     shape.insert(shape.begin(), groups);
     return weight.reshape(shape);
   }
@@ -135,7 +135,7 @@ struct Convolution {
   int channel;  ///< the dimension of x
   Integers stride;
   Integers dilation;
-  Integers extents;
+  Shape extents;
   Integers kernel;
 };
 
@@ -167,7 +167,7 @@ Expr conv_transpose(const Call& c, int spatial_rank) {
       throw InputError(fmt::format("'output_padding' must be less than the stride {} or the dilation {}, got {}",
                                    v.stride[i], v.dilation[i], extra[i]));
     }
-    const std::int64_t full = reach(v.extents[i], v.stride[i]) + reach(v.kernel[i], v.dilation[i]) + extra[i] + 1;
+    const Size full = reach(v.extents[i], v.stride[i]) + reach(v.kernel[i], v.dilation[i]) + extra[i] + 1;
     if (full <= 2 * padding[i]) {
       throw InputError(fmt::format("a 'padding' of {} leaves nothing of an output of extent {}", padding[i], full));
     }

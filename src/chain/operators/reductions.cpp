@@ -22,9 +22,7 @@ Operator reduction(std::string_view name, std::vector<Parameter> options, Result
 Expr sum(const Expr& x, const Axes& dims, const Call& /*c*/) { return x.reduce(Statistic::sum, dims); }
 
 /// Not Statistic::mean, since a sum treats infinities as PyTorch does.
-Expr mean(const Expr& x, const Axes& dims, const Call& c) {
-  return sum(x, dims, c) / static_cast<double>(x.count(dims));
-}
+Expr mean(const Expr& x, const Axes& dims, const Call& c) { return sum(x, dims, c) / x.count_as_number(dims); }
 
 template <Statistic kExtreme>
 Expr extreme(const Expr& x, const Axes& dims, const Call& /*c*/) {
@@ -44,8 +42,8 @@ Expr variance(const Expr& x, const Axes& dims, const Call& c) {
   if (c.has("unbiased") && c.has("correction")) throw InputError("takes 'unbiased' or 'correction', not both");
   double correction = c.has("correction") ? c.number("correction") : 1;
   if (c.has("unbiased") && !c.flag("unbiased")) correction = 0;
-  const auto count = static_cast<double>(x.count(dims));
-  return x.reduce(Statistic::variance, dims) * (count / std::max(count - correction, 0.0));
+  const Expr count = x.count_as_number(dims);
+  return x.reduce(Statistic::variance, dims) * (count / maximum(count - correction, 0.0));
 }
 
 Expr deviation(const Expr& x, const Axes& dims, const Call& c) { return sqrt(variance(x, dims, c)); }

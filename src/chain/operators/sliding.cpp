@@ -25,9 +25,8 @@ std::int64_t reach(std::int64_t taps, std::int64_t dilation) {
   return (taps - 1) * dilation;
 }
 
-std::int64_t count_positions(std::int64_t extent, std::int64_t padding, std::int64_t reach, std::int64_t stride,
-                             bool overhang) {
-  const std::int64_t room = extent + padding - reach - 1 + (overhang ? stride - 1 : 0);
+Size count_positions(const Size& extent, std::int64_t padding, std::int64_t reach, std::int64_t stride, bool overhang) {
+  const Size room = extent + padding - reach - 1 + (overhang ? stride - 1 : 0);
   if (room < 0) {
     throw InputError(
         fmt::format("the kernel spans {} elements, but the padded input has only {}", reach + 1, extent + padding));

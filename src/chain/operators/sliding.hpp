@@ -12,7 +12,7 @@ namespace fusechain::chain {
 /// How a kernel moves along one spatial dimension. `window.dim` is set by `slide`.
 struct Slide {
   ir::Window window;
-  std::int64_t positions;
+  Size positions;
   std::int64_t taps;
 };
 
@@ -21,8 +21,7 @@ Expr spatial_input(const Call& c, int spatial_rank);
 /// How far the last of `taps` lies from the first.
 std::int64_t reach(std::int64_t taps, std::int64_t dilation);
 /// The places of a kernel in an extent with `padding` added in all. With `overhang`, the last may stick out.
-std::int64_t count_positions(std::int64_t extent, std::int64_t padding, std::int64_t reach, std::int64_t stride,
-                             bool overhang);
+Size count_positions(const Size& extent, std::int64_t padding, std::int64_t reach, std::int64_t stride, bool overhang);
 /// Turns the last dimensions of x, one for each slide, into pairs of position and tap.
 Expr slide(Expr x, const std::vector<Slide>& slides);
 /// The tap dimensions in a result of `slide`, ascending.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "chain/operators/table.hpp"
 
@@ -8,8 +9,8 @@ namespace {
 using ir::format_list;
 
 /// The argument's extents, with a -1 worked out so that they hold `elements`.
-Shape resolve_extents(const Call& c, std::string_view name, std::int64_t elements) {
-  const Shape given = c.integers(name);
+Shape resolve_extents(const Call& c, std::string_view name, const Size& elements) {
+  const Shape given = c.extents(name);
   if (std::count(given.begin(), given.end(), -1) > 1) {
     throw InputError(fmt::format("'{}' may have only one -1, got {}", name, format_list(given)));
   }
@@ -54,7 +55,7 @@ Expr flatten(Call& c) {
 Expr unflatten(Call& c) {
   const Expr x = input_with_dims(c);
   const int dim = c.dim("dim", x.rank());
-  if (c.integers("sizes").empty()) throw InputError("'sizes' must not be empty");
+  if (c.extents("sizes").empty()) throw InputError("'sizes' must not be empty");
   return replace_dims(x, dim, dim, resolve_extents(c, "sizes", x.extent(dim)));
 }
 
@@ -85,7 +86,7 @@ Expr unsqueeze(Call& c) { return c.input().unsqueeze(c.dim("dim", c.input().rank
 
 Expr expand(Call& c) {
   const Shape from = c.input().shape();
-  Shape shape = c.integers("size");
+  Shape shape = c.extents("size");
   for (std::size_t back = 1; back <= std::min(from.size(), shape.size()); ++back) {
     if (shape[shape.size() - back] == -1) shape[shape.size() - back] = from[from.size() - back];
   }
@@ -95,18 +96,19 @@ Expr expand(Call& c) {
 Expr narrow(Call& c) {
   const Expr x = input_with_dims(c);
   const int dim = c.dim("dim", x.rank());
-  const std::int64_t start = c.integer("start") + (c.integer("start") < 0 ? x.extent(dim) : 0);
-  const std::int64_t length = c.integer("length");
+  const Size given = c.extents("start")[0];
+  const Size start = given < 0 ? given + x.extent(dim) : given;
+  const Size length = c.extents("length")[0];
   if (start < 0 || length < 0 || start + length > x.extent(dim)) {
-    throw InputError(fmt::format("'start' and 'length' must lie within the extent {}, got {} and {}", x.extent(dim),
-                                 c.integer("start"), length));
+    throw InputError(
+        fmt::format("'start' and 'length' must lie within the extent {}, got {} and {}", x.extent(dim), given, length));
   }
   return x.narrow(dim, start, length);
 }
 
 Expr pad(Call& c) {
   Expr x = c.input();
-  const Integers amounts = c.integers("pad");
+  const Shape amounts = c.extents("pad");
   if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) {
     throw InputError(fmt::format("'pad' must have a pair for each of the last dimensions of {}, got {}",
                                  format_list(x.shape()), format_list(amounts)));
@@ -114,12 +116,15 @@ Expr pad(Call& c) {
   const double fill = c.number("value");
   int dim = x.rank();
   for (std::size_t i = 0; i < amounts.size(); i += 2) {
-    const std::int64_t extent = x.extent(--dim);
-    const auto [least, most] = std::minmax(amounts[i], amounts[i + 1]);
-    if (least < -extent || most > ir::kMaxElements || extent + least + most < 0) {
+    const Size extent = x.extent(--dim);
+    const auto is_possible = [&](const Size& amount) {
+      return std::abs(static_cast<double>(amount.at_capacity())) <= ir::kMaxElements && amount >= -extent;
+    };
+    if (!is_possible(amounts[i]) || !is_possible(amounts[i + 1]) || extent + amounts[i] + amounts[i + 1] < 0) {
       throw InputError(fmt::format("cannot pad an extent of {} by {} and {}", extent, amounts[i], amounts[i + 1]));
     }
-    x = x.window({.dim = dim, .offset = -amounts[i], .fill = fill}, extent + least + most, 1).squeeze({dim + 1});
+    x = x.window({.dim = dim, .offset = -amounts[i], .fill = fill}, extent + amounts[i] + amounts[i + 1], 1)
+            .squeeze({dim + 1});
   }
   // Ending in a Map keeps a product from taking these windows for its own.
   return c.dtype() == boolean ? x.round(boolean) : map(Function::mul, {x, 1});
@@ -133,16 +138,16 @@ std::vector<Operator> view_operators() {
   const Parameter dim = {"dim", Kind::integer};
   const Parameter mode = {"mode", Kind::word, std::string("constant"), {"constant"}};
   return {
-      {"reshape", {x, {"shape", Kind::integers}}, like_input, reshape},
+      {"reshape", {x, {"shape", Kind::sizes}}, like_input, reshape},
       {"flatten", {x, {"start_dim", Kind::integer, 0.0}, {"end_dim", Kind::integer, -1.0}}, like_input, flatten},
-      {"unflatten", {x, dim, {"sizes", Kind::integers}}, like_input, unflatten},
+      {"unflatten", {x, dim, {"sizes", Kind::sizes}}, like_input, unflatten},
       {"permute", {x, {"dims", Kind::integers}}, like_input, permute},
       {"transpose", {x, {"dim0", Kind::integer}, {"dim1", Kind::integer}}, like_input, transpose},
       {"squeeze", {x, {"dim", Kind::integers, None{}}}, like_input, squeeze},
       {"unsqueeze", {x, dim}, like_input, unsqueeze},
-      {"expand", {x, {"size", Kind::integers}}, like_input, expand},
-      {"narrow", {x, dim, {"start", Kind::integer}, {"length", Kind::integer}}, like_input, narrow},
-      {"pad", {x, {"pad", Kind::integers}, mode, {"value", Kind::number, 0.0}}, like_input, pad},
+      {"expand", {x, {"size", Kind::sizes}}, like_input, expand},
+      {"narrow", {x, dim, {"start", Kind::size}, {"length", Kind::size}}, like_input, narrow},
+      {"pad", {x, {"pad", Kind::sizes}, mode, {"value", Kind::number, 0.0}}, like_input, pad},
   };
 }
 

@@ -1,5 +1,7 @@
 #include "plan/assemble/assemble.hpp"
 
+#include <algorithm>
+
 #include <fusechain/error.hpp>
 
 #include "plan/schedule/stream/stream.hpp"
@@ -20,15 +22,45 @@ class Assembler {
     info.cuts = std::move(part.cuts);
     info.passed_over = std::move(part.ranking.passed_over);
     ScheduledKernel scheduled{std::move(part.kernel), std::move(*part.ranking.best), std::nullopt, {}};
-    place_mail(scheduled);
+    std::vector<Step>& steps = runs_once(scheduled.kernel) ? plan_.preparation : plan_.steps;
+    place_mail(scheduled, steps);
     scheduled.kernel.product ? repack_factors(scheduled) : repack_loads(scheduled);
-    follow_previous(scheduled, info);
-    plan_.steps.emplace_back(make_launch(std::move(scheduled), std::move(info)));
-    std::get<Launch>(plan_.steps.back()).alternatives = std::move(part.ranking.names);
+    if (&steps == &plan_.steps) follow_previous(scheduled, info);
+    Launch launch = make_launch(std::move(scheduled), std::move(info));
+    launch.alternatives = std::move(part.ranking.names);
+    if (&steps == &plan_.preparation) keep_results(launch);
+    steps.emplace_back(std::move(launch));
   }
 
  private:
-  Array allocate(DType dtype, std::int64_t elements) { return add_workspace_buffer(plan_.buffers, dtype, elements); }
+  Array allocate(DType dtype, const Size& elements) { return add_workspace_buffer(plan_.buffers, dtype, elements); }
+
+  [[nodiscard]] bool is_constant(const Access& access) const {
+    const Buffer::Kind kind = plan_.buffers[access.array.buffer].kind;
+    return kind == Buffer::Kind::derived || (kind == Buffer::Kind::input && access.array.is_constant);
+  }
+
+  /// Whether it makes intermediates from constants, and from nothing that a launch supplies.
+  [[nodiscard]] bool runs_once(const Kernel& kernel) const {
+    bool reads_constants = kernel.product.has_value();
+    if (reads_constants && !(is_constant(kernel.product->a) && is_constant(kernel.product->b))) return false;
+    for (const Value& value : kernel.values) {
+      const auto* load = value.as<Load>();
+      if (load != nullptr ? !is_constant(load->access) : value.as<Scalar>() != nullptr) return false;
+      reads_constants |= load != nullptr;
+    }
+    const auto is_intermediate = [&](const Store& store) {
+      return plan_.buffers[store.access.array.buffer].kind == Buffer::Kind::workspace;
+    };
+    return reads_constants && std::ranges::all_of(kernel.stores, is_intermediate) && kernel.variables().empty();
+  }
+
+  void keep_results(const Launch& launch) {
+    for (const Argument& argument : launch.arguments) {
+      Buffer::Kind& kind = plan_.buffers[buffer_of(argument).value()].kind;
+      if (kind == Buffer::Kind::workspace) kind = Buffer::Kind::derived;
+    }
+  }
 
   void launch_helper(const Kernel& kernel, const char* what, const char* why) {
     launch({kernel, ranker_.rank(kernel), {what}, {why}});
@@ -47,11 +79,12 @@ class Assembler {
     if (!info.overlaps_previous || !schedule.product()) return;
     for (FactorSchedule* factor : {&schedule.product()->a, &schedule.product()->b}) {
       if (!factor->boxes || factor->boxes->im2col) continue;
-      factor->boxes->ready_early = plan_.buffers[factor->access.array.buffer].kind == Buffer::Kind::input;
+      factor->boxes->ready_early =
+          plan_.buffers[factor->access.array.buffer].kind == Buffer::Kind::input || is_constant(factor->access);
     }
   }
 
-  void place_mail(ScheduledKernel& scheduled) {
+  void place_mail(ScheduledKernel& scheduled, std::vector<Step>& steps) {
     const Schedule& schedule = scheduled.schedule;
     std::int64_t mailboxes = 0;
     for (std::size_t r = 0; r < schedule.scopes.size(); ++r) {
@@ -63,7 +96,7 @@ class Assembler {
 
     if (mailboxes == 0) return;
     scheduled.mail = allocate(f32, mailboxes * kMailBytes / size_of(f32)).buffer;
-    plan_.steps.emplace_back(Zero{*scheduled.mail});
+    steps.emplace_back(Zero{*scheduled.mail});
   }
 
   void repack_factors(ScheduledKernel& scheduled) {

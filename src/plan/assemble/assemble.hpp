@@ -26,7 +26,7 @@ void borrow_outputs(Plan& plan);
 std::int64_t repacked_pitch(const ProductSchedule& product);
 
 /// The elements of a copy of `factor`: K fastest, then rows, planes and batch.
-std::int64_t repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor);
+Size repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor);
 
 /// Points `factor` at `copy` and returns the kernel that fills it.
 Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, const Array& copy);

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "plan/schedule/dimensions.hpp"
 #include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::plan {
@@ -11,7 +12,7 @@ namespace {
 
 void describe_image(const Im2col& image, int size, TensorMapArgument& map) {
   map.byte_offset = image.offset * size;
-  map.extents = {static_cast<std::uint64_t>(image.channels)};
+  map.extents = {image.channels};
   for (const Slide& slide : image.slides) {
     map.extents.push_back(slide.extent);
     map.byte_strides.push_back(slide.pitch * size);
@@ -30,16 +31,15 @@ void describe_matrix(const Kernel& kernel, const ProductSchedule& product, const
   const int size = size_of(access.array.dtype);
   map.byte_offset = access.offset.offset() * size;
   const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
-  const std::int64_t rows = access.bounds.empty() ? kernel.extent_of(factor.rows) : access.bounds[0].extent;
-  const std::int64_t line_count = factor.k_major ? rows : product.depth_extent;
-  map.extents = {static_cast<std::uint64_t>(factor.k_major ? product.depth_extent : rows),
-                 static_cast<std::uint64_t>(line_count),
-                 static_cast<std::uint64_t>(kernel.extent_of(product.batch) * factor.planes)};
+  const Size rows = access.bounds.empty() ? kernel.extent_of(factor.rows) : access.bounds[0].extent;
+  const Size& line_count = factor.k_major ? rows : product.depth_extent;
+  map.extents = {factor.k_major ? product.depth_extent : rows, line_count,
+                 kernel.extent_of(product.batch) * factor.planes};
   // A dimension without axes still needs a valid stride, and planes lie as if dense.
-  const std::int64_t line_stride = lines.empty() ? repacked_pitch(product) : access.offset.stride(lines[0]);
-  const std::int64_t batch_stride =
+  const Size line_stride = lines.empty() ? Size(repacked_pitch(product)) : access.offset.stride(lines[0]);
+  const Size batch_stride =
       product.batch.empty() ? line_stride * line_count : access.offset.stride(product.batch[0]) / factor.planes;
-  map.byte_strides = {static_cast<std::uint64_t>(line_stride * size), static_cast<std::uint64_t>(batch_stride * size)};
+  map.byte_strides = {line_stride * size, batch_stride * size};
   map.box.push_back(1);
 }
 
@@ -78,7 +78,23 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   for (const Value& value : kernel.values) {
     if (const auto* scalar = value.as<Scalar>()) arguments.emplace_back(ScalarArgument{scalar->slot});
   }
+  for (const int variable : kernel.variables()) arguments.emplace_back(VariableArgument{variable});
   return arguments;
+}
+
+std::vector<TileRun> varying_tiles(const Kernel& kernel, const Schedule& schedule) {
+  if (std::ranges::none_of(schedule.dims, [&](const Dimension& dim) { return shrinks(kernel, dim); })) return {};
+  std::vector<TileRun> runs(3);
+  for (const Dimension& dim : schedule.dims) {
+    const std::int64_t each = dim.tiling.block_extent();
+    const Size covered = shrinks(kernel, dim) ? kernel.extent_of(dim.axes) : Size(dim.tiling.blocks * each);
+    runs[static_cast<int>(dim.side)].dims.emplace_back(covered, each);
+  }
+  if (const ProductSchedule* product = schedule.product()) {
+    runs[static_cast<int>(Side::row)].per_cluster = product->cluster_rows;
+    runs[static_cast<int>(Side::column)].per_cluster = product->cluster_columns;
+  }
+  return runs;
 }
 
 /// The multiplications of a product, less the taps that a patch loop skips.
@@ -107,14 +123,17 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   info.bytes_moved = kernel.accessed_bytes();
   for (int r = 0; r < std::ssize(kernel.reductions); ++r) {
     info.residency.emplace_back(to_string(residency(kernel, schedule, r)));
-    if (kernel.reductions[r].is_split) info.bytes_moved += 4 * kernel.reductions[r].partials.first.array.elements;
+    if (kernel.reductions[r].is_split)
+      info.bytes_moved += 4 * kernel.reductions[r].partials.first.array.elements.at_capacity();
   }
   if (kernel.product) {
     info.bytes_moved += kernel.bytes(kernel.product->a) + kernel.bytes(kernel.product->b);
     info.flops = 2 * term_count(kernel, *schedule.product());
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
-  return {std::move(info), std::move(arguments), std::make_shared<const ScheduledKernel>(std::move(scheduled))};
+  std::vector<TileRun> tiles = varying_tiles(kernel, schedule);
+  return {std::move(info), std::move(arguments), std::make_shared<const ScheduledKernel>(std::move(scheduled)), nullptr,
+          std::move(tiles)};
 }
 
 }  // namespace fusechain::plan

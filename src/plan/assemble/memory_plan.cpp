@@ -4,7 +4,6 @@
 #include <limits>
 #include <map>
 #include <set>
-#include <tuple>
 
 namespace fusechain::plan {
 namespace {
@@ -19,8 +18,7 @@ std::vector<BufferId> buffers_of(const Step& step) {
   if (const auto* zero = std::get_if<Zero>(&step)) return {zero->buffer};
   std::vector<BufferId> buffers;
   for (const Argument& argument : std::get<Launch>(step).arguments) {
-    if (const auto* pointer = std::get_if<PointerArgument>(&argument)) buffers.push_back(pointer->buffer);
-    if (const auto* map = std::get_if<TensorMapArgument>(&argument)) buffers.push_back(map->buffer);
+    if (const std::optional<BufferId> buffer = buffer_of(argument)) buffers.push_back(*buffer);
   }
   return buffers;
 }
@@ -118,14 +116,11 @@ void find_in_place_pairs(const ir::Graph& graph, Plan& plan) {
   InPlace& found = plan.in_place;
   found.last_reads.resize(graph.inputs.size());
   found.first_writes.resize(graph.outputs.size());
-  std::map<std::tuple<DType, ir::Shape, ir::Shape>, int> numbers;
-  const auto number_of = [&](const TensorSpec& spec) {
-    return numbers.try_emplace({spec.dtype(), spec.shape().to_vector(), spec.strides().to_vector()}, numbers.size())
-        .first->second;
-  };
+  std::map<ir::Spec, int> numbers;
+  const auto number_of = [&](const ir::Spec& spec) { return numbers.try_emplace(spec, numbers.size()).first->second; };
   for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
     const int slot = plan.buffers[id].slot;
-    if (plan.buffers[id].kind == Buffer::Kind::input)
+    if (plan.buffers[id].kind == Buffer::Kind::input && !graph.inputs[slot].is_constant)
       found.last_reads[slot] = {number_of(graph.inputs[slot].spec), lives[id].last};
   }
   for (const ir::Update& update : graph.updates) found.last_reads[update.slot] = {};
@@ -155,15 +150,15 @@ void borrow_outputs(Plan& plan) {
     for (const Store& store : kernel.stores) {
       const Array& array = store.access.array;
       const Buffer output = plan.buffers[array.buffer];
-      const bool is_dense = kernel.bytes(store.access) == array.elements * size_of(array.dtype);
+      const bool is_dense = kernel.bytes(store.access) == array.elements.at_capacity() * size_of(array.dtype);
       if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input[output.slot]) continue;
       const std::vector<const Access*> accesses = kernel.accesses();
       const auto guest = std::ranges::find_if(accesses, [&](const Access* access) {
         const BufferId id = access->array.buffer;
         const Buffer& buffer = plan.buffers[id];
-        return buffer.kind == Buffer::Kind::workspace && buffer.dtype == output.dtype && buffer.bytes == output.bytes &&
-               access->array.aligned == array.aligned && lives[id].first < step && lives[id].last == step &&
-               overwrites_safely(*launch->kernel, id, array.buffer);
+        return buffer.kind == Buffer::Kind::workspace && buffer.dtype == output.dtype &&
+               access->array.elements == array.elements && access->array.aligned == array.aligned &&
+               lives[id].first < step && lives[id].last == step && overwrites_safely(*launch->kernel, id, array.buffer);
       });
       if (guest != accesses.end()) plan.buffers[(*guest)->array.buffer] = output;
     }

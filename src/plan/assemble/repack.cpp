@@ -70,15 +70,15 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
 }  // namespace
 
 std::int64_t repacked_pitch(const ProductSchedule& product) {
-  return round_up(product.depth_extent, kLineBytes / size_of(product.a.access.array.dtype));
+  return round_up(product.depth_extent.at_capacity(), kLineBytes / size_of(product.a.access.array.dtype));
 }
 
-std::int64_t repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
+Size repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {
   return repacked_pitch(product) * kernel.extent_of(factor.rows) * factor.planes * kernel.extent_of(product.batch);
 }
 
 Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, const Array& copy) {
-  const std::int64_t plane = repacked_pitch(product) * kernel.extent_of(factor.rows);
+  const Size plane = repacked_pitch(product) * kernel.extent_of(factor.rows);
   const Access rows = {copy,
                        flattened(factor.rows, kernel.axes, repacked_pitch(product)) +
                            flattened(product.batch, kernel.axes, plane * factor.planes),

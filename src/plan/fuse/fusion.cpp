@@ -103,6 +103,7 @@ class Growth {
     const ir::Node& definition = graph_[node];
     if (const auto limit = limits_.excluded.find(node); limit != limits_.excluded.end())
       throw Refusal{limit->second, {}};
+    if (limits_.only_derived && !graph_.is_derived(node)) throw Refusal{kMadeOnce, {}};
     if (definition.as<ir::Contract>() != nullptr) throw Refusal{kReadsMemory, {}};
     if (definition.as<ir::Map>() != nullptr) return admit_map(node);
 
@@ -128,7 +129,7 @@ class Growth {
   [[nodiscard]] bool applies_statistic(ir::NodeId node) const {
     const std::optional<ir::NodeId> anchor = ledger_.last_anchor(node);
     return anchor && !ledger_.is_finished(*anchor) &&
-           ir::element_count(graph_[node].shape) > ir::element_count(graph_[*anchor].shape);
+           ir::element_count(graph_[node].shape).at_capacity() > ir::element_count(graph_[*anchor].shape).at_capacity();
   }
 
   void admit_map(ir::NodeId node) {

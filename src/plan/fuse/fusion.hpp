@@ -14,13 +14,14 @@ namespace fusechain::plan {
 struct Limits {
   std::map<ir::NodeId, std::string> excluded;  ///< with the reason
   bool applies_statistics = true;              ///< else it only hands them over
+  bool only_derived = false;                   ///< so that it can run once, it takes nothing that changes
   std::set<ir::NodeId> split;                  ///< Reduce nodes that end in partials
 };
 
 /// A node that the kernel stores for later launches.
 struct Handover {
   ir::NodeId node;
-  std::vector<std::int64_t> strides;
+  ir::Strides strides;
   int store;  ///< a position in `Kernel::stores`
 };
 

@@ -51,6 +51,7 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
   }
   if (const auto* input = definition.as<ir::Input>()) return intern(Scalar{input->slot});
   if (const auto* constant = definition.as<ir::Constant>()) return intern(literal(constant->value));
+  if (const auto* count = definition.as<ir::Count>()) return intern(Count{count->size});
   if (is_view(definition)) return look_through(node, index, depth);
   return definition.as<ir::Map>() != nullptr ? apply(node, index, depth) : anchor_value(node, index);
 }

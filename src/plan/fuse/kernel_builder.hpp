@@ -20,6 +20,7 @@ namespace fusechain::plan {
 inline constexpr int kMostInstructions = 512;
 inline constexpr const char* kLongEnough = "the kernel is long enough";
 inline constexpr const char* kReadsMemory = "a product reads its operands from memory";
+inline constexpr const char* kMadeOnce = "what follows from constants alone is made once";
 
 /// A node that an earlier launch has to store.
 struct Prerequisite {

@@ -7,11 +7,10 @@
 namespace fusechain::plan {
 namespace {
 
-std::optional<std::vector<std::int64_t>> reshape_strides(const std::vector<std::int64_t>& strides,
-                                                         const ir::Shape& from, const ir::Shape& to) {
-  std::vector<std::int64_t> result(to.size());
+std::optional<ir::Strides> reshape_strides(const ir::Strides& strides, const ir::Shape& from, const ir::Shape& to) {
+  ir::Strides result(to.size());
   for (const ReshapeSegment& segment : reshape_segments(from, to)) {
-    std::int64_t next = strides[segment.from_end - 1];
+    Size next = strides[segment.from_end - 1];
     for (int dim = segment.from_end - 1; dim >= segment.from_begin; --dim) {
       if (from[dim] > 1 && strides[dim] != next) return std::nullopt;
       next *= from[dim];
@@ -25,7 +24,7 @@ std::optional<std::vector<std::int64_t>> reshape_strides(const std::vector<std::
 
 std::optional<Placement> view_of(Placement placement, const ir::View& view, const ir::Shape& from,
                                  const ir::Shape& to) {
-  const std::vector<std::int64_t> strides = placement.strides;
+  const ir::Strides strides = placement.strides;
   if (view.kind == ir::View::Kind::reshape) {
     auto reshaped = reshape_strides(strides, from, to);
     if (!reshaped) return std::nullopt;
@@ -60,7 +59,7 @@ Ledger::Ledger(const ir::Graph& graph, bool aligned) : graph_(graph), states_(gr
   for (int slot = 0; slot < std::ssize(graph.outputs); ++slot) {
     const ir::GraphOutput& output = graph.outputs[slot];
     sinks_.push_back({output.node, bind(Buffer::Kind::output, slot, output.spec, aligned), std::nullopt});
-    if (!aligned) unaligned_outputs_.emplace(output.spec.dtype(), sinks_.back().placement.array.elements);
+    if (!aligned) unaligned_outputs_.emplace(output.spec.dtype, output.spec.reach().at_capacity());
   }
   std::map<int, int> sink_of_slot;
   for (const ir::Update& update : graph.updates) {
@@ -82,10 +81,13 @@ Ledger::Ledger(const ir::Graph& graph, bool aligned) : graph_(graph), states_(gr
   }
 }
 
-Placement Ledger::bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool aligned) {
-  buffers_.push_back({.kind = kind, .slot = slot, .bytes = spec.bytes(), .dtype = spec.dtype()});
-  const auto elements = static_cast<std::int64_t>(spec.bytes()) / size_of(spec.dtype());
-  return {{static_cast<BufferId>(buffers_.size()) - 1, spec.dtype(), elements, aligned}, 0, spec.strides().to_vector()};
+Placement Ledger::bind(Buffer::Kind kind, int slot, const ir::Spec& spec, bool aligned) {
+  Array array = add_workspace_buffer(buffers_, spec.dtype, spec.reach());
+  buffers_.back().kind = kind;
+  buffers_.back().slot = slot;
+  array.aligned = aligned;
+  array.is_constant = kind == Buffer::Kind::input && graph_.inputs[slot].is_constant;
+  return {array, 0, spec.strides};
 }
 
 void Ledger::trace_uses() {

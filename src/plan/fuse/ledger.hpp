@@ -16,12 +16,12 @@ namespace fusechain::plan {
 /// Where a node's elements lie.
 struct Placement {
   Array array;
-  std::int64_t offset = 0;
-  std::vector<std::int64_t> strides;
+  Size offset;
+  ir::Strides strides;
 
   /// Never zero for an extent of 1, so that a position past it shows in the offset.
-  [[nodiscard]] std::int64_t stride(std::size_t dim, const ir::Shape& shape) const {
-    return shape[dim] > 1 ? strides[dim] : 1;
+  [[nodiscard]] Size stride(std::size_t dim, const ir::Shape& shape) const {
+    return shape[dim] > 1 ? strides[dim] : Size(1);
   }
   /// Bounded wherever `index` may leave `shape`, except along a broadcast, where no address is out of reach.
   [[nodiscard]] Access access(const Index& index, const ir::Shape& shape, const Axes& axes) const;
@@ -92,10 +92,10 @@ class Ledger {
   void mark_written(int sink);
 
   /// Whether an intermediate of this size is sure to be aligned. It may come to lie in an output that is not.
-  [[nodiscard]] bool aligns(DType dtype, std::int64_t elements) const {
-    return !unaligned_outputs_.contains({dtype, elements});
+  [[nodiscard]] bool aligns(DType dtype, const Size& elements) const {
+    return !unaligned_outputs_.contains({dtype, elements.at_capacity()});
   }
-  Array allocate(DType dtype, std::int64_t elements) { return add_workspace_buffer(buffers_, dtype, elements); }
+  Array allocate(DType dtype, const Size& elements) { return add_workspace_buffer(buffers_, dtype, elements); }
   [[nodiscard]] const std::vector<Buffer>& buffers() const { return buffers_; }
 
  private:
@@ -111,7 +111,7 @@ class Ledger {
     bool is_finished = false;
   };
 
-  Placement bind(Buffer::Kind kind, int slot, const TensorSpec& spec, bool aligned);
+  Placement bind(Buffer::Kind kind, int slot, const ir::Spec& spec, bool aligned);
   void trace_uses();
   [[nodiscard]] bool only_feeds(ir::NodeId input, ir::NodeId update) const;
   [[nodiscard]] bool is_view_of_marked(ir::NodeId node, bool State::*mark) const;

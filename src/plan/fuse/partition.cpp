@@ -8,6 +8,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "ir/elements.hpp"
 #include "plan/fuse/fusion.hpp"
 #include "plan/schedule/dimensions.hpp"
 
@@ -41,6 +42,9 @@ class Partitioner {
 
   Partition run() {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
+      if (graph_.is_derived(node)) derive(node);
+    }
+    for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node);
     }
     // In the graph's order, so that each kernel starts from what the one before has stored.
@@ -54,14 +58,41 @@ class Partitioner {
   }
 
  private:
+  /// Stores what follows from constants alone, in launches that take nothing else.
+  void derive(ir::NodeId node) {
+    while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node, true);
+    if (!is_worth_deriving(node)) return;
+    const bool is_rounded = graph_[node].as<ir::Map>()->function == ir::Function::round_to;
+    const Prerequisite wanted = {node, is_rounded ? Reader::product : Reader::stage};  // in its own dtype, or float32
+    store_with_operands({{kMadeOnce, wanted}}, [] {});
+  }
+
+  /// Whether it is a Map that other launches would compute many times over, or from wider numbers than it has.
+  [[nodiscard]] bool is_worth_deriving(ir::NodeId node) const {
+    const auto* map = graph_[node].as<ir::Map>();
+    if (map == nullptr || ledger_.find(node)) return false;
+    const bool narrows = map->function == ir::Function::round_to && ir::is_narrow_float(graph_[node].dtype);
+    return ledger_.any_reader(node, [&](ir::NodeId reader) {
+      const auto repeats_it = [&](ir::NodeId operand) {
+        return graph_.under_views(operand) == node &&
+               ir::element_count(graph_[operand].shape) != ir::element_count(graph_[node].shape);
+      };
+      const bool is_stage = graph_[reader].as<ir::Contract>() == nullptr;
+      return is_stage && !graph_.is_derived(reader) &&
+             (narrows || std::ranges::any_of(graph_[reader].operands, repeats_it));
+    });
+  }
+
   /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is.
-  void plan_kernel(ir::NodeId root) {
-    for (Limits limits;;) {
-      Fusion fusion = fuse_with_operands_stored(root, limits);
+  void plan_kernel(ir::NodeId root, bool only_derived = false) {
+    Limits limits;
+    for (limits.only_derived = only_derived;;) {
+      Fusion fusion;
+      store_with_operands({}, [&] { fusion = fuse(ledger_, root, limits, options_.matmul); });
       if (hold_back(fusion, statistics_(root), limits)) continue;
       join_axes(fusion.kernel);
       const std::optional<SumOrder> order = order_of_original(root);
-      Ranking ranking = ranker_.rank(fusion.kernel, order);
+      Ranking ranking = rank(fusion, root, order);
       const std::optional<Schedule>& best = ranking.best;
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
       if (!best && (reductions.empty() || fusion.reduction_nodes.back().front() == root)) {
@@ -120,11 +151,11 @@ class Partitioner {
     return original != sum_orders_.end() ? std::optional(original->second) : std::nullopt;
   }
 
-  Fusion fuse_with_operands_stored(ir::NodeId root, const Limits& limits) {
-    // A chain of cuts is as deep as it is long, so these wait in a list and not on the stack.
-    for (std::vector<Refusal> waiting;;) {
+  /// Stores what is `waiting`, and whatever that or `attempt` asks for first. A run of cuts can be too long to recurse.
+  void store_with_operands(std::vector<Refusal> waiting, const std::function<void()>& attempt) {
+    while (true) {
       try {
-        if (waiting.empty()) return fuse(ledger_, root, limits, options_.matmul);
+        if (waiting.empty()) return attempt();
         store_first(waiting.back());
         waiting.pop_back();
       } catch (const Refusal& refusal) {
@@ -136,8 +167,17 @@ class Partitioner {
   void store_first(const Refusal& refusal) {
     Fusion fusion = fuse_alone(ledger_, refusal.store_first.value());
     fusion.cuts = {refusal.reason};
-    Ranking ranking = ranker_.rank(fusion.kernel);
+    Ranking ranking = rank(fusion, refusal.store_first->node);
     commit(std::move(fusion), std::move(ranking));
+  }
+
+  Ranking rank(const Fusion& fusion, ir::NodeId root, const std::optional<SumOrder>& order = std::nullopt) {
+    try {
+      return ranker_.rank(fusion.kernel, order);
+    } catch (ir::Constraint& constraint) {
+      constraint.origin = graph_[root].origin;
+      throw;
+    }
   }
 
   void commit(Fusion fusion, Ranking ranking) {
@@ -168,13 +208,15 @@ class Partitioner {
   void place_partials(Fusion& fusion, std::size_t r, const Schedule& schedule) {
     Reduction& reduction = fusion.kernel.reductions[r];
     const ir::Shape& shape = graph_[fusion.reduction_nodes[r].front()].shape;
-    const std::int64_t groups = ir::element_count(shape);
+    ir::Shape capacity;
+    for (const Size& extent : shape) capacity.emplace_back(extent.at_capacity());
+    const std::int64_t groups = ir::element_count(capacity);
     const std::int64_t parts = merge_shape(schedule, reduction).blocks;
     const bool groups_first = (schedule.dims[0].set() & reduction.kept) != 0;
 
     Placement placement{ledger_.allocate(f32, groups * parts * field_count(reduction.combiner)), 0,
-                        ir::row_major_strides(shape)};
-    for (std::int64_t& stride : placement.strides) stride *= groups_first ? 1 : parts;
+                        ir::row_major_strides(capacity)};
+    for (Size& stride : placement.strides) stride *= groups_first ? 1 : parts;
     reduction.partials = {.first = placement.access(fusion.reduction_indices[r], shape, fusion.kernel.axes),
                           .part_stride = groups_first ? groups : 1,
                           .field_stride = groups * parts};

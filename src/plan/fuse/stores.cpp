@@ -99,8 +99,8 @@ class Storer {
     return is_needed ? found : std::vector<ir::NodeId>();
   }
 
-  [[nodiscard]] std::vector<std::int64_t> natural_strides(ir::NodeId node) const {
-    if (graph_[node].as<ir::Constant>() != nullptr) return std::vector<std::int64_t>(graph_[node].shape.size());
+  [[nodiscard]] ir::Strides natural_strides(ir::NodeId node) const {
+    if (graph_[node].as<ir::Constant>() != nullptr) return ir::Strides(graph_[node].shape.size());
     return ir::natural_strides(graph_, node);
   }
 
@@ -130,12 +130,15 @@ class Storer {
               is_dense ? ir::row_major_strides(definition.shape) : natural_strides(wanted.node));
   }
 
-  void hand_over(ir::NodeId node, DType dtype, std::vector<std::int64_t> strides) {
-    std::int64_t elements = 1;
-    for (std::size_t dim = 0; dim < strides.size(); ++dim) elements += (graph_[node].shape[dim] - 1) * strides[dim];
+  void hand_over(ir::NodeId node, DType dtype, ir::Strides strides) {
+    const Size elements = ir::Spec(dtype, graph_[node].shape, strides).reach();
     fusion_.handovers.push_back({node, strides, static_cast<int>(kernel_.stores.size())});
-    store(node,
-          {{.dtype = dtype, .elements = elements, .aligned = ledger_.aligns(dtype, elements)}, 0, std::move(strides)});
+    store(node, {{.dtype = dtype,
+                  .elements = elements,
+                  .aligned = ledger_.aligns(dtype, elements),
+                  .is_constant = graph_.is_derived(node)},
+                 0,
+                 std::move(strides)});
   }
 
   const Ledger& ledger_;

@@ -19,13 +19,19 @@ AxisSet set_of(const std::vector<int>& axes) {
   return set;
 }
 
+Size extent_over(const Axes& axes, AxisSet set) {
+  Size extent = 1;
+  for (; set != 0; set &= set - 1) extent *= axes[std::countr_zero(set)];
+  return extent;
+}
+
 std::int64_t point_count(const Axes& axes, AxisSet set) {
   std::int64_t count = 1;
-  for (; set != 0; set &= set - 1) count *= axes[std::countr_zero(set)];
+  for (; set != 0; set &= set - 1) count *= axes[std::countr_zero(set)].at_capacity();
   return count;
 }
 
-Affine Affine::of_axis(int axis, std::int64_t stride) {
+Affine Affine::of_axis(int axis, const Size& stride) {
   Affine result;
   result.strides_.resize(axis + 1);
   result.strides_.back() = stride;
@@ -33,7 +39,7 @@ Affine Affine::of_axis(int axis, std::int64_t stride) {
   return result;
 }
 
-std::int64_t Affine::stride(int axis) const { return axis < std::ssize(strides_) ? strides_[axis] : 0; }
+Size Affine::stride(int axis) const { return axis < std::ssize(strides_) ? strides_[axis] : Size(); }
 
 AxisSet Affine::varies() const {
   AxisSet set = 0;
@@ -43,23 +49,28 @@ AxisSet Affine::varies() const {
 
 std::vector<int> Affine::axes_by_stride() const {
   std::vector<int> axes = members(varies());
-  std::ranges::stable_sort(axes, [&](int a, int b) { return std::abs(stride(a)) < std::abs(stride(b)); });
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return std::abs(strides_[axis].at_capacity()); });
   return axes;
 }
 
-std::int64_t Affine::lowest(const Axes& axes) const { return -(*this * -1).highest(axes); }
+Size Affine::lowest(const Axes& axes) const { return -(*this * -1).highest(axes); }
 
-std::int64_t Affine::highest(const Axes& axes) const {
-  std::int64_t value = offset_;
+Size Affine::highest(const Axes& axes) const {
+  Size value = offset_;
   for (std::size_t axis = 0; axis < strides_.size(); ++axis) {
-    value += std::max<std::int64_t>(strides_[axis], 0) * (axes[axis] - 1);
+    if (strides_[axis].at_capacity() > 0) value += strides_[axis] * (axes[axis] - 1);
   }
   return value;
 }
 
 std::int64_t Affine::alignment(std::int64_t limit) const {
-  for (const std::int64_t stride : strides_) limit = std::gcd(limit, stride);
-  return std::gcd(limit, offset_);
+  for (const Size& stride : strides_) limit = std::gcd(limit, stride.divisor());
+  return std::gcd(limit, offset_.divisor());
+}
+
+void Affine::collect_variables(std::set<int>& indices) const {
+  offset_.collect_variables(indices);
+  for (const Size& stride : strides_) stride.collect_variables(indices);
 }
 
 Affine Affine::with(int axis, const Affine& replacement) const {
@@ -81,9 +92,9 @@ Affine& Affine::operator+=(const Affine& other) {
   return *this;
 }
 
-Affine operator*(Affine a, std::int64_t factor) {
+Affine operator*(Affine a, const Size& factor) {
   a.offset_ *= factor;
-  for (std::int64_t& stride : a.strides_) stride *= factor;
+  for (Size& stride : a.strides_) stride *= factor;
   a.trim();
   return a;
 }
@@ -93,7 +104,8 @@ void Affine::trim() {
 }
 
 void require(Bounds& bounds, const Bound& bound, const Axes& axes) {
-  const bool always = bound.position.lowest(axes) >= 0 && bound.position.highest(axes) < bound.extent;
+  const bool always =
+      bound.position.lowest(axes).least() >= 0 && is_always_below(bound.position.highest(axes), bound.extent);
   if (!always && std::ranges::find(bounds, bound) == bounds.end()) bounds.push_back(bound);
 }
 
@@ -103,7 +115,7 @@ AxisSet varies(const Bounds& bounds) {
   return set;
 }
 
-Affine flattened(const std::vector<int>& list, const Axes& axes, std::int64_t stride) {
+Affine flattened(const std::vector<int>& list, const Axes& axes, Size stride) {
   Affine position;
   for (const int axis : list) {
     position += Affine::of_axis(axis, stride);
@@ -114,7 +126,7 @@ Affine flattened(const std::vector<int>& list, const Axes& axes, std::int64_t st
 
 std::vector<Span> spans(const Affine& function, const std::vector<int>& list, const Axes& axes) {
   std::vector<Span> result;
-  std::int64_t unit = 1;
+  Size unit = 1;
   for (const int axis : list) {
     if (!result.empty() && function.stride(axis) == result.back().stride * result.back().extent) {
       result.back().extent *= axes[axis];

@@ -6,10 +6,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/size.hpp"
+
 namespace fusechain::plan {
 
+using ir::Size;
+
 /// The extents of a kernel's axes. An axis is its position here.
-using Axes = std::vector<std::int64_t>;
+using Axes = std::vector<Size>;
 /// Bit a stands for axis a.
 using AxisSet = std::uint64_t;
 
@@ -18,24 +22,27 @@ constexpr AxisSet only(int axis) { return AxisSet{1} << axis; }
 constexpr bool has(AxisSet set, int axis) { return (set & only(axis)) != 0; }
 std::vector<int> members(AxisSet set);
 AxisSet set_of(const std::vector<int>& axes);
+Size extent_over(const Axes& axes, AxisSet set);
+/// The same at capacity, for estimates and tilings.
 std::int64_t point_count(const Axes& axes, AxisSet set);
 
 /// offset + the sum over axes of stride * coordinate.
 class Affine {
  public:
   Affine() = default;
-  explicit Affine(std::int64_t offset) : offset_(offset) {}
-  static Affine of_axis(int axis, std::int64_t stride = 1);
+  explicit Affine(Size offset) : offset_(std::move(offset)) {}
+  static Affine of_axis(int axis, const Size& stride = 1);
 
-  [[nodiscard]] std::int64_t offset() const { return offset_; }
-  [[nodiscard]] std::int64_t stride(int axis) const;
+  [[nodiscard]] const Size& offset() const { return offset_; }
+  [[nodiscard]] Size stride(int axis) const;
   [[nodiscard]] AxisSet varies() const;
   /// Its axes, from the smallest stride to the largest.
   [[nodiscard]] std::vector<int> axes_by_stride() const;
-  [[nodiscard]] std::int64_t lowest(const Axes& axes) const;
-  [[nodiscard]] std::int64_t highest(const Axes& axes) const;
+  [[nodiscard]] Size lowest(const Axes& axes) const;
+  [[nodiscard]] Size highest(const Axes& axes) const;
   /// The largest divisor of `limit` that divides all its values.
   [[nodiscard]] std::int64_t alignment(std::int64_t limit) const;
+  void collect_variables(std::set<int>& indices) const;
 
   /// With `replacement` for the coordinate along `axis`.
   [[nodiscard]] Affine with(int axis, const Affine& replacement) const;
@@ -44,20 +51,20 @@ class Affine {
 
   Affine& operator+=(const Affine& other);
   friend Affine operator+(Affine a, const Affine& b) { return a += b; }
-  friend Affine operator*(Affine a, std::int64_t factor);
+  friend Affine operator*(Affine a, const Size& factor);
   friend std::strong_ordering operator<=>(const Affine&, const Affine&) = default;  // NOLINT(*-use-nullptr)
 
  private:
   void trim();
 
-  std::int64_t offset_ = 0;
-  std::vector<std::int64_t> strides_;  // never ends in zero, so that equal functions compare equal
+  Size offset_;
+  std::vector<Size> strides_;  // never ends in zero, so that equal functions compare equal
 };
 
 /// Holds where 0 <= position < extent.
 struct Bound {
   Affine position;
-  std::int64_t extent = 0;
+  Size extent;
 
   friend std::strong_ordering operator<=>(const Bound&, const Bound&) = default;  // NOLINT(*-use-nullptr)
 };
@@ -69,13 +76,13 @@ void require(Bounds& bounds, const Bound& bound, const Axes& axes);
 AxisSet varies(const Bounds& bounds);
 
 /// The position in an array over `list` (fastest first) whose neighbours are `stride` apart.
-Affine flattened(const std::vector<int>& list, const Axes& axes, std::int64_t stride = 1);
+Affine flattened(const std::vector<int>& list, const Axes& axes, Size stride = 1);
 
 /// Consecutive axes of a list over which a function advances as over one axis.
 struct Span {
-  std::int64_t unit;  ///< the product of the extents before it in the list
-  std::int64_t extent;
-  std::int64_t stride;
+  Size unit;  ///< the product of the extents before it in the list
+  Size extent;
+  Size stride;
 };
 
 /// `function` over `list` (fastest first) in the fewest spans.

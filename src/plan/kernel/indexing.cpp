@@ -7,21 +7,22 @@ namespace fusechain::plan {
 namespace {
 
 /// Splits `flat` into the part below `extent` and the quotient that is left in `flat`; none if a carry could cross.
-std::optional<Affine> take_digit(Affine& flat, std::int64_t extent, const Axes& axes) {
-  Affine digit(flat.offset() % extent);
-  Affine quotient(flat.offset() / extent);
+std::optional<Affine> take_digit(Affine& flat, const Size& extent, const Axes& axes) {
+  const ir::Division of_offset = divide(flat.offset(), extent);
+  Affine digit(of_offset.remainder);
+  Affine quotient(of_offset.quotient);
   for (const int axis : members(flat.varies())) {
-    const std::int64_t stride = flat.stride(axis);
-    if (stride % extent == 0) {
+    const Size stride = flat.stride(axis);
+    if (is_multiple(stride, extent)) {
       quotient += Affine::of_axis(axis, stride / extent);
       continue;
     }
-    const std::int64_t inner = extent / stride;
-    if (extent % stride == 0 && inner > 1 && axes[axis] > inner && axes[axis] % inner == 0)
+    const auto [inner, left] = divide(extent, stride);
+    if (left == 0 && inner.least() > 1 && is_always_below(inner, axes[axis]) && is_multiple(axes[axis], inner))
       throw SplitAxis{axis, inner};
     digit += Affine::of_axis(axis, stride);
   }
-  if (digit.lowest(axes) < 0 || digit.highest(axes) >= extent) return std::nullopt;
+  if (digit.lowest(axes).least() < 0 || !is_always_below(digit.highest(axes), extent)) return std::nullopt;
   flat = quotient;
   return digit;
 }
@@ -57,8 +58,8 @@ std::optional<Index> push_window(const ir::Window& window, std::int64_t taps, In
   if (!tiles || window.spread != 1) return std::nullopt;
   Affine position = index[window.dim];
   for (const int axis : members(position.varies())) {
-    const std::int64_t inner = taps / position.stride(axis);
-    if (taps % position.stride(axis) == 0 && inner > 1 && axes[axis] > inner) throw SplitAxis{axis, inner};
+    const auto [inner, left] = ir::divide(taps, position.stride(axis));
+    if (left == 0 && inner > 1 && axes[axis] > inner) throw SplitAxis{axis, inner};
   }
   const std::optional<Affine> tap = take_digit(position, taps, axes);
   if (!tap) return std::nullopt;
@@ -71,8 +72,8 @@ std::optional<Index> push_window(const ir::Window& window, std::int64_t taps, In
 bool only_trims(const ir::View& slice, const ir::Shape& shape, const Index& index, const Axes& axes) {
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
     const std::vector<int> order = index[dim].axes_by_stride();
-    const std::int64_t last_step = order.empty() ? 0 : index[dim].stride(order.back()) * (axes[order.back()] - 1);
-    if (slice.parameters[dim] != 0 || shape[dim] <= last_step) return false;
+    const Size last_step = order.empty() ? Size() : index[dim].stride(order.back()) * (axes[order.back()] - 1);
+    if (slice.parameters[dim] != 0 || !is_always_below(last_step, shape[dim])) return false;
   }
   return true;
 }
@@ -91,9 +92,9 @@ bool Domain::split(const SplitAxis& request) {
   for (std::vector<int>& list : axes_of_dim_) {
     const auto place = std::ranges::find(list, request.axis);
     if (place == list.end()) continue;
-    if (axes_[request.axis] % request.inner != 0 && request.axis != list.back()) return false;
+    if (!is_multiple(axes_[request.axis], request.inner) && request.axis != list.back()) return false;
     list.insert(place + 1, static_cast<int>(axes_.size()));
-    axes_.push_back(ceil_div(axes_[request.axis], request.inner));
+    axes_.push_back(-(-axes_[request.axis] / request.inner));  // rounds up
     axes_[request.axis] = request.inner;
     return true;
   }
@@ -104,7 +105,7 @@ Index Domain::index() const {
   Index index;
   for (const std::vector<int>& list : axes_of_dim_) {
     Affine& position = index.emplace_back();
-    std::int64_t unit = 1;
+    Size unit = 1;
     for (const int axis : list) {
       position += Affine::of_axis(axis, unit);
       unit *= axes_[axis];
@@ -150,13 +151,13 @@ std::optional<Index> push_index(const ir::Graph& graph, ir::NodeId node, const I
 bool covers(const Index& index, const ir::Shape& shape, const Axes& axes) {
   AxisSet seen = 0;
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-    std::int64_t reach = 1;
+    Size reach = 1;
     for (const int axis : index[dim].axes_by_stride()) {
       if (has(seen, axis) || index[dim].stride(axis) != reach) return false;
       seen |= only(axis);
       reach *= axes[axis];
     }
-    if (index[dim].offset() != 0 || reach < shape[dim]) return false;
+    if (index[dim].offset() != 0 || (reach - shape[dim]).least() < 0) return false;
   }
   return true;
 }
@@ -177,10 +178,10 @@ std::vector<ReshapeSegment> reshape_segments(const ir::Shape& from, const ir::Sh
     if (i == std::ssize(from)) return segments;
     const int from_begin = i;
     const int to_begin = j;
-    std::int64_t from_count = from[i++];
-    std::int64_t to_count = to[j++];
+    Size from_count = from[i++];
+    Size to_count = to[j++];
     while (from_count != to_count) {
-      if (from_count < to_count) {
+      if (from_count.at_capacity() < to_count.at_capacity()) {
         from_count *= from[i++];
       } else {
         to_count *= to[j++];

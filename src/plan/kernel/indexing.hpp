@@ -16,7 +16,7 @@ using Index = std::vector<Affine>;
 /// axis, the split is ragged and the two reach past it.
 struct SplitAxis {
   int axis;
-  std::int64_t inner;
+  Size inner;
 };
 
 /// The axes of a kernel, as factors of the dimensions of the shape that it starts from.

@@ -57,6 +57,30 @@ AxisSet Kernel::value_axes() const {
   return product ? all & ~product->depth : all;
 }
 
+std::set<int> Kernel::variables() const {
+  std::set<int> found;
+  const auto collect_bounds = [&](const Bounds& bounds) {
+    for (const auto& [position, extent] : bounds) {
+      position.collect_variables(found);
+      extent.collect_variables(found);
+    }
+  };
+  for (const Size& extent : axes) extent.collect_variables(found);
+  std::vector<const Access*> all = accesses();
+  if (product) all.insert(all.end(), {&product->a, &product->b});
+  for (const Access* access : all) {
+    access->offset.collect_variables(found);
+    access->array.elements.collect_variables(found);
+    collect_bounds(access->bounds);
+  }
+  for (const Value& value : values) {
+    if (const auto* count = value.as<Count>()) count->size.collect_variables(found);
+    if (const auto* pad = value.as<Pad>()) collect_bounds(pad->bounds);
+  }
+  for (const Reduction& reduction : reductions) collect_bounds(reduction.bounds);
+  return found;
+}
+
 int Kernel::stage_count() const {
   int last = 0;
   for (const Store& store : stores) last = std::max(last, values[store.value].stage);
@@ -75,8 +99,9 @@ std::vector<const Access*> Kernel::accesses() const {
 
 std::int64_t Kernel::bytes(const Access& access) const {
   // Overlapping windows visit an element several times.
-  const std::int64_t reach = access.offset.highest(axes) - access.offset.lowest(axes) + 1;
-  return std::min({point_count(axes, access.offset.varies()), reach, access.array.elements}) *
+  const Size reach = access.offset.highest(axes) - access.offset.lowest(axes) + 1;
+  return std::min(
+             {point_count(axes, access.offset.varies()), reach.at_capacity(), access.array.elements.at_capacity()}) *
          size_of(access.array.dtype);
 }
 

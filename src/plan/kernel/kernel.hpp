@@ -19,14 +19,15 @@ namespace fusechain::plan {
 struct Array {
   BufferId buffer = 0;
   DType dtype = f32;
-  std::int64_t elements = 0;
-  bool aligned = true;  ///< whether it starts at a multiple of 16 bytes
+  Size elements;
+  bool aligned = true;       ///< whether it starts at a multiple of 16 bytes
+  bool is_constant = false;  ///< then a copy of it has to be made only once
 
   friend std::strong_ordering operator<=>(const Array&, const Array&) = default;
 };
 
-inline Array add_workspace_buffer(std::vector<Buffer>& buffers, DType dtype, std::int64_t elements) {
-  buffers.push_back({.bytes = static_cast<std::size_t>(elements) * size_of(dtype), .dtype = dtype});
+inline Array add_workspace_buffer(std::vector<Buffer>& buffers, DType dtype, const Size& elements) {
+  buffers.push_back({.bytes = static_cast<std::size_t>(elements.at_capacity()) * size_of(dtype), .dtype = dtype});
   return {static_cast<BufferId>(buffers.size()) - 1, dtype, elements, true};
 }
 
@@ -57,6 +58,12 @@ struct Literal {
 struct Scalar {
   int slot;
   friend std::strong_ordering operator<=>(const Scalar&, const Scalar&) = default;
+};
+
+/// A size that varies, as a float.
+struct Count {
+  Size size;
+  friend std::strong_ordering operator<=>(const Count&, const Count&) = default;
 };
 
 struct Apply {
@@ -90,7 +97,7 @@ struct Accumulator {
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
-using Operation = std::variant<Load, Literal, Scalar, Apply, SplitWord, Pad, Result, Accumulator>;
+using Operation = std::variant<Load, Literal, Scalar, Count, Apply, SplitWord, Pad, Result, Accumulator>;
 
 struct Value {
   Operation operation;
@@ -138,8 +145,8 @@ struct Store {
 /// How an access moves through one dimension of the tensor that it reads.
 struct Sweep {
   Affine position;
-  std::int64_t extent = 1;
-  std::int64_t stride = 0;
+  Size extent = 1;
+  Size stride;
   friend std::strong_ordering operator<=>(const Sweep&, const Sweep&) = default;
 };
 
@@ -174,12 +181,15 @@ struct Kernel {
 
   /// The axes that values may vary over.
   [[nodiscard]] AxisSet value_axes() const;
-  /// The product of the extents of these axes.
-  [[nodiscard]] std::int64_t extent_of(const std::vector<int>& list) const { return point_count(axes, set_of(list)); }
+  /// The product of the extents of these axes, and the same at capacity.
+  [[nodiscard]] Size extent_of(const std::vector<int>& list) const { return extent_over(axes, set_of(list)); }
+  [[nodiscard]] std::int64_t capacity_of(const std::vector<int>& list) const { return point_count(axes, set_of(list)); }
+  /// The indices of the variables that it needs at launch.
+  [[nodiscard]] std::set<int> variables() const;
   [[nodiscard]] int stage_count() const;
   /// Its loads, then its stores.
   [[nodiscard]] std::vector<const Access*> accesses() const;
-  /// The size of the memory that `access` touches.
+  /// The size of the memory that `access` touches, at capacity.
   [[nodiscard]] std::int64_t bytes(const Access& access) const;
   /// The same, for all its loads and stores.
   [[nodiscard]] std::int64_t accessed_bytes() const;

@@ -122,7 +122,7 @@ ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
     --phases_before;
     if (phases.is_dilated()) product = move_into_place(graph, product, phases.window.dim + phases_before, phases);
   }
-  return graph.slice(graph.reshape(product, untrimmed), std::vector<std::int64_t>(node.shape.size()), node.shape);
+  return graph.slice(graph.reshape(product, untrimmed), ir::Shape(node.shape.size()), node.shape);
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ constexpr std::size_t kMostNodes = 512;
 
 bool is_cheap_convolution(const ir::Graph& graph, const ir::Node& node) {
   const ir::Node* input = &graph[node.operands[0]];
-  if (ir::element_count(input->shape) > kMostRepeatedTerms * ir::element_count(node.shape)) return false;
+  if (ir::element_count(input->shape).at_capacity() > kMostRepeatedTerms * ir::element_count(node.shape).at_capacity())
+    return false;
   while (input->as<ir::View>() != nullptr) input = &graph[input->operands[0]];
   return input->as<ir::Window>() != nullptr;
 }

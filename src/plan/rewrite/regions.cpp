@@ -12,11 +12,6 @@ namespace {
 /// The longest path through a prologue that each of its regions gets a copy of.
 constexpr int kLongestPrologue = 16;
 
-TensorSpec spec_in_memory(const ir::Graph& graph, ir::NodeId node) {
-  if (graph[node].shape.size() <= Dims::kMaxRank) return ir::natural_spec(graph, node);
-  return {graph[node].dtype, {ir::element_count(graph[node].shape)}};
-}
-
 }  // namespace
 
 Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
@@ -47,7 +42,7 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
       is_live[operand] = true;
       if (regions_[operand] == regions_[node] || is_prologue_[operand]) continue;
       const ir::NodeId stored = graph.under_views(operand);
-      if (!exits_.contains(stored)) exits_.emplace(stored, spec_in_memory(graph, stored));
+      if (!exits_.contains(stored)) exits_.emplace(stored, ir::natural_spec(graph, stored));
     }
   }
   for (std::vector<ir::NodeId>& members : members_) std::ranges::reverse(members);
@@ -76,7 +71,8 @@ std::vector<ir::NodeId> Regions::nodes_of(int region) const {
 
 ir::GraphInput Regions::as_input(ir::NodeId node) const {
   const auto* input = graph_[node].as<ir::Input>();
-  return input != nullptr ? graph_.inputs[input->slot] : ir::GraphInput{{}, spec_in_memory(graph_, node)};
+  return input != nullptr ? graph_.inputs[input->slot]
+                          : ir::GraphInput{{}, ir::natural_spec(graph_, node), false, graph_.is_derived(node)};
 }
 
 ir::Graph Regions::cut_out(int region) const {
@@ -88,10 +84,10 @@ ir::Graph Regions::cut_out(int region) const {
       for (ir::NodeId& operand : copy.operands) operand = copies.at(operand);
       copies[node] = part.intern(std::move(copy));
     } else {
-      copies[node] = part.reshape(part.input(as_input(node)), copy.shape);
+      copies[node] = part.input(as_input(node));
     }
     for (auto [exit, end] = exits_.equal_range(node); exit != end && regions_[node] == region; ++exit) {
-      part.outputs.push_back({{}, part.reshape(copies[node], exit->second.shape().to_vector()), exit->second});
+      part.outputs.push_back({{}, part.reshape(copies[node], exit->second.shape), exit->second});
     }
   }
   return part;
@@ -108,7 +104,7 @@ std::string Regions::structure(int region) const {
         key.add(std::ranges::lower_bound(nodes, operand) - nodes.begin());
     } else {
       const ir::GraphInput input = as_input(node);
-      key.add(graph_[node].shape, input.spec, input.is_scalar);
+      key.add(input.spec, input.is_scalar, input.is_constant);
     }
     for (auto [exit, end] = exits_.equal_range(node); exit != end && regions_[node] == region; ++exit)
       key.add(exit->second);

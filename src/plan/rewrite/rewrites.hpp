@@ -14,6 +14,9 @@ namespace fusechain::plan {
 /// positions within a stride. No kernel takes a Window with a spread, so there is no choice. None if there is none.
 std::optional<ir::Graph> separate_phases(const ir::Graph& graph);
 
+/// Makes one scale and one shift of three or more that are constant along the same dimensions. None without constants.
+std::optional<ir::Graph> fold_constants(const ir::Graph& graph);
+
 /// A batch of shorter products and a float32 sum over it, for a product with a long K and too few tiles for the GPU.
 struct SplitK {
   int dim = 0;

@@ -33,7 +33,7 @@ Sides extents_of(const ir::Graph& graph, const ir::Node& product) {
   for (std::size_t dim = 0; dim < product.shape.size(); ++dim) {
     const bool is_row = ignores(graph, product.operands[1], dim);
     const bool is_column = ignores(graph, product.operands[0], dim);
-    (is_row ? sides.shorter : is_column ? sides.longer : sides.batch) *= product.shape[dim];
+    (is_row ? sides.shorter : is_column ? sides.longer : sides.batch) *= product.shape[dim].at_capacity();
   }
   if (sides.shorter > sides.longer) std::swap(sides.shorter, sides.longer);
   return sides;
@@ -44,17 +44,18 @@ std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node,
   const auto* contract = node.as<ir::Contract>();
   if (contract->dims.empty()) return std::nullopt;
   const ir::Shape& shape = graph[node.operands[0]].shape;
-  const int dim = *std::ranges::max_element(contract->dims, [&](int a, int b) { return shape[a] < shape[b]; });
+  const int dim = *std::ranges::max_element(contract->dims, {}, [&](int each) { return shape[each].at_capacity(); });
+  const std::int64_t depth = shape[dim].at_capacity();
   const Sides sides = extents_of(graph, node);
   const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
-  const std::int64_t most = std::min(target.sm_count / tiles, shape[dim] / kLeastPartDepth);
+  const std::int64_t most = std::min(target.sm_count / tiles, depth / kLeastPartDepth);
   if (most < 2) return std::nullopt;
   // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
   for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
-    if (shape[dim] % (parts * kPartAlignment) == 0) return SplitK{dim, parts, shape[dim] / parts};
+    if (depth % (parts * kPartAlignment) == 0) return SplitK{dim, parts, depth / parts};
   }
-  const std::int64_t length = round_up(ceil_div(shape[dim], most), kPartAlignment);
-  return SplitK{dim, ceil_div(shape[dim], length), length};
+  const std::int64_t length = round_up(ceil_div(depth, most), kPartAlignment);
+  return SplitK{dim, ceil_div(depth, length), length};
 }
 
 /// One where `weights` has an element, and zero where a Window pads it, as for the taps that a phase lacks.

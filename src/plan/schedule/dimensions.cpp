@@ -17,7 +17,7 @@ std::vector<bool> role_of(const Kernel& kernel, int axis) {
 }
 
 /// The leading axes of `dim` along which `access` advances by `stride` per coordinate and meets no bound.
-AxisSet leading_axes(const Kernel& kernel, const Access& access, const Dimension& dim, std::int64_t stride) {
+AxisSet leading_axes(const Kernel& kernel, const Access& access, const Dimension& dim, Size stride) {
   AxisSet leading = 0;
   for (const int axis : dim.axes) {
     if (access.offset.stride(axis) != stride || has(varies(access.bounds), axis)) break;
@@ -59,7 +59,7 @@ std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& 
         std::find_if(first, dims.end(), [&](const auto& d) { return role_of(kernel, d.axes[0]) == role; });
     Dimension& dim = same != dims.end() ? *same : dims.emplace_back();
     dim.axes.push_back(axis);
-    dim.extent *= kernel.axes[axis];
+    dim.extent *= kernel.axes[axis].at_capacity();
   }
   return dims;
 }
@@ -67,13 +67,17 @@ std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& 
 std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int>& axes) {
   std::vector<Dimension> dims;
   dims.reserve(axes.size());
-  for (const int axis : axes) dims.push_back({.axes = {axis}, .extent = kernel.axes[axis], .tiling = {}});
+  for (const int axis : axes) dims.push_back({.axes = {axis}, .extent = kernel.axes[axis].at_capacity(), .tiling = {}});
   return dims;
 }
 
 bool is_reduced(const Kernel& kernel, const Dimension& dim) {
   return std::ranges::any_of(kernel.reductions,
                              [&](const Reduction& reduction) { return (reduction.reduced & dim.set()) != 0; });
+}
+
+bool shrinks(const Kernel& kernel, const Dimension& dim) {
+  return dim.tiling.blocks > 1 && kernel.extent_of(dim.axes).varies() && !is_reduced(kernel, dim);
 }
 
 bool can_step(const Kernel& kernel, const Dimension& dim) {
@@ -96,7 +100,9 @@ int aligned_run(const Kernel& kernel, const Access& access, const Dimension& dim
   const int longest = std::min(limit, kVectorBytes / size_of(access.array.dtype));
   const auto run = static_cast<int>(access.offset.without(leading).alignment(longest));
   // Only the end of the whole dimension may cut a run short.
-  return leading == dim.set() ? run : static_cast<int>(std::gcd(point_count(kernel.axes, leading), std::int64_t{run}));
+  return leading == dim.set()
+             ? run
+             : static_cast<int>(std::gcd(extent_over(kernel.axes, leading).divisor(), std::int64_t{run}));
 }
 
 bool follows_skew(const Kernel& kernel, const Access& access, const Dimension& dim, const Affine& skew, int length) {
@@ -115,7 +121,7 @@ Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access)
       const int length = std::min(vector, kVectorBytes / size_of(access.array.dtype));
       run.length = follows_skew(kernel, access, dim, *schedule.skew(), length) ? length : 1;
     } else if (const AxisSet constant = leading_axes(kernel, access, dim, 0); constant != 0) {
-      run.length = static_cast<int>(std::gcd(point_count(kernel.axes, constant), std::int64_t{vector}));
+      run.length = static_cast<int>(std::gcd(extent_over(kernel.axes, constant).divisor(), std::int64_t{vector}));
       run.uniform = true;
     } else {
       run.length = aligned_run(kernel, access, dim, vector & -vector);
@@ -131,11 +137,11 @@ std::vector<int> run_sources(const Kernel& kernel, const Schedule& schedule, con
   // A run's steps from the thread's first along each axis, and which elements it holds.
   using Steps = std::vector<std::int64_t>;
   std::vector<Steps> places;
-  std::map<std::vector<std::int64_t>, std::vector<int>> alike;
+  std::map<std::vector<Size>, std::vector<int>> alike;
   const auto count = static_cast<int>(product_over(schedule, load.varies(), &Tiling::slots) / run.length);
   for (int number = 0; number < count; ++number) {
     Steps& outputs = places.emplace_back();
-    std::vector<std::int64_t> key(load.bounds.size() + 1);
+    std::vector<Size> key(load.bounds.size() + 1);
     int rest = number;
     for (int d = 0; d < std::ssize(schedule.dims); ++d) {
       const int axis = schedule.dims[d].axes[0];

@@ -23,6 +23,8 @@ std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int
 
 /// Whether some reduction sums over the dimension.
 bool is_reduced(const Kernel& kernel, const Dimension& dim);
+/// Whether a launch has only the blocks that its extent needs along it. Those that share a group are always all there.
+bool shrinks(const Kernel& kernel, const Dimension& dim);
 /// Whether a stage can loop over it, which it can if no reduction has a result per point of it.
 bool can_step(const Kernel& kernel, const Dimension& dim);
 /// The dimension with more than one step.

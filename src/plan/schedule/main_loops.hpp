@@ -20,9 +20,9 @@ inline constexpr int kCellBytes = 16;
 
 /// How windows move along one dimension of an image.
 struct Slide {
-  std::int64_t extent = 1;
-  std::int64_t pitch = 0;  ///< in elements, from one pixel to the next
-  std::int64_t outputs = 1;
+  Size extent = 1;
+  Size pitch;  ///< in elements, from one pixel to the next
+  Size outputs = 1;
   std::int64_t taps = 1;
   std::int64_t start = 0;  ///< of the first window; negative with padding
   std::int64_t stride = 1;
@@ -31,7 +31,7 @@ struct Slide {
 
 /// A channels-last image as a matrix, with a row for each window.
 struct Im2col {
-  std::int64_t offset = 0;  ///< of pixel 0 and channel 0
+  Size offset;  ///< of pixel 0 and channel 0
   std::int64_t channels = 1;
   std::array<Slide, 4> slides;  ///< fastest first
   std::vector<int> rows;        ///< the axes of the outputs, in that order
@@ -137,7 +137,7 @@ struct ProductSchedule {
   FactorSchedule b;
   std::vector<int> depth;  ///< fastest first
   std::vector<int> batch;
-  std::int64_t depth_extent = 1;  ///< with the padding that a patch loop adds
+  Size depth_extent = 1;  ///< with the padding that a patch loop adds
   int rows = 0;
   int columns = 0;
   int stages = 0;

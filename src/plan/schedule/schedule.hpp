@@ -26,12 +26,12 @@ enum class Side : std::uint8_t { row, column, batch };
 
 /// Axes that every reduction and store treats alike, flattened into one coordinate.
 struct Dimension {
-  std::vector<int> axes;  ///< fastest first
-  std::int64_t extent = 1;
+  std::vector<int> axes;    ///< fastest first
+  std::int64_t extent = 1;  ///< at capacity
   Tiling tiling;
   Side side = Side::row;
   /// In a product, what one step along it adds to the row, column or batch number.
-  std::int64_t unit = 1;
+  Size unit = 1;
 
   [[nodiscard]] AxisSet set() const { return set_of(axes); }
 };

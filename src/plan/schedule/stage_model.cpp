@@ -72,7 +72,7 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
     const std::vector<Span> strides = spans(access.offset, access.offset.axes_by_stride(), kernel.axes);
     const Dimension& along = prototype.dims[run.along];
     const std::int64_t piece =
-        std::min(contiguous_extent(kernel, access, along), strides.empty() ? 1 : strides[0].extent);
+        std::min(contiguous_extent(kernel, access, along), strides.empty() ? 1 : strides[0].extent.at_capacity());
     const bool misaligned =
         piece * size_of(access.array.dtype) % 32 != 0 && piece < point_count(kernel.axes, access.varies());
     transfers_.push_back({&access, load, access.varies(), run, passes, is_bulk(kernel, access), kernel.bytes(access),
@@ -115,8 +115,8 @@ double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& tra
     free_lanes /= lanes;
     if (lanes == 1 || dim.axes.empty()) continue;
     const auto busy = static_cast<double>(std::min<std::int64_t>(lanes, ceil_div(dim.extent, dim.tiling.vector)));
-    const double bytes =
-        busy * static_cast<double>(transfer.access->offset.stride(dim.axes[0]) * dim.tiling.vector * size);
+    const double bytes = busy * static_cast<double>(transfer.access->offset.stride(dim.axes[0]).at_capacity() *
+                                                    dim.tiling.vector * size);
     lines *= std::clamp(bytes / 128, 1.0, busy);
     sectors *= std::clamp(bytes / 32, 1.0, busy);
     // A tile's rows are short, and one that starts within a sector is stored into a further one.
@@ -201,7 +201,7 @@ double StageModel::memory_overhead(const Schedule& schedule, const Transfer& tra
       std::min<double>(per_block, std::min(dim.tiling.threads, free_lanes) * dim.tiling.vector * size);
   const bool rows_adjoin = transfer.run.along == 0 && schedule.dims.size() > 1 && !schedule.dims[1].axes.empty() &&
                            dim.tiling.blocks == 1 &&
-                           transfer.access->offset.stride(schedule.dims[1].axes[0]) == dim.extent;
+                           transfer.access->offset.stride(schedule.dims[1].axes[0]).at_capacity() == dim.extent;
   if (rows_adjoin) per_block *= static_cast<double>(schedule.dims[1].tiling.block_extent());
 
   const auto& costs = gpu_.access;

@@ -39,8 +39,6 @@ struct Access : Region<Over> {
   static constexpr Reuse kReuse = Reuse::likely;
   // Whether a step along a dimension moves it by the same distance everywhere.
   static constexpr bool kIsLinear = false;
-  // Where the tensor ends, if the aligned run around its last element reaches further.
-  static constexpr i64 kRaggedEnd = 0;
 };
 
 // One chunk of an access, as memory holds it.
@@ -53,6 +51,8 @@ struct Runs {
   static constexpr int kCount = L::template kSlots<A::kOver> / A::kRun;
   static constexpr int kStride = L::template kSlotStride<A::kOver, A::kAlong>;
   static constexpr bool kMayBePartial = A::kRun > 1 && !L::template kTiling<A::kAlong>.has_whole_vectors();
+  // A generated `ragged_end()` is where the tensor ends, if the aligned run around its last element may reach further.
+  static constexpr bool kEndsRaggedly = requires { A::ragged_end(); };
   // Where windows overlap, a generated `source(run)` names the one run that fetches the elements of several.
   static constexpr bool kSharesRuns = requires { A::source(0); };
 
@@ -76,7 +76,8 @@ struct Runs {
     return has(first, run, 0) && (!kMayBePartial || has(first, run, A::kRun - 1));
   }
   static FC_DEVICE bool passes_end(const Point& first, int run) {
-    return A::kRaggedEnd != 0 && offset(first, run) + kWidth > A::kRaggedEnd;
+    if constexpr (kEndsRaggedly) return offset(first, run) + kWidth > A::ragged_end();
+    return false;
   }
 
   // A partial run is read whole: its other elements belong to a neighbouring row, and every user masks them.
@@ -84,11 +85,12 @@ struct Runs {
   static FC_DEVICE Words<kBytes> fetch_run(const Point& first, const Element* data, int run) {
     Words<kBytes> words{};
     if (!has_any(first, run)) return words;
-    if constexpr (A::kRaggedEnd != 0) {
+    if constexpr (kEndsRaggedly) {
       constexpr int kSize = sizeof(Element);
       if (passes_end(first, run)) {
 #pragma unroll
-        for (int i = 0; i < A::kRaggedEnd % kWidth; ++i) {
+        for (int i = 0; i < kWidth - 1; ++i) {
+          if (i >= A::ragged_end() % kWidth) break;
           words.word[i * kSize / 4] |= load_words<kSize>(address(first, data, run) + i).word[0] << i * kSize % 4 * 8;
         }
         return words;

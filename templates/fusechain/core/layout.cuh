@@ -5,15 +5,19 @@
 
 namespace fc {
 
+// In place of a number of blocks: as many as the extent of this launch needs.
+inline constexpr i64 kAsNeeded = 0;
+
 // One dimension's coordinate is a mixed-radix number with these digits, fastest first. Their product may exceed the
 // extent; what lies beyond it is masked.
 struct Tiling {
   i64 extent = 1;
-  int vector = 1;   // neighbours in one thread
-  int threads = 1;  // a power of two; dimension 0 takes the lowest bits of the thread index
-  int repeats = 1;  // further vectors in the same thread, loaded together
-  int steps = 1;    // iterations of a stage's loop; above 1 in at most one dimension
-  int slices = 1;   // runs of all the stages over one product tile
+  bool varies = false;  // then the extent is some multiple of that, which the shape's `extent(dim)` gives
+  int vector = 1;       // neighbours in one thread
+  int threads = 1;      // a power of two; dimension 0 takes the lowest bits of the thread index
+  int repeats = 1;      // further vectors in the same thread, loaded together
+  int steps = 1;        // iterations of a stage's loop; above 1 in at most one dimension
+  int slices = 1;       // runs of all the stages over one product tile
   i64 blocks = 1;
   bool skewed = false;  // vectors start where memory is aligned, which may be before coordinate 0
 
@@ -21,7 +25,9 @@ struct Tiling {
   constexpr int step_extent() const { return vector * threads * repeats; }
   constexpr i64 slice_extent() const { return i64{step_extent()} * steps; }
   constexpr i64 block_extent() const { return slice_extent() * slices; }
-  constexpr bool is_exact() const { return !skewed && block_extent() * blocks == extent; }
+  constexpr bool is_exact() const {
+    return blocks == kAsNeeded ? extent % block_extent() == 0 : !skewed && !varies && block_extent() * blocks == extent;
+  }
   constexpr bool has_whole_vectors() const { return !skewed && extent % vector == 0; }
 };
 
@@ -45,15 +51,27 @@ FC_DEVICE Index digit(Index coordinate) {
   }
 }
 
+// The same, for sizes that are known only at launch.
+template <class Index>
+FC_DEVICE Index digit(Index coordinate, i64 unit) {
+  if constexpr (sizeof(Index) == 4) return static_cast<u32>(coordinate) / static_cast<u32>(unit);
+  return static_cast<u64>(coordinate) / static_cast<u64>(unit);
+}
+template <class Index>
+FC_DEVICE Index digit(Index coordinate, i64 unit, i64 extent) {
+  if constexpr (sizeof(Index) == 4) return static_cast<u32>(digit(coordinate, unit)) % static_cast<u32>(extent);
+  return static_cast<u64>(digit(coordinate, unit)) % static_cast<u64>(extent);
+}
+
 // How far a thread's slot `position` along one dimension lies from its first.
 FC_DEVICE int slot_distance(int position, int vector, int threads) {
   return position / vector * vector * threads + position % vector;
 }
 
-// Whether 0 <= position < Extent.
-template <i64 Extent, class Index>
-FC_DEVICE bool is_below(Index position) {
-  return position >= 0 && position < Extent;
+// Whether 0 <= position < extent.
+template <class Index>
+FC_DEVICE bool is_below(Index position, i64 extent) {
+  return position >= 0 && position < extent;
 }
 
 // A thread holds the values that vary over some dimensions in numbered slots, dimension 0 fastest. `Shape` is the
@@ -78,6 +96,7 @@ struct LayoutOver {
 
   template <Dims Over>
   static constexpr int kSlots = ((contains(Over, D) ? kTiling<D>.slots() : 1) * ...);
+  // This is kAsNeeded if that of any of the dimensions is.
   template <Dims Over>
   static constexpr i64 kBlocks = ((contains(Over, D) ? kTiling<D>.blocks : 1) * ...);
   template <Dims Over, int Dim>
@@ -87,6 +106,25 @@ struct LayoutOver {
   // The bits of the thread index that step through `Over`.
   template <Dims Over>
   static constexpr u32 kThreadBits = ((contains(Over, D) ? (kTiling<D>.threads - 1) * kThreadStride<D> : 0) | ...);
+
+  template <int Dim>
+  static FC_DEVICE Index extent() {
+    if constexpr (kTiling<Dim>.varies)
+      return S::extent(Dim);
+    else
+      return kExtent<Dim>;
+  }
+
+  template <Dims Over>
+  static FC_DEVICE Index blocks() {
+    if constexpr (kBlocks<Over> != kAsNeeded)
+      return kBlocks<Over>;
+    else
+      return (((Over & 1U << D) == 0            ? 1
+               : kTiling<D>.blocks != kAsNeeded ? static_cast<Index>(kTiling<D>.blocks)
+                                                : digit<kBlockExtent<D>>(extent<D>() - 1) + 1) *
+              ...);
+  }
 
   struct Point {
     Index coordinate[kRank];
@@ -115,7 +153,7 @@ struct LayoutOver {
       const Point at = point<Over>(first, slot);
       const Point judged = {(at[D] - slot / kSlotStride<Over, D> % kWholeVector<Over, D>)...};
       return (
-          ((Checked & kMasked & 1U << D) == 0 || (judged[D] < kExtent<D> && (!kTiling<D>.skewed || judged[D] >= 0))) &&
+          ((Checked & kMasked & 1U << D) == 0 || (judged[D] < extent<D>() && (!kTiling<D>.skewed || judged[D] >= 0))) &&
           ...);
     }
   }
@@ -136,11 +174,22 @@ struct LayoutOver {
   // Blocks along `Over` are numbered dimension 0 fastest. These two convert between numbers and block coordinates.
   template <Dims Over>
   static FC_DEVICE Index number_of(const Point& block) {
-    return (((Over & 1U << D) != 0 ? block[D] * static_cast<Index>(kBlockStride<Over, D>) : 0) + ...);
+    if constexpr (kBlocks<Over> == kAsNeeded) {
+      return (((Over & 1U << D) != 0 ? block[D] * blocks<below(Over, D)>() : 0) + ...);
+    } else {
+      return (((Over & 1U << D) != 0 ? block[D] * static_cast<Index>(kBlockStride<Over, D>) : 0) + ...);
+    }
   }
   template <Dims Over>
   static FC_DEVICE Point with_number(const Point& block, Index number) {
-    return {((Over & 1U << D) != 0 ? digit<kBlockStride<Over, D>, kBlockLimit<Over, D>>(number) : block[D])...};
+    if constexpr (kBlocks<Over> == kAsNeeded) {
+      return {((Over & 1U << D) == 0 ? block[D]
+               : kBlocks<Over & ~below(Over, D + 1)> == 1
+                   ? digit(number, blocks<below(Over, D)>())
+                   : digit(number, blocks<below(Over, D)>(), blocks<1U << D>()))...};
+    } else {
+      return {((Over & 1U << D) != 0 ? digit<kBlockStride<Over, D>, kBlockLimit<Over, D>>(number) : block[D])...};
+    }
   }
 
  private:

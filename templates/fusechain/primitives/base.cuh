@@ -4,6 +4,15 @@
 
 #define FC_DEVICE __device__ __forceinline__
 #define FC_KERNEL(threads, blocks_per_sm) extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
+// Defines `name()` as a positive int that is the kernel's parameter number `position`. Any function can then read it
+// from the constant bank, as cheaply as a literal, without its being passed down.
+#define FC_SIZE(name, kernel, position)                                       \
+  FC_DEVICE int name() {                                                      \
+    int value;                                                                \
+    asm("ld.param.s32 %0, [" #kernel "_param_" #position "];" : "=r"(value)); \
+    __builtin_assume(value > 0);                                              \
+    return value;                                                             \
+  }
 
 namespace fc {
 

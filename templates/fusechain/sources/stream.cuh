@@ -27,16 +27,16 @@ FC_DEVICE void stream(Stages stages) {
   using Index = typename L::Index;
   constexpr Dims kOthers = L::kAll & ~Shape::kAcross;
   constexpr i64 kTeamSize = L::template kBlocks<Shape::kAcross>;
-  constexpr Index kTiles = L::template kBlocks<kOthers>;
+  const Index tiles = L::template blocks<kOthers>();
   const auto within_team = L::template with_number<Shape::kAcross>({}, digit<1, kTeamSize>(block_index()));
 
   follow_previous_launch();
 
   const auto run = [&](Index turn) {
-    const Index number = Shape::kBackwards ? kTiles - 1 - turn : turn;
+    const Index number = Shape::kBackwards ? tiles - 1 - turn : turn;
     Tile<L> tile(L::template with_number<kOthers>(within_team, number));
     if constexpr (Shape::kScope == Scope::grid) {
-      tile.has_next = turn + Shape::kTeams < kTiles;
+      tile.has_next = turn + Shape::kTeams < tiles;
       tile.next_block =
           L::template with_number<kOthers>(within_team, number + (Shape::kBackwards ? -Shape::kTeams : Shape::kTeams));
     }
@@ -51,7 +51,7 @@ FC_DEVICE void stream(Stages stages) {
   const Index team = digit<kTeamSize>(block_index());
   if constexpr (Shape::kScope == Scope::grid) {
 #pragma unroll 1
-    for (Index turn = team; turn < kTiles; turn += Shape::kTeams) run(turn);
+    for (Index turn = team; turn < tiles; turn += Shape::kTeams) run(turn);
   } else {
     // A block may write to a peer only once that has started; the first merge waits for this arrival.
     if constexpr (Shape::kScope == Scope::cluster) cluster_arrive_relaxed();

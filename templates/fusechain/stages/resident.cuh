@@ -70,7 +70,7 @@ class Resident {
   FC_DEVICE void copy(const typename L::Point& first, int step) const {
 #pragma unroll
     for (int r = 0; r < R::kCount; ++r) {
-      if constexpr (R::kBytes < 4 || A::kRaggedEnd != 0) {
+      if constexpr (R::kBytes < 4 || R::kEndsRaggedly) {
         if (R::kBytes < 4 || R::passes_end(first, r)) {
           store_words<R::kBytes>(place(step, r), R::fetch_run(first, data_, r));
           continue;

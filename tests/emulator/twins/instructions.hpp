@@ -38,8 +38,12 @@ struct Parameter {
   };
   Pointer pointer;
   float scalar;
+  int size;
   TensorMap map;
 };
+
+/// Those of the running kernel, which any of its functions may read.
+inline const Parameter* launch_parameters;
 
 /// What a compiled kernel exports.
 struct Kernel {

@@ -8,7 +8,9 @@ namespace {
 
 Affine axis(int number, std::int64_t stride = 1) { return Affine::of_axis(number, stride); }
 
-ir::NodeId add_input(ir::Graph& graph, const Dims& shape) { return graph.input({"x", {f32, shape}}); }
+ir::NodeId add_input(ir::Graph& graph, const ir::Shape& shape) {
+  return graph.input({"x", TensorSpec(f32, ir::numbers_of(shape))});
+}
 
 /// The index that `carry` gives once the domain has the axes it asks for.
 template <class Carry>

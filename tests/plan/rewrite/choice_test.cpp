@@ -90,7 +90,7 @@ TEST_CASE("layers have one structure if they differ only in their names, and the
   CHECK(regions.structure(3) != regions.structure(4));
 
   const plan::Plan planned = plan::make_plan(graph, on("sm_80"));
-  const std::vector<const plan::Launch*> all = api::launches_of(planned);
+  const std::vector<const plan::Launch*> all = planned.launches();
   CHECK(all.at(1)->alternatives == all.at(2)->alternatives);  // the very same list
   CHECK(std::get<plan::PointerArgument>(all[1]->arguments[1]).buffer !=
         std::get<plan::PointerArgument>(all[2]->arguments[1]).buffer);

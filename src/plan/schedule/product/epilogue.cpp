@@ -21,14 +21,14 @@ struct Share {
   bool whole;  // then a tiling may overshoot `extent`; otherwise it must equal it
 };
 
-void add_side(std::vector<Dimension> dims, Side side, int tile, std::vector<Share>& shares) {
-  std::int64_t unit = 1;
+void add_side(const Kernel& kernel, std::vector<Dimension> dims, Side side, int tile, std::vector<Share>& shares) {
+  Size unit = 1;
   std::int64_t room = tile;
   for (Dimension& dim : dims) {
     dim.side = side;
-    dim.unit = unit;
-    unit *= dim.extent;
-    const bool whole = &dim != &dims.back() && dim.extent <= room;
+    const Size extent = kernel.extent_of(dim.axes);
+    dim.unit = std::exchange(unit, unit * extent);
+    const bool whole = &dim != &dims.back() && !extent.varies() && dim.extent <= room;
     shares.push_back({dim, whole ? dim.extent : room, whole});
     room = !whole ? 1 : room % dim.extent == 0 ? room / dim.extent : power_of_two_below(room / dim.extent);
   }
@@ -38,7 +38,7 @@ void add_side(std::vector<Dimension> dims, Side side, int tile, std::vector<Shar
 void add_box(const Kernel& kernel, const std::vector<int>& axes, const Axes& extents, Side side, std::int64_t unit,
              std::vector<Share>& shares) {
   for (Dimension& dim : separate_axes(kernel, axes)) {
-    const std::int64_t extent = extents[dim.axes[0]];
+    const std::int64_t extent = extents[dim.axes[0]].at_capacity();
     dim.side = side;
     dim.unit = std::exchange(unit, unit * extent);
     shares.push_back({dim, extent, extent == dim.extent});
@@ -47,13 +47,13 @@ void add_box(const Kernel& kernel, const std::vector<int>& axes, const Axes& ext
 
 void add_rows(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
   if (product.patch()) return add_box(kernel, product.a.rows, product.patch()->axes, Side::row, 1, shares);
-  add_side(group_axes(kernel, product.a.rows, true), Side::row, product.rows, shares);
+  add_side(kernel, group_axes(kernel, product.a.rows, true), Side::row, product.rows, shares);
 }
 
 void add_columns(const Kernel& kernel, const ProductSchedule& product, std::vector<Share>& shares) {
   if (!product.patch())
-    return add_side(group_axes(kernel, product.b.rows, true), Side::column, product.columns, shares);
-  add_side(separate_axes(kernel, product.b.rows), Side::column, product.phase_columns(), shares);
+    return add_side(kernel, group_axes(kernel, product.b.rows, true), Side::column, product.columns, shares);
+  add_side(kernel, separate_axes(kernel, product.b.rows), Side::column, product.phase_columns(), shares);
   add_box(kernel, product.patch()->windows.phase_axes, kernel.axes, Side::column, product.phase_columns(), shares);
 }
 
@@ -66,7 +66,8 @@ void sort_shares(const Affine& function, bool has_patch, std::vector<Share>& sha
         has_patch && dim.side == Side::row && s + 1 < shares.size() && shares[s + 1].dim.side == dim.side;
     const std::int64_t otherwise =
         follows ? strides[shares[s + 1].dim.axes[0]] : std::numeric_limits<std::int64_t>::max();
-    strides[dim.axes[0]] = function.stride(dim.axes[0]) != 0 ? function.stride(dim.axes[0]) : otherwise;
+    const std::int64_t stride = function.stride(dim.axes[0]).at_capacity();
+    strides[dim.axes[0]] = stride != 0 ? stride : otherwise;
   }
   std::ranges::stable_sort(
       shares, [&](const Share& a, const Share& b) { return strides[a.dim.axes[0]] < strides[b.dim.axes[0]]; });
@@ -82,7 +83,7 @@ std::vector<Share> shares_of(const Kernel& kernel, const ProductSchedule& produc
   if (principal != nullptr && is_bulk(kernel, *principal)) {
     sort_shares(principal->offset, product.patch() != nullptr, shares);
   }
-  add_side(group_axes(kernel, product.batch, true), Side::batch, 1, shares);
+  add_side(kernel, group_axes(kernel, product.batch, true), Side::batch, 1, shares);
   // A vector has no rows or no columns. A dimension of one stands in for them, and takes the spare threads.
   if (product.a.rows.empty() || product.b.rows.empty()) {
     shares.push_back({{.axes = {}, .tiling = {}, .side = product.a.rows.empty() ? Side::row : Side::column}, 1, true});
@@ -201,7 +202,7 @@ int staging_bytes(const Schedule& schedule) {
   std::int64_t last_column = 0;
   for (const Dimension& dim : schedule.dims) {
     if (dim.side != Side::batch)
-      (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit;
+      (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit.at_capacity();
   }
   const std::int64_t rows = std::max<std::int64_t>(last_row + 1, product.rows);
   const std::int64_t columns = round_up(std::max<std::int64_t>(last_column + 1, product.columns), 8);

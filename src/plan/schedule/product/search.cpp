@@ -155,7 +155,8 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   // The same number of waves on fewer blocks leaves each more of L2 and of the power budget.
   const std::int64_t balanced = std::min(wave, round_up(ceil_div(count, ceil_div(count, wave)), together));
   const bool persistent = product.loop_word() != Key::portable || schedule.across != 0;
-  schedule.blocks = (persistent ? balanced : count) * schedule.cluster_size;
+  const bool is_settled = std::ranges::none_of(schedule.dims, [&](const auto& dim) { return shrinks(kernel, dim); });
+  schedule.blocks = (!persistent ? count : is_settled ? balanced : wave) * schedule.cluster_size;
   return true;
 }
 
@@ -164,8 +165,9 @@ double ProductSearch::later_microseconds(const Schedule& schedule) const {
   double launches = schedule.across != 0 ? 1 : 0;
   double bytes = 0;
   for (const FactorSchedule* factor : {&product.a, &product.b}) {
-    launches += factor->repacked ? 1 : 0;
-    bytes += factor->repacked ? static_cast<double>(kernel.bytes(factor->access)) * (1 + 2 * factor->planes) : 0;
+    if (!factor->repacked || factor->access.array.is_constant) continue;
+    ++launches;
+    bytes += static_cast<double>(kernel.bytes(factor->access)) * (1 + 2 * factor->planes);
   }
   const auto result_bytes =
       static_cast<double>(point_count(kernel.axes, kernel.value_axes()) * kernel.product.value().element_bytes());

@@ -22,7 +22,7 @@ void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Sc
   for (const Access* access : kernel.accesses()) {
     if (!is_bulk(kernel, *access) || access->offset.varies() == 0) continue;
     const std::vector<int> own_order = access->offset.axes_by_stride();
-    if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]) <= 1) continue;
+    if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]).at_capacity() <= 1) continue;
     const std::vector<int> ours(order.begin(), std::ranges::find(order, own_order[0]));
     const std::vector<int> theirs = in_order_of(access->offset, kernel.value_axes() & ~set_of(ours));
     schedule.dims = group_axes(kernel, ours, false);

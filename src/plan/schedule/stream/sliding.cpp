@@ -26,14 +26,15 @@ const Access* windowed_load(const Kernel& kernel, AxisSet taps) {
 /// Whether a window has taps that lie closer together than the ends of this dimension.
 bool slides_along(const Kernel& kernel, const Access& load, const Dimension& dim) {
   const std::vector<int> taps = in_order_of(load.offset, kernel.reductions[0].reduced);
-  return !taps.empty() && load.offset.stride(taps[0]) < load.offset.stride(dim.axes[0]) * dim.extent;
+  return !taps.empty() &&
+         load.offset.stride(taps[0]).at_capacity() < load.offset.stride(dim.axes[0]).at_capacity() * dim.extent;
 }
 
 /// The axes that each thread covers whole: the taps, and a few filters that read the same windows.
 AxisSet own_axes(const Kernel& kernel, const Access& load) {
   AxisSet own = kernel.reductions[0].reduced;
   for (const int axis : members(kernel.value_axes() & ~load.varies())) {
-    if (kernel.axes[axis] <= 4) own |= only(axis);
+    if (kernel.axes[axis].at_capacity() <= 4) own |= only(axis);
   }
   return own;
 }
@@ -101,7 +102,8 @@ std::vector<Schedule> sliding_tilings(const Kernel& kernel, int threads) {
   if (kernel.reductions.empty() || kernel.reductions[0].of_partials || kernel.reductions[0].is_split) return {};
   const AxisSet taps = kernel.reductions[0].reduced;
   const Access* load = windowed_load(kernel, taps);
-  if (load == nullptr || point_count(kernel.axes, taps) > kMostTerms * kMostTerms) return {};
+  const Size window = extent_over(kernel.axes, taps);
+  if (load == nullptr || window.varies() || window > kMostTerms * kMostTerms) return {};
   const AxisSet own = own_axes(kernel, *load);
   const std::size_t dims = members(kernel.value_axes() & ~own).size();
 

@@ -64,13 +64,13 @@ class StageRing {
   }
 
   // Has `load(stage, barrier, step)` start the copies of each step of the block's tile number `tile`.
-  template <int Steps, class Load>
-  static FC_DEVICE void feed(Cursor& at, u32 tile, Load load) {
+  template <class Load>
+  static FC_DEVICE void feed(Cursor& at, u32 tile, int steps, Load load) {
     bool staging_is_free = kClearStages >= P::kStages;
 #pragma unroll 1
-    for (int step = 0; step < Steps; ++step, at = at.next()) {
+    for (int step = 0; step < steps; ++step, at = at.next()) {
       // Waiting once in every tile, needed or not, keeps the barrier from running a phase ahead.
-      if (!staging_is_free && (at.slot >= kClearStages || step == Steps - 1)) {
+      if (!staging_is_free && (at.slot >= kClearStages || step == steps - 1)) {
         barriers().staging_free.wait(~tile & 1);
         staging_is_free = true;
       }

@@ -37,27 +37,31 @@ struct TilePlace {
 template <class L, class P>
 struct TileOrder {
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
-  static constexpr int kRowTiles = L::template kBlocks<P::kRowDims>;
-  static constexpr int kColumnTiles = L::template kBlocks<P::kColumnDims>;
-  static constexpr int kDown = ceil_div(kRowTiles, P::kClusterRows);
-  static constexpr int kAcross = ceil_div(kColumnTiles, P::kClusterColumns);
   static constexpr Dims kBatchDims = L::kAll & ~P::kRowDims & ~P::kColumnDims;
-  static constexpr int kCount = L::template kBlocks<kBatchDims> * kDown * kAcross;
 
+  static FC_DEVICE int down() {
+    return digit<P::kClusterRows>(L::template blocks<P::kRowDims>() + P::kClusterRows - 1);
+  }
+  static FC_DEVICE int across() {
+    return digit<P::kClusterColumns>(L::template blocks<P::kColumnDims>() + P::kClusterColumns - 1);
+  }
+  static FC_DEVICE int count() { return L::template blocks<kBatchDims>() * down() * across(); }
   static FC_DEVICE int first() { return digit<kCluster>(block_index()); }
 
   static FC_DEVICE TilePlace<L> locate(int number) {
+    const int row_tiles = L::template blocks<P::kRowDims>();
+    const int column_tiles = L::template blocks<P::kColumnDims>();
     const int rank = digit<1, kCluster>(block_index());
-    const int in_batch = digit<1, kDown * kAcross>(number);
-    const int top = digit<P::kBand * kAcross>(in_batch) * P::kBand;
-    const u32 in_band = in_batch - top * kAcross;
-    const u32 height = kDown % P::kBand == 0 || top + P::kBand <= kDown ? P::kBand : kDown % P::kBand;
+    const int in_batch = digit(number, 1, down() * across());
+    const int top = digit(in_batch, P::kBand * across()) * P::kBand;
+    const u32 in_band = in_batch - top * across();
+    const u32 height = down() % P::kBand == 0 || top + P::kBand <= down() ? P::kBand : down() % P::kBand;
     const int row = (top + in_band % height) * P::kClusterRows + rank % P::kClusterRows;
     const int column = in_band / height * P::kClusterColumns + rank / P::kClusterRows;
 
-    auto block = L::template with_number<kBatchDims>({}, digit<kDown * kAcross>(number));
-    const bool below_end = kRowTiles % P::kClusterRows != 0 && row == kRowTiles;
-    const bool right_of_end = kColumnTiles % P::kClusterColumns != 0 && column == kColumnTiles;
+    auto block = L::template with_number<kBatchDims>({}, digit(number, down() * across()));
+    const bool below_end = row_tiles % P::kClusterRows != 0 && row == row_tiles;
+    const bool right_of_end = column_tiles % P::kClusterColumns != 0 && column == column_tiles;
     block = L::template with_number<P::kRowDims>(block, row - below_end);
     block = L::template with_number<P::kColumnDims>(block, column - right_of_end);
     return {block, !below_end && !right_of_end};
@@ -66,14 +70,14 @@ struct TileOrder {
   // The block's next real tile, or this one if there is none.
   static FC_DEVICE int after(int number) {
     const int next = number + P::kBlocks / kCluster;
-    return next < kCount && locate(next).is_real ? next : number;
+    return next < count() && locate(next).is_real ? next : number;
   }
 
   // These call `body` with the number, or the place, of each of this block's tiles.
   template <class Body>
   static FC_DEVICE void for_each_number(Body body) {
 #pragma unroll 1
-    for (int number = first(); number < kCount; number += P::kBlocks / kCluster) body(number);
+    for (int number = first(); number < count(); number += P::kBlocks / kCluster) body(number);
   }
   template <class Body>
   static FC_DEVICE void for_each(Body body) {

@@ -27,8 +27,8 @@ std::optional<Slide> slide_of(const Kernel& kernel, const Sweep& sweep, AxisSet 
                        .outputs = kernel.extent_of(rows),
                        .taps = kernel.extent_of(taps),
                        .start = sweep.position.offset(),
-                       .stride = rows.empty() ? 1 : sweep.position.stride(rows[0]),
-                       .dilation = taps.empty() ? 1 : sweep.position.stride(taps[0])};
+                       .stride = rows.empty() ? Size(1) : sweep.position.stride(rows[0]),
+                       .dilation = taps.empty() ? Size(1) : sweep.position.stride(taps[0])};
   return slide.stride > 0 && slide.dilation > 0 ? std::optional(slide) : std::nullopt;
 }
 
@@ -65,8 +65,9 @@ std::optional<Im2col> find_im2col(ProductSearch& search) {
   if (windows->channels % line != 0)
     return refuse(fmt::format("the channels, {}, are not a multiple of {}", windows->channels, line));
   if (windows->channel_stride != 1) return refuse("the image is not channels-last");
-  if (!origin.array.aligned || !origin.bounds.empty() || origin.offset.offset() % unit != 0) return refuse(kMisaligned);
-  if (kernel.extent_of(sides.a.rows) > std::numeric_limits<int>::max() / 4) return refuse(kBeyondLimits);
+  if (!origin.array.aligned || !origin.bounds.empty() || !is_multiple(origin.offset.offset(), unit))
+    return refuse(kMisaligned);
+  if (kernel.capacity_of(sides.a.rows) > std::numeric_limits<int>::max() / 4) return refuse(kBeyondLimits);
 
   Im2col im2col = {.offset = origin.offset.offset(),
                    .channels = windows->channels,
@@ -75,12 +76,16 @@ std::optional<Im2col> find_im2col(ProductSearch& search) {
                    .depth = windows->tap_axes};
   im2col.depth.insert(im2col.depth.begin(), *windows->channel_axis);
   if (windows->sweeps.size() > im2col.slides.size()) return refuse(kBeyondLimits);
-  for (std::size_t s = 0; s < im2col.slides.size(); ++s) {
-    const Sweep unused = {.position = {}, .extent = 1, .stride = unit};
-    const std::optional<Slide> slide =
-        slide_of(kernel, s < windows->sweeps.size() ? windows->sweeps[s] : unused, product.depth);
+  // Only the number of images may vary, and they take the last place.
+  std::vector<Sweep> sweeps = windows->sweeps;
+  const Sweep unused = {.position = {}, .extent = 1, .stride = unit};
+  sweeps.insert(sweeps.end() - (sweeps.back().extent.varies() ? 1 : 0), im2col.slides.size() - sweeps.size(), unused);
+  for (std::size_t s = 0; s < sweeps.size(); ++s) {
+    const std::optional<Slide> slide = slide_of(kernel, sweeps[s], product.depth);
     if (!slide) return refuse("a pool is fused with it");
-    if (slide->pitch <= 0 || slide->pitch % unit != 0) return refuse(kMisaligned);
+    if ((slide->extent.varies() || slide->outputs.varies()) && (s + 1 < sweeps.size() || !is_plain(*slide)))
+      return refuse("the size of its images varies");
+    if (slide->pitch.at_capacity() <= 0 || !is_multiple(slide->pitch, unit)) return refuse(kMisaligned);
     if (!is_within_limits(*slide)) return refuse(kBeyondLimits);
     im2col.slides[s] = *slide;
   }

@@ -9,7 +9,7 @@ namespace {
 double row_weight(const FactorSchedule& factor, const Timings& gpu) {
   if (factor.boxes->im2col) return gpu.hopper.unfolded_row;
   if (!factor.k_major || factor.repacked || factor.rows.empty()) return 1;
-  const std::int64_t pitch = factor.access.offset.stride(factor.rows[0]) * size_of(factor.access.array.dtype);
+  const std::int64_t pitch = factor.access.offset.stride(factor.rows[0]).divisor() * size_of(factor.access.array.dtype);
   return pitch % kLineBytes == 0 ? 1 : gpu.hopper.straddling_row;
 }
 
@@ -19,7 +19,7 @@ double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, b
   const FactorSchedule& factor = side == Side::row ? product.a : product.b;
   const std::int64_t rows = side == Side::row ? product.rows : product.columns;
   const std::int64_t own = rows / (side == Side::row ? product.cluster_columns : product.cluster_rows);
-  const std::int64_t extent = kernel.extent_of(factor.rows);
+  const std::int64_t extent = kernel.capacity_of(factor.rows);
   const auto missing = static_cast<double>(std::min(round_up(extent, rows) - extent, own));
   const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(tile_count(schedule, side)));
   return row_weight(factor, gpu) * factor.planes *

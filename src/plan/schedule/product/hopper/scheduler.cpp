@@ -49,7 +49,7 @@ class HopperSearch {
 
   void run() {
     for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
-      const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.extent_of(sides_.b.rows);
+      const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.capacity_of(sides_.b.rows);
       if (mostly_empty || (is_split_ && columns > 128)) continue;
       try_tile(columns, false);
       const bool may_pipeline = !is_split_ && search_.may_pipeline(kPipelinedStageThreads);
@@ -65,7 +65,7 @@ class HopperSearch {
     // A pool that leaves a remainder bounds the rows, and the map can end there.
     const bool only_ends_early =
         access.bounds.size() == 1 && access.bounds[0].position == flattened(factor.rows, kernel_.axes);
-    if (!access.array.aligned || access.offset.offset() % unit != 0)
+    if (!access.array.aligned || !is_multiple(access.offset.offset(), unit))
       return "it does not start at a multiple of 16 bytes";
     if (!access.bounds.empty() && !only_ends_early)
       return "it is padded, by a convolution or by split-K where K has no equal parts that are multiples of 8";
@@ -73,16 +73,18 @@ class HopperSearch {
          {std::pair(&sides_.depth, "terms along K"), {&factor.rows, "rows"}, {&sides_.batch, "matrices"}}) {
       const std::vector<Span> found = spans(access.offset, *axes, kernel_.axes);
       if (found.empty()) continue;
-      const auto [first, extent, stride] = found[0];
+      const auto& [first, extent, stride] = found[0];
       if (found.size() > 1)
         return fmt::format("its {} are not evenly spaced, as in a convolution or behind a permute", name);
-      if (extent > std::numeric_limits<int>::max() / 4) return fmt::format("it has too many {}", name);
+      if (extent.at_capacity() > std::numeric_limits<int>::max() / 4) return fmt::format("it has too many {}", name);
       if (axes == (k_major ? &sides_.depth : &factor.rows)) {
         if (stride != 1) return fmt::format("its {} are not adjacent in memory", name);
-      } else if (stride % unit != 0 || stride <= 0) {
+      } else if (!is_multiple(stride, unit) || stride.at_capacity() <= 0) {
+        if (stride.varies())
+          return fmt::format("the distance between its {} is not always a multiple of {}", name, unit);
         return fmt::format(
             "its {} are {} elements apart, which is not a multiple of {}; pad it, or give it such strides", name,
-            stride, unit);
+            stride.at_capacity(), unit);
       }
     }
     return std::nullopt;
@@ -113,12 +115,12 @@ class HopperSearch {
     }
     factor.repacked = true;
     const std::int64_t elements =
-        kernel_.extent_of(factor.rows) * kernel_.extent_of(sides_.batch) * sides_.depth_extent;
-    const bool may_copy =
-        factor.access.array.aligned && factor.access.bounds.empty() && (may_copy_input_ || !is_first) &&
-        elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
-        std::max({sides_.depth_extent, kernel_.extent_of(factor.rows), kernel_.extent_of(sides_.batch)}) <
-            std::numeric_limits<int>::max() / 4;
+        kernel_.capacity_of(factor.rows) * kernel_.capacity_of(sides_.batch) * sides_.depth_extent.at_capacity();
+    const bool may_copy = factor.access.array.aligned && factor.access.bounds.empty() &&
+                          (may_copy_input_ || !is_first) &&
+                          elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
+                          std::max({sides_.depth_extent.at_capacity(), kernel_.capacity_of(factor.rows),
+                                    kernel_.capacity_of(sides_.batch)}) < std::numeric_limits<int>::max() / 4;
     const bool is_mappable = may_transpose || is_mappable_[side].k_major;
     if (!may_copy) search_.refuse(Key::hopper, is_mappable ? kCannotSplit : why_unmappable(factor, is_first));
     if (may_copy && !is_mappable && search_.cause_of_copy.empty())
@@ -179,7 +181,7 @@ class HopperSearch {
     words.emplace_back(product.swapped ? Key::swapped : Key::direct);
     if (product.a.boxes->im2col || product.b.boxes->im2col) words.emplace_back(Key::im2col);
     if (product.a.repacked || product.b.repacked) words.emplace_back(Key::repacked);
-    const std::int64_t steps = ceil_div(product.depth_extent * product_.element_bytes(), kLineBytes);
+    const std::int64_t steps = ceil_div(product.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes);
     const double step = hopper_step_microseconds(kernel_, schedule, search_.options.target);
     const double favour = schedule.across != 0 ? search_.gpu.hopper.exchange_favour : 1;
     if (search_.offer(schedule, words, search_.tile_time(schedule, stages, steps, step)))

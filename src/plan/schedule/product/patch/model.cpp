@@ -42,8 +42,9 @@ Work gathering(const ProductSchedule& product, const PatchLoop& loop, double chu
   const auto channels = static_cast<double>(std::min<std::int64_t>(kCellBytes / element_bytes, patch.windows.channels));
   const int run = patch.pixel_run * patch.channel_run;
   // A segment is contiguous in global memory: a pixel's channels, or one channel of a line of pixels.
-  const auto segment_bytes = static_cast<double>(
-      patch.windows.channel_stride == 1 ? patch.cells * kCellBytes : patch.axes[patch.pixel_axes[0]] * element_bytes);
+  const auto segment_bytes = static_cast<double>(patch.windows.channel_stride == 1
+                                                     ? patch.cells * kCellBytes
+                                                     : patch.axes[patch.pixel_axes[0]].at_capacity() * element_bytes);
   const double segments = cells * channels * element_bytes / segment_bytes;
   const double cycles = cells * (gpu.patch.load_cycles * channels / run / 32 + product.b.planes / 8.0) +
                         2 * segments * (1 + segment_bytes / kLineBytes);

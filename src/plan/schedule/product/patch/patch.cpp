@@ -24,6 +24,22 @@ std::vector<int> rows_of(const Kernel& kernel, const Sweep& sweep) {
   return in_order_of(sweep.position, sweep.position.varies() & ~product.depth & ~product.b.varies());
 }
 
+bool slides(const Kernel& kernel, const Sweep& sweep) {
+  return !rows_of(kernel, sweep).empty() && (sweep.position.varies() & kernel.product.value().depth) != 0;
+}
+
+/// A size that varies although the layout of a patch depends on it.
+std::optional<Size> varying_beside_pixels(const Kernel& kernel, const ProductSchedule& sides) {
+  std::vector<Size> needed = {kernel.extent_of(sides.depth), kernel.extent_of(sides.batch)};
+  for (const auto& [position, extent, stride] : kernel.product.value().sweeps) {
+    if ((position.varies() & set_of(sides.depth)) != 0) needed.push_back(stride);
+    needed.push_back(position.offset());
+    for (const int axis : members(position.varies())) needed.push_back(position.stride(axis));
+  }
+  const auto found = std::ranges::find_if(needed, &Size::varies);
+  return found != needed.end() ? std::optional(*found) : std::nullopt;
+}
+
 /// The dimension that only K moves through, one by one and within bounds; of several, the longest.
 const Sweep* find_channels(const Kernel& kernel, AxisSet rows) {
   const Product& product = kernel.product.value();
@@ -33,7 +49,8 @@ const Sweep* find_channels(const Kernel& kernel, AxisSet rows) {
     const bool is_plain = std::has_single_bit(depth) && sweep.position.stride(std::countr_zero(depth)) == 1 &&
                           (sweep.position.varies() & rows) == 0 &&
                           (depth & (varies(product.a.bounds) | varies(product.b.bounds))) == 0;
-    if (is_plain && (channels == nullptr || sweep.extent > channels->extent)) channels = &sweep;
+    if (is_plain && (channels == nullptr || sweep.extent.at_capacity() > channels->extent.at_capacity()))
+      channels = &sweep;
   }
   return channels;
 }
@@ -84,7 +101,7 @@ void move_phases_out(const Product& product, Windows& windows) {
 /// The distance between the positions that the sweep visits.
 std::int64_t step_of(const Sweep& sweep, AxisSet axes) {
   std::int64_t step = 0;
-  for (const int axis : members(axes)) step = std::gcd(step, sweep.position.stride(axis));
+  for (const int axis : members(axes)) step = std::gcd(step, std::int64_t{sweep.position.stride(axis)});
   return std::max<std::int64_t>(step, 1);
 }
 
@@ -92,7 +109,7 @@ std::int64_t step_of(const Sweep& sweep, AxisSet axes) {
 Affine at_corners(const Kernel& kernel, const Patch& patch, Affine function) {
   for (const int axis : row_axes(kernel, patch.windows)) {
     const std::int64_t share = patch.axes[axis];
-    function = function.with(axis, Affine::of_axis(axis, share < kernel.axes[axis] ? share : 0));
+    function = function.with(axis, Affine::of_axis(axis, share < kernel.axes[axis].at_capacity() ? share : 0));
   }
   return function;
 }
@@ -101,7 +118,8 @@ Affine at_corners(const Kernel& kernel, const Patch& patch, Affine function) {
 std::int64_t row_alignment(const Windows& windows, std::size_t first_sweep) {
   const Array& array = windows.origin.array;
   std::int64_t run = windows.origin.offset.alignment(array.aligned ? kCellBytes / size_of(array.dtype) : 1);
-  for (std::size_t s = first_sweep; s < windows.sweeps.size(); ++s) run = std::gcd(run, windows.sweeps[s].stride);
+  for (std::size_t s = first_sweep; s < windows.sweeps.size(); ++s)
+    run = std::gcd(run, windows.sweeps[s].stride.divisor());
   return run;
 }
 
@@ -113,7 +131,7 @@ void choose_runs(const Kernel& kernel, Patch& patch) {
   } else if (fastest.stride == 1 && step_of(fastest, fastest.position.varies()) == 1) {
     const Affine corners = at_corners(kernel, patch, fastest.position.without(set_of(windows.tap_axes)));
     std::int64_t run = (corners + Affine(-corners.offset())).alignment(kLongestPixelRun);
-    for (const std::int64_t multiple : {row_alignment(windows, 1), fastest.extent, windows.channel_stride}) {
+    for (const std::int64_t multiple : {row_alignment(windows, 1), fastest.extent.divisor(), windows.channel_stride}) {
       run = std::gcd(run, multiple);
     }
     patch.pixel_run = static_cast<int>(run);
@@ -124,11 +142,11 @@ void choose_runs(const Kernel& kernel, Patch& patch) {
 void fill_spare_rows(const Kernel& kernel, Patch& patch, std::int64_t rows) {
   const std::vector<int> line = rows_of(kernel, patch.windows.sweeps[0]);
   if (line.empty()) return;
-  std::int64_t& share = patch.axes[line.back()];
+  const std::int64_t share = patch.axes[line.back()];
   const std::int64_t longest = share * rows / point_count(patch.axes, set_of(row_axes(kernel, patch.windows))) / 2 * 2;
   if (longest <= share) return;
-  const std::int64_t extent = kernel.axes[line.back()];
-  share = std::max(share, round_up(ceil_div(extent, ceil_div(extent, longest)), 2));
+  const std::int64_t extent = kernel.axes[line.back()].at_capacity();
+  patch.axes[line.back()] = std::max(share, round_up(ceil_div(extent, ceil_div(extent, longest)), 2));
 }
 
 /// The bounds of the outer phases on these taps.
@@ -163,10 +181,10 @@ bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
   patch.access.offset += position * sweep.stride;
 
   Axes tiles = kernel.axes;
-  for (const int row : members(rows)) tiles[row] = ceil_div(tiles[row], patch.axes[row]);
+  for (const int row : members(rows)) tiles[row] = ceil_div(tiles[row].at_capacity(), patch.axes[row]);
   tiles.insert(tiles.end(), patch.axes.begin() + std::ssize(tiles), patch.axes.end());
   const Affine visited = at_corners(kernel, patch, position);
-  if (visited.lowest(tiles) < 0 || visited.highest(tiles) >= sweep.extent) {
+  if (visited.lowest(tiles) < 0 || !is_always_below(visited.highest(tiles), sweep.extent)) {
     patch.access.bounds.push_back({position, sweep.extent});
   }
   for (const Bound& mask : masks_of(patch.windows, taps)) {
@@ -186,6 +204,12 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
   const char* const irregular = "a view has mixed up the dimensions of its first operand";
   const Product& product = kernel.product.value();
   const AxisSet rows = set_of(sides.a.rows);
+  if (const std::optional<Size> size = varying_beside_pixels(kernel, sides)) {
+    // A convolution without patches would be slower than a compile for each value is worth.
+    const auto has_windows = [&](const Sweep& sweep) { return slides(kernel, sweep); };
+    if (std::ranges::any_of(product.sweeps, has_windows)) size->constrain(ir::Constraint::Kind::exact);
+    return refuse("more of its first operand varies than the number of its rows");
+  }
   Windows windows;
   windows.origin = {product.a.array, product.a.offset, {}};
   const Sweep* channels = find_channels(kernel, rows);
@@ -204,7 +228,7 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
     seen |= moving;
     if (moving == 0 || &sweep == channels) continue;
     for (const int axis : members(moving)) {
-      if (std::abs(sweep.position.stride(axis)) > kMostPixels)
+      if (std::abs(std::int64_t{sweep.position.stride(axis)}) > kMostPixels)
         return refuse(fmt::format("a stride or a dilation is above {}", kMostPixels));
     }
     windows.sweeps.push_back(sweep);
@@ -218,7 +242,7 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
   }
   if (rows == 0 || seen != (rows | product.depth)) return refuse("its first operand has one row, or is broadcast");
 
-  std::ranges::stable_sort(windows.sweeps, [](const Sweep& a, const Sweep& b) { return a.stride < b.stride; });
+  std::ranges::stable_sort(windows.sweeps, {}, [](const Sweep& sweep) { return sweep.stride.at_capacity(); });
   for (const Sweep& sweep : windows.sweeps) {
     for (const int axis : members(sweep.position.varies() & product.depth)) windows.tap_axes.push_back(axis);
   }
@@ -233,9 +257,7 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
 }
 
 bool slides(const Kernel& kernel, const Windows& windows) {
-  return std::ranges::any_of(windows.sweeps, [&](const Sweep& sweep) {
-    return !rows_of(kernel, sweep).empty() && (sweep.position.varies() & kernel.product.value().depth) != 0;
-  });
+  return std::ranges::any_of(windows.sweeps, [&](const Sweep& sweep) { return slides(kernel, sweep); });
 }
 
 std::vector<int> row_axes(const Kernel& kernel, const Windows& windows) {
@@ -249,7 +271,7 @@ std::vector<int> row_axes(const Kernel& kernel, const Windows& windows) {
 std::int64_t whole_share(const Kernel& kernel, const Windows& windows, const Sweep& sweep) {
   if (!masks_of(windows, sweep.position.varies()).empty()) return 1;
   std::int64_t share = 1;
-  for (const int axis : rows_of(kernel, sweep)) share *= power_of_two_above(kernel.axes[axis]);
+  for (const int axis : rows_of(kernel, sweep)) share *= power_of_two_above(kernel.axes[axis].at_capacity());
   return share;
 }
 
@@ -267,7 +289,7 @@ std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, co
     const std::vector<int> rows = rows_of(kernel, windows.sweeps[s]);
     std::int64_t room = shares[s];
     for (const int axis : rows) {
-      patch.axes[axis] = axis == rows.back() ? room : std::min(room, kernel.axes[axis]);
+      patch.axes[axis] = axis == rows.back() ? room : std::min<std::int64_t>(room, kernel.axes[axis]);
       room /= power_of_two_above(patch.axes[axis]);
     }
   }

@@ -39,7 +39,7 @@ class PatchSearch {
  private:
   /// The widths that waste few columns, down to a quarter of the widest useful one.
   [[nodiscard]] std::vector<int> widths() const {
-    const std::int64_t columns = kernel_.extent_of(sides_.b.rows);
+    const std::int64_t columns = kernel_.capacity_of(sides_.b.rows);
     std::vector<int> found;
     for (const int width : {256, 192, 160, 128, 96, 64, 32, 16}) {
       const bool wasteful = width > 16 && 2 * round_up(columns, width) > 3 * round_up(columns, 16);
@@ -87,7 +87,8 @@ class PatchSearch {
   /// Fetching a pixel costs about as much as multiplying one row by two taps.
   [[nodiscard]] double work(const Patch& patch, int rows) const {
     double tiles = 1;
-    for (const int axis : sides_.a.rows) tiles *= static_cast<double>(ceil_div(kernel_.axes[axis], patch.axes[axis]));
+    for (const int axis : sides_.a.rows)
+      tiles *= static_cast<double>(ceil_div(kernel_.axes[axis].at_capacity(), patch.axes[axis]));
     return tiles * static_cast<double>(rows * kernel_.extent_of(windows_.tap_axes) + 2 * patch.pixels());
   }
 

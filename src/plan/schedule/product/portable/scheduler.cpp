@@ -56,7 +56,7 @@ void gather_pools(const Kernel& kernel, std::vector<int>& rows) {
 /// Elements per copy along `axes`. A copy is whole or absent, so it must divide them.
 int copy_run(const Kernel& kernel, const Access& access, const std::vector<int>& axes) {
   const int run = aligned_run(kernel, access, {.axes = axes, .tiling = {}}, kVectorBytes);
-  return static_cast<int>(std::gcd(kernel.extent_of(axes), std::int64_t{run}));
+  return static_cast<int>(std::gcd(kernel.extent_of(axes).divisor(), std::int64_t{run}));
 }
 
 /// Returns the elements per copy.
@@ -70,7 +70,7 @@ int choose_copies(const Kernel& kernel, const std::vector<int>& depth, FactorSch
 void fit_copies(const FactorSchedule& factor, const Schedule& schedule, Side side, int& run) {
   for (const Dimension& dim : schedule.dims) {
     if (factor.k_major || dim.side != side || dim.tiling.blocks == 1) continue;
-    run = static_cast<int>(std::gcd(dim.unit * dim.tiling.block_extent(), std::int64_t{run}));
+    run = static_cast<int>(std::gcd(dim.unit.divisor() * dim.tiling.block_extent(), std::int64_t{run}));
   }
 }
 
@@ -106,7 +106,7 @@ void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& 
   schedule.shared_bytes =
       place_scratch(search.kernel, schedule, std::max(tile.stages * stage_bytes, tile.staged_bytes));
   schedule.blocks_per_sm = std::min(blocks_that_fit(target, schedule.shared_bytes), 256 / threads);
-  const std::int64_t steps = ceil_div(tile.depth_extent * product.element_bytes(), kPortableLineBytes);
+  const std::int64_t steps = ceil_div(tile.depth_extent.at_capacity() * product.element_bytes(), kPortableLineBytes);
   const bool has_taps = spans(product.a.offset, tile.depth, search.kernel.axes).size() > 1;
   const double step =
       portable_step_microseconds(product, tile, search.gpu) * (has_taps ? search.gpu.portable.window_factor : 1);
@@ -123,7 +123,7 @@ void search_portable(ProductSearch& search, bool swapped) {
   const std::array runs = {choose_copies(kernel, product.depth, product.a),
                            choose_copies(kernel, product.depth, product.b)};
   for (const PortableTile& tile : kPortableTiles) {
-    const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel.extent_of(product.b.rows);
+    const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel.capacity_of(product.b.rows);
     if (tile.threads > search.options.target.max_threads_per_block || mostly_empty) continue;
     product.rows = tile.rows;
     product.columns = tile.columns;

@@ -10,10 +10,6 @@ namespace fc {
 template <class L, class P, class A, class B>
 class HopperProduct {
   static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
-  static constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
-  // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
-  // loop takes steps in pairs.
-  static constexpr int kPrepareStep = kSteps > 2 && P::kQueuedTiles == 0 ? (kSteps - 2) / 2 * 2 : 0;
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
@@ -61,11 +57,18 @@ class HopperProduct {
   }
 
  private:
+  static FC_DEVICE int step_count() { return digit<kStepDepth>(P::depth() - 1) + 1; }
+  // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
+  // loop takes steps in pairs.
+  static FC_DEVICE int prepare_step() {
+    return step_count() > 2 && P::kQueuedTiles == 0 ? (step_count() - 2) / 2 * 2 : 0;
+  }
+
   // A product of few rows is one pass over its weight, which need not wait for the launch that prepares the rows.
   static FC_DEVICE void prefetch_first_steps(const TensorMap& a, const TensorMap& b) {
     const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
 #pragma unroll 1
-    for (int k = 0; k < P::kDepth && k < P::kStages * kStepDepth; k += kStepDepth) {
+    for (int k = 0; k < P::depth() && k < P::kStages * kStepDepth; k += kStepDepth) {
       prefetch_rows<A, P::kRows>(a, k, P::row(corner), P::batch(corner));
       prefetch_rows<B, P::kColumns>(b, k, P::column(corner), P::batch(corner));
     }
@@ -83,7 +86,7 @@ class HopperProduct {
     u32 tiles = 0;
     Tiles::for_each([&](const TilePlace<L>& tile) {
       const auto corner = L::origin_of(tile.block);
-      Ring::template feed<kSteps>(at, tiles++, [&](Stage& stage, Barrier& full, int step) {
+      Ring::feed(at, tiles++, step_count(), [&](Stage& stage, Barrier& full, int step) {
         const int k = step * kStepDepth;
         const int batch = P::batch(corner);
         load_rows<A, P::kRows, P::kClusterColumns>(stage.a, a, full, k, P::row(corner), batch);
@@ -103,11 +106,11 @@ class HopperProduct {
     Tiles::for_each([&](const TilePlace<L>& tile) {
       Accumulators d = {};
 #pragma unroll 1
-      for (int begin = 0; begin < kSteps; begin = begin < kPrepareStep ? kPrepareStep : kSteps) {
-        if (begin == kPrepareStep) Finished::announce(tile, prepare);
+      for (int begin = 0; begin < step_count(); begin = begin < prepare_step() ? prepare_step() : step_count()) {
+        if (begin == prepare_step()) Finished::announce(tile, prepare);
         // Otherwise the descriptors are worked out per lane, and moved to uniform registers between instructions.
         at.slot = warp_uniform(at.slot);
-        const int steps = warp_uniform(begin < kPrepareStep ? kPrepareStep : kSteps - kPrepareStep);
+        const int steps = warp_uniform(begin < prepare_step() ? prepare_step() : step_count() - prepare_step());
         if constexpr (P::kSplit) {
           multiply_split(d, at, steps);
         } else {
@@ -162,7 +165,7 @@ class HopperProduct {
       // The branch also keeps the compiler from moving this work behind the wait.
       if (left > 1) split_a(odd, at.next());
       finish_step(d, at);
-      if (kSteps % 2 == 0 || left > 1) {
+      if (step_count() % 2 == 0 || left > 1) {
         start_split_step(d, odd, at, true);
         if (left > 2) split_a(even, at.next());
         finish_step(d, at);

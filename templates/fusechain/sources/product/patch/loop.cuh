@@ -98,7 +98,7 @@ class PatchProduct {
     u32 tiles = 0;
     const auto fetch = [&](const TilePlace<L>& tile) {
       const auto corner = L::origin_of(tile.block);
-      Ring::template feed<kChunks * Multiplier::kSteps>(at, tiles++, [&](auto& stage, Barrier& full, int step) {
+      Ring::feed(at, tiles++, kChunks * Multiplier::kSteps, [&](auto& stage, Barrier& full, int step) {
 #pragma unroll
         for (int plane = 0; plane < Multiplier::kPlanes; ++plane) {
           load_rows<B, Multiplier::kWidth, P::kClusterRows>(stage.b[plane], b, full, step * kStepDepth,

@@ -11,7 +11,7 @@ enum class Arithmetic {
   fma,
 };
 
-// The defaults of a generated operand, which adds `kExtent` (its rows) and `offset(batch, row, k)`.
+// The defaults of a generated operand, which adds `rows()` and `offset(batch, row, k)`.
 template <class T>
 struct Factor {
   using Element = T;
@@ -46,7 +46,7 @@ class FactorTile {
       const int position = digit<1, kPerLine>(copy) * F::kRun;
       const Index row = first_row + (F::kKMajor ? line : position);
       const Index k = first_k + (F::kKMajor ? position : line);
-      const bool valid = row < F::kExtent && (P::kDepth % kDepth == 0 || k < P::kDepth) && F::contains(batch, row, k);
+      const bool valid = row < F::rows() && (P::depth() % kDepth == 0 || k < P::depth()) && F::contains(batch, row, k);
       const T* from = valid ? data + F::offset(batch, row, k) : data;
       if constexpr (kBytes >= 4) {
         copy_async<kBytes>(&lines_[line][position], from, valid);
@@ -198,7 +198,7 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
     FactorTile<L, P, B, P::kColumns> b;
   };
   constexpr int kStepDepth = decltype(Stage::a)::kDepth;
-  constexpr int kSteps = ceil_div(P::kDepth, kStepDepth);
+  const int steps = digit<kStepDepth>(P::depth() - 1) + 1;
   Stage* const ring = reinterpret_cast<Stage*>(shared_memory());
   follow_previous_launch();
 
@@ -206,10 +206,10 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
     const auto corner = L::origin_of(tile.block);
     WarpAccumulators<L, P> accumulators;
 #pragma unroll 1
-    for (int step = 1 - P::kStages; step < kSteps; ++step) {
+    for (int step = 1 - P::kStages; step < steps; ++step) {
       wait_copies<P::kStages - 2>();
       sync_stages<L>();
-      if (const int ahead = step + P::kStages - 1; ahead < kSteps) {
+      if (const int ahead = step + P::kStages - 1; ahead < steps) {
         Stage& stage = ring[digit<1, P::kStages>(ahead)];
         const auto k = typename L::Index{ahead} * kStepDepth;
         stage.a.fill(a, P::batch(corner), P::row(corner), k);

@@ -7,6 +7,8 @@
 #define FC_KERNEL(threads, blocks_per_sm)                           \
   constexpr int kEmulatedLaunchBounds[] = {threads, blocks_per_sm}; \
   static void
+#define FC_SIZE(name, kernel, position) \
+  inline int name() { return emu::launch_parameters[position].size; }
 
 // The math library, declared here because <cmath> would take longer to compile than most kernels.
 extern "C" {

@@ -1,0 +1,101 @@
+#include "api/executable.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+#include "chain/tf32_override.hpp"
+
+namespace fusechain::api {
+
+Executable::Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target)
+    : services_(std::move(services)),
+      outputs_(graph.outputs),
+      updates_(graph.updates),
+      target_(target),
+      variants_(graph, {.target = target,
+                        .matmul = chain::permitted(services_->options().matmul),
+                        .schedule = services_->options().schedule}) {}
+
+CompileCounts Executable::compile_counts() const {
+  const std::lock_guard lock(kernels_mutex_);
+  CompileCounts counts;
+  for (const auto& [source, held] : kernels_) ++(held.compiled ? counts.compiled : counts.cache_hits);
+  return counts;
+}
+
+void Executable::compile_best() {
+  if (best_compiled_) return;
+  kernels(sources_of(variants_.best()));
+  best_compiled_ = true;
+}
+
+void Executable::compile_together(std::span<Executable* const> executables) {
+  std::vector<codegen::Source> sources;
+  std::vector<Executable*> owners;
+  for (Executable* executable : executables) {
+    if (executable->best_compiled_) continue;
+    std::ranges::move(sources_of(executable->variants_.best()), std::back_inserter(sources));
+    owners.resize(sources.size(), executable);
+  }
+  if (owners.empty()) return;
+  const auto results = owners[0]->services_->cache().get_all(sources, owners[0]->target_.arch);
+  for (std::size_t i = 0; i < results.size(); ++i) owners[i]->hold({&results[i], 1});
+  for (Executable* executable : owners) executable->best_compiled_ = true;
+}
+
+void Executable::hold(std::span<const jit::KernelCache::Result> results) {
+  const std::lock_guard lock(kernels_mutex_);
+  for (const jit::KernelCache::Result& result : results) {
+    // Threads that shared a compile come back in any order.
+    kernels_.try_emplace(result.kernel->source, result).first->second.compiled |= result.compiled;
+  }
+}
+
+Executable::Kernels Executable::kernels(const std::vector<codegen::Source>& sources) {
+  std::vector<codegen::Source> missing;
+  std::set<std::string_view> seen;
+  std::unique_lock lock(kernels_mutex_);
+  for (const codegen::Source& source : sources) {
+    if (!kernels_.contains(source.text) && seen.insert(source.text).second) missing.push_back(source);
+  }
+  lock.unlock();
+  hold(services_->cache().get_all(missing, target_.arch));
+  lock.lock();
+  Kernels found;
+  for (const codegen::Source& source : sources) found.push_back(kernels_.at(source.text).kernel);
+  return found;
+}
+
+const runtime::LoadedPlan& Executable::loaded(const runtime::Queue& queue, bool aligned) {
+  const LoadKey key{&queue.context(), aligned};
+  if (const runtime::LoadedPlan* plan = find_loaded(key)) return *plan;
+
+  const DeviceInfo& device = queue.context().device();
+  runtime::require_compatible(device, target_.arch);
+  for (const bool co_resident : {true, false}) {
+    if (const runtime::LoadedPlan* plan = load(queue, key, variants_.get(aligned, co_resident))) return *plan;
+  }
+  throw DeviceError(fmt::format("no plan of this program can be resident on the {}", device.name));
+}
+
+const runtime::LoadedPlan* Executable::find_loaded(const LoadKey& key) {
+  const std::lock_guard lock(loaded_mutex_);
+  const auto found = loaded_.find(key);
+  return found != loaded_.end() ? found->second.get() : nullptr;
+}
+
+const runtime::LoadedPlan* Executable::load(const runtime::Queue& queue, const LoadKey& key, const plan::Plan& plan) {
+  const Kernels compiled = kernels(sources_of(plan));
+  const std::lock_guard loading(loading_mutex_);
+  if (const runtime::LoadedPlan* meanwhile = find_loaded(key)) return meanwhile;
+  auto candidate = std::make_shared<runtime::LoadedPlan>(queue, plan, compiled);
+  if (!candidate->fits()) return nullptr;
+  const std::lock_guard lock(loaded_mutex_);
+  return (loaded_[key] = std::move(candidate)).get();
+}
+
+}  // namespace fusechain::api

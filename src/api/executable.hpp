@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fusechain/program.hpp>
+
+#include "api/services.hpp"
+#include "api/variants.hpp"
+#include "process/lifetime.hpp"
+#include "runtime/loaded_plan.hpp"
+
+namespace fusechain::api {
+
+/// What the calls of one pattern share. It is planned on construction, and compiled and loaded as far as they need.
+class Executable {
+ public:
+  using Kernels = std::vector<std::shared_ptr<const jit::CompiledKernel>>;
+
+  Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target);
+
+  [[nodiscard]] Services& services() const { return *services_; }
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] const Variants& variants() const { return variants_; }
+  [[nodiscard]] const std::vector<ir::GraphOutput>& outputs() const { return outputs_; }
+  [[nodiscard]] const std::vector<ir::Update>& updates() const { return updates_; }
+  [[nodiscard]] CompileCounts compile_counts() const;
+
+  /// Compiles the best plan. Costs nothing the second time.
+  void compile_best();
+  /// The same for several of one runtime and target, side by side.
+  static void compile_together(std::span<Executable* const> executables);
+  /// One kernel per source, compiled or fetched unless this already holds it.
+  Kernels kernels(const std::vector<codegen::Source>& sources);
+  /// The best plan that fits the queue's context and the pointers.
+  const runtime::LoadedPlan& loaded(const runtime::Queue& queue, bool aligned);
+
+ private:
+  using LoadKey = std::pair<const runtime::Context*, bool>;  ///< the context, and whether the pointers are aligned
+
+  void hold(std::span<const jit::KernelCache::Result> results);
+  const runtime::LoadedPlan* find_loaded(const LoadKey& key);
+  /// Null if `plan` does not fit the context.
+  const runtime::LoadedPlan* load(const runtime::Queue& queue, const LoadKey& key, const plan::Plan& plan);
+
+  std::shared_ptr<Services> services_;
+  std::vector<ir::GraphOutput> outputs_;
+  std::vector<ir::Update> updates_;
+  Target target_;
+  Variants variants_;
+
+  mutable process::Mutex kernels_mutex_;
+  std::map<std::string, jit::KernelCache::Result> kernels_;  ///< by source
+  std::atomic<bool> best_compiled_ = false;
+
+  std::mutex loading_mutex_;  ///< held while loading, but not compiling; a warm launch never takes it
+  std::mutex loaded_mutex_;
+  std::map<LoadKey, std::shared_ptr<const runtime::LoadedPlan>> loaded_;
+};
+
+}  // namespace fusechain::api

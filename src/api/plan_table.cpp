@@ -1,0 +1,130 @@
+#include "api/plan_table.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fusechain/error.hpp>
+
+#include "api/chain_access.hpp"
+#include "api/lower.hpp"
+#include "plan/preferences.hpp"
+
+namespace fusechain::api {
+
+std::optional<ir::Constraint> try_planning(const Pattern& pattern, const std::function<void(const ir::Graph&)>& plan) {
+  try {
+    const ir::Graph graph = pattern.lower();
+    for (const ir::Constraint& preferred : plan::preferred_constraints(graph)) {
+      if (pattern.is_open_to(preferred)) return preferred;
+    }
+    plan(graph);
+    return std::nullopt;
+  } catch (ir::Constraint& constraint) {
+    if (constraint.origin.empty()) constraint.origin = "the planner";
+    return constraint;
+  } catch (const InputError&) {
+    return ir::Constraint{ir::Constraint::Kind::narrower,
+                          pattern.first_variable().value()};  // past a limit, at capacity
+  } catch (const UnsupportedError&) {
+    return ir::Constraint{ir::Constraint::Kind::narrower, pattern.first_variable().value()};
+  }
+}
+
+PlanTable::PlanTable(std::shared_ptr<Services> services, const Chain& chain)
+    : services_(std::move(services)),
+      chain_(chain),
+      signature_(std::make_shared<Signature>(chain)),
+      entries_(services_->options().programs_per_function) {}
+
+const chain::Description& PlanTable::description() const { return detail::ChainAccess::description(chain_); }
+
+void PlanTable::check_given(SlotSpecs specs) const {
+  for (std::size_t slot = 0; slot < signature_->input_count(); ++slot) {
+    const bool is_scalar = signature_->slots()[slot].kind == Slot::Kind::scalar;
+    if ((specs[slot] == nullptr) != is_scalar) static_cast<void>(lower_exactly(specs));  // which says what is wrong
+  }
+}
+
+PlanTable::Match PlanTable::get(SlotSpecs specs, const Target& target) {
+  check_given(specs);
+  const std::size_t inputs = signature_->input_count();
+  Pattern pattern(description(), specs);
+  if (std::optional<Match> match = follow(pattern, target, specs)) return std::move(*match);
+
+  // A call that spells out the default outputs shares the executable of one that leaves them out.
+  std::vector<const TensorSpec*> only_inputs(specs.size());
+  std::ranges::copy(specs.first(inputs), only_inputs.begin());
+  Pattern with_defaults(description(), only_inputs);
+  std::optional<Match> match = follow(with_defaults, target, specs);
+  const auto has_default = [&](const ir::GraphOutput& output) {
+    const TensorSpec* given = specs[inputs + (&output - match->executable->outputs().data())];
+    return given == nullptr || *given == output.spec.at(match->variables);
+  };
+  return match && std::ranges::all_of(match->executable->outputs(), has_default) ? std::move(*match)
+                                                                                 : plan(pattern, target, specs);
+}
+
+std::optional<PlanTable::Match> PlanTable::follow(Pattern& pattern, const Target& target, SlotSpecs specs) {
+  while (const std::optional<Outcome> outcome = find(pattern, target)) {
+    if (const auto* constraint = std::get_if<ir::Constraint>(&*outcome)) {
+      pattern.obey(*constraint);
+      continue;
+    }
+    Match match = {std::get<std::shared_ptr<Executable>>(*outcome), pattern.variables(), pattern.extents()};
+    for (std::size_t slot = signature_->input_count(); const ir::GraphOutput& output : match.executable->outputs()) {
+      const TensorSpec* given = specs[slot++];
+      const auto is_equal = [&](std::int64_t extent, const ir::Size& size) {
+        return extent == size.at(match.variables);
+      };
+      if (given != nullptr && !std::ranges::equal(given->shape(), output.spec.shape, is_equal)) return std::nullopt;
+    }
+    return match;
+  }
+  return std::nullopt;
+}
+
+// It holds no lock, so other shapes stay callable meanwhile.
+PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpecs specs) {
+  const ir::Graph exact = lower_exactly(specs);
+  std::shared_ptr<Executable> executable;
+  const auto make = [&](const ir::Graph& graph) {
+    executable = std::make_shared<Executable>(services_, graph, target);
+  };
+  while (pattern.first_variable()) {
+    const std::optional<ir::Constraint> constraint = try_planning(pattern, make);
+    if (!constraint) break;
+    remember(pattern, target, *constraint);
+    pattern.obey(*constraint);
+    if (std::optional<Match> match = follow(pattern, target, specs)) return std::move(*match);
+  }
+  if (!executable) make(exact);
+  services_->watch_shapes(chain_, exact);
+  remember(pattern, target, executable);
+  return {executable, pattern.variables(), pattern.extents(), true};
+}
+
+ir::Graph PlanTable::lower_exactly(SlotSpecs specs) const {
+  chain::check_size(description());
+  chain::Specs inputs;
+  chain::Specs outputs;
+  for (std::size_t slot = 0; slot < signature_->size(); ++slot) {
+    if (specs[slot] != nullptr)
+      (slot < signature_->input_count() ? inputs : outputs)[signature_->slots()[slot].name] = *specs[slot];
+  }
+  return lower(chain_, inputs, outputs);
+}
+
+std::optional<PlanTable::Outcome> PlanTable::find(const Pattern& pattern, const Target& target) {
+  const std::lock_guard lock(mutex_);
+  const Entry* entry = entries_.find(std::hash<std::string>()(pattern.key()), [&](const Entry& each) {
+    return each.key == pattern.key() && each.target == target;
+  });
+  return entry != nullptr ? std::optional(entry->outcome) : std::nullopt;
+}
+
+void PlanTable::remember(const Pattern& pattern, const Target& target, Outcome outcome) {
+  const std::lock_guard lock(mutex_);
+  entries_.add(std::hash<std::string>()(pattern.key()), {pattern.key(), target, std::move(outcome)});
+}
+
+}  // namespace fusechain::api

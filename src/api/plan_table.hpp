@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include <fusechain/chain.hpp>
+
+#include "api/executable.hpp"
+#include "api/pattern.hpp"
+#include "api/recently_used.hpp"
+#include "api/signature.hpp"
+
+namespace fusechain::api {
+
+/// Plans one pattern with `plan`, unless it has to be narrowed first.
+std::optional<ir::Constraint> try_planning(const Pattern& pattern, const std::function<void(const ir::Graph&)>& plan);
+
+/// One chain's most recently used executables, by pattern. The functions of a runtime share it if their chains are
+/// equal.
+class PlanTable {
+ public:
+  struct Match {
+    std::shared_ptr<Executable> executable;
+    std::vector<std::int64_t> variables;
+    std::vector<ExtentInfo> extents;
+    bool is_new = false;
+  };
+
+  PlanTable(std::shared_ptr<Services> services, const Chain& chain);
+
+  [[nodiscard]] Services& services() const { return *services_; }
+  [[nodiscard]] const chain::Description& description() const;
+  [[nodiscard]] const std::shared_ptr<const Signature>& signature() const { return signature_; }
+
+  /// Throws InputError unless exactly the tensors among the inputs have specs.
+  void check_given(SlotSpecs specs) const;
+  /// Plans if need be, but compiles nothing. Throws InputError for specs that do not suit the chain.
+  Match get(SlotSpecs specs, const Target& target);
+
+ private:
+  /// What planning a pattern has led to: its executable, or the need to narrow it.
+  using Outcome = std::variant<ir::Constraint, std::shared_ptr<Executable>>;
+  struct Entry {
+    std::string key;
+    Target target;
+    Outcome outcome;
+  };
+
+  /// Narrows `pattern` as far as is known. None unless that ends at an executable whose outputs are those given.
+  std::optional<Match> follow(Pattern& pattern, const Target& target, SlotSpecs specs);
+  Match plan(Pattern& pattern, const Target& target, SlotSpecs specs);
+  [[nodiscard]] ir::Graph lower_exactly(SlotSpecs specs) const;
+  std::optional<Outcome> find(const Pattern& pattern, const Target& target);
+  void remember(const Pattern& pattern, const Target& target, Outcome outcome);
+
+  std::shared_ptr<Services> services_;
+  Chain chain_;
+  std::shared_ptr<const Signature> signature_;
+  process::Mutex mutex_;
+  RecentlyUsed<Entry> entries_;
+};
+
+}  // namespace fusechain::api
