@@ -1,4 +1,5 @@
-// One chain serves any shape. Each new shape gets kernels of its own, which are compiled once and then found again.
+// One chain serves any shape. A new shape gets kernels of its own, unless it differs only in a dimension that is marked
+// as varying: there a whole range of values shares them.
 
 #include <cinttypes>
 #include <cstdint>
@@ -10,13 +11,15 @@
 namespace fc = fusechain;
 
 int main() {
+  fc::Chain chain = fc::Chain::parse("x -> mul(scale) -> softmax(dim=1)", {"scale"});
+  chain.mark_varying("x", 0, "batch");
   const fc::Runtime runtime;
-  const fc::Function fused = runtime.jit(fc::Chain::parse("x -> mul(scale) -> softmax(dim=1)", {"scale"}));
+  const fc::Function fused = runtime.jit(chain);
   const bool launch = fc::gpu_available();
   if (!launch) std::puts("There is no GPU, so kernels are compiled but not launched.");
 
-  for (const std::int64_t columns : {100, 4096, 100, 50000, 4096}) {
-    const fc::TensorSpec spec(fc::f32, {32, columns});
+  for (const char* text : {"f32:20x4096", "f32:32x4096", "f32:17x4096", "f32:33x4096", "f32:33x100"}) {
+    const fc::TensorSpec spec = fc::TensorSpec::parse(text);
     const fc::CacheCounters before = runtime.counters();
 
     if (launch) {

@@ -44,14 +44,16 @@ Program Function::specialize(List<ViewBinding> bindings) const {
 }
 
 Program Function::specialize(List<NamedSpec> specs) const {
-  std::shared_ptr<api::Specialization> program = programs_->get(programs_->signature().arrange_specs(specs), {});
+  InlineArray<const TensorSpec*> by_slot(programs_->signature().size());
+  auto program = programs_->get(programs_->signature().arrange_specs(specs, by_slot.span()), {});
   program->executable().compile_best();
   return Program(std::move(program));
 }
 
 std::vector<Program> Function::plan_ranges(List<NamedSpec> specs, List<ExtentRange> ranges) const {
+  std::vector<const TensorSpec*> by_slot(programs_->signature().size());
   std::vector<Program> programs;
-  for (auto& program : api::plan_ranges(*programs_, programs_->signature().arrange_specs(specs), ranges))
+  for (auto& program : api::plan_ranges(*programs_, programs_->signature().arrange_specs(specs, by_slot), ranges))
     programs.push_back(Program(std::move(program)));
   return programs;
 }

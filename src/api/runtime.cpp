@@ -21,7 +21,8 @@ Program Runtime::specialize(const Chain& chain, List<NamedSpec> specs) const {
 
 Program Runtime::plan(const Chain& chain, List<NamedSpec> specs) const {
   api::ProgramTable programs(std::make_shared<api::PlanTable>(services_, chain));
-  return Program(programs.get(programs.signature().arrange_specs(specs), {}));
+  std::vector<const TensorSpec*> by_slot(programs.signature().size());
+  return Program(programs.get(programs.signature().arrange_specs(specs, by_slot), {}));
 }
 
 Function Runtime::jit(const Chain& chain) const {

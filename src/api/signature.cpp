@@ -7,6 +7,7 @@
 #include <fusechain/error.hpp>
 
 #include "chain/suggest.hpp"
+#include "runtime/inline_array.hpp"
 
 namespace fusechain::api {
 
@@ -35,12 +36,12 @@ std::size_t Signature::find(std::string_view name, std::size_t start) const {
   throw InputError(fmt::format("the chain has no input or output '{}'{}", name, chain::suggest_or_list(name, names)));
 }
 
-std::vector<const TensorSpec*> Signature::arrange_specs(std::span<const NamedSpec> items) const {
-  std::vector<const NamedSpec*> named(size());
-  arrange<NamedSpec>(items, named);
-  std::vector<const TensorSpec*> by_slot;
-  by_slot.reserve(size());
-  for (const NamedSpec* item : named) by_slot.push_back(item != nullptr ? &item->spec : nullptr);
+std::span<const TensorSpec*> Signature::arrange_specs(std::span<const NamedSpec> items,
+                                                      std::span<const TensorSpec*> by_slot) const {
+  runtime::InlineArray<const NamedSpec*> named(size());
+  arrange<NamedSpec>(items, named.span());
+  for (std::size_t slot = 0; slot < size(); ++slot)
+    by_slot[slot] = named[slot] != nullptr ? &named[slot]->spec : nullptr;
   return by_slot;
 }
 

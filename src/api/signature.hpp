@@ -51,8 +51,9 @@ class Signature {
     }
   }
 
-  /// The specs among `items` by slot, with null for the slots that have none.
-  [[nodiscard]] std::vector<const TensorSpec*> arrange_specs(std::span<const NamedSpec> items) const;
+  /// Fills and returns `by_slot`, with null for the slots that have no spec among `items`.
+  [[nodiscard]] std::span<const TensorSpec*> arrange_specs(std::span<const NamedSpec> items,
+                                                           std::span<const TensorSpec*> by_slot) const;
 
   /// Refuses a number for a tensor, and a pointer for a scalar.
   void check_kind(std::size_t slot, const Argument& argument) const;

@@ -124,6 +124,12 @@ template <class A, class B> requires Sizes<A, B> bool operator<=(const A& a, con
 template <class A, class B> requires Sizes<A, B> bool operator>=(const A& a, const B& b) { return !is_negative(a - b); }
 // clang-format on
 
+// Two Sizes would otherwise be compared by `<=>`, which is no template and so outranks those above.
+inline bool operator<(const Size& a, const Size& b) { return is_negative(a - b); }
+inline bool operator>(const Size& a, const Size& b) { return b < a; }
+inline bool operator<=(const Size& a, const Size& b) { return !(b < a); }
+inline bool operator>=(const Size& a, const Size& b) { return !(a < b); }
+
 /// Whether they are equal for all values. Sizes that are not may still coincide in some call.
 inline bool operator==(const Size& a, const Size& b) { return std::is_eq(a <=> b); }
 bool operator==(const Size& a, std::integral auto b) { return !a.varies() && a.at_capacity() == b; }

@@ -41,7 +41,7 @@ TEST_CASE("only an operator's last node has its dtype") {
 TEST_CASE("exact no-ops and small powers simplify") {
   CHECK(outline(lowered("x -> mul(1) -> div(1) -> pow(1)", "f16:4")).empty());
   CHECK(outline(lowered("x -> pow(2) -> pow(-0.5) -> pow(1.5)", "f32:4")) == "mul rsqrt pow");
-  CHECK(outline(lowered("x -> avg_pool1d(3, padding=1)", "f32:1x6")) == "sum div");
+  CHECK(outline(lowered("x -> avg_pool1d(3, padding=1)", "f32:1x6")) == "sum short_div");
 }
 
 TEST_CASE("a convolution contracts windows, and keeps channels-last") {

@@ -135,6 +135,34 @@ TEST_CASE("compile fills a cache that other processes use and clear") {
   CHECK(shell.json("cache stats")["entries"] == 0);
 }
 
+TEST_CASE("compile --range serves every value of a varying extent") {
+  const Shell shell;
+  const auto compile = [](int rows) {
+    return fmt::format("compile 'x -> softmax(0)' --in x=f32:{}x64 --varying x:0=n", rows);
+  };
+  CHECK(shell.json(compile(1) + " --range n=5:16")["plans"] == 2);
+  CHECK(shell.json(compile(11) + " --never-compile")["cache_hits"] == 1);
+  CHECK(shell.run(compile(17) + " --never-compile").status == 1);
+  CHECK_THAT(shell.run(compile(1) + " --range n=5").err, ContainsSubstring("such as batch=1:4096"));
+  CHECK_THAT(shell.run(compile(1) + " --varying x=n").err, ContainsSubstring("such as x:0=batch"));
+}
+
+TEST_CASE("explain shows varying extents, and what is derived from constants") {
+  const nlohmann::json plan = Shell().json(
+      "explain 'x -> linear(w, b)' --in x=f32:1000x1024 --in w=f32:1024x1024 --in b=f32:1024 --varying x:0=batch "
+      "--constant w,b");
+  CHECK(plan["extents"]["batch"]["least"] == 513);
+  CHECK(plan["preparations"].size() == 1);
+  CHECK(plan["constant_bytes"] > 0);
+}
+
+TEST_CASE("run checks a chain with varying extents and constants", "[gpu]") {
+  CHECK_THAT(
+      Shell().text("run 'x -> linear(w) -> mean(0)' --in x=f32:1000x1024 --in w=f32:1024x1024 --varying x:0=batch "
+                   "--constant w --check"),
+      ContainsSubstring("matches float64"));
+}
+
 TEST_CASE("every command that touches a cache folder that cannot be read says so") {
   const Shell shell;
   write_file(shell.path("cache"), "permissions would not keep root out, but a file does");

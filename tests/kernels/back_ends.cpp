@@ -7,7 +7,8 @@ namespace fusechain::test {
 api::PlanTable::Match plan_case(const Case& test, const Target& target) {
   api::PlanTable table(std::make_shared<api::Services>(test.runtime_options(target)), test.parse_chain());
   const std::vector<NamedSpec> specs = test.specs();
-  return table.get(table.signature()->arrange_specs(specs), target);
+  std::vector<const TensorSpec*> by_slot(table.signature()->size());
+  return table.get(table.signature()->arrange_specs(specs, by_slot), target);
 }
 
 Verdict attempt(const Case& test, const plan::Plan& plan, const std::function<Verdict()>& run) {

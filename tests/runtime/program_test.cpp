@@ -225,11 +225,14 @@ TEST_CASE_METHOD(ProgramFixture, "a function drops its least recently used progr
   for (const int size : {200, 300, 200, 400, 200}) call(function, size);
   CHECK(gpu.modules_loaded == 5);
   runtime.release_device_memory();
-  CHECK(gpu.modules_live == 4);
+  CHECK(gpu.modules_live == 5);  // the plan for 300 is among the two that the runtime made last
+  call(function, 500);
+  runtime.release_device_memory();
+  CHECK(gpu.modules_live == 5);
   CHECK_NOTHROW(held.launch_by_slot({kIn, kOut}));
   gpu.destroy(graph);
   runtime.release_device_memory();
-  CHECK(gpu.modules_live == 3);
+  CHECK(gpu.modules_live == 4);
 }
 
 TEST_CASE_METHOD(ProgramFixture, "warm calls allocate nothing and consult no cache") {

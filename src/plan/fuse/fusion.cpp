@@ -52,7 +52,7 @@ class Growth {
   }
 
   void grow() {
-    const int limit = builder_.instructions() + kMostInstructions;
+    const int limit = builder_.instructions() + builder_.most_instructions();
     while (!waiting_.empty() && !is_full_ && sinks_reached_ < kMaxSinks && builder_.instructions() <= limit) {
       const ir::NodeId node = *waiting_.begin();
       waiting_.erase(waiting_.begin());

@@ -56,6 +56,10 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
   return definition.as<ir::Map>() != nullptr ? apply(node, index, depth) : anchor_value(node, index);
 }
 
+// NVRTC's time grows faster than a kernel does, and one of this size has long been bound by its arithmetic, so a cut
+// costs it little. The stages after a product are unrolled over a thread's whole share of a tile.
+int KernelBuilder::most_instructions() const { return kernel_.product ? 160 : 512; }
+
 ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
   const int before = instructions_;
   // A cut at the very end would leave the next kernel along the chain too deep again.
@@ -64,7 +68,7 @@ ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
   std::vector<ValueId> operands;
   for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index, depth));
   const int added = instructions_ - before;
-  if (depth > 1 && added > kMostInstructions) throw Refusal{kLongEnough, {{node}}};
+  if (depth > 1 && added > most_instructions()) throw Refusal{kLongEnough, {{node}}};
   if (const auto [entry, is_first] = repeated_.try_emplace(node, 0);
       !is_first && (entry->second += added) > kMostRepeatedInstructions) {
     throw Refusal{"it is needed at too many positions to compute at each", {{shared_source(node)}}};

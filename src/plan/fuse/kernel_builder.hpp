@@ -15,9 +15,6 @@
 
 namespace fusechain::plan {
 
-/// Bounds the size of what one node may add to a kernel, and of what may follow its root. NVRTC's time grows faster
-/// than a kernel does, and one of this size has long been bound by its arithmetic, so a cut costs it little.
-inline constexpr int kMostInstructions = 512;
 inline constexpr const char* kLongEnough = "the kernel is long enough";
 inline constexpr const char* kReadsMemory = "a product reads its operands from memory";
 inline constexpr const char* kMadeOnce = "what follows from constants alone is made once";
@@ -54,6 +51,8 @@ class KernelBuilder {
 
   /// A measure of the code so far, for one element.
   [[nodiscard]] int instructions() const { return instructions_; }
+  /// Bounds what one node may add to that, and what may follow the kernel's root.
+  [[nodiscard]] int most_instructions() const;
   /// Whether the value derives from this kernel's product or reductions, so that no other launch could recompute it.
   [[nodiscard]] bool is_exclusive(ValueId value) const { return exclusive_[value]; }
   /// Every node and index asked for so far, in order.

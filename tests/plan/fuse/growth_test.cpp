@@ -42,6 +42,11 @@ TEST_CASE("kernels stop growing with their chain") {
   CHECK(longest_source(repeated(layer, 600, start)) <= 64 << 10);
 }
 
+TEST_CASE("the stages of a product, which are unrolled over its tile, are cut sooner") {
+  CHECK(repeated("h = h -> sin", 8).steps.size() == 1);
+  CHECK(repeated("h = h -> sin", 8, "x -> linear(w)").steps.size() == 2);
+}
+
 TEST_CASE("a repeated stencil stores its input instead of computing it at every position") {
   const plan::Plan planned = repeated(kStencil, 12);
   CHECK(planned.steps.size() <= 12);
