@@ -1,7 +1,7 @@
-"""Plain `nn.Module`s: the headline workloads, and three whole networks."""
+"""Plain `nn.Module`s: the headline workloads, and whole networks."""
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -68,6 +68,20 @@ class _Residual(nn.Module):  # type: ignore[misc]
         return h.relu_()
 
 
+class Bottleneck(nn.Module):  # type: ignore[misc]
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride, width = 2 if outputs == 2 * inputs else 1, outputs // 4
+        self.narrow, self.mix = _conv_batch_norm(inputs, width, 1, 1), _conv_batch_norm(width, width, 3, stride)
+        self.widen = _conv_batch_norm(width, outputs, 1, 1)
+        self.shortcut = nn.Identity() if inputs == outputs else _conv_batch_norm(inputs, outputs, 1, stride)
+
+    def forward(self, x: Any) -> Any:
+        h = self.widen(self.mix(self.narrow(x).relu_()).relu_())
+        h += self.shortcut(x)
+        return h.relu_()
+
+
 def has_torchvision() -> bool:
     return importlib.util.find_spec("torchvision") is not None
 
@@ -77,9 +91,35 @@ def resnet18() -> Any:
     if has_torchvision():
         return importlib.import_module("torchvision").models.resnet18()
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    return _resnet(map(_Residual, widths, widths[1:]), widths[-1])
+
+
+def resnet50() -> Any:
+    """torchvision's, or where that is missing, one with the same layers."""
+    if has_torchvision():
+        return importlib.import_module("torchvision").models.resnet50()
+    widths = [64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3]
+    return _resnet(map(Bottleneck, widths, widths[1:]), widths[-1])
+
+
+def _resnet(blocks: Iterable[Any], width: int) -> Any:
     stem = [_conv_batch_norm(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
-    return nn.Sequential(*stem, *map(_Residual, widths, widths[1:]), *head)
+    return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
+
+
+def llama(width: int = 512, layers: int = 4) -> Any:
+    """That of `transformers`, with random weights and no token that ends a text."""
+    transformers = importlib.import_module("transformers")
+    config = transformers.LlamaConfig(
+        vocab_size=8 * width,
+        hidden_size=width,
+        intermediate_size=3 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        eos_token_id=None,
+    )
+    return transformers.LlamaForCausalLM(config)
 
 
 def _double_conv(inputs: int, outputs: int) -> Any:

@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves
 import fusechain
 
 
-def compiled(model: Any, device: str = "cpu", *, strict: bool = True, **settings: Any) -> Any:
-    options = {"strict": strict, "reference": device == "cpu"}
+def compiled(model: Any, device: str = "cpu", *, strict: bool = True, freeze: bool = False, **settings: Any) -> Any:
+    options = {"strict": strict, "freeze": freeze, "reference": device == "cpu"}
     return torch.compile(model, backend="fusechain", options=options, **{"fullgraph": True} | settings)
 
 
@@ -51,3 +51,10 @@ def layouts(values: list[Any]) -> list[Any]:
         ([stride for stride, extent in zip(x.stride(), x.shape, strict=True) if extent > 1], addresses.index(address))
         for x, address in zip(tensors, addresses, strict=True)
     ]
+
+
+def spy_on(monkeypatch: Any, owner: Any, name: str) -> list[tuple[Any, ...]]:
+    """The positional arguments of each call of an attribute."""
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(args) or original(*args, **kwargs))
+    return calls

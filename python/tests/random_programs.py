@@ -6,10 +6,12 @@ even where its bits are read as another dtype.
 
 import itertools
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
+
+from fusechain._torch.steps import rescaled
 
 STATEMENTS = 14
 _SHAPES = [(4,), (4, 4), (2, 4), (4, 2), (2, 4, 4), (2, 2, 4), (2, 2, 4, 4), (2, 4, 2, 2), (2, 1, 4, 4)]
@@ -73,6 +75,10 @@ class Program:
     inputs: list[Input]
     statements: list[str] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
+    writes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The variables of each statement that writes in place."""
+    growth: int = 1
+    """How many times as many elements as usual its tensors may have."""
 
     def __str__(self) -> str:
         lines = [*self.statements, f"return [{', '.join(self.results)}]"]
@@ -84,7 +90,8 @@ class Program:
 
     def arguments(self, *, shared: bool, device: str = "cpu"):
         """The inputs, and the buffers behind them. Unless `shared`, each has a buffer to itself."""
-        values = torch.randint(-3, 4, (2, _BUFFER_ELEMENTS), generator=torch.Generator().manual_seed(self.seed))
+        shape = 2, _BUFFER_ELEMENTS * self.growth
+        values = torch.randint(-3, 4, shape, generator=torch.Generator().manual_seed(self.seed))
         buffers = [row.to(device, torch.float32) for row in values]
         buffers = [buffers[x.buffer] if shared else buffers[x.buffer].clone() for x in self.inputs]
         pairs = zip(self.inputs, buffers, strict=True)
@@ -112,11 +119,26 @@ def generate(seed: int) -> Program:
         statement = f"v{len(program.statements)} = {expression}" if is_named else expression
         if all(_runs_exactly(statement, run) for run in runs):
             program.statements.append(statement)
+            program.writes |= {statement: names} if kind is _WRITES else {}
         else:
             runs = _replayed(program)
     made = [name for name in runs[0] if name.startswith("v")]
     program.results = [name for name in made if name == made[-1] or rng.random() < 0.4]
     return program
+
+
+def resized(program: Program, extents: dict[int, int]) -> Program | None:
+    """The same program on inputs with other extents, unless its outcome is then not exactly defined."""
+    shapes = [tuple(extents.get(extent, extent) for extent in x.shape) for x in program.inputs]
+    pairs = zip(program.inputs, shapes, strict=True)
+    inputs = [replace(x, shape=shape, strides=rescaled(x.shape, x.strides, shape)) for x, shape in pairs]
+    other = replace(program, inputs=inputs, growth=16)
+    for run in _replayed(replace(other, statements=[])):
+        for statement in other.statements:
+            is_defined = statement not in other.writes or _is_defined(run, other.writes[statement])
+            if not is_defined or not _runs_exactly(statement, run, other.growth):
+                return None
+    return other
 
 
 def _scope():
@@ -164,11 +186,11 @@ def _is_defined(variables, names) -> bool:
     return len(set(target)) == len(target) and all(set(target).isdisjoint(each) for each in operands)
 
 
-def _runs_exactly(statement: str, variables) -> bool:
+def _runs_exactly(statement: str, variables, growth: int = 1) -> bool:
     try:
         exec(statement, _scope(), variables)
     except (RuntimeError, ValueError, IndexError, TypeError, AssertionError):
         return False
     numbers = [x for x in variables.values() if x.dtype != torch.int32]
     numbers = [torch.view_as_real(x) if x.is_complex() else x for x in numbers]
-    return all(0 < x.numel() <= 256 and x.ndim <= 5 and x.equal(x.round().clamp(-128, 128)) for x in numbers)
+    return all(0 < x.numel() <= 256 * growth and x.ndim <= 5 and x.equal(x.round().clamp(-128, 128)) for x in numbers)

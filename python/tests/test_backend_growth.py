@@ -5,18 +5,12 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import check, compiled
+from compiling import check, compiled, spy_on
 
 import fusechain
 from fusechain._torch import backend, plans, specialization
 
 pytestmark = pytest.mark.usefixtures("inference")
-
-
-def spy_on(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(args) or original(*args, **kwargs))
-    return calls
 
 
 def test_equal_layers_are_planned_once_even_across_graphs(monkeypatch, launches):
@@ -45,12 +39,20 @@ def test_a_launch_takes_the_function_that_was_specialised(monkeypatch):
     assert (len(called), planned) == (1, [])
 
 
+def test_strict_refuses_before_anything_is_planned(monkeypatch):
+    planned = spy_on(monkeypatch, fusechain.Function, "plan")
+    with pytest.raises(fusechain.UnsupportedError, match="flip"):
+        compiled(lambda x: x.exp().flip(0))(torch.ones(4))
+    assert planned == []
+
+
 def test_the_least_recently_used_shape_is_dropped(monkeypatch):
     monkeypatch.setattr(backend, "_MOST_SPECIALIZATIONS", 3)
-    traces, run = spy_on(monkeypatch, specialization, "trace"), compiled(lambda x: x.relu(), dynamic=True)
+    traces = spy_on(monkeypatch, specialization, "trace")
+    run = compiled(lambda x: F.adaptive_avg_pool2d(x, (2, 1)), dynamic=True)  # a window's size cannot vary
     for size in (2, 3, 4, 2, 5, 2, 4, 3):
-        run(torch.ones(size))
-    assert [len(arguments[-1]) for _, arguments, *_ in traces] == [2, 3, 4, 5, 3]
+        run(torch.ones(1, 2 * size, 1))
+    assert [arguments[-1].shape[1] // 2 for _, arguments, *_ in traces] == [2, 3, 4, 5, 3]
 
 
 def test_a_chain_that_is_too_much_is_halved(monkeypatch, launches):

@@ -8,7 +8,7 @@ import os
 import pytest
 import torch
 from compiling import compiled, layouts
-from random_programs import comparable, generate
+from random_programs import comparable, generate, resized
 
 pytestmark = [pytest.mark.usefixtures("inference"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -32,28 +32,51 @@ def check_calls(run, function, program, device):
         assert actual_layouts == expected_layouts
 
 
-def check_program(seed, device):
-    program = generate(seed)
-    print(program, *program.inputs, sep="\n")
-    function = program.function()
+def check_programs(programs, device, dynamic):
+    """They differ only in their extents."""
+    print(programs[0], *(x for program in programs for x in program.inputs), sep="\n")
+    function = programs[0].function()
+
+    def check(run):
+        for program in programs:
+            check_calls(run, function, program, device)
+
     try:
-        check_calls(compiled(function, device, strict=False, fullgraph=False, dynamic=False), function, program, device)
+        check(compiled(function, device, strict=False, fullgraph=False, dynamic=dynamic))
     except Exception:
         torch.compiler.reset()
         try:
-            check_calls(torch.compile(function, backend="eager", dynamic=False), function, program, device)
+            check(torch.compile(function, backend="eager", dynamic=dynamic))
         except Exception:
             pytest.skip("Dynamo gets this wrong whatever the backend, as after some in-place changes of shape")
         raise
 
 
+def in_several_sizes(seed):
+    program = generate(seed)
+    sizes = [{4: 6}, {}, {4: 8, 2: 4}, {4: 5, 2: 3}, {4: 3}, {4: 2}]
+    return [each for extents in sizes if (each := resized(program, extents))] or [program]
+
+
 @pytest.mark.parametrize("seed", seeds(50))
 def test_a_random_program(seed):
-    check_program(seed, "cpu")
+    check_programs([generate(seed)], "cpu", dynamic=False)
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_a_random_program_whose_extents_vary(seed):
+    check_programs(in_several_sizes(seed), "cpu", dynamic=True)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", seeds(12))
 def test_a_random_program_on_the_gpu(seed):
     torch.backends.cudnn.allow_tf32 = False
-    check_program(seed, "cuda")
+    check_programs([generate(seed)], "cuda", dynamic=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", seeds(3))
+def test_a_random_program_whose_extents_vary_on_the_gpu(seed):
+    torch.backends.cudnn.allow_tf32 = False
+    check_programs(in_several_sizes(seed), "cuda", dynamic=True)

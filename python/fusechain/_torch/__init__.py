@@ -2,13 +2,14 @@
 
 Each module turns one plain value into the next:
 
-    trace      Dynamo's graph and the shapes of a call -> steps, each with the ATen calls that it makes (recorder),
+    trace      Dynamo's graph and the extents of a call -> steps, each with the ATen calls that it makes (recorder),
                the strides that real kernels give (probe) and the memory that it may share (overlaps)
     partition  steps -> chains (chain, rules, expression), and the steps that stay in PyTorch
     assemble   those parts -> a graph that launches each chain (launch)
 
-`specialization` goes through these at the first call with each set of shapes, checks that call (trial), and may hand
-the later ones to a CUDA graph (replay).
+`specialization` goes through these at the first call that no earlier trace serves (extents, symbolic), checks that call
+(trial), and may hand the later ones to a CUDA graph (replay). `freezing` finds the inputs that are constant, and
+`exactness` the values that must be rounded for a later part.
 """
 
 import warnings

@@ -13,9 +13,11 @@ import torch
 
 from fusechain._torch.chain import Chain
 from fusechain._torch.expression import Input
+from fusechain._torch.extents import Extents
 from fusechain._torch.launch import Launch, allocator
 from fusechain._torch.partition import Kept, Part
-from fusechain._torch.steps import Kind, Layout, Scalar, Step, Tensor, map_leaves, tensors_in
+from fusechain._torch.steps import Kind, Layout, Scalar, Step, Storage, Tensor, map_leaves, tensors_in
+from fusechain._torch.symbolic import SYMBOLIC, Size, simplified
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Misprediction(Exception):
         """What the graph has computed and still needs, by the names of its nodes."""
 
 
-def assemble(module: Any, parts: list[Part], launcher: Callable[[Chain], Launch]) -> Assembly:
-    assembler = _Assembler(module.graph)
+def assemble(module: Any, parts: list[Part], extents: Extents, launcher: Callable[[Chain], Launch]) -> Assembly:
+    assembler = _Assembler(module.graph, extents)
     for are_increments, run in itertools.groupby(parts, _is_an_increment):
         group = list(run)
         counters = [part.step.result for part in group if are_increments and isinstance(part, Kept)]
@@ -59,9 +61,16 @@ def _is_an_increment(part: Part) -> bool:
 
 
 class _Assembler:
-    def __init__(self, original: Any) -> None:
+    def __init__(self, original: Any, extents: Extents) -> None:
         self._graph = torch.fx.Graph()
         self._copies = {node: self._graph.node_copy(node) for node in original.find_nodes(op="placeholder")}
+        self._arguments = list(self._copies.values())
+        self._extents = extents
+        self._numbers: dict[Any, Any] = {}
+        """The node that computes each symbolic number."""
+        self._carriers: dict[Any, Any] = {}
+        self._given: dict[Storage, Any] = {}
+        """The placeholder behind each argument and its views."""
         self._holders: dict[Tensor | Scalar, Any] = {}
         self._holds: dict[Any, Tensor] = {}
         self._optional: list[Any] = []
@@ -74,23 +83,28 @@ class _Assembler:
             self._copies[step.node] = self._graph.node_copy(step.node, arguments.__getitem__)
             if step.kind is Kind.TRACED and not step.computes and not any(op.changes_shape for op in step.ops):
                 self._optional.append(self._copies[step.node])
+        elif isinstance(step.result, Tensor):
+            self._given[step.result.storage] = self._copies[step.node]
         if step.predicts_a_layout:
-            expected = step.result.shape, step.result.strides
+            expected = self._value((step.result.shape, step.result.strides))
             self._graph.call_function(_checker(step), (self._copies[step.node], *expected))
         if isinstance(step.result, Tensor | Scalar):
             self._hold(step.result, self._copies[step.node])
 
     def launch(self, chain: Chain, launch: Launch) -> None:
-        arguments = tuple(map(self._input, chain.inputs))
-        results = tuple(self._new(tensor, tensor.dense_strides) for tensor in chain.outputs)
-        self._graph.call_function(launch, arguments, {"out": results})
+        arguments = tuple(map(self._input, chain.spelling.inputs))
+        arguments += tuple(self._carrier(size, chain.outputs[0].device) for size in chain.spelling.carried)
+        results = tuple(self._new(x.shape, x.dense_strides, x.dtype, x.device) for x in chain.outputs)
+        constants = [x.source for x in chain.spelling.inputs if x.is_frozen and isinstance(x.source, Tensor)]
+        owner = {"owner": self._given[max(constants, key=lambda x: x.elements).storage]} if constants else {}
+        self._graph.call_function(launch, arguments, {"out": results, **owner})
         for tensor, result in zip(chain.outputs, results, strict=True):
             if tensor in chain.overwritten:
                 self._graph.call_method("copy_", (self._holders[tensor], result))
             else:
                 self._hold(tensor, result)
         for view, base in chain.views.items():
-            placement = view.shape, view.strides, view.offset
+            placement = self._value((view.shape, view.strides, view.offset))
             self._hold(view, self._graph.call_method("as_strided", (self._holders[base], *placement)))
 
     def increment(self, counters: list[Tensor]) -> None:
@@ -105,12 +119,38 @@ class _Assembler:
         return Assembly(torch.fx.GraphModule(root, self._graph), self._copies, self._holds)
 
     def _input(self, given: Input) -> Any:
+        if isinstance(given.source, Scalar) and given.source.formula is not None:
+            return self._number(given.source.formula)
         holder = self._holders[given.source]
         is_boxed = given.is_number and isinstance(given.source, Tensor)
         return self._graph.call_method("__float__", (holder,)) if is_boxed else holder
 
-    def _new(self, like: Tensor, strides: tuple[int, ...]) -> Any:
-        return self._graph.call_function(allocator(like.dtype, like.device), (like.shape, strides))
+    def _carrier(self, size: Size, device: Any) -> Any:
+        key = size.node.expr, device
+        if key not in self._carriers:
+            self._carriers[key] = self._new((size,), (0,), torch.bool, device)
+        return self._carriers[key]
+
+    def _new(self, shape: tuple[Size, ...], strides: tuple[Size, ...], dtype: Any, device: Any) -> Any:
+        return self._graph.call_function(allocator(dtype, device), self._value((shape, strides)))
+
+    def _value(self, described: Any) -> Any:
+        """With a node for each tensor and symbolic number."""
+        return map_leaves(
+            lambda leaf: self._holder(leaf) if isinstance(leaf, Tensor) else self._number(leaf), described
+        )
+
+    def _number(self, number: Any) -> Any:
+        if not isinstance(number := simplified(number), SYMBOLIC):
+            return number
+        expression = number.node.expr
+        if expression not in self._numbers:
+            formula, positions = self._extents.formula(number)
+            symbols = tuple(self._arguments[i] for i in positions)
+            self._numbers[expression] = (
+                symbols[0] if expression.is_Symbol else self._graph.call_function(formula, symbols)
+            )
+        return self._numbers[expression]
 
     def _hold(self, value: Tensor | Scalar, node: Any) -> None:
         self._holders[value] = node
@@ -127,13 +167,13 @@ class _Assembler:
     def _argument(self, node: Any, value: Any) -> Any:
         if node in self._copies and not isinstance(value, Tensor):
             return self._copies[node]
-        return map_leaves(lambda leaf: self._holder(leaf) if isinstance(leaf, Tensor) else leaf, value)
+        return self._value(value)
 
     def _holder(self, tensor: Tensor) -> Any:
         if tensor in self._holders:
             return self._holders[tensor]
         # A step runs ahead of the chain that makes its argument only if it needs no data, as in `w.expand_as(h)`.
-        self._optional.append(self._new(tensor, tensor.strides))
+        self._optional.append(self._new(tensor.shape, tensor.strides, tensor.dtype, tensor.device))
         return self._optional[-1]
 
 

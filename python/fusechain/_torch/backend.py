@@ -1,6 +1,5 @@
 """The backend that Dynamo calls, and the callable that it returns."""
 
-import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import torch
 
 from fusechain._torch import plans
+from fusechain._torch.extents import Symbols
 from fusechain._torch.higher_order import restore_eager_forms
 from fusechain._torch.options import Options, tf32_products
-from fusechain._torch.specialization import Capture, Specialization
+from fusechain._torch.specialization import Capture, Specializations
 
 _MOST_SPECIALIZATIONS = 256  # of one graph, which bounds the memory of a process whose shapes keep changing
 
@@ -31,7 +31,7 @@ class Backend:
     ) -> Callable[..., Any]:
         parsed = Options.parse({"mode": mode, **(options or {})})
         restore_eager_forms(module)
-        return _CompiledGraph(Capture(module, parsed, self._warn_of_gradients))
+        return _CompiledGraph(Capture(module, Symbols(module), parsed, self._warn_of_gradients))
 
     def reset(self) -> None:
         """`torch.compiler.reset()` calls this."""
@@ -49,26 +49,15 @@ backend = Backend()
 
 
 class _CompiledGraph:
-    """Specialises one of Dynamo's graphs for each set of shapes and tf32 switches that it is called with."""
+    """Specialises one of Dynamo's graphs for the extents and the tf32 switches that it is called with."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._specialization = functools.lru_cache(_MOST_SPECIALIZATIONS)(lambda *key: Specialization(capture))
-        # Dynamo's guards fix everything else about the arguments, but for their addresses.
-        examples = [node.meta.get("example_value") for node in capture.module.graph.find_nodes(op="placeholder")]
-        self._free_integers = [i for i, example in enumerate(examples) if isinstance(example, torch.SymInt | int)]
-        self._free_tensors = [
-            i
-            for i, x in enumerate(examples)
-            if getattr(x, "_has_symbolic_sizes_strides", False) and x.layout == torch.strided
-        ]
+        self._specializations = Specializations(capture, _MOST_SPECIALIZATIONS)
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._capture.has_nothing_to_gain:
-            return self._capture.module(*arguments)
-        return self._specialization(
-            tf32_products(),
-            torch.autograd.forward_ad._current_level,
-            *[arguments[i] for i in self._free_integers],
-            *[(arguments[i].shape, arguments[i].stride()) for i in self._free_tensors],
-        ).run(*arguments)
+        capture = self._capture
+        if capture.has_nothing_to_gain:
+            return capture.module(*arguments)
+        key = tf32_products(), torch.autograd.forward_ad._current_level, capture.symbols.remainder(arguments)
+        return self._specializations.run(key, arguments)

@@ -11,6 +11,7 @@ from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact, rounded
 from fusechain._torch.promotion import common_dtype
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
+from fusechain._torch.symbolic import SYMBOLIC
 
 # The traced result already shows what these arguments do.
 _SETTLED = {"dtype", "layout", "device", "pin_memory", "non_blocking", "memory_format", "implicit", "generator"}
@@ -42,10 +43,12 @@ class Call:
         return self.op.arguments.get(name)
 
     def operand(self, name: str) -> Any:
-        """An argument that may be a number, as which a flag counts."""
+        """An argument that may be a number, as which a flag counts. One that varies is passed at launch."""
         value = getattr(self, name)
         if isinstance(value, complex):
             raise Refusal("there are no kernels for complex numbers")
+        if isinstance(value, SYMBOLIC):
+            return self._read(Scalar(value))
         return int(value) if isinstance(value, bool) else value
 
     @property

@@ -7,14 +7,16 @@ whatever may overlap it has to wait for the next chain.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from fusechain._torch.expression import Expr, Input, Refusal, to_text
+from fusechain._torch.expression import Expr, Input, Refusal, Spelling, to_text
 from fusechain._torch.journal import Journal, Table
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import DTYPES, Lifetimes, Op, Scalar, Step, Storage, Tensor, tensors_in
+from fusechain._torch.symbolic import form
 from fusechain._torch.translate import number_as, translate
 
 _DROPOUT_MASKS = {"bernoulli", "native_dropout"}
@@ -27,13 +29,16 @@ class Target:
     device_type: str
     tf32: Collection[str]
     """Which of `matmul` and `conv` may use tf32."""
+    frozen: Collection[Storage] = ()
+    """The memory that chains may take to be constant."""
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
     steps: list[Step]
-    text: str
-    inputs: list[Input]
+    values: list[Expr]
+    """Those of the outputs."""
+    effects: list[Expr]
     updated: Collection[Tensor]
     """The inputs that a launch changes."""
     outputs: list[Tensor]
@@ -41,6 +46,13 @@ class Chain:
     overwritten: Collection[Tensor]
     views: dict[Tensor, Tensor]
     """The views that later steps need, each with the output behind it."""
+    is_exact: bool = False
+    """Whether its text is for the traced extents alone."""
+
+    @functools.cached_property
+    def spelling(self) -> Spelling:
+        """Made late, since a later step may pin a symbol."""
+        return to_text(self.values, self.effects, self.is_exact)
 
 
 class ChainBuilder:
@@ -54,7 +66,8 @@ class ChainBuilder:
         self._journal = Journal()
         table = self._journal.table
         self._devices: Table[Any, None] = table()
-        self._inputs: Table[Tensor | Scalar, Input] = table()
+        self._inputs: Table[Any, Input] = table()
+        """By tensor, scalar or formula."""
         self._values: Table[Tensor, Expr] = table()
         """Those of the bases, and of what is overwritten."""
         self._views: Table[Tensor, Op] = table()
@@ -107,15 +120,15 @@ class ChainBuilder:
             for tensor in (*self._bases.values(), *self._views)
             if self.makes(tensor) and self._lifetimes.is_needed(tensor, end)
         }
-        effects = [op.result for op in self._updates.values()]
-        outputs = list(dict.fromkeys([*needed.values(), *self._overwritten])) or effects[:1]
+        updating = [op.result for op in self._updates.values()]
+        outputs = list(dict.fromkeys([*needed.values(), *self._overwritten])) or updating[:1]
         if not outputs:
             return None
         values = [self._values[tensor] for tensor in outputs]
-        text, inputs = to_text(values, [value for each in self._effects.values() for value in each])
+        effects = [value for each in self._effects.values() for value in each]
         views = {tensor: base for tensor, base in needed.items() if tensor is not base}
         steps = list(self.steps.values())
-        return Chain(steps, text, inputs, set(self._updates), outputs, set(self._overwritten), views)
+        return Chain(steps, values, effects, set(self._updates), outputs, set(self._overwritten), views)
 
     def _add_step(self, step: Step) -> None:
         if step.obstacle is not None and step.computes:
@@ -173,9 +186,10 @@ class ChainBuilder:
 
     def _read(self, tensor: Tensor | Scalar) -> Expr:
         if isinstance(tensor, Scalar):
-            if tensor not in self._scalars:
+            if tensor.formula is None and tensor not in self._scalars:
                 raise Refusal("it computes with a number that is known only when the graph runs")
-            return self._inputs.setdefault(tensor, Input(tensor, is_number=True))
+            key = tensor if tensor.formula is None else form(tensor.formula)
+            return self._inputs.setdefault(key, Input(tensor, is_number=True))
         if tensor in self._values:
             return self._values[tensor]
         if tensor.is_constant and tensor.elements == 1 and not tensor.dtype.is_complex:
@@ -199,7 +213,8 @@ class ChainBuilder:
         if tensor.shape == () and tensor.device.type == "cpu" and not is_usable and not tensor.dtype.is_complex:
             return number_as(tensor, self._inputs.setdefault(tensor, Input(tensor, is_number=True)))
         self._check(tensor)
-        return self._inputs.setdefault(tensor, Input(tensor, is_number=False))
+        is_frozen = tensor.storage in self._target.frozen and not tensor.varies
+        return self._inputs.setdefault(tensor, Input(tensor, is_number=False, is_frozen=is_frozen))
 
     def _claim_for_update(self, tensor: Tensor) -> None:
         """A launch updates an input in place, so nothing else in the chain may touch that memory."""

@@ -59,7 +59,7 @@ def _note(steps: list[Step], explanation: Explanation) -> None:
     for part in partition(steps, target, functools.partial(plans.problems_with, options=_OPTIONS)):
         if isinstance(part, Chain):
             operators = [operator_name(step.node) for step in part.steps if step.computes]
-            explanation.fused.append(Fused(operators, part.text, plans.plan_of(part, _OPTIONS).program))
+            explanation.fused.append(Fused(operators, part.spelling.text, plans.plan_of(part, _OPTIONS).program))
         elif part.reason is not None:
             explanation.left.append(Left.of(part.step, part.reason))
 

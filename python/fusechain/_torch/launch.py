@@ -1,10 +1,12 @@
 """Runs a chain on PyTorch tensors. This is all that differs between the GPU and the float64 reference."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 import fusechain
 from fusechain._torch.chain import Chain
@@ -16,22 +18,25 @@ Allocate = Callable[[tuple[int, ...], tuple[int, ...]], Any]
 
 
 def launcher(chain: Chain, options: Options) -> Launch:
-    """Takes the chain's inputs, and its outputs as `out`."""
+    """Takes the chain's inputs, its outputs as `out`, and if it has constants, the weight that is their `owner`."""
     planned = plan_of(chain, options).function
-    function = _interpreted(planned) if options.reference else planned
-    updated = [i for i, x in enumerate(chain.inputs) if x.source in chain.updated]
+    shared = _interpreted(planned) if options.reference else planned
+    # A function holds what follows from one set of constants, and Dynamo gives one graph to all modules of a kind.
+    owned = WeakIdKeyDictionary()
+    updated = [i for i, x in enumerate(chain.spelling.inputs) if x.source in chain.updated]
     is_grad_enabled = torch.is_grad_enabled
 
-    def launch(*arguments: Any, out: tuple[Any, ...]) -> None:
+    def launch(*arguments: Any, out: tuple[Any, ...], owner: Any = None) -> None:
         if is_grad_enabled():  # no result needs a gradient, but an input may have one, as in `weight > 0`
             arguments = tuple([x.detach() if getattr(x, "requires_grad", False) else x for x in arguments])
+        function = shared if owner is None else owned.get(owner) or owned.setdefault(owner, copy.copy(shared))
         function(*arguments, out=out)
 
-    def launch_with_updates(*given: Any, out: tuple[Any, ...]) -> None:
+    def launch_with_updates(*given: Any, **others: Any) -> None:
         arguments = list(given)
         for i in updated:
             arguments[i] = arguments[i].data  # eager leaves the version alone, on which a pending backward pass relies
-        launch(*arguments, out=out)
+        launch(*arguments, **others)
 
     return launch_with_updates if updated else launch
 

@@ -16,6 +16,7 @@ _MODES = ("default", "reduce-overhead")
 class Options:
     mode: str | None = None
     strict: bool = False
+    freeze: bool = False
     reference: bool = False
     schedule: str = ""
     arch: str | None = None

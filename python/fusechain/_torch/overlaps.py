@@ -20,18 +20,20 @@ _MOST_PLACEMENTS = 64  # the caching allocator hands out the same few addresses 
 
 
 class Overlaps:
-    """For calls with the dtypes, shapes and strides of `arguments`.
+    """For calls with the dtypes of `arguments`, and their shapes and strides except at the positions `varying`.
 
     It goes by addresses, since neither one storage nor one dtype is needed to reach the same bytes.
     """
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
-        sizes = {i: span(x.shape, x.stride()) * x.itemsize for i, x in enumerate(arguments) if _has_memory(x)}
+    def __init__(self, arguments: Sequence[Any], varying: Sequence[int] = ()) -> None:
+        sizes = {i: _bytes_spanned(x) for i, x in enumerate(arguments) if _has_memory(x)}
         self._has_memory = [i in sizes for i in range(len(arguments))]
+        self._varying = [i for i in varying if i in sizes]
         self._groups_at = functools.lru_cache(_MOST_PLACEMENTS)(functools.partial(_groups, sizes))
 
     def among(self, arguments: Sequence[Any]) -> Groups:
-        return self._groups_at(*map(torch.Tensor.data_ptr, itertools.compress(arguments, self._has_memory)))
+        sizes = tuple([(i, _bytes_spanned(arguments[i])) for i in self._varying])
+        return self._groups_at(sizes, *map(torch.Tensor.data_ptr, itertools.compress(arguments, self._has_memory)))
 
 
 def merge_storages(steps: list[Step], overlaps: Groups) -> None:
@@ -74,7 +76,12 @@ def _has_memory(value: Any) -> bool:
     return is_real and not value.is_meta and value.numel() > 0
 
 
-def _groups(sizes: dict[int, int], *addresses: int) -> Groups:
+def _bytes_spanned(tensor: Any) -> int:
+    return int(span(tensor.shape, tensor.stride()) * tensor.itemsize)
+
+
+def _groups(sizes: dict[int, int], changed: tuple[tuple[int, int], ...], *addresses: int) -> Groups:
+    sizes = sizes | dict(changed)
     groups: list[list[int]] = []
     end = 0
     for start, position in sorted(zip(addresses, sizes, strict=True)):

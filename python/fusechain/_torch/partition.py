@@ -4,12 +4,14 @@ One chain is open at a time, and takes each step that it can. A step that stays 
 if the two are independent, and closes it otherwise. So the parts are in a valid order, and form no cycle.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from fusechain._torch.chain import Chain, ChainBuilder, Target
 from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, tensors_in
+from fusechain._torch.symbolic import pinned
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,23 @@ Problems = Callable[[Collection[Chain]], dict[Chain, str]]
 """Says which of some chains have no kernels, and why."""
 
 
-def partition(steps: list[Step], target: Target, problems_with: Problems) -> list[Part]:
-    """The parts, in the order in which they run."""
+def partition(
+    steps: list[Step], target: Target, problems_with: Problems, review: Callable[[list[Part]], None] | None = None
+) -> list[Part]:
+    """The parts, in the order in which they run. `review` sees each draft before any time is spent on its kernels."""
     scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
     start = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
     refused: dict[Step, str] = {}
     cuts: set[Step] = set()
     while True:
         parts = _divide(steps, start, refused, cuts)
+        if review is not None:
+            review(parts)
         failures = problems_with([part for part in parts if isinstance(part, Chain)])
         if not failures:
             return parts
+        if _pin_what_cannot_vary(failures, problems_with):
+            continue
         for chain, why in failures.items():
             singles = {single: step for step in chain.steps if (single := _alone(step, start()))}
             culprits = {singles[single]: own for single, own in problems_with(singles).items()}
@@ -47,8 +55,18 @@ def partition(steps: list[Step], target: Target, problems_with: Problems) -> lis
                 cuts.add(computing[len(computing) // 2])
 
 
+def _pin_what_cannot_vary(failed: Collection[Chain], problems_with: Problems) -> bool:
+    """Pins the symbols of the chains that have kernels only for exact extents, and says whether there were any."""
+    exact = {dataclasses.replace(chain, is_exact=True): chain for chain in failed if chain.spelling.sizes}
+    cured = exact.keys() - problems_with(exact).keys()
+    for size in (size for chain in cured for size in exact[chain].spelling.sizes):
+        pinned(size)
+    return bool(cured)
+
+
 def _alone(step: Step, builder: ChainBuilder) -> Chain | None:
-    return None if builder.refusal_to_add(step) else builder.finish(step.index + 1)
+    chain = None if builder.refusal_to_add(step) else builder.finish(step.index + 1)
+    return chain and dataclasses.replace(chain, is_exact=True)
 
 
 def _divide(

@@ -3,15 +3,19 @@
 import concurrent.futures
 import functools
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import fusechain
 from fusechain._torch.chain import Chain
 from fusechain._torch.options import Options
 from fusechain._torch.steps import DTYPES, Tensor
+from fusechain._torch.symbolic import Size, hint
 
 _MOST_PLANS = 1024
+
+Evaluate = Callable[[Size], int]
+"""Gives the value that a size has in one call."""
 
 
 class Plan(NamedTuple):
@@ -27,17 +31,21 @@ class _Request(NamedTuple):
     options: Options
 
     @classmethod
-    def of(cls, chain: Chain, options: Options) -> "_Request":
-        inputs = [
-            0.0 if x.is_number or not isinstance(x.source, Tensor) else _spec(x.source, x.source.strides)
-            for x in chain.inputs
+    def of(cls, chain: Chain, options: Options, evaluate: Evaluate = hint) -> "_Request":
+        def spec(x: Tensor, strides: tuple[Size, ...]) -> fusechain.TensorSpec:
+            return fusechain.TensorSpec(DTYPES[x.dtype], list(map(evaluate, x.shape)), list(map(evaluate, strides)))
+
+        text, inputs, carried, _ = chain.spelling
+        specs = [
+            0.0 if x.is_number or not isinstance(x.source, Tensor) else spec(x.source, x.source.strides) for x in inputs
         ]
-        return cls(chain.text, tuple(inputs), tuple(_spec(x, x.dense_strides) for x in chain.outputs), options)
+        specs += [fusechain.TensorSpec("bool", [evaluate(size)], [0]) for size in carried]
+        return cls(text, tuple(specs), tuple(spec(x, x.dense_strides) for x in chain.outputs), options)
 
 
-def problems_with(chains: Collection[Chain], options: Options) -> dict[Chain, str]:
-    """The chains that have no kernels, each with the reason."""
-    requests = {chain: _Request.of(chain, options) for chain in chains}
+def problems_with(chains: Collection[Chain], options: Options, evaluate: Evaluate = hint) -> dict[Chain, str]:
+    """The chains that have no kernels, each with the reason. By default their sizes are the traced ones."""
+    requests = {chain: _Request.of(chain, options, evaluate) for chain in chains}
     distinct = list(dict.fromkeys(requests.values()))
     plans = dict(zip(distinct, _side_by_side(distinct), strict=True))
     return {chain: plan for chain, request in requests.items() if isinstance(plan := plans[request], str)}
@@ -74,7 +82,3 @@ def _planned(request: _Request) -> Plan | str:
         return Plan(function, plan(*request.inputs, out=request.outputs))
     except (fusechain.InputError, fusechain.UnsupportedError) as error:
         return str(error)
-
-
-def _spec(tensor: Tensor, strides: tuple[int, ...]) -> fusechain.TensorSpec:
-    return fusechain.TensorSpec(DTYPES[tensor.dtype], tensor.shape, strides)

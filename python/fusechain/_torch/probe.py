@@ -5,16 +5,26 @@ PyTorch, so this is the only way to know the strides that eager would have given
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from fusechain._torch.steps import DTYPES, Scalar, Tensor, functional_name, row_major_strides, tensors_in
+from fusechain._torch.steps import (
+    DTYPES,
+    Scalar,
+    Tensor,
+    as_traced,
+    functional_name,
+    rescaled,
+    row_major_strides,
+    tensors_in,
+)
+from fusechain._torch.symbolic import Size
 
-Strides = tuple[int, ...]
+Strides = tuple[Size, ...]
 
 # Above this many elements, a scale model is asked instead. That spares time and memory, and cuDNN its tuning.
 _MOST_ELEMENTS = 1 << 20
@@ -27,12 +37,20 @@ class Probe:
     def __init__(self, device_type: str | None) -> None:
         self._device_type = device_type
 
-    def strides(self, function: Any, args: Any, kwargs: dict[str, Any], predicted: list[Tensor]) -> list[Strides]:
-        """Those of each result. The arguments are descriptions. Raises what the operator raises."""
-        tensors = [*tensors_in((args, kwargs)), *predicted]
-        if not self._is_in_doubt(tensors, predicted) or _is_a_plain_convolution(function, tensors):
-            return [x.strides for x in predicted]
-        return _ask(function, args, kwargs, tensors, predicted)
+    def corrections(self, function: Any, args: Any, kwargs: Any, predicted: list[Tensor]) -> list[Strides | None]:
+        """The strides of each result that has others than predicted. Raises what the operator raises.
+
+        The arguments are descriptions. As with a scale model, the answer for the traced extents stands for all.
+        """
+        traced_args, traced_kwargs, traced = as_traced((args, kwargs, predicted))
+        tensors = [*tensors_in((traced_args, traced_kwargs)), *traced]
+        if not self._is_in_doubt(tensors, traced) or _is_a_plain_convolution(function, tensors):
+            return [None] * len(predicted)
+        answers = _ask(function, traced_args, traced_kwargs, tensors, traced)
+        return [
+            None if strides == at_hints.strides else rescaled(at_hints.shape, strides, result.shape)
+            for strides, at_hints, result in zip(answers, traced, predicted, strict=True)
+        ]
 
     def _is_in_doubt(self, tensors: list[Tensor], predicted: list[Tensor]) -> bool:
         return (
@@ -60,7 +78,7 @@ def _ask(function: Any, args: Any, kwargs: Any, tensors: list[Tensor], predicted
         with contextlib.suppress(RuntimeError, ValueError, IndexError):
             pairs = list(zip(_run(function, args, kwargs, extents), predicted, strict=True))
             if all([n == 1 for n in real.shape] == [n == 1 for n in fake.shape] for real, fake in pairs):
-                return [_rescaled(real.shape, real.stride(), fake.shape) for real, fake in pairs]
+                return [rescaled(real.shape, real.stride(), fake.shape) for real, fake in pairs]
     return [real.stride() for real in _run(function, args, kwargs, {})]
 
 
@@ -79,7 +97,7 @@ def _run(function: Any, args: Any, kwargs: Any, extents: dict[int, int]) -> list
     def real(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
             shape = [extents.get(extent, extent) for extent in leaf.shape]
-            strides = _rescaled(leaf.shape, leaf.strides, shape)
+            strides = rescaled(leaf.shape, leaf.strides, shape)
             tensor = torch.empty_strided(shape, strides, dtype=leaf.dtype, device=leaf.device)
             tensor.untyped_storage().fill_(0)
             return tensor
@@ -90,20 +108,3 @@ def _run(function: Any, args: Any, kwargs: Any, extents: dict[int, int]) -> list
     with _disable_current_modes(), torch.random.fork_rng(gpus, enabled=is_random):
         args, kwargs = tree_map(real, (args, kwargs))
         return [leaf for leaf in tree_leaves(function(*args, **kwargs)) if isinstance(leaf, torch.Tensor)]
-
-
-def _rescaled(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[int]) -> Strides:
-    """Strides for `new_shape` with the same order, the same broadcasts, and gaps in the same places."""
-    if tuple(shape) == tuple(new_shape):
-        return tuple(strides)
-    new_strides = [0] * len(shape)
-    covered, new_covered, last, new_last = 1, 1, 0, 0
-    for dim in sorted(range(len(shape)), key=lambda dim: (strides[dim], shape[dim])):
-        if strides[dim] == covered:
-            new_last = new_covered
-        elif strides[dim] > last:
-            new_last = max(new_last + 1, 2 * new_covered if strides[dim] > covered else 0)
-        last, new_strides[dim] = strides[dim], new_last
-        if strides[dim] > 0 and shape[dim] > 1:
-            covered, new_covered = last * shape[dim], new_last * new_shape[dim]
-    return tuple(new_strides)

@@ -17,9 +17,9 @@ def common_dtype(operands: Iterable[Any]) -> Any:
     for operand in operands:
         if isinstance(operand, Tensor):
             dtype, standing = operand.dtype, 2 if operand.shape else 1
-        elif isinstance(operand, float | Scalar):
+        elif isinstance(operand, float | Scalar | torch.SymFloat):
             dtype, standing = torch.get_default_dtype(), 0
-        elif isinstance(operand, int):
+        elif isinstance(operand, int | torch.SymInt):
             dtype, standing = torch.bool if isinstance(operand, bool) else torch.int64, 0
         else:
             continue

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -18,9 +19,13 @@ from torch.utils._pytree import tree_map_only
 from fusechain._torch.probe import Probe
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import Op, Scalar, Storage, Tensor, leaves, map_leaves, signature, tensors_in
+from fusechain._torch.symbolic import SYMBOLIC, Size, form, hint, pinned, simplified
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# A fake tensor is asked these through the dispatcher if its sizes are symbolic, as it always is for its device.
+_QUERIES = {"size", "stride", "dim", "numel", "storage_offset", "is_contiguous"}
+_QUERIES |= {f"sym_{name}" for name in _QUERIES} | {"is_strides_like_format", "is_non_overlapping_and_dense"}
 _AUTOCAST_KEYS = {"cuda": torch._C.DispatchKey.AutocastCUDA, "cpu": torch._C.DispatchKey.AutocastCPU}
 
 
@@ -29,18 +34,20 @@ class Untraceable(Exception):
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, fake_mode: Any) -> None:
+    def __init__(self, fake_mode: Any, extents_vary: bool) -> None:
         super().__init__()
         self._fake_mode = fake_mode
+        # Some of those in C++ take no symbolic sizes.
+        self._meta_kernels = enable_python_dispatcher if extents_vary else contextlib.nullcontext
         self._probe: Probe | None = None
         self._ops: list[Op] = []
         self._autocast: list[str] = []
         self._is_inside_an_op = False
         # Keeping each fake tensor keeps its id, and that of its storage, from being used again.
-        self._tensors: dict[int, tuple[Any, Tensor]] = {}
+        self._tensors: dict[int, tuple[Any, Any, Tensor]] = {}
         self._storages: dict[int, tuple[Any, Storage]] = {}
         self._scalars: dict[Any, Scalar] = {}
-        self._new_results: dict[str, Any] = {}
+        self._new_results: dict[Any, Any] = {}
         """By the signature of a call, the description of results that lie in memory of their own."""
 
     def run(self, function: Callable[[], Any], probe: Probe | None) -> tuple[Any, tuple[Op, ...]]:
@@ -52,40 +59,45 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result, tuple(self._ops)
 
     def describe(self, value: Any) -> Any:
-        """`value` with each fake tensor and symbolic float replaced by its description as of now."""
+        """`value` with each fake tensor, and each float from a tensor, replaced by its description as of now."""
         return map_leaves(self._describe_leaf, value)
 
-    def fake(self, shape: Sequence[int], strides: Sequence[int], dtype: Any, device: Any) -> Any:
+    def fake(self, shape: Sequence[Size], strides: Sequence[Size], dtype: Any, device: Any) -> Any:
         """A new fake tensor, in a tenth of the time that the fake mode takes to make one."""
         with no_dispatch():
             meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         return self._fake_mode.fake_tensor_converter.from_meta_and_device(self._fake_mode, meta, device)
 
     def _describe_leaf(self, value: Any, literal: Any = None) -> Any:
-        if isinstance(value, torch.SymFloat):
-            return self._scalars.setdefault(value.node.expr, Scalar())
-        if isinstance(value, torch.SymInt | torch.SymBool):
-            raise Untraceable("it depends on the values in a tensor")
+        if isinstance(value, SYMBOLIC):
+            return self._describe_number(value)
         if not isinstance(value, torch.Tensor):
             return value
         if not is_plain(value, FakeTensor):
             raise Untraceable("it has a tensor that is not a plain strided one")
         shape, strides, offset = tuple(value.shape), value.stride(), value.storage_offset()
-        if not all(isinstance(number, int) for number in (*shape, *strides, offset)):
-            raise Untraceable("a shape depends on the values in a tensor")
         memory = value.untyped_storage()
         _, storage = self._storages.setdefault(memory._cdata, (memory, Storage()))
-        _, known = self._tensors.get(id(value), (None, None))
-        placement = shape, strides, offset, storage
-        if known is None or placement != (known.shape, known.strides, known.offset, known.storage):
-            known = Tensor(value.dtype, value.fake_device, *placement, id(value), literal)
+        placement = storage, *map(form, (*shape, *strides, offset))
+        if id(value) not in self._tensors or self._tensors[id(value)][1] != placement:
+            if None in map(hint, (*shape, *strides, offset)):
+                raise Untraceable("a shape depends on the values in a tensor")
+            shape, strides, offset = tuple(map(_extent, shape)), tuple(map(simplified, strides)), simplified(offset)
+            tensor = Tensor(value.dtype, value.fake_device, shape, strides, offset, storage, id(value), literal)
             storage.dtypes.add(value.dtype)
-            self._tensors[id(value)] = value, known
-        return known
+            self._tensors[id(value)] = value, placement, tensor
+        return self._tensors[id(value)][2]
+
+    def _describe_number(self, value: Any) -> Any:
+        if hint(value) is not None:
+            return bool(value) if isinstance(value, torch.SymBool) else simplified(value)
+        if isinstance(value, torch.SymFloat):
+            return self._scalars.setdefault(value.node.expr, Scalar())
+        raise Untraceable("it depends on the values in a tensor")
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if function.namespace == "prim":  # a fake tensor is asked for its device
+        if function.namespace == "prim" or function.overloadpacket.__name__ in _QUERIES:
             return function(*args, **kwargs)
         if function.namespace != "aten":
             raise Untraceable(f"there is no rule for {function.name()}")
@@ -108,7 +120,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if function is aten._local_scalar_dense.default and args[0].is_floating_point():
             return args[0].fake_mode.shape_env.create_unbacked_symfloat()  # not the one of an earlier `item()`
         if not _has_kernel(function, _COMPOSITE):
-            return function(*args, **kwargs)
+            with self._meta_kernels():
+                return function(*args, **kwargs)
         with self._autocasting_the_parts_of(function), self:
             return function._op_dk(_COMPOSITE, *args, **kwargs)
 
@@ -152,13 +165,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         predicted = tensors_in(self.describe(fake))
         try:
             with self._autocasting_the_parts_of(function):
-                answers = iter(self._probe.strides(function, args, kwargs, predicted))
+                answers = iter(self._probe.corrections(function, args, kwargs, predicted))
         except (RuntimeError, ValueError, IndexError) as error:
             raise Untraceable(f"PyTorch could not show its strides: {str(error).splitlines()[0]}") from error
 
         def corrected(x: Any) -> Any:
             strides = next(answers)
-            return x if strides == x.stride() else self.fake(x.shape, strides, x.dtype, x.fake_device)
+            return x if strides is None else self.fake(x.shape, strides, x.dtype, x.fake_device)
 
         return tree_map_only(FakeTensor, corrected, fake)
 
@@ -210,14 +223,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         is_cheap = function is aten._to_copy.default or (isinstance(fake, FakeTensor) and fake.numel() == 1)
         if not is_cheap or torch.Tag.nondeterministic_seeded in function.tags:
             return None
-        args, kwargs = tree_map_only(FakeTensor, lambda x: self._describe_leaf(x).literal, (args, kwargs))
+        args, kwargs = map_leaves(
+            lambda x: x.literal if isinstance(x, Tensor) else pinned(x), self.describe((args, kwargs))
+        )
         with _disable_current_modes():
             return function(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
 
 
 def is_plain(tensor: Any, *types: type) -> bool:
     """Whether a tensor is one of `types` exactly, and its sizes and strides say all about its memory."""
-    is_special = tensor.is_nested or tensor.is_quantized or tensor.is_neg() or tensor.is_conj()
+    is_special = (
+        tensor.is_nested or tensor.is_quantized or tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+    )
     return (
         type(tensor) in types
         and tensor.layout == torch.strided
@@ -230,6 +247,11 @@ def is_plain(tensor: Any, *types: type) -> bool:
 def _has_kernel(function: Any, key: Any) -> bool:
     """In C++, that is. The decompositions in Python are not what eager runs, and alias differently."""
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+
+def _extent(size: Size) -> Size:
+    """A guard keeps it from 0 and 1, which rules and kernels treat apart."""
+    return simplified(size) if size > 1 else int(size)
 
 
 def _takes_only_literals(arguments: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fusechain._torch.expression import Refusal
-from fusechain._torch.steps import Op, Scalar, Tensor, tensors_in
+from fusechain._torch.steps import Op, Scalar, Tensor, as_traced, tensors_in
 
 # An operator with one of these needs its true extents, so its rule checks its dtypes.
 _TIED_TO_EXTENTS = {"kernel_size", "output_size", "groups", "num_groups", "normalized_shape", "running_mean"}
@@ -32,7 +32,7 @@ def rehearse(op: Op) -> None:
         return
     with _disable_current_modes(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they would be about the small tensors
-        arguments = {name: _small(name, value) for name, value in op.arguments.items()}
+        arguments = {name: _small(name, value) for name, value in as_traced(op.arguments).items()}
         try:
             overload_of(op)(**arguments)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:

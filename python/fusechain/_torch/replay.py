@@ -4,17 +4,19 @@ The trees warm it up at one call and record it at the next, again whenever a par
 all recordings in one pool. Inductor is imported only where this mode is used, since that takes long.
 """
 
+import collections
 import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from fusechain._torch.replayable import is_static
+from fusechain._torch.replayable import is_read_in_place
 from fusechain._torch.steps import Step, Tensor, placeholders, tensors_in
 
+_MOST_RECORDINGS = 256  # of one specialisation
 _WAIT_WARNING = "called a synchronizing CUDA operation"
 
 
@@ -45,52 +47,90 @@ def watching_for_waits(waits: list[str]) -> Iterator[None]:
 
 
 class Replay:
-    """Calls like `run`, which `obstacle_to_replay` has passed."""
+    """Calls like `run`, which `obstacle_to_replay` has passed.
 
-    def __init__(self, run: Callable[..., Any], steps: list[Step], arguments: Sequence[Any]) -> None:
+    Each set of extents has a recording of its own, after one call without.
+    `frozen` are the positions of the constant arguments.
+    """
+
+    def __init__(self, run: Callable[..., Any], steps: list[Step], frozen: Collection[int]) -> None:
         self._run = run
-        self._replay: Callable[[list[Any]], Any] | None = None
-        tensors = {i: step for i, step in enumerate(placeholders(steps)) if isinstance(step.result, Tensor)}
-        self._on_gpu = [i for i, step in tensors.items() if step.result.device.type == "cuda"]
-        self._on_cpu = [i for i, step in tensors.items() if step.result.device.type == "cpu"]
-        self._static = [slot for slot, i in enumerate(self._on_gpu) if is_static(tensors[i])]
-        targets = {op.target.storage.memory for step in steps for op in step.ops if op.target is not None}
-        self._overwritten = [i for i in self._on_gpu if tensors[i].result.storage.memory in targets]
-
-        self._numbers = self._numbers_in(arguments)
-        self._host_arguments = [x if i not in tensors else None for i, x in enumerate(arguments)]
-        for i in self._on_cpu:
-            self._host_arguments[i] = arguments[i].clone()
-        self._device = next(
-            x.device.index for step in steps for x in tensors_in(step.result) if x.device.type == "cuda"
-        )
-        self._result_count = len(steps[-1].node.args[0])
-        results = [steps[-1].inputs.get(node) for node in steps[-1].node.args[0]]
-        are_whole = all(isinstance(x, Tensor) and x.is_dense for x in results)
-        self._results_are_apart = are_whole and len({x.storage for x in tensors_in(results)}) == len(results)
+        self._roles = _Roles(steps)
+        self._frozen = frozen
+        self._versions: list[Any] = []
+        self._recordings: collections.OrderedDict[tuple[int, ...], _Recording] = collections.OrderedDict()
 
     def __call__(self, *arguments: Any) -> Any:
+        if self._frozen and (versions := self._versions_of(arguments)) != self._versions:
+            self._recordings.clear()  # only a call outside a recording makes anew what follows from the constants
+            self._versions = versions
+        integers = tuple([arguments[i] for i in self._roles.integers])
+        recording = self._recordings.pop(integers, None)
+        self._recordings[integers] = recording or _Recording(self._run, self._roles, arguments)
+        if len(self._recordings) > _MOST_RECORDINGS:
+            self._recordings.popitem(last=False)
+        return (recording or self._run)(*arguments)
+
+    def _versions_of(self, arguments: Sequence[Any]) -> list[Any]:
+        constants = [arguments[i] for i in self._frozen]
+        return [(x.data_ptr(), None if x.is_inference() else x._version) for x in constants]
+
+
+class _Roles:
+    """What the arguments and the results of a graph are to its recordings."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        tensors = {i: step for i, step in enumerate(placeholders(steps)) if isinstance(step.result, Tensor)}
+        self.integers = [i for i, step in enumerate(placeholders(steps)) if isinstance(step.result, int | torch.SymInt)]
+        self.on_gpu = [i for i, step in tensors.items() if step.result.device.type == "cuda"]
+        self.on_cpu = [i for i, step in tensors.items() if step.result.device.type == "cpu"]
+        self.static = [slot for slot, i in enumerate(self.on_gpu) if is_read_in_place(tensors[i])]
+        targets = {op.target.storage.memory for step in steps for op in step.ops if op.target is not None}
+        self.overwritten = [i for i in self.on_gpu if tensors[i].result.storage.memory in targets]
+        self.device = next(x.device.index for step in steps for x in tensors_in(step.result) if x.device.type == "cuda")
+        self.result_count = len(steps[-1].node.args[0])
+        results = [steps[-1].inputs.get(node) for node in steps[-1].node.args[0]]
+        are_whole = all(isinstance(x, Tensor) and x.is_dense for x in results)
+        self.results_are_apart = are_whole and len({x.storage for x in tensors_in(results)}) == len(results)
+
+
+class _Recording:
+    """For calls with the integers of `arguments`."""
+
+    def __init__(self, run: Callable[..., Any], roles: _Roles, arguments: Sequence[Any]) -> None:
+        self._run = run
+        self._roles = roles
+        self._replay: Callable[[list[Any]], Any] | None = None
+        self._numbers = self._numbers_in(arguments)
+        self._host_arguments = list(arguments)
+        for i in roles.on_gpu:
+            self._host_arguments[i] = None
+        for i in roles.on_cpu:
+            self._host_arguments[i] = arguments[i].clone()
+
+    def __call__(self, *arguments: Any) -> Any:
+        roles = self._roles
         # All recordings share their memory, so they must run in turn: on one thread, and on one stream, which rules out
         # a capture of the caller's too.
         is_in_turn = threading.current_thread() is threading.main_thread()
-        is_in_turn = is_in_turn and torch._C._cuda_getCurrentRawStream(self._device) == 0
+        is_in_turn = is_in_turn and torch._C._cuda_getCurrentRawStream(roles.device) == 0
         if not is_in_turn or self._numbers_in(arguments) != self._numbers:
             return self._run(*arguments)
-        inputs = [arguments[i] for i in self._on_gpu]
+        inputs = [arguments[i] for i in roles.on_gpu]
         results = self._start(inputs) if self._replay is None else self._replay(inputs)
-        if self._overwritten:
-            torch.autograd.graph.increment_version([arguments[i] for i in self._overwritten])
+        if roles.overwritten:
+            torch.autograd.graph.increment_version([arguments[i] for i in roles.overwritten])
         # The next replay overwrites the pool, and a result must last as long as its holder wants.
-        return tuple([x.clone() for x in results]) if self._results_are_apart else _copied_by_storage(results)
+        return tuple([x.clone() for x in results]) if roles.results_are_apart else _copied_by_storage(results)
 
     def _numbers_in(self, arguments: Sequence[Any]) -> list[str]:
         """A recording holds these by value. As text, the two zeros differ and NaN equals itself."""
-        return [repr(arguments[i].item()) for i in self._on_cpu]
+        return [repr(arguments[i].item()) for i in self._roles.on_cpu]
 
     def _start(self, inputs: list[Any]) -> Any:
         from torch._inductor.cudagraph_trees import cudagraphify
 
-        run, on_gpu, host_arguments = self._run, self._on_gpu, self._host_arguments
+        run, on_gpu, host_arguments = self._run, self._roles.on_gpu, self._host_arguments
 
         def recorded(tensors: list[Any]) -> list[Any]:  # it must not hold `self`, or the trees would keep it for ever
             arguments = list(host_arguments)
@@ -102,11 +142,11 @@ class Replay:
         self._replay, results = cudagraphify(
             recorded,
             inputs,
-            self._static,
-            device_index=self._device,
+            self._roles.static,
+            device_index=self._roles.device,
             is_backward=False,
             is_inference=True,
-            stack_traces=[None] * self._result_count,
+            stack_traces=[None] * self._roles.result_count,
         )
         return results
 

@@ -31,10 +31,8 @@ def obstacle_to_replay(steps: list[Step], arguments: Sequence[Any]) -> str | Non
     return _obstacle_in_results(body, output) or _obstacle_in_arguments(steps, arguments)
 
 
-def is_static(placeholder: Step) -> bool:
-    """Whether it is a parameter or a buffer on the GPU, or has been through `mark_static_address`."""
-    is_marked = placeholder.node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
-    return is_marked and placeholder.result.device.type == "cuda"
+def is_read_in_place(placeholder: Step) -> bool:
+    return placeholder.is_static and placeholder.result.device.type == "cuda"
 
 
 def _obstacle_in_step(step: Step) -> str | None:
@@ -71,7 +69,7 @@ def _restores_modes(body: list[Step]) -> bool:
 
 def _obstacle_in_results(body: list[Step], output: Step) -> str | None:
     results = [output.inputs.get(node, node) for node in output.node.args[0]]
-    if not all(type(x) is int or (isinstance(x, Tensor) and x.device.type == "cuda") for x in results):
+    if not all(type(x) in (int, torch.SymInt) or (isinstance(x, Tensor) and x.device.type == "cuda") for x in results):
         return "a result is neither an integer nor a tensor on the GPU"
     sources = [step for step in body if step.node.op in ("placeholder", "get_attr")]
     given = {x.storage.memory for step in sources for x in tensors_in(step.result)}
@@ -86,7 +84,7 @@ def _obstacle_in_results(body: list[Step], output: Step) -> str | None:
 def _obstacle_in_arguments(steps: list[Step], arguments: Sequence[Any]) -> str | None:
     written = set(written_arguments(steps))
     for i, (step, argument) in enumerate(zip(placeholders(steps), arguments, strict=True)):
-        if not isinstance(step.result, Tensor) or is_static(step):
+        if not isinstance(step.result, Tensor) or is_read_in_place(step):
             continue
         if i in written:
             return f"the graph changes {step.node.name}, which is neither a parameter nor a buffer on the GPU"

@@ -1,25 +1,29 @@
-"""One of Dynamo's graphs for one set of shapes: its first call, which builds it, and the calls after that."""
+"""One of Dynamo's graphs for the extents that one trace serves: its first call, which builds it, and the later ones."""
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import _disable_current_modes
 
 import fusechain
 from fusechain._torch import launch, plans
 from fusechain._torch.assemble import assemble
 from fusechain._torch.chain import Chain, Target
+from fusechain._torch.extents import Extents, Symbols, Values
+from fusechain._torch.freezing import frozen_arguments, with_weights_prepared_late
 from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.overlaps import Groups, Overlaps
 from fusechain._torch.partition import Kept, Part, partition
+from fusechain._torch.ranges import Ranges
 from fusechain._torch.replay import Replay, log_skip, watching_for_waits
 from fusechain._torch.replayable import obstacle_to_replay
 from fusechain._torch.report import Left
-from fusechain._torch.steps import Layout, written_arguments
-from fusechain._torch.trace import NEEDS_GRADIENT, trace
+from fusechain._torch.steps import Layout, Step, written_arguments
+from fusechain._torch.trace import NEEDS_GRADIENT, NeedsExactExtents, trace
 from fusechain._torch.trial import Trial
 
 _MOST_OVERLAPS = 16  # ways in which the arguments of one specialisation share memory
@@ -30,63 +34,118 @@ class Capture:
     """One of Dynamo's graphs, and what its specialisations have in common."""
 
     module: Any
+    symbols: Symbols
     options: Options
     warn_of_gradients: Callable[[], None]
     has_nothing_to_gain: bool = False
     """As in training, where tracing each new shape would only cost time."""
 
 
-class Specialization:
-    def __init__(self, capture: Capture) -> None:
-        self._capture = capture
-        self._run: Callable[..., Any] = self._build_and_run
-        self._trial: Trial | None = None
-        self._true_layouts: dict[Any, Layout] = {}
+class Specializations:
+    """Keeps the `most` that were used last."""
 
-    def run(self, *arguments: Any) -> Any:
-        if self._trial is not None and self._trial.corrections:
-            self._true_layouts |= self._trial.corrections
-            self._run, self._trial = self._build_and_run, None
-        return self._run(*arguments)
+    def __init__(self, capture: Capture, most: int) -> None:
+        self._capture = capture
+        self._most = most
+        self._recent: list[Specialization] = []
+        """The latest first. It is replaced and never changed, since another thread may be searching it."""
+
+    def run(self, key: Any, arguments: Sequence[Any]) -> Any:
+        """Runs one that has this key and serves the call's extents."""
+        values, recent = self._capture.symbols.values(arguments), self._recent
+        for found in recent:
+            if found.key == key and found.serves(values, arguments):
+                chosen = found.corrected(values)
+                break
+        else:
+            found = chosen = Specialization(self._capture, key, values, {})
+        if not recent or chosen is not recent[0]:
+            self._recent = [chosen, *(each for each in recent if each is not found)][: self._most]
+        return chosen.run(*arguments)
+
+
+class Specialization:
+    def __init__(self, capture: Capture, key: Any, values: Values, true_layouts: dict[Any, Layout]) -> None:
+        self.key = key
+        self.run: Callable[..., Any] = self._build_and_run
+        self._admits: Callable[[Values], bool] = values.__eq__
+        self._ranges: Ranges | None = None
+        self._trial: Trial | None = None
+        self._capture = capture
+        self._true_layouts = true_layouts
+
+    def serves(self, values: Values, arguments: Sequence[Any]) -> bool:
+        return self._admits(values) and (self._ranges is None or self._ranges.have_kernels(values, arguments))
+
+    def corrected(self, values: Values) -> "Specialization":
+        """Itself, or the one that takes its place if a call has found its trace wrong."""
+        if self._trial is None or not self._trial.corrections:
+            return self
+        symbols, corrections = self._capture.symbols, self._trial.corrections
+        if symbols.varying and next(iter(corrections)) in self._true_layouts:
+            symbols.give_up(symbols.varying)  # a layout depends on the extents in a way that no trace can follow
+            return Specialization(self._capture, self.key, values, {})
+        return Specialization(self._capture, self.key, values, self._true_layouts | corrections)
 
     def _build_and_run(self, *arguments: Any) -> Any:
-        module, options = self._capture.module, self._capture.options
-        overlaps = Overlaps(arguments)
+        capture = self._capture
+        module, options = capture.module, capture.options
+        overlaps = Overlaps(arguments, capture.symbols.open_tensors)
         groups = overlaps.among(arguments)
         with _disable_current_modes():
-            steps = trace(module, arguments, options.device_type, groups, self._true_layouts)
-            target = Target(options.device_type, tf32_products())
-            parts = partition(steps, target, functools.partial(plans.problems_with, options=options))
-        self._report(parts)
+            steps, extents = self._trace(arguments, groups)
+            frozen = frozen_arguments(steps) if options.freeze else {}
+            steps = with_weights_prepared_late(steps, frozen) if frozen else steps
+            target = Target(options.device_type, tf32_products(), frozen)
+            parts = partition(steps, target, functools.partial(plans.problems_with, options=options), self._report)
         obstacle = obstacle_to_replay(steps, arguments) if options.replays else None
         if obstacle:
             log_skip(obstacle)
         replays = options.replays and not obstacle
         if not replays and not any(isinstance(part, Chain) for part in parts):
-            self._capture.has_nothing_to_gain = not groups  # an overlap may be all that stood in the way
-            self._run = self._guarded(module, overlaps, groups)
+            capture.has_nothing_to_gain = not groups  # an overlap may be all that stood in the way
+            self._adopt(self._guarded(module, overlaps, groups), None, extents)
             return module(*arguments)
 
-        assembly = assemble(module, parts, functools.partial(launch.launcher, options=options))
-        trial = Trial(module, steps, parts, assembly)
+        assembly = assemble(module, parts, extents, functools.partial(launch.launcher, options=options))
+        trial = Trial(module, steps, parts, assembly, extents)
+        run = Replay(trial, steps, frozen.values()) if replays else trial
         waits: list[str] = []
         with watching_for_waits(waits) if replays else contextlib.nullcontext():
-            result = trial(*arguments)
+            result = run(*arguments)
         if waits:
             log_skip(waits[0])
-        run = Replay(trial, steps, arguments) if replays and not waits else trial
-        self._run = self._guarded(run, overlaps, groups) if written_arguments(steps) else run
-        self._trial = trial
+            run = trial
+        self._ranges = Ranges(parts, extents, options) if extents.vary else None
+        self._adopt(self._guarded(run, overlaps, groups) if written_arguments(steps) else run, trial, extents)
         return result
+
+    def _trace(self, arguments: Sequence[Any], groups: Groups) -> tuple[list[Step], Extents]:
+        capture = self._capture
+        while True:
+            counters["fusechain"]["traces"] += 1
+            extents = Extents(capture.symbols, arguments, capture.symbols.varying)
+            try:
+                steps = trace(
+                    capture.module, arguments, capture.options.device_type, groups, self._true_layouts, extents
+                )
+            except NeedsExactExtents:
+                capture.symbols.give_up(extents.pinned())
+            else:
+                return steps, extents
+
+    def _adopt(self, run: Callable[..., Any], trial: Trial | None, extents: Extents) -> None:
+        """This comes last, when all the guards are there."""
+        self._capture.symbols.note_pins(extents.pinned())
+        self.run, self._trial, self._admits = run, trial, extents.guard()
 
     def _guarded(self, run: Callable[..., Any], overlaps: Overlaps, assumed: Groups) -> Callable[..., Any]:
         """The order of reads and writes holds only for arguments that overlap as they did in the trace."""
-        capture = self._capture
-        other = functools.lru_cache(_MOST_OVERLAPS)(lambda groups: Specialization(capture))
+        others = Specializations(self._capture, _MOST_OVERLAPS)
 
         def guarded(*arguments: Any) -> Any:
             groups = overlaps.among(arguments)
-            return run(*arguments) if groups == assumed else other(groups).run(*arguments)
+            return run(*arguments) if groups == assumed else others.run(groups, arguments)
 
         return guarded
 

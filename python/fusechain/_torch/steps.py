@@ -6,12 +6,13 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from fusechain._core import dtype_names
+from fusechain._torch.symbolic import SYMBOLIC, Size, form, hint
 
 DTYPES = {getattr(torch, theirs): ours for ours, theirs in dtype_names.items()}
 
@@ -51,9 +52,10 @@ class Storage:
 class Tensor:
     dtype: Any
     device: Any
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
+    shape: tuple[Size, ...]
+    """An extent that is symbolic is at least 2."""
+    strides: tuple[Size, ...]
+    offset: Size
     storage: Storage
     identity: int
     """The same for each description of one tensor, whose shape may be changed in place."""
@@ -61,8 +63,13 @@ class Tensor:
     """Its first value, as a CPU tensor, if the source code spells that out."""
 
     @property
-    def elements(self) -> int:
+    def elements(self) -> Size:
         return math.prod(self.shape)
+
+    @property
+    def varies(self) -> bool:
+        """Whether its place in memory depends on the extents."""
+        return any(isinstance(size, SYMBOLIC) for size in (*self.shape, *self.strides, self.offset))
 
     @property
     def is_constant(self) -> bool:
@@ -73,13 +80,13 @@ class Tensor:
         """The dimensions, slowest first."""
         return sorted(range(len(self.shape)), key=lambda dim: -self.strides[dim])
 
-    @property
+    @functools.cached_property
     def is_dense(self) -> bool:
         """Whether it covers the start of its storage, without gaps or overlap."""
-        return self.is_compact and (self.offset == 0 or self.elements == 0)
+        return self.is_compact and bool(self.offset == 0 or self.elements == 0)
 
     @property
-    def dense_strides(self) -> tuple[int, ...]:
+    def dense_strides(self) -> tuple[Size, ...]:
         """Those of a new tensor that holds its values."""
         return self.strides if self.is_dense else row_major_strides(self.shape)
 
@@ -89,7 +96,7 @@ class Tensor:
         covered = 1
         for dim in reversed(self.memory_order):
             if self.shape[dim] > 1 and self.strides[dim] != covered:
-                return self.elements == 0
+                return bool(self.elements == 0)
             covered *= self.shape[dim]
         return True
 
@@ -106,7 +113,7 @@ class Tensor:
         if self.storage is not other.storage or self.dtype != other.dtype:
             return self.storage.memory is other.storage.memory
         first, second = sorted((self, other), key=lambda tensor: tensor.offset)
-        return second.offset < first.offset + span(first.shape, first.strides)
+        return bool(second.offset < first.offset + span(first.shape, first.strides))
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,11 @@ class Layout:
     @classmethod
     def of(cls, tensor: Any) -> "Layout":
         return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+    def like(self, shape: Sequence[Size]) -> "Layout":
+        """How it would turn out with other extents."""
+        is_comparable = len(shape) == len(self.shape)
+        return Layout(self.dtype, tuple(shape), rescaled(self.shape, self.strides, shape)) if is_comparable else self
 
     def agrees_with(self, other: "Layout | Tensor") -> bool:
         """The stride of a single element matters only to whether later operators see a channels-last tensor."""
@@ -136,8 +148,12 @@ def _are_alike(shape: tuple[int, ...], first: tuple[int, ...], second: tuple[int
     return len(set(map(torch._prims_common.suggest_memory_format, both))) == 1
 
 
+@dataclass(frozen=True, eq=False)
 class Scalar:
-    """A float that is known only when the graph runs."""
+    """A number that is known only when the graph runs."""
+
+    formula: Any = None
+    """The symbolic number, if it follows from the extents. Otherwise a step computes it."""
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -147,6 +163,23 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(max(extent, 1) for extent in shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def rescaled(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[Size]) -> tuple[Size, ...]:
+    """Strides for `new_shape` with the same order, the same broadcasts, and gaps in the same places."""
+    if tuple(shape) == tuple(map(form, new_shape)):
+        return tuple(strides)
+    new_strides = [0] * len(shape)
+    covered, new_covered, last, new_last = 1, 1, 0, 0
+    for dim in sorted(range(len(shape)), key=lambda dim: (strides[dim], shape[dim])):
+        if strides[dim] == covered:
+            new_last = new_covered
+        elif strides[dim] > last:
+            new_last = max(new_last + 1, 2 * new_covered if strides[dim] > covered else 0)
+        last, new_strides[dim] = strides[dim], new_last
+        if strides[dim] > 0 and shape[dim] > 1:
+            covered, new_covered = last * shape[dim], new_last * new_shape[dim]
+    return tuple(new_strides)
 
 
 def leaves(value: Any) -> list[Any]:
@@ -169,15 +202,25 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
-def signature(value: Any) -> str:
-    """Equal for values that differ only in the identity of their tensors and scalars."""
+def as_traced(value: Any) -> Any:
+    """With the hint in place of each symbolic number."""
 
-    def outline(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            return leaf.dtype, leaf.device, leaf.shape, leaf.strides
-        return Scalar if isinstance(leaf, Scalar) else leaf
+    def concrete(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return hint(leaf)
+        shape, strides = tuple(map(hint, leaf.shape)), tuple(map(hint, leaf.strides))
+        return replace(leaf, shape=shape, strides=strides, offset=hint(leaf.offset))
 
-    return repr(map_leaves(outline, value))
+    return map_leaves(concrete, value)
+
+
+def signature(value: Any) -> Any:
+    """A key that is equal for values which differ only in the identity of their tensors and scalars."""
+    if isinstance(value, tuple | list | dict):
+        return tuple(map(signature, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, Tensor):
+        return value.dtype, value.device, *map(form, value.shape), *map(form, value.strides)
+    return Scalar if isinstance(value, Scalar) else (type(value), form(value))
 
 
 def functional_name(schema: Any) -> str:
@@ -272,6 +315,11 @@ class Step:
     def predicts_a_layout(self) -> bool:
         """Whether its result is a tensor that a kernel lays out, as opposed to an argument or a view."""
         return isinstance(self.result, Tensor) and self.node.op != "placeholder" and (self.computes or self.selects)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it is an argument that is a parameter or a buffer, or has been through `mark_static_address`."""
+        return self.node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
 
     @property
     def is_bookkeeping(self) -> bool:

@@ -7,20 +7,22 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_map
 
+from fusechain._torch.extents import Extents, Symbols, example_of
 from fusechain._torch.higher_order import is_higher_order
 from fusechain._torch.overlaps import Groups, merge_storages
 from fusechain._torch.probe import Probe
 from fusechain._torch.recorder import Recorder, Untraceable, is_plain
-from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Tensor, leaves, tensors_in
+from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Tensor, as_traced, leaves, tensors_in
+from fusechain._torch.symbolic import SYMBOLIC, Size, hint, pinned
 
 NEEDS_GRADIENT = "it needs a gradient; call the model under torch.no_grad()"
 
-_SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 _UNKNOWN = object()
 # The trace knows no addresses.
 _ADDRESSES = {"data_ptr", "storage_offset", "sym_storage_offset"}
@@ -30,6 +32,11 @@ _TRANSFORMS = {"_add_batch_dim", "_wrap_for_grad", "_make_dual", "make_dual"}
 _SWITCHES = re.compile(r"set_(autocast|.*tf32|.*precision|cudnn_enabled)")
 # After these, Dynamo's examples no longer tell which earlier nodes needed gradients.
 _GRADIENT_EDITS = {"detach_", "requires_grad_"}
+_DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
+
+
+class NeedsExactExtents(Exception):
+    """A new trace may get further if it does not vary the symbols that this one has pinned."""
 
 
 def trace(
@@ -38,10 +45,15 @@ def trace(
     probed_device: str | None,
     overlaps: Groups,
     true_layouts: Mapping[Any, Layout],
+    extents: Extents | None = None,
 ) -> list[Step]:
-    """Real kernels on the type of device `probed_device`, and `true_layouts` of nodes, overrule fake tensors."""
+    """Real kernels on the type of device `probed_device`, and `true_layouts` of nodes, overrule fake tensors.
+
+    Without `extents`, none varies.
+    """
     are_fake = any(isinstance(argument, FakeTensor) for argument in arguments)  # their device may not exist
-    tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts)
+    extents = extents or Extents(Symbols(module), arguments)
+    tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts, extents)
     with tracer.fake_mode:
         steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
     merge_storages(steps, overlaps)
@@ -53,20 +65,18 @@ def operator_name(node: Any) -> str:
 
 
 class _Tracer:
-    def __init__(self, module: Any, arguments: Sequence[Any], probe: Probe, true_layouts: Mapping[Any, Layout]) -> None:
-        self.fake_mode = FakeTensorMode(shape_env=ShapeEnv())
+    def __init__(
+        self, module: Any, arguments: Sequence[Any], probe: Probe, true_layouts: Mapping[Any, Layout], extents: Extents
+    ) -> None:
+        self.fake_mode = FakeTensorMode(shape_env=extents.shape_env)
+        self._extents = extents
         self._module = module
         self._probe = probe
         self._true_layouts = true_layouts
-        self._recorder = Recorder(self.fake_mode)
+        self._recorder = Recorder(self.fake_mode, extents.vary)
         self._values: dict[Any, Any] = {}
         self._autocasts: list[Any] = []
         self._arguments = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
-        self._symbols = {
-            _example(node).node.expr: value
-            for node, value in self._arguments.items()
-            if isinstance(_example(node), torch.SymInt)
-        }
         names = {operator_name(node) for node in module.graph.nodes}
         self._may_need_gradients = torch.is_grad_enabled() or bool(
             names & {"_set_grad_enabled", "_enter_inference_mode"}
@@ -88,9 +98,13 @@ class _Tracer:
         inputs = {each: self._describe(self._taken(node, each)) for each in node.all_input_nodes}
         try:
             return self._traced_step(node, index, inputs)
+        except NeedsExactExtents:
+            raise
         except Exception as error:  # whatever fake tensors cannot do, PyTorch will
+            if not isinstance(error, (Untraceable, *_DATA_DEPENDENT)):
+                self._retry_with_exact(inputs)
             reason = str(error) if isinstance(error, Untraceable) else f"it cannot be traced ({type(error).__name__})"
-        self._values[node] = self._from_example(_example(node), self._true_layouts.get(node))
+        self._values[node] = self._from_example(example_of(node), self._true_layouts.get(node))
         result = self._describe(self._values[node])
         for tensor in tensors_in([*inputs.values(), result]):
             tensor.storage.is_shared = tensor.storage.is_written = True
@@ -102,12 +116,28 @@ class _Tracer:
         obstacle = NEEDS_GRADIENT if self._needs_gradient(node) else None
         kind = Kind.CONSTANT if not ops and _is_constant(result) else Kind.TRACED
         step = Step(node, index, kind, inputs, result, ops, obstacle)
-        if node in self._true_layouts and step.predicts_a_layout and not self._true_layouts[node].agrees_with(result):
+        if step.predicts_a_layout and self._is_known_to_differ(node, as_traced(result)):
             raise Untraceable(obstacle or "its result has other strides than PyTorch's fake tensors predict")
         if obstacle or node.op in ("placeholder", "get_attr"):  # autograd or the caller holds them
             for tensor in tensors_in([*inputs.values(), result]):
                 tensor.storage.is_shared = True
         return step
+
+    def _is_known_to_differ(self, node: Any, predicted: Tensor) -> bool:
+        truth = self._true_layouts.get(node)
+        return truth is not None and not self._fitted(truth, predicted.shape).agrees_with(predicted)
+
+    def _fitted(self, truth: Layout, shape: tuple[Size, ...]) -> Layout:
+        """Where extents vary, it may be that of another call."""
+        return truth.like(shape) if self._extents.vary else truth
+
+    def _retry_with_exact(self, values: Any) -> None:
+        """Gives up this trace if symbolic numbers among the descriptions `values` may be to blame for a failure."""
+        for leaf in leaves(values):
+            for number in (*leaf.shape, *leaf.strides, leaf.offset) if isinstance(leaf, Tensor) else [leaf]:
+                pinned(number)
+        if self._extents.pinned():
+            raise NeedsExactExtents
 
     def _taken(self, node: Any, source: Any) -> Any:
         """What `node` takes of `source`. The other items of a tuple may be unknown, or very many."""
@@ -117,14 +147,14 @@ class _Tracer:
 
     def _run(self, node: Any) -> tuple[Any, tuple[Op, ...]]:
         if node.op == "placeholder":
-            return self._fake_like(self._arguments[node]), ()
+            return self._fake_argument(self._arguments[node], example_of(node)), ()
         if node.op == "get_attr":
             return self._fake_like(operator.attrgetter(node.target)(self._module)), ()
         if self._obstacle is not None:
             raise Untraceable(self._obstacle)
         if operator_name(node) == "_log_api_usage_once":  # torchvision's layers have it, and it would cut chains
             return True, ()
-        example = _example(node)
+        example = example_of(node)
         if isinstance(example, torch.SymFloat) and example.node.expr.is_number:
             return float(example.node.expr), ()  # Dynamo guards on this value
 
@@ -141,6 +171,24 @@ class _Tracer:
         probe = None if self._needs_gradient(node) else self._probe
         return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs), probe)
 
+    def _fake_argument(self, value: Any, example: Any) -> Any:
+        fake = self._fake_like(value)
+        if not self._extents.vary:
+            return fake
+        if type(value) is int:
+            return self._sizes([example], [value])[0]
+        shape, strides = self._sizes(example.shape, value.shape), self._sizes(example.stride(), value.stride())
+        return self._recorder.fake(shape, strides, value.dtype, value.device)
+
+    def _sizes(self, examples: Sequence[Any], actual: Sequence[int]) -> list[Size]:
+        sizes = [
+            value if (size := self._extents.of(x)) is None else size for x, value in zip(examples, actual, strict=False)
+        ]
+        if len(examples) != len(actual) or list(map(hint, sizes)) != list(actual):
+            self._extents.pin()  # the graph has reshaped the example in place
+            raise NeedsExactExtents
+        return sizes
+
     def _fake_like(self, value: Any) -> Any:
         if type(value) is int:
             return value
@@ -152,19 +200,16 @@ class _Tracer:
         return None if any(leaf is _UNKNOWN for leaf in leaves(value)) else self._recorder.describe(value)
 
     def _from_example(self, example: Any, truth: Layout | None) -> Any:
-        """Dynamo's example of a result, with the sizes of this call."""
-
-        def concrete(number: Any) -> int:
-            return int(number.node.expr.xreplace(self._symbols)) if isinstance(number, torch.SymInt) else int(number)
+        """Dynamo's example of a result, with the sizes of this trace."""
 
         def fake(leaf: Any) -> Any:
             if not isinstance(leaf, FakeTensor) or not is_plain(leaf, FakeTensor):
                 return _UNKNOWN
-            try:
-                shape, strides = tuple(map(concrete, leaf.shape)), tuple(map(concrete, leaf.stride()))
-            except TypeError:  # a size that depends on data
+            shape: tuple[Size, ...] = tuple(map(self._extents.of, leaf.shape))
+            strides: tuple[Size, ...] = tuple(map(self._extents.of, leaf.stride()))
+            if any(size is None for size in (*shape, *strides)):  # it depends on data
                 return _UNKNOWN
-            layout = truth if truth is not None and leaf is example else Layout(leaf.dtype, shape, strides)
+            layout = self._fitted(truth, shape) if truth and leaf is example else Layout(leaf.dtype, shape, strides)
             return self._recorder.fake(layout.shape, layout.strides, layout.dtype, leaf.fake_device)
 
         return tree_map(fake, example)
@@ -172,14 +217,9 @@ class _Tracer:
     def _needs_gradient(self, node: Any) -> bool:
         if not self._may_need_gradients:
             return False
-        nodes = node.all_input_nodes if _example(node) is None else [node]
-        examples = leaves([_example(each) for each in nodes])
+        nodes = node.all_input_nodes if example_of(node) is None else [node]
+        examples = leaves([example_of(each) for each in nodes])
         return any(getattr(example, "requires_grad", False) for example in examples)
-
-
-def _example(node: Any) -> Any:
-    """What the node gave when Dynamo ran it, with symbolic sizes."""
-    return node.meta.get("example_value")
 
 
 def _is_safe_to_run(node: Any) -> bool:
@@ -188,8 +228,8 @@ def _is_safe_to_run(node: Any) -> bool:
         return False
     if operator_name(node) in _ADDRESSES | _GRADIENT_EDITS:
         return False
-    values = [leaf for leaf in leaves(_example(node)) if leaf is not None]
-    has_value = bool(values) and all(isinstance(value, FakeTensor | _SYMBOLIC | int | float) for value in values)
+    values = [leaf for leaf in leaves(example_of(node)) if leaf is not None]
+    has_value = bool(values) and all(isinstance(value, (FakeTensor, *SYMBOLIC, int, float)) for value in values)
     return has_value or node.target is operator.setitem
 
 

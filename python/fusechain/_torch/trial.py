@@ -5,13 +5,15 @@ chain lays out its outputs. So the rest of Dynamo's graph runs as written instea
 trace.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from fusechain._torch.assemble import Assembly, Misprediction
 from fusechain._torch.chain import Chain
+from fusechain._torch.extents import Extents
 from fusechain._torch.partition import Part
 from fusechain._torch.steps import Kind, Layout, Scalar, Step, Tensor, map_leaves
 
@@ -19,13 +21,14 @@ from fusechain._torch.steps import Kind, Layout, Scalar, Step, Tensor, map_leave
 class Trial:
     """Calls like Dynamo's graph `module`."""
 
-    def __init__(self, module: Any, steps: list[Step], parts: list[Part], assembly: Assembly) -> None:
+    def __init__(self, module: Any, steps: list[Step], parts: list[Part], assembly: Assembly, extents: Extents) -> None:
         self.corrections: dict[Any, Layout] = {}
         """Once the trace has been wrong, the true layouts from the first wrong node on."""
         self._module = module
         self._steps = steps
         self._parts = parts
         self._assembly = assembly
+        self._extents = extents
         self._forward = assembly.module.forward
 
     def __call__(self, *arguments: Any) -> Any:
@@ -40,7 +43,8 @@ class Trial:
         computed = {node: variables.pop(node.name) for node in nodes if variables.get(node.name) is not None}
         observer = _Observer(self._module)
         observer.layouts[wrong.node] = Layout.of(computed[self._assembly.copies[wrong.node]])
-        values = _values_for_the_rest(self._steps, _steps_until(wrong, self._parts), self._assembly, computed)
+        evaluate = functools.partial(self._extents.evaluate, arguments=arguments)
+        values = _values_for_the_rest(self._steps, _steps_until(wrong, self._parts), self._assembly, computed, evaluate)
         computed.clear()
         result = observer.run(*arguments, initial_env=values)
         self.corrections = observer.layouts
@@ -71,7 +75,7 @@ def _steps_until(last: Step, parts: list[Part]) -> list[Step]:
 
 
 def _values_for_the_rest(
-    steps: list[Step], done: list[Step], assembly: Assembly, computed: dict[Any, Any]
+    steps: list[Step], done: list[Step], assembly: Assembly, computed: dict[Any, Any], evaluate: Callable[[Any], Any]
 ) -> dict[Any, Any]:
     """A value for each node of Dynamo's graph that must not run again, from what the assembled graph has computed."""
     done = [*done, *(step for step in steps[: done[-1].index] if step.kind is Kind.CONSTANT)]
@@ -80,11 +84,13 @@ def _values_for_the_rest(
 
     def real(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
-            return 0.0 if isinstance(leaf, Scalar) else leaf
+            return 0.0 if isinstance(leaf, Scalar) else evaluate(leaf)
         if leaf.identity in held:
             return held[leaf.identity]
         # Nothing holds a literal that chains spell out, nor a tensor of which only the shape is still needed.
-        tensor = torch.empty_strided(leaf.shape, leaf.strides, dtype=leaf.dtype, device=leaf.device)
+        tensor = torch.empty_strided(
+            *map_leaves(evaluate, (leaf.shape, leaf.strides)), dtype=leaf.dtype, device=leaf.device
+        )
         return tensor.copy_(leaf.literal) if leaf.is_constant else tensor
 
     def value(step: Step) -> Any:

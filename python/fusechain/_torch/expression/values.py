@@ -6,9 +6,20 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from fusechain._torch.steps import Scalar, Tensor
+from fusechain._torch.steps import Scalar, Tensor, map_leaves
+from fusechain._torch.symbolic import pinned
 
 _serials = itertools.count()
+# The arguments for which chain text takes formulas, by position or name. Any other must have one value.
+_SIZES: set[tuple[str, int | str]] = {
+    ("reshape", 1),
+    ("expand", 1),
+    ("unflatten", 2),
+    ("narrow", 2),
+    ("narrow", 3),
+    ("pad", 1),
+}
+_SIZES |= {("layer_norm", "normalized_shape"), ("rms_norm", "normalized_shape")}
 
 
 class Refusal(Exception):
@@ -25,8 +36,11 @@ class Expr:
     def __init__(self, operator: str, *args: Any, **options: Any) -> None:
         self.serial = next(_serials)
         self.operator = operator
-        self.args = args
-        self.options = {name: value for name, value in options.items() if value is not None}
+        self.args = tuple(self._argument(position, value) for position, value in enumerate(args))
+        self.options = {name: self._argument(name, value) for name, value in options.items() if value is not None}
+
+    def _argument(self, place: int | str, value: Any) -> Any:
+        return value if (self.operator, place) in _SIZES else map_leaves(pinned, value)
 
     @property
     def operands(self) -> list[Expr]:
@@ -63,10 +77,11 @@ class Expr:
 class Input(Expr):
     """A tensor in memory or, if `is_number`, a number passed at launch."""
 
-    def __init__(self, source: Tensor | Scalar, is_number: bool) -> None:
+    def __init__(self, source: Tensor | Scalar, is_number: bool, is_frozen: bool = False) -> None:
         super().__init__("input")
         self.source = source
         self.is_number = is_number
+        self.is_frozen = is_frozen
 
 
 def upstream(roots: Iterable[Expr]) -> list[Expr]:

@@ -58,9 +58,9 @@ def _lerp(c: Call) -> Any:
 
 def _pow(c: Call) -> Expr:
     base, exponent = c.promoted("self", "exponent")
-    if isinstance(c.traced("exponent"), Scalar):  # the roots differ from the power at -0 and -inf
-        power = if_equal(c.exponent, -0.5, base("rsqrt"), base("pow", exponent))
-        return if_equal(c.exponent, 0.5, base("sqrt"), power)
+    if isinstance(c.traced("exponent"), Scalar | torch.SymFloat):  # the roots differ from the power at -0 and -inf
+        given = c.operand("exponent")
+        return if_equal(given, 0.5, base("sqrt"), if_equal(given, -0.5, base("rsqrt"), base("pow", exponent)))
     is_positive = isinstance(c.traced("self"), int | float) and c.traced("self") > 0
     if isinstance(c.traced("exponent"), Tensor) and not is_positive:
         exponent = exact(exponent)  # a negative base has only whole powers

@@ -49,7 +49,7 @@ def _border(c: Call, x: Expr, dim: int, amount: int, is_before: bool) -> list[tu
         piece = x("narrow", dim, 0 if is_before else extent - 1, 1)(
             "expand", [amount if each == dim else -1 for each in range(-rank, 0)]
         )
-    return [(piece, amount)] * (amount > 0)
+    return [(piece, amount)] if amount > 0 else []
 
 
 def _pad(c: Call) -> Expr:

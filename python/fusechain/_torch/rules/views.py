@@ -1,10 +1,12 @@
 """Views, and rearrangements of one tensor."""
 
 import itertools
+import math
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.rules.common import RANKS, Rule, move, same
+from fusechain._torch.symbolic import Size, form
 
 
 def _reshape(c: Call) -> Expr:
@@ -14,19 +16,22 @@ def _reshape(c: Call) -> Expr:
     return c.x("reshape", c.result.shape)
 
 
+def _position(index: Size, extent: Size) -> Size:
+    """An index from the start, within bounds."""
+    return max(index + extent, 0) if index < 0 else min(index, extent)
+
+
 def _slice(c: Call) -> Expr:
     dim, extent = c.dim % len(c.source.shape), c.source.shape[c.dim]
-    start, _, step = slice(c.start, c.end, c.step).indices(extent)
-    length = c.result.shape[dim]
+    start, step, length = _position(c.start or 0, extent), int(c.step), c.result.shape[dim]
+    c.traced("end")
+    if step == 1:
+        return c.x if form(length) == form(extent) else c.x("narrow", dim, start, length)
     first = min(start, extent - length * step)  # so that the last of the groups of `step` fits
     if first < 0 or start - first >= step:
         raise Refusal("its step does not divide the extent")
     groups = c.x("narrow", dim, first, length * step)
-    return (
-        groups
-        if step == 1
-        else groups("unflatten", dim, [length, step])("narrow", dim + 1, start - first, 1)("squeeze", dim + 1)
-    )
+    return groups("unflatten", dim, [length, step])("narrow", dim + 1, start - first, 1)("squeeze", dim + 1)
 
 
 def _split(c: Call) -> tuple[Expr, ...]:
@@ -35,8 +40,8 @@ def _split(c: Call) -> tuple[Expr, ...]:
     return tuple(c.x("narrow", c.dim, start, length) for start, length in zip(starts, lengths, strict=False))
 
 
-def _select(c: Call, index: int) -> Expr:
-    return c.x("narrow", c.dim, index, 1)("reshape", c.result.shape)
+def _select(c: Call, index: Size) -> Expr:
+    return c.x("narrow", c.dim, _position(index, c.source.shape[c.dim]), 1)("reshape", c.result.shape)
 
 
 def _repeat(c: Call, dim_offset: int) -> Expr:
@@ -45,23 +50,25 @@ def _repeat(c: Call, dim_offset: int) -> Expr:
     x = c.x("reshape", shape)
     for dim, (before, after) in enumerate(zip(shape, c.result.shape, strict=True)):
         if before != after:
-            size = [-1] * (len(shape) + 1)
+            size: list[Size] = [-1] * (len(shape) + 1)
             size[dim + dim_offset] = after // before
             x = x("unsqueeze", dim + dim_offset)("expand", size)("flatten", dim, dim + 1)
     return x
 
 
 def _upsample_nearest(c: Call) -> Expr:
-    factors = [after / before for before, after in zip(c.source.shape[2:], c.result.shape[2:], strict=True)]
     scales = [c.traced(name) for name in c.op.arguments if name.startswith("scales")]
-    if not all(f.is_integer() and scale in (None, f) for f, scale in zip(factors, scales, strict=True)):
+    pairs = zip(c.source.shape[2:], c.result.shape[2:], scales, strict=True)
+    if not all(after % before == 0 and scale in (None, after // before) for before, after, scale in pairs):
         raise Refusal("its scale is not a whole number")
     return _repeat(c, 1)
 
 
 def _pixel_shuffle(c: Call) -> Expr:
     factor, (channels, height, width) = c.upscale_factor, c.result.shape[-3:]
-    blocks = c.x("reshape", [-1, channels, factor, factor, height // factor, width // factor])
+    blocks = c.x(
+        "reshape", [math.prod(c.result.shape[:-3]), channels, factor, factor, height // factor, width // factor]
+    )
     return blocks("permute", [0, 1, 4, 2, 5, 3])("reshape", c.result.shape)
 
 
