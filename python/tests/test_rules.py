@@ -80,6 +80,31 @@ def test_a_step_sees_numbers_as_eager_rounds_them(dtype: Any, device: str) -> No
     check(function, x, torch.tensor(0.7, device=device), tolerance=0)
 
 
+ACROSS_PYTORCH = {
+    "a_step_after_it": (torch.float16, lambda x: (x * x / 300).flip(0).isinf()),
+    "two_chains_later": (torch.float16, lambda x: ((x * x / 300).flip(0) * 2).roll(1).sign()),
+    "written_in_place": (torch.float16, lambda x: torch.zeros_like(x).index_add_(0, x.argsort(), x * x / 300).isinf()),
+    "double": (torch.float16, lambda x: (x * x / 300).double()),
+    "argmax": (torch.float16, lambda x: (x * x / x / x / x).argmax()),
+    "int": (torch.bfloat16, lambda x: (x + 256 - 256).int()),
+    "long": (torch.bfloat16, lambda x: (x + 256 - 256).long()),
+    "floor_divide": (torch.bfloat16, lambda x: (x + 256 - 256) // 1),
+    "rounding_mode": (torch.bfloat16, lambda x: (x + 256 - 256).div(1, rounding_mode="trunc")),
+    "remainder": (torch.bfloat16, lambda x: (x + 256 - 256) % 2),
+    "floor_after_it": (torch.bfloat16, lambda x: (x + 256 - 256).roll(1).floor()),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_PYTORCH)
+def test_a_step_sees_eagers_roundings_across_what_stays_in_pytorch(name: str, device: str) -> None:
+    dtype, function = ACROSS_PYTORCH[name]
+    check(function, values(300, 1, dtype=dtype, device=device), strict=False, tolerance=0)
+
+
+def test_a_smooth_operator_in_pytorch_asks_for_no_rounding() -> None:
+    assert "cast" not in text_of(lambda x: (x * x / 300).cumsum(0).exp(), values(300, 1, dtype=torch.float16))
+
+
 def test_a_step_sees_a_float32_overflow(device: str) -> None:
     check(lambda x: ((x * x / x).isinf(), x.log2().ceil()), values(2.0**80, 8, 2.0**-29, device=device), tolerance=0)
 

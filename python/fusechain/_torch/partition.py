@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from fusechain._torch.chain import Chain, ChainBuilder, Target
+from fusechain._torch.exactness import Exactness
 from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, tensors_in
 from fusechain._torch.symbolic import pinned
 
@@ -37,7 +38,7 @@ def partition(
     refused: dict[Step, str] = {}
     cuts: set[Step] = set()
     while True:
-        parts = _divide(steps, start, refused, cuts)
+        parts = _rounded_for_later_steps(_divide(steps, start, refused, cuts))
         if review is not None:
             review(parts)
         failures = problems_with([part for part in parts if isinstance(part, Chain)])
@@ -53,6 +54,16 @@ def partition(
                 refused |= culprits or dict.fromkeys(chain.steps, why)
             else:  # the whole is too much
                 cuts.add(computing[len(computing) // 2])
+
+
+def _rounded_for_later_steps(parts: list[Part]) -> list[Part]:
+    exactness, rounded = Exactness(), list(parts)
+    for i, part in reversed(list(enumerate(parts))):
+        if isinstance(part, Chain):
+            rounded[i] = exactness.applied_to(part)
+        else:
+            exactness.note(part.step)
+    return rounded
 
 
 def _pin_what_cannot_vary(failed: Collection[Chain], problems_with: Problems) -> bool:

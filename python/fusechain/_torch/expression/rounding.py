@@ -53,8 +53,13 @@ def is_cast(value: Expr, dtype: str) -> bool:
     return value.operator == "cast" and not isinstance(value, Stored) and value.args[1] == dtype
 
 
+def behind_steps(values: Sequence[Expr]) -> list[Expr]:
+    """Those of all the values of a chain that must be eager's to the bit."""
+    return upstream(value for value in values if isinstance(value, Exact))
+
+
 def idle_marks(values: Sequence[Expr]) -> set[Expr]:
     """The marks among all the values of a chain that do not become casts."""
     asked = {origin(value) for value in values if isinstance(value, Rounded)}
-    asked.update(upstream(value for value in values if isinstance(value, Exact)))
+    asked.update(behind_steps(values))
     return {value for value in values if isinstance(value, Mark) and not (isinstance(value, Stored) and value in asked)}

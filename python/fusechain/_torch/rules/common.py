@@ -1,6 +1,7 @@
 """What the rules of several families are written with."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -23,9 +24,17 @@ def binary(operator: str) -> Rule:
     return lambda c: Expr(operator, *c.promoted("self", "other"))
 
 
+@dataclass(frozen=True)
+class Jump:
+    rule: Rule
+
+    def __call__(self, c: Call) -> Expr:
+        return exact(self.rule(c))
+
+
 def step(rule: Rule) -> Rule:
     """The operator jumps at some value of an operand, so it must see its operands as eager has rounded them."""
-    return lambda c: exact(rule(c))
+    return Jump(rule)
 
 
 def move(rule: Rule, *ignored: str) -> Rule:
