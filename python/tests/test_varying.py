@@ -23,9 +23,9 @@ def test_a_program_says_which_values_share_its_kernels():
 
 
 def test_ranges_compile_ahead_of_time(tmp_path):
-    ahead = fusechain.jit("x -> mul(s) -> relu", varying=ROWS, cache_dir=tmp_path)
+    ahead = fusechain.jit("x -> mul(s) -> softmax(0)", varying=ROWS, cache_dir=tmp_path)
     assert len(ahead.specialize_ranges({"rows": range(5, 17)}, "f32:1x64", 2.0)) == 2
-    deployed = fusechain.jit("x -> mul(s) -> relu", varying=ROWS, cache_dir=tmp_path, never_compile=True)
+    deployed = fusechain.jit("x -> mul(s) -> softmax(0)", varying=ROWS, cache_dir=tmp_path, never_compile=True)
     for rows in range(5, 17):
         deployed.specialize(f"f32:{rows}x64", 0.5)
     with pytest.raises(fusechain.CompileError):
