@@ -7,6 +7,7 @@
 #include "chain/varying.hpp"
 #include "ir/layout.hpp"
 #include "plan/kernel/affine.hpp"
+#include "plan/preferences.hpp"
 
 namespace fusechain::api {
 namespace {
@@ -20,10 +21,9 @@ constexpr std::int64_t kAlignedElements = 8;
 
 Pattern::Pattern(const chain::Description& description, SlotSpecs specs)
     : description_(description), specs_(specs), strides_(specs.size()) {
-  // A range ends at a power of two, as tiles do, and is never less than half full.
   for (const auto& [name, size] : chain::bind_extents(description, specs)) {
-    const std::int64_t most = plan::power_of_two_above(size);
-    add_unknown(size, {name, most / 2 + 1, most});
+    const auto [least, most] = plan::widest_range(size);
+    add_unknown(size, {name, least, most});
   }
   std::vector<unsigned> marked_dims(specs.size());
   for (const chain::Varying& mark : description.varying())
@@ -86,7 +86,7 @@ void Pattern::obey(const ir::Constraint& constraint) {
   Unknown& unknown = unknowns_[constraint.variable];
   auto& [name, least, most, step] = unknown.range;
   if (constraint.kind == Kind::narrower) {
-    const std::int64_t middle = least + (most - least) / step / 2 * step;
+    const std::int64_t middle = (most >= 2 * least ? most : least + most) / 2 / step * step;
     std::tie(least, most) = unknown.value <= middle ? std::pair(least, middle) : std::pair(middle + step, most);
   } else if (constraint.kind != Kind::exact && unknown.value % (step * constraint.factor) == 0) {
     step *= constraint.factor;

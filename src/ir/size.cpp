@@ -1,6 +1,7 @@
 #include "ir/size.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <utility>
@@ -51,6 +52,13 @@ std::int64_t Size::at(std::span<const std::int64_t> values) const {
   if (!varies()) return at_capacity_;
   std::int64_t total = 0;
   for (const Term& term : *terms_) total += value_of(term, [&](const Variable& each) { return values[each.index]; });
+  return total;
+}
+
+std::int64_t Size::at_share(double share) const {
+  const auto within = [&](const Variable& each) { return std::llround(std::lerp(each.least, each.most, share)); };
+  std::int64_t total = 0;
+  for (const Term& term : terms()) total += value_of(term, within);
   return total;
 }
 

@@ -64,6 +64,8 @@ class Size {
   /// With every variable at its most. Memory is reserved, and schedules are chosen, for this.
   [[nodiscard]] std::int64_t at_capacity() const { return at_capacity_; }
   [[nodiscard]] std::int64_t at(std::span<const std::int64_t> values) const;
+  /// With every variable that share of the way from its least to its most.
+  [[nodiscard]] std::int64_t at_share(double share) const;
   /// No value of it is lower.
   [[nodiscard]] std::int64_t least() const;
   /// The largest number that is known to divide it.

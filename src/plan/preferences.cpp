@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/layout.hpp"
+#include "plan/kernel/affine.hpp"
 #include "plan/plan.hpp"
 
 namespace fusechain::plan {
@@ -13,6 +14,14 @@ using Kind = ir::Constraint::Kind;
 
 /// A statistic has threads and blocks for its whole capacity. Below this many elements, idle ones cost nothing.
 constexpr std::int64_t kLeastBusyElements = 1 << 20;
+/// Up to this many rows, a product only waits for its weight.
+constexpr std::int64_t kFewRows = 64;
+/// Between these, a product is a few waves of tiles, and no tile suits a whole doubling: one loses up to 35% on an
+/// H100.
+constexpr std::int64_t kOneTileOfRows = 128;
+constexpr std::int64_t kManyRows = 2048;
+/// A smaller product takes little more than its launch.
+constexpr std::int64_t kLeastBusyTerms = std::int64_t{1} << 31;
 
 std::int64_t capacity_of(const ir::Node& node) { return ir::element_count(node.shape).at_capacity(); }
 
@@ -31,16 +40,45 @@ void align_rows(const ir::Graph& graph, ir::NodeId node, std::vector<ir::Constra
   found.push_back({Kind::alignment, pitch->terms()[0].factors[0].index, unit / std::gcd(unit, pitch->divisor())});
 }
 
-void keep_groups_full(const ir::Node& operand, const ir::Reduce& reduce, std::vector<ir::Constraint>& found) {
-  for (const int dim : reduce.dims) {
-    const ir::Size::Term leading = operand.shape[dim].terms()[0];
-    for (const ir::Variable& variable : leading.factors) {
-      if (2 * variable.most > 3 * variable.least) found.push_back({Kind::narrower, variable.index});
-    }
+/// Narrows the variables of `size` whose most is more than `spread` times their least.
+void limit_spread(const ir::Size& size, double spread, std::vector<ir::Constraint>& found) {
+  const ir::Size::Term leading = size.terms()[0];
+  for (const auto& [index, least, most] : leading.factors) {
+    if (static_cast<double>(most) > spread * static_cast<double>(least)) found.push_back({Kind::narrower, index});
   }
 }
 
+struct WeightedProduct {
+  ir::Size terms;
+  std::int64_t weight = 0;  ///< its elements; none if both operands vary
+
+  [[nodiscard]] std::int64_t rows() const { return terms.at_capacity() / weight; }
+};
+
+WeightedProduct largest_product(const ir::Graph& graph) {
+  WeightedProduct largest;
+  for (const ir::Node& node : graph.nodes()) {
+    if (node.as<ir::Contract>() == nullptr) continue;
+    const ir::Size terms = ir::element_count(graph[node.operands[0]].shape);
+    if (!terms.varies() || terms.at_capacity() <= largest.terms.at_capacity()) continue;
+    largest = {terms};
+    for (const ir::NodeId operand : node.operands) {
+      const ir::Node& source = graph[graph.unexpanded(operand)];
+      if (!ir::any_varies(source.shape)) largest.weight = capacity_of(source);
+    }
+  }
+  return largest;
+}
+
 }  // namespace
+
+// Ranges end at powers of two, as tiles do. The two that span more than a doubling are for products of few rows.
+std::pair<std::int64_t, std::int64_t> widest_range(std::int64_t value) {
+  if (value > 2 && value <= kFewRows)
+    return value <= 16 ? std::pair<int, int>(3, 16) : std::pair<int, int>(17, kFewRows);
+  const std::int64_t most = power_of_two_above(value);
+  return {most / 2 + 1, most};
+}
 
 std::vector<ir::Constraint> preferred_constraints(const ir::Graph& graph) {
   const auto may_be_stored = [](const ir::Node& node) {
@@ -50,12 +88,21 @@ std::vector<ir::Constraint> preferred_constraints(const ir::Graph& graph) {
   for (const ir::Node& node : graph.nodes()) largest = std::max(largest, may_be_stored(node) ? capacity_of(node) : 0);
 
   std::vector<ir::Constraint> found;
+  const WeightedProduct product = largest_product(graph);
+  const std::int64_t rows = product.weight > 0 ? product.rows() : 0;
+  if (rows > kOneTileOfRows && rows <= kManyRows && product.terms.at_capacity() >= kLeastBusyTerms)
+    limit_spread(product.terms, 1.5, found);
+  if (rows > kFewRows || product.weight < largest) {
+    for (const ir::GraphInput& input : graph.inputs) {
+      for (const ir::Size& extent : input.spec.shape) limit_spread(extent, 2, found);
+    }
+  }
   for (ir::NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const ir::Node& node = graph[id];
     if (may_be_stored(node) && capacity_of(node) >= largest / 4) align_rows(graph, id, found);
     const auto* reduce = node.as<ir::Reduce>();
-    if (reduce != nullptr && capacity_of(graph[node.operands[0]]) >= kLeastBusyElements)
-      keep_groups_full(graph[node.operands[0]], *reduce, found);
+    if (reduce == nullptr || capacity_of(graph[node.operands[0]]) < kLeastBusyElements) continue;
+    for (const int dim : reduce->dims) limit_spread(graph[node.operands[0]].shape[dim], 1.5, found);
   }
   return found;
 }

@@ -77,6 +77,19 @@ TEST_CASE_METHOD(VaryingFixture, "an extent that an operator cannot take at laun
   CHECK_THAT(program.explain(), ContainsSubstring("width is exactly 45: conv2d cannot take it at launch"));
 }
 
+TEST_CASE_METHOD(VaryingFixture, "the rows of a product share a plan as far as one tile suits them") {
+  const auto range_at = [](std::int64_t rows, std::int64_t width) {
+    const ExtentRange range =
+        extent_of("varying x(0=n); x -> linear(w)", {{"x", {bf16, {rows, width}}}, {"w", {bf16, {width, width}}}})
+            .range;
+    return std::pair(static_cast<int>(range.least), static_cast<int>(range.most));
+  };
+  CHECK(range_at(5, 4096) == std::pair(3, 16));
+  CHECK(range_at(300, 4096) == std::pair(257, 384));
+  CHECK(range_at(300, 256) == std::pair(257, 512));
+  CHECK(range_at(5, 4) == std::pair(5, 8));
+}
+
 TEST_CASE_METHOD(VaryingFixture, "a growing part of a cache needs one plan for each range") {
   const Function function = Runtime().jit(Chain::parse("varying k(1=length); q -> matmul(k -> transpose(1, 2))"));
   const auto part = [](std::int64_t length) { return TensorSpec(bf16, {8, length, 64}, Dims{4096 * 64, 64, 1}); };

@@ -25,6 +25,17 @@ Candidates product_candidates(const Kernel& kernel, const Options& options) {
   return std::move(static_cast<Candidates&>(search));
 }
 
+/// A stream's time follows its size, so the order at capacity stands. Only the level must suit that of products.
+Candidates scaled_stream_candidates(const Kernel& kernel, const Options& options) {
+  Candidates candidates = stream_candidates(kernel, options);
+  const std::vector<Kernel> samples = samples_of(kernel);
+  if (samples.empty()) return candidates;
+  const auto points = [](const Kernel& each) { return static_cast<double>(point_count(each.axes, kAllAxes)); };
+  const double share = geometric_mean(samples, points) / points(kernel);
+  for (Schedule& schedule : candidates.found) schedule.microseconds *= share;
+  return candidates;
+}
+
 /// The runner-up, the best of each kind, and the kinds that have no candidate. The candidates are in order.
 std::vector<std::string> find_passed_over(const std::vector<const Schedule*>& ranked, const Candidates& candidates,
                                           std::string_view otherwise) {
@@ -74,7 +85,7 @@ Ranking Ranker::rank(const Kernel& kernel, const std::optional<SumOrder>& order)
 
 Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& order) const {
   const Candidates candidates =
-      kernel.product ? product_candidates(kernel, options) : stream_candidates(kernel, options);
+      kernel.product ? product_candidates(kernel, options) : scaled_stream_candidates(kernel, options);
   std::vector<const Schedule*> ranked;
   for (const Schedule& schedule : candidates.found) ranked.push_back(&schedule);
   std::ranges::stable_sort(ranked, {}, [&](const Schedule* schedule) {

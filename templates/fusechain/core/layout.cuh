@@ -91,6 +91,7 @@ struct LayoutOver {
   static constexpr int kThreads = (kTiling<D>.threads * ...);
   static constexpr int kSteps = (kTiling<D>.steps * ...);
   static constexpr int kSlices = (kTiling<D>.slices * ...);
+  static constexpr bool kStepsVary = ((kTiling<D>.varies && kTiling<D>.steps > 1) || ...);
   // The dimensions whose tiling reaches past their extent.
   static constexpr Dims kMasked = ((kTiling<D>.is_exact() ? 0 : 1U << D) | ...);
 
@@ -171,6 +172,13 @@ struct LayoutOver {
   }
   static FC_DEVICE Point at_step(const Point& first, Index step) { return {(first[D] + step * kStepExtent<D>)...}; }
 
+  // The steps from this one on lie wholly past an extent that varies.
+  static FC_DEVICE Index end_step(const Point& block) {
+    constexpr Index kUnit = (kStepExtent<D> + ...);
+    const Index left = ((kStepExtent<D> > 0 ? extent<D>() + kSkew<D> - block[D] * kBlockExtent<D> : 0) + ...);
+    return (left + kUnit - 1) / kUnit;
+  }
+
   // Blocks along `Over` are numbered dimension 0 fastest. These two convert between numbers and block coordinates.
   template <Dims Over>
   static FC_DEVICE Index number_of(const Point& block) {
@@ -195,6 +203,8 @@ struct LayoutOver {
  private:
   template <int Dim>
   static constexpr Index kExtent = kTiling<Dim>.extent;
+  template <int Dim>
+  static constexpr Index kSkew = kTiling<Dim>.skewed ? kTiling<Dim>.vector - 1 : 0;
   template <int Dim>
   static constexpr Index kStepExtent = kTiling<Dim>.steps > 1 ? kTiling<Dim>.step_extent() : 0;
   template <int Dim>

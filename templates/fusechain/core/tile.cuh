@@ -46,6 +46,12 @@ struct Tile : Chunk<L, Tier::global> {
     return {L::at_step(this->first, step), step};
   }
 
+  // Rolled loops leave out the steps that it has not.
+  FC_DEVICE bool has_step(int step) const {
+    if constexpr (L::kStepsVary) return step < L::end_step(block);
+    return true;
+  }
+
   // For a stage that reads no resident input: one rolled loop.
   template <class Body>
   FC_DEVICE void for_each_step(Body body) const {
@@ -74,8 +80,10 @@ struct Tile : Chunk<L, Tier::global> {
 #pragma unroll
       for (int step = Begin; step < End; ++step) body(chunk<T>(step));
     } else if constexpr (Begin < End) {
+      int end = End;
+      if constexpr (L::kStepsVary) end = L::end_step(block) < End ? L::end_step(block) : End;
 #pragma unroll 1
-      for (int step = Begin; step < End; ++step) body(chunk<T>(T == Tier::revisited ? Begin + End - 1 - step : step));
+      for (int step = Begin; step < end; ++step) body(chunk<T>(T == Tier::revisited ? Begin + end - 1 - step : step));
     }
   }
 };

@@ -23,7 +23,8 @@ class Resident {
     if constexpr (kSharedSteps > 0) {
 #pragma unroll 1
       for (int step = 0; step < kSharedSteps; ++step) {
-        copy(L::at_step(tile.first, kRegisterSteps + step), kRegisterSteps + step);
+        if (tile.has_step(kRegisterSteps + step))
+          copy(L::at_step(tile.first, kRegisterSteps + step), kRegisterSteps + step);
         if ((step + 1) % kStepsPerBatch == 0 || step + 1 == kSharedSteps) commit_copies();
       }
     }

@@ -209,13 +209,23 @@ double ProductSearch::microseconds(const Schedule& schedule, const TileTime& til
          (schedule.cluster_size > 1 ? gpu.product.cluster_us : 0);
 }
 
-bool ProductSearch::offer(Schedule& schedule, const Words& words, const TileTime& tile, double wasted_bytes) {
+double ProductSearch::over_samples(const Schedule& schedule, const TilePrice& price, double wasted_bytes) const {
+  if (samples_.empty()) return microseconds(schedule, price(kernel, schedule), wasted_bytes);
+  return geometric_mean(samples_, [&](const Kernel& sample) {
+    Schedule launched = shrunk(schedule, kernel, sample);
+    launched.blocks = std::min(schedule.blocks, cluster_count(launched) * schedule.cluster_size);
+    const double share = static_cast<double>(cluster_count(launched)) / static_cast<double>(cluster_count(schedule));
+    return ProductSearch(sample, options).microseconds(launched, price(sample, launched), share * wasted_bytes);
+  });
+}
+
+bool ProductSearch::offer(Schedule& schedule, const Words& words, const TilePrice& price, double wasted_bytes) {
   if (!place_tiles(schedule)) {
     refuse(schedule.product()->loop_word(), "its tiles are too many for one grid");
     return false;
   }
   const ProductSchedule& product = *schedule.product();
-  schedule.microseconds = microseconds(schedule, tile, wasted_bytes);
+  schedule.microseconds = over_samples(schedule, price, wasted_bytes);
   schedule.name = {product.loop_word(), {Key::tile, {product.rows, product.columns}}};
   schedule.name.insert(schedule.name.end(), words.begin(), words.end());
   for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name.emplace_back(residency(kernel, schedule, r));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plan/schedule/product/epilogue.hpp"
+#include "plan/schedule/samples.hpp"
 
 namespace fusechain::plan {
 
@@ -14,6 +15,8 @@ inline constexpr int kWarpgroupLoopThreads = kConsumerThreads + 128;
 
 /// What a main loop and the stages take for each of an SM's `tiles`.
 using TileTime = std::function<double(double tiles)>;
+/// The same for a kernel, or one of its samples, and a schedule.
+using TilePrice = std::function<TileTime(const Kernel&, const Schedule&)>;
 
 /// Sorts the axes into rows, columns, batch and depth, each in the order that memory has them. `first` stands for the
 /// product's first operand.
@@ -42,7 +45,7 @@ class ProductSearch : public Candidates {
 
   /// Chooses the grid, and keeps the schedule as a candidate if there is one. `words` go into its name, and
   /// `wasted_bytes` is what device memory moves for the stages beyond the size of their accesses.
-  bool offer(Schedule& schedule, const Words& words, const TileTime& tile, double wasted_bytes = 0);
+  bool offer(Schedule& schedule, const Words& words, const TilePrice& price, double wasted_bytes = 0);
 
   /// For a ring that takes `steps` of `step_microseconds`, where no warps gather.
   [[nodiscard]] TileTime tile_time(const Schedule& schedule, const StageCost& stages, std::int64_t steps,
@@ -61,6 +64,9 @@ class ProductSearch : public Candidates {
   [[nodiscard]] double later_microseconds(const Schedule& schedule) const;
   [[nodiscard]] double operand_traffic(const Schedule& schedule) const;
   [[nodiscard]] double microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const;
+  [[nodiscard]] double over_samples(const Schedule& schedule, const TilePrice& price, double wasted_bytes) const;
+
+  const std::vector<Kernel> samples_ = samples_of(kernel);
 };
 
 /// With the product's operands in their own order, or `swapped`.

@@ -182,10 +182,12 @@ class HopperSearch {
     if (product.a.boxes->im2col || product.b.boxes->im2col) words.emplace_back(Key::im2col);
     if (product.a.repacked || product.b.repacked) words.emplace_back(Key::repacked);
     const std::int64_t steps = ceil_div(product.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes);
-    const double step = hopper_step_microseconds(kernel_, schedule, search_.options.target);
+    const auto price = [&](const Kernel& kernel, const Schedule& launched) {
+      return search_.tile_time(launched, stages, steps,
+                               hopper_step_microseconds(kernel, launched, search_.options.target));
+    };
     const double favour = schedule.across != 0 ? search_.gpu.hopper.exchange_favour : 1;
-    if (search_.offer(schedule, words, search_.tile_time(schedule, stages, steps, step)))
-      search_.found.back().microseconds *= favour;
+    if (search_.offer(schedule, words, price)) search_.found.back().microseconds *= favour;
   }
 
   ProductSearch& search_;

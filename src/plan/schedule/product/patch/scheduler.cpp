@@ -139,8 +139,8 @@ class PatchSearch {
     schedule.cluster_size = product.cluster_rows = cluster_size;
     product.b.boxes = Boxes{product.phase_columns() / cluster_size};
     const double tile = patch_tile_microseconds(search_, schedule, stages);
-    search_.offer(
-        schedule, words(schedule), [=](double /*tiles*/) { return tile; }, unjoined_share(schedule) * waste);
+    const auto price = [=](const auto&...) { return [=](double /*tiles*/) { return tile; }; };
+    search_.offer(schedule, words(schedule), price, unjoined_share(schedule) * waste);
   }
 
   /// Neighbouring tiles are in flight together, so L2 joins most of the short pieces that they store. Odd lines of

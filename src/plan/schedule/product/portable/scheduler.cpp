@@ -110,7 +110,10 @@ void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& 
   const bool has_taps = spans(product.a.offset, tile.depth, search.kernel.axes).size() > 1;
   const double step =
       portable_step_microseconds(product, tile, search.gpu) * (has_taps ? search.gpu.portable.window_factor : 1);
-  search.offer(schedule, {tile.swapped ? Key::swapped : Key::direct}, search.tile_time(schedule, stages, steps, step),
+  const auto price = [&](const Kernel& /*sample*/, const Schedule& launched) {
+    return search.tile_time(launched, stages, steps, step);
+  };
+  search.offer(schedule, {tile.swapped ? Key::swapped : Key::direct}, price,
                has_taps ? search.wasted_bytes(schedule) : 0);
 }
 
