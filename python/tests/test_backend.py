@@ -238,6 +238,16 @@ def test_stays_fused_for_other_sizes_and_numbers(dynamic: bool | None, launches:
     assert launches[-1] == launches[-2], "a number that changes is passed at launch"
 
 
+def test_a_tensor_of_zeros_without_memory_stays_in_pytorch() -> None:
+    def function(zeros: Any, x: Any) -> Any:
+        return (zeros * x + x).exp()
+
+    run, x = compiled(function, strict=False), torch.randn(4)
+    for zeros in torch.zeros(4), torch._efficientzerotensor(4):
+        torch.testing.assert_close(run(zeros, x), x.exp())
+    check(lambda x: function(torch._efficientzerotensor(4), x), x, strict=False)
+
+
 def test_takes_a_number_from_a_tensor(launches: list[str]) -> None:
     check(lambda x, c: (x.exp() * x.max().item()).relu() + c, images(), torch.tensor(3))
     assert "scalar" in launches[-1]

@@ -87,6 +87,8 @@ class _Tracer:
         tensors = [value for value in self._arguments.values() if isinstance(value, torch.Tensor)]
         if any(type(tensor) not in (torch.Tensor, torch.nn.Parameter, FakeTensor) for tensor in tensors):
             return "the graph takes a subclass of Tensor"
+        if "_efficientzerotensor" in names or any(tensor._is_zerotensor() for tensor in tensors):
+            return "the graph has a zero tensor without memory"  # fake tensors do not show which results are such too
         is_transformed = names & _TRANSFORMS or any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors))
         if is_transformed or torch.autograd.forward_ad._current_level >= 0:
             return "the graph is under a transform of torch.func, or forward-mode differentiation"

@@ -5,6 +5,7 @@ import math
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.rules.common import RANKS, Rule
+from fusechain._torch.symbolic import hint
 
 
 def _input(c: Call) -> Expr:
@@ -24,7 +25,8 @@ def _adaptive_pool(c: Call, pool: str, reduction: str) -> Expr:
     if math.prod(after) == 1:
         return _input(c)(reduction, list(range(-rank, 0)), keepdim=True)
     if 0 in after or any(extent % windows for extent, windows in zip(before, after, strict=True)):
-        raise Refusal(f"its windows differ in size, since {list(after)} does not divide {list(before)}")
+        windows, extents = list(map(hint, after)), list(map(hint, before))
+        raise Refusal(f"its windows differ in size, since {windows} does not divide {extents}")
     return _input(c)(f"{pool}{rank}d", [extent // windows for extent, windows in zip(before, after, strict=True)])
 
 
