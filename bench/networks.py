@@ -68,7 +68,7 @@ class _Residual(nn.Module):  # type: ignore[misc]
         return h.relu_()
 
 
-class Bottleneck(nn.Module):  # type: ignore[misc]
+class _Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride, width = 2 if outputs == 2 * inputs else 1, outputs // 4
@@ -99,7 +99,7 @@ def resnet50() -> Any:
     if has_torchvision():
         return importlib.import_module("torchvision").models.resnet50()
     widths = [64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3]
-    return _resnet(map(Bottleneck, widths, widths[1:]), widths[-1])
+    return _resnet(map(_Bottleneck, widths, widths[1:]), widths[-1])
 
 
 def _resnet(blocks: Iterable[Any], width: int) -> Any:

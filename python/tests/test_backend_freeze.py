@@ -85,17 +85,14 @@ def test_each_set_of_weights_has_a_function_of_its_own(functions):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["nchw", "channels_last"])
 @pytest.mark.usefixtures("functions")
-def test_no_launch_of_a_residual_block_only_prepares_a_weight(layout, monkeypatch):
+def test_no_launch_of_resnet50_only_repacks(layout, monkeypatch):
     programs, plan = [], fusechain.Function.plan
     monkeypatch.setattr(fusechain.Function, "plan", lambda *args, out: programs.append(plan(*args, out=out)))
-    model = networks.Bottleneck(512, 1024).eval().to(torch.bfloat16, memory_format=layout)
-    x = torch.empty(1, 512, 28, 28, dtype=torch.bfloat16, memory_format=layout)
-    for freeze in False, True:
-        compiled(model, freeze=freeze)(x)
-    plain, frozen = programs
-    assert not plain.preparations()
-    assert frozen.preparations()
-    assert len(frozen.launches()) <= len(plain.launches())
+    model = networks.resnet50().eval().to(torch.bfloat16, memory_format=layout)
+    compiled(model, freeze=True)(torch.empty(1, 3, 224, 224, dtype=torch.bfloat16, memory_format=layout))
+    [program] = programs
+    assert ["repack operand"] in [each.operators for each in program.preparations()]
+    assert ["repack operand"] not in [each.operators for each in program.launches()]
 
 
 CHANGES = {
