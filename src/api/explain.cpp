@@ -49,8 +49,10 @@ std::string work(const LaunchInfo& launch) {
 std::string extent_line(const ExtentInfo& extent) {
   const auto& [name, least, most, step] = extent.range;
   if (!extent.fixed_by.empty())
-    return fmt::format("{} is exactly {}: {} cannot take it at launch, so each value compiles\n", name, most,
-                       extent.fixed_by);
+    return fmt::format(
+        "{} is exactly {}: {} cannot take it at launch, or meets a dimension that lacks its mark, so each "
+        "value compiles\n",
+        name, most, extent.fixed_by);
   if (least == most) return fmt::format("{} is {}, which has a plan of its own\n", name, most);
   return fmt::format("{} is {}; the plan serves {} to {}{}, and its work is given for {}\n", name, extent.value, least,
                      most, step > 1 ? fmt::format(" in steps of {}", step) : "", most);

@@ -105,10 +105,11 @@ bool Pattern::is_open_to(const ir::Constraint& constraint) const {
   return constraint.kind != ir::Constraint::Kind::alignment || unknowns_[constraint.variable].may_align;
 }
 
-std::optional<int> Pattern::first_variable() const {
-  const auto found =
-      std::ranges::find_if(unknowns_, [](const Unknown& each) { return each.range.least < each.range.most; });
-  return found != unknowns_.end() ? std::optional<int>(found - unknowns_.begin()) : std::nullopt;
+std::optional<int> Pattern::largest_variable() const {
+  const auto capacity = [](const Unknown& each) { return each.range.least < each.range.most ? each.range.most : 0; };
+  const auto found = std::ranges::max_element(unknowns_, {}, capacity);
+  if (found == unknowns_.end() || capacity(*found) == 0) return std::nullopt;
+  return static_cast<int>(found - unknowns_.begin());
 }
 
 ir::Size Pattern::size_of_unknown(int index) const {

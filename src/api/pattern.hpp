@@ -28,8 +28,8 @@ class Pattern {
   void obey(const ir::Constraint& constraint);
   /// Whether obeying it would change anything.
   [[nodiscard]] bool is_open_to(const ir::Constraint& constraint) const;
-  /// The index of one that has several values.
-  [[nodiscard]] std::optional<int> first_variable() const;
+  /// The index of the one with the highest capacity, among those that have several values.
+  [[nodiscard]] std::optional<int> largest_variable() const;
 
   /// The graph for all of them. Throws ir::Constraint.
   [[nodiscard]] ir::Graph lower() const;

@@ -12,6 +12,8 @@
 namespace fusechain::api {
 
 std::optional<ir::Constraint> try_planning(const Pattern& pattern, const std::function<void(const ir::Graph&)>& plan) {
+  // The capacity may be past a limit that the call itself is within.
+  const ir::Constraint smaller = {ir::Constraint::Kind::narrower, pattern.largest_variable().value()};
   try {
     const ir::Graph graph = pattern.lower();
     for (const ir::Constraint& preferred : plan::preferred_constraints(graph)) {
@@ -23,10 +25,9 @@ std::optional<ir::Constraint> try_planning(const Pattern& pattern, const std::fu
     if (constraint.origin.empty()) constraint.origin = "the planner";
     return constraint;
   } catch (const InputError&) {
-    return ir::Constraint{ir::Constraint::Kind::narrower,
-                          pattern.first_variable().value()};  // past a limit, at capacity
+    return smaller;
   } catch (const UnsupportedError&) {
-    return ir::Constraint{ir::Constraint::Kind::narrower, pattern.first_variable().value()};
+    return smaller;
   }
 }
 
@@ -47,21 +48,24 @@ void PlanTable::check_given(SlotSpecs specs) const {
 
 PlanTable::Match PlanTable::get(SlotSpecs specs, const Target& target) {
   check_given(specs);
-  const std::size_t inputs = signature_->input_count();
   Pattern pattern(description(), specs);
-  if (std::optional<Match> match = follow(pattern, target, specs)) return std::move(*match);
+  std::optional<Match> match = follow(pattern, target, specs);
+  if (!match) match = follow_default_outputs(specs, target);
+  return match ? std::move(*match) : plan(pattern, target, specs);
+}
 
-  // A call that spells out the default outputs shares the executable of one that leaves them out.
+std::optional<PlanTable::Match> PlanTable::follow_default_outputs(SlotSpecs specs, const Target& target) {
+  std::size_t slot = signature_->input_count();
   std::vector<const TensorSpec*> only_inputs(specs.size());
-  std::ranges::copy(specs.first(inputs), only_inputs.begin());
-  Pattern with_defaults(description(), only_inputs);
-  std::optional<Match> match = follow(with_defaults, target, specs);
-  const auto has_default = [&](const ir::GraphOutput& output) {
-    const TensorSpec* given = specs[inputs + (&output - match->executable->outputs().data())];
-    return given == nullptr || *given == output.spec.at(match->variables);
-  };
-  return match && std::ranges::all_of(match->executable->outputs(), has_default) ? std::move(*match)
-                                                                                 : plan(pattern, target, specs);
+  std::ranges::copy(specs.first(slot), only_inputs.begin());
+  Pattern pattern(description(), only_inputs);
+  std::optional<Match> match = follow(pattern, target, specs);
+  if (!match) return std::nullopt;
+  for (const ir::GraphOutput& output : match->executable->outputs()) {
+    const TensorSpec* given = specs[slot++];
+    if (given != nullptr && *given != output.spec.at(match->variables)) return std::nullopt;
+  }
+  return match;
 }
 
 std::optional<PlanTable::Match> PlanTable::follow(Pattern& pattern, const Target& target, SlotSpecs specs) {
@@ -89,8 +93,9 @@ PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpe
   std::shared_ptr<Executable> executable;
   const auto make = [&](const ir::Graph& graph) {
     executable = std::make_shared<Executable>(services_, graph, target);
+    services_->watch_shapes(chain_, graph);
   };
-  while (pattern.first_variable()) {
+  while (pattern.largest_variable()) {
     const std::optional<ir::Constraint> constraint = try_planning(pattern, make);
     if (!constraint) break;
     remember(pattern, target, *constraint);
@@ -98,7 +103,6 @@ PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpe
     if (std::optional<Match> match = follow(pattern, target, specs)) return std::move(*match);
   }
   if (!executable) make(exact);
-  services_->watch_shapes(chain_, exact);
   remember(pattern, target, executable);
   return {executable, pattern.variables(), pattern.extents(), true};
 }

@@ -51,6 +51,8 @@ class PlanTable {
 
   /// Narrows `pattern` as far as is known. None unless that ends at an executable whose outputs are those given.
   std::optional<Match> follow(Pattern& pattern, const Target& target, SlotSpecs specs);
+  /// A call that spells out the default outputs shares the executable of one that leaves them out.
+  std::optional<Match> follow_default_outputs(SlotSpecs specs, const Target& target);
   Match plan(Pattern& pattern, const Target& target, SlotSpecs specs);
   [[nodiscard]] ir::Graph lower_exactly(SlotSpecs specs) const;
   std::optional<Outcome> find(const Pattern& pattern, const Target& target);

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -79,14 +80,14 @@ class RangeWalk {
     process::check_interrupt();
     for (std::size_t r = 0; r < call.size(); ++r) extents_[ranges_[r].name] = call[r];
     try {
-      note(specialise());
+      note(specialize());
     } catch (const InputError&) {  // the chain has no such call
       last_error_ = std::current_exception();
       for (std::size_t r = 0; r < call.size(); ++r) propose(r, call[r] + 1, 1, 1);
     }
   }
 
-  std::shared_ptr<Specialization> specialise() {
+  std::shared_ptr<Specialization> specialize() {
     std::map<int, std::vector<std::int64_t>> shapes;
     for (const chain::Varying& mark : description_.varying()) {
       const Dims& shape = example_[mark.slot]->shape();
@@ -109,7 +110,17 @@ class RangeWalk {
       if (!fixed_by.empty()) cause_ = fmt::format(", since {} cannot take '{}' at launch", fixed_by, served.name);
       propose(r, served.least, served.step);
       propose(r, served.most + 1, 1);
+      // A part of a cache that has grown to fill it is dense, which is another layout.
+      const std::int64_t last = std::min(served.most, ranges_[r].most);
+      if (has_gaps()) propose(r, std::max(served.least, last + 1 - kAlignments * ranges_[r].step), 1);
     }
+  }
+
+  [[nodiscard]] bool has_gaps() const {
+    return std::ranges::any_of(description_.varying(), [&](const chain::Varying& mark) {
+      const TensorSpec& spec = *example_[mark.slot];
+      return std::cmp_greater(spec.bytes(), spec.elements() * size_of(spec.dtype()));
+    });
   }
 
   [[noreturn]] void refuse_size() const {

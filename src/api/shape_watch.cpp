@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "ir/fingerprint.hpp"
+
 namespace fusechain::api {
 namespace {
 
@@ -20,16 +22,19 @@ std::optional<std::string> ShapeWatch::record(std::string_view chain_text, const
   History& history = histories_[hash(chain_text)];
   if (history.warned) return std::nullopt;
 
-  std::string specs;
+  ir::Fingerprint specs;
   for (const ir::GraphInput& input : inputs) {
-    const TensorSpec spec = input.spec.exact();
-    specs += to_string(spec) + ";";
-    for (std::size_t dim = 0; dim < spec.rank(); ++dim) {
-      history.traits[fmt::format("extent {} of '{}'", dim, input.name)].insert(spec.shape()[dim]);
-      history.traits[fmt::format("stride {} of '{}'", dim, input.name)].insert(spec.strides()[dim]);
+    specs.add(input.spec.dtype);
+    const auto note = [&](const char* trait, std::size_t dim, const ir::Size& size) {
+      specs.add(size.varies() ? -1 : size.at_capacity());
+      if (!size.varies()) history.traits[fmt::format("{} {} of '{}'", trait, dim, input.name)].insert(size);
+    };
+    for (std::size_t dim = 0; dim < input.spec.shape.size(); ++dim) {
+      note("extent", dim, input.spec.shape[dim]);
+      note("stride", dim, input.spec.strides[dim]);
     }
   }
-  history.shapes.insert(hash(specs));
+  history.shapes.insert(hash(specs.bytes));
   if (history.shapes.size() < kShapesBeforeWarning || history.traits.empty()) return std::nullopt;
 
   // A tie goes to the first in alphabetical order: an extent rather than the strides that follow from it.

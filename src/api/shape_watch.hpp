@@ -19,7 +19,8 @@ class ShapeWatch {
  public:
   static constexpr std::size_t kShapesBeforeWarning = 128;
 
-  /// Records one specialisation of the chain with this text. Returns a warning at most once per chain.
+  /// Records one plan of the chain with this text; the ranges of a varying extent count as one shape. Returns a
+  /// warning at most once per chain.
   std::optional<std::string> record(std::string_view chain_text, const std::vector<ir::GraphInput>& inputs);
 
  private:

@@ -33,9 +33,9 @@ Order dims_by_stride(const Spec& spec) {
 Strides dense_strides(const Shape& shape, const Order& order) {
   Strides strides(shape.size());
   Size stride = 1;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    strides[*dim] = stride;
-    if (shape[*dim] != 0) stride *= shape[*dim];
+  for (const std::size_t dim : Order(order.rbegin(), order.rend())) {
+    strides[dim] = stride;
+    if (shape[dim] != 0) stride *= shape[dim];
   }
   return strides;
 }
@@ -111,12 +111,13 @@ Spec natural_spec(const Graph& graph, NodeId id) {
 
 bool may_overlap_itself(const Spec& spec) {
   if (element_count(spec.shape) == 0) return false;
-  const Order order = dims_by_stride(spec);
+  Order fastest_first = dims_by_stride(spec);
+  std::ranges::reverse(fastest_first);
   Size last = 0;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (spec.shape[*dim] == 1) continue;
-    if (!is_always_below(last, spec.strides[*dim])) return true;
-    last += (spec.shape[*dim] - 1) * spec.strides[*dim];
+  for (const std::size_t dim : fastest_first) {
+    if (spec.shape[dim] == 1) continue;
+    if (!is_always_below(last, spec.strides[dim])) return true;
+    last += (spec.shape[dim] - 1) * spec.strides[dim];
   }
   return false;
 }

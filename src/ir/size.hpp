@@ -37,6 +37,7 @@ struct Constraint {
 
 /// A whole number, or a polynomial in variables. Code that was written for plain numbers stays correct: reading one
 /// that varies as a number throws a Constraint, and so does a comparison or a quotient that its variables leave open.
+/// Only `==` and `!=` never throw.
 class Size {
  public:
   struct Term {

@@ -37,7 +37,7 @@ struct Buffer {
     derived,  ///< written by `Plan::preparation`, in memory of its own
   };
   Kind kind = Kind::workspace;
-  int slot = 0;            ///< of an input or output: its position among the graph's inputs, or among its outputs
+  int slot = 0;            ///< its position among the graph's inputs or outputs, or, once loaded, the derived buffers
   std::size_t offset = 0;  ///< of a workspace buffer: where it starts, in bytes
   std::size_t bytes = 0;   ///< at capacity
   DType dtype = f32;

@@ -14,6 +14,12 @@ using Kind = ir::Constraint::Kind;
 
 /// A statistic has threads and blocks for its whole capacity. Below this many elements, idle ones cost nothing.
 constexpr std::int64_t kLeastBusyElements = 1 << 20;
+/// A tensor that is smaller than the largest by this factor is not worth a plan with wider accesses.
+constexpr std::int64_t kNegligibleShare = 4;
+/// The most of a range, over its least.
+constexpr double kDoubling = 2;
+constexpr double kHalfADoubling = 1.5;
+constexpr std::int64_t kOneInstructionOfRows = 16;
 /// Up to this many rows, a product only waits for its weight.
 constexpr std::int64_t kFewRows = 64;
 /// Between these, a product is a few waves of tiles, and no tile suits a whole doubling: one loses up to 35% on an
@@ -52,7 +58,7 @@ struct WeightedProduct {
   ir::Size terms;
   std::int64_t weight = 0;  ///< its elements; none if both operands vary
 
-  [[nodiscard]] std::int64_t rows() const { return terms.at_capacity() / weight; }
+  [[nodiscard]] std::int64_t rows() const { return weight > 0 ? terms.at_capacity() / weight : 0; }
 };
 
 WeightedProduct largest_product(const ir::Graph& graph) {
@@ -70,39 +76,49 @@ WeightedProduct largest_product(const ir::Graph& graph) {
   return largest;
 }
 
+bool may_be_stored(const ir::Node& node) {
+  return !is_view(node) && node.as<ir::Constant>() == nullptr && ir::any_varies(node.shape);
+}
+
+void halve_waves_of_tiles(const WeightedProduct& product, std::vector<ir::Constraint>& found) {
+  if (product.rows() > kOneTileOfRows && product.rows() <= kManyRows && product.terms.at_capacity() >= kLeastBusyTerms)
+    limit_spread(product.terms, kHalfADoubling, found);
+}
+
+void keep_to_doublings(const ir::Graph& graph, std::vector<ir::Constraint>& found) {
+  for (const ir::GraphInput& input : graph.inputs) {
+    for (const ir::Size& extent : input.spec.shape) limit_spread(extent, kDoubling, found);
+  }
+}
+
+void halve_busy_statistic(const ir::Graph& graph, const ir::Node& node, std::vector<ir::Constraint>& found) {
+  const auto* reduce = node.as<ir::Reduce>();
+  if (reduce == nullptr || capacity_of(graph[node.operands[0]]) < kLeastBusyElements) return;
+  for (const int dim : reduce->dims) limit_spread(graph[node.operands[0]].shape[dim], kHalfADoubling, found);
+}
+
 }  // namespace
 
 // Ranges end at powers of two, as tiles do. The two that span more than a doubling are for products of few rows.
 std::pair<std::int64_t, std::int64_t> widest_range(std::int64_t value) {
-  if (value > 2 && value <= kFewRows)
-    return value <= 16 ? std::pair<int, int>(3, 16) : std::pair<int, int>(17, kFewRows);
+  if (value > 2 && value <= kOneInstructionOfRows) return {3, kOneInstructionOfRows};
+  if (value > 2 && value <= kFewRows) return {kOneInstructionOfRows + 1, kFewRows};
   const std::int64_t most = power_of_two_above(value);
   return {most / 2 + 1, most};
 }
 
 std::vector<ir::Constraint> preferred_constraints(const ir::Graph& graph) {
-  const auto may_be_stored = [](const ir::Node& node) {
-    return !is_view(node) && node.as<ir::Constant>() == nullptr && ir::any_varies(node.shape);
-  };
   std::int64_t largest = 0;
   for (const ir::Node& node : graph.nodes()) largest = std::max(largest, may_be_stored(node) ? capacity_of(node) : 0);
+  const WeightedProduct product = largest_product(graph);
+  const bool only_waits_for_weight = product.rows() <= kFewRows && product.weight >= largest;
 
   std::vector<ir::Constraint> found;
-  const WeightedProduct product = largest_product(graph);
-  const std::int64_t rows = product.weight > 0 ? product.rows() : 0;
-  if (rows > kOneTileOfRows && rows <= kManyRows && product.terms.at_capacity() >= kLeastBusyTerms)
-    limit_spread(product.terms, 1.5, found);
-  if (rows > kFewRows || product.weight < largest) {
-    for (const ir::GraphInput& input : graph.inputs) {
-      for (const ir::Size& extent : input.spec.shape) limit_spread(extent, 2, found);
-    }
-  }
+  halve_waves_of_tiles(product, found);
+  if (!only_waits_for_weight) keep_to_doublings(graph, found);
   for (ir::NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
-    const ir::Node& node = graph[id];
-    if (may_be_stored(node) && capacity_of(node) >= largest / 4) align_rows(graph, id, found);
-    const auto* reduce = node.as<ir::Reduce>();
-    if (reduce == nullptr || capacity_of(graph[node.operands[0]]) < kLeastBusyElements) continue;
-    for (const int dim : reduce->dims) limit_spread(graph[node.operands[0]].shape[dim], 1.5, found);
+    if (may_be_stored(graph[id]) && capacity_of(graph[id]) >= largest / kNegligibleShare) align_rows(graph, id, found);
+    halve_busy_statistic(graph, graph[id], found);
   }
   return found;
 }

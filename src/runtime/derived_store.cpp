@@ -1,6 +1,7 @@
 #include "runtime/derived_store.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 namespace fusechain::runtime {
 namespace {
@@ -21,9 +22,10 @@ std::shared_ptr<DerivedStore::Buffers> prepare_anew(const Queue& queue, const Lo
 
 std::shared_ptr<const DerivedStore::Buffers> DerivedStore::acquire(const Queue& queue, const LoadedPlan& plan,
                                                                    const Operands& operands) {
-  const std::lock_guard lock(mutex_);
-  Generation& generation = current(queue.context(), operands);
-  std::shared_ptr<const Buffers> buffers = gather(generation, plan);
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Generation> generation = current(queue.context(), operands);
+  std::shared_ptr<const Buffers> buffers = gather(*generation, plan);
+  lock.unlock();  // nobody else need wait for the GPU; if two threads prepare at once, the first one's buffers stay
   if (queue.capturing()) {
     if (!buffers) buffers = prepare_anew(queue, plan, operands);
     queue.keep_with_graph(buffers);
@@ -34,19 +36,20 @@ std::shared_ptr<const DerivedStore::Buffers> DerivedStore::acquire(const Queue& 
   // From here on, any stream may read them.
   const RelaxedCaptureScope relaxed(queue.driver());
   queue.driver().check(queue.driver().stream_synchronize(queue.stream()), "prepare the constant inputs");
+  lock.lock();
   for (std::size_t i = 0; i < plan.derived().size(); ++i) {
     const auto& [bytes, recipe] = plan.derived()[i];
-    if (!recipe.empty()) generation.by_recipe.try_emplace(recipe, Made{buffers->blocks[i], bytes});
+    if (!recipe.empty()) generation->by_recipe.try_emplace(recipe, Made{buffers->blocks[i], bytes});
   }
-  return gather(generation, plan);
+  return gather(*generation, plan);
 }
 
-DerivedStore::Generation& DerivedStore::current(const Context& context, const Operands& operands) {
+std::shared_ptr<DerivedStore::Generation> DerivedStore::current(const Context& context, const Operands& operands) {
   const auto address_of = [&](int slot) { return operands.inputs[static_cast<std::size_t>(slot)].pointer().address(); };
-  Generation& generation = generations_[&context];
-  if (std::ranges::equal(constant_slots_, generation.constants, {}, address_of)) return generation;
-  generation = {};
-  std::ranges::transform(constant_slots_, std::back_inserter(generation.constants), address_of);
+  std::shared_ptr<Generation>& generation = generations_[&context];
+  if (generation && std::ranges::equal(constant_slots_, generation->constants, {}, address_of)) return generation;
+  generation = std::make_shared<Generation>();
+  std::ranges::transform(constant_slots_, std::back_inserter(generation->constants), address_of);
   return generation;
 }
 
@@ -76,7 +79,7 @@ std::size_t DerivedStore::bytes() const {
   const std::lock_guard lock(mutex_);
   std::size_t total = 0;
   for (const auto& [context, generation] : generations_) {
-    for (const auto& [recipe, made] : generation.by_recipe) total += made.bytes;
+    for (const auto& [recipe, made] : generation->by_recipe) total += made.bytes;
   }
   return total;
 }

@@ -3,11 +3,11 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "process/lifetime.hpp"
 #include "runtime/loaded_plan.hpp"
 
 namespace fusechain::runtime {
@@ -43,12 +43,12 @@ class DerivedStore {
     std::map<std::weak_ptr<const LoadedPlan>, std::shared_ptr<const Buffers>, std::owner_less<>> by_plan;
   };
 
-  Generation& current(const Context& context, const Operands& operands);
+  std::shared_ptr<Generation> current(const Context& context, const Operands& operands);
   static std::shared_ptr<const Buffers> gather(Generation& generation, const LoadedPlan& plan);
 
   const std::set<int> constant_slots_;
-  mutable std::mutex mutex_;
-  std::map<const Context*, Generation> generations_;
+  mutable process::Mutex mutex_;
+  std::map<const Context*, std::shared_ptr<Generation>> generations_;
 };
 
 }  // namespace fusechain::runtime

@@ -1,7 +1,6 @@
 #include "runtime/loaded_plan.hpp"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include <fmt/core.h>
@@ -14,9 +13,8 @@
 
 namespace fusechain::runtime {
 
-LoadedPlan::LoadedPlan(const Queue& queue, plan::Plan plan,
-                       std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels)
-    : plan_(std::move(plan)) {
+LoadedPlan::LoadedPlan(const Queue& queue, plan::Plan plan, Kernels kernels)
+    : plan_(std::move(plan)), preparing_launches_(plan::launches_in(plan_.preparation).size()) {
   if (!queue.capturing()) queue.context().unload_retired_modules();
   const RelaxedCaptureScope relaxed(queue.driver());
   for (const plan::Launch* launch : plan_.launches()) {
@@ -27,26 +25,30 @@ LoadedPlan::LoadedPlan(const Queue& queue, plan::Plan plan,
       }
     }
   }
-  describe_derived(kernels);
+  list_derived(recipes(kernels));
 }
 
-void LoadedPlan::describe_derived(std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels) {
-  std::map<plan::BufferId, std::string> recipes;
-  for (const plan::Launch* launch : plan::launches_in(plan_.preparation)) {
-    std::string history = kernels[preparing_launches_++]->source;
+std::map<plan::BufferId, std::string> LoadedPlan::recipes(Kernels kernels) const {
+  std::map<plan::BufferId, std::string> found;
+  for (std::size_t index = 0; const plan::Launch* launch : plan::launches_in(plan_.preparation)) {
+    std::string history = kernels[index++]->source;
     for (const plan::Argument& argument : launch->arguments) {
       const plan::BufferId id = buffer_of(argument).value();
       history +=
-          buffer(id).kind == plan::Buffer::Kind::input ? fmt::format(" input {}", buffer(id).slot) : " " + recipes[id];
+          buffer(id).kind == plan::Buffer::Kind::input ? fmt::format(" input {}", buffer(id).slot) : " " + found[id];
       if (const auto* map = std::get_if<plan::TensorMapArgument>(&argument))
         history += fmt::format(" {} {} {}", map->byte_offset, ir::format_list(map->extents),
                                ir::format_list(map->byte_strides));
     }
     for (std::size_t i = 0; i < launch->arguments.size(); ++i) {
-      std::string& recipe = recipes[buffer_of(launch->arguments[i]).value()];
+      std::string& recipe = found[buffer_of(launch->arguments[i]).value()];
       if (recipe.empty()) recipe = fmt::format("{} of {}", i, jit::sha256(history));
     }
   }
+  return found;
+}
+
+void LoadedPlan::list_derived(const std::map<plan::BufferId, std::string>& recipes) {
   for (plan::Buffer& each : plan_.buffers) {
     if (each.kind != plan::Buffer::Kind::derived) continue;
     each.slot = static_cast<int>(derived_.size());

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,8 +38,10 @@ struct DerivedBuffer {
 /// A plan with its kernels loaded into one context. Any number of threads may replay it at once.
 class LoadedPlan : public std::enable_shared_from_this<LoadedPlan> {
  public:
-  /// `kernels` has one entry per launch, those of the preparation first.
-  LoadedPlan(const Queue& queue, plan::Plan plan, std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels);
+  /// One for each launch, those of the preparation first.
+  using Kernels = std::span<const std::shared_ptr<const jit::CompiledKernel>>;
+
+  LoadedPlan(const Queue& queue, plan::Plan plan, Kernels kernels);
 
   /// Whether every launch can have the residency it needs. If not, the plan must not be replayed.
   [[nodiscard]] bool fits() const;
@@ -63,7 +66,9 @@ class LoadedPlan : public std::enable_shared_from_this<LoadedPlan> {
     return plan_.buffers[static_cast<std::size_t>(id)];
   }
   [[nodiscard]] cu::Address address_of(plan::BufferId id, const Operands& operands) const;
-  void describe_derived(std::span<const std::shared_ptr<const jit::CompiledKernel>> kernels);
+  /// How the preparation computes each buffer that it writes.
+  [[nodiscard]] std::map<plan::BufferId, std::string> recipes(Kernels kernels) const;
+  void list_derived(const std::map<plan::BufferId, std::string>& recipes);
   void enqueue(const Queue& queue, const std::vector<plan::Step>& steps, std::size_t first_launch,
                const Operands& operands) const;
   void enqueue(const Queue& queue, const plan::Launch& launch, const LoadedLaunch& loaded,
@@ -71,7 +76,7 @@ class LoadedPlan : public std::enable_shared_from_this<LoadedPlan> {
 
   plan::Plan plan_;
   std::deque<LoadedLaunch> launches_;
-  std::size_t preparing_launches_ = 0;
+  std::size_t preparing_launches_;
   std::vector<DerivedBuffer> derived_;
 };
 

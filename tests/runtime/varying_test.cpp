@@ -123,6 +123,25 @@ TEST_CASE_METHOD(VaryingFixture, "ranges that were compiled ahead of time are se
   CHECK_THROWS_AS(deployed.specialize({{"x", {f32, {16, 129}}}}), CompileError);
 }
 
+TEST_CASE_METHOD(VaryingFixture, "a growing part of a cache is compiled ahead of time up to the full cache") {
+  const TemporaryFolder folder;
+  const Chain chain = Chain::parse("varying x(1=length); x -> relu");
+  const auto part = [](std::int64_t length) { return TensorSpec(f32, {4, length, 8}, {800, 8, 1}); };
+  Runtime({.target = Target::named("sm_90"), .cache_dir = folder.path()})
+      .jit(chain)
+      .specialize_ranges({{"x", part(70)}}, {{"length", 65, 100}});
+  const Function deployed = Runtime({.cache_dir = folder.path(), .never_compile = true}).jit(chain);
+  for (std::int64_t length = 65; length <= 100; ++length) CHECK_NOTHROW(deployed.specialize({{"x", part(length)}}));
+}
+
+TEST_CASE_METHOD(VaryingFixture, "the many plans of two varying extents draw no warning about shapes") {
+  std::vector<std::string> warnings;
+  const Runtime runtime({.on_warning = [&](std::string_view text) { warnings.emplace_back(text); }});
+  const Function function = runtime.jit(Chain::parse("varying x(0=rows, 2=columns); x -> relu"));
+  CHECK(function.plan_ranges({{"x", {f32, {3, 2, 3}}}}, {{"rows", 1, 4096}, {"columns", 1, 4096}}).size() > 128);
+  CHECK(warnings.empty());
+}
+
 TEST_CASE_METHOD(VaryingFixture, "a call that does not suit the chain is refused although others of its range do") {
   const Runtime runtime;
   const Function function = runtime.jit(Chain::parse("varying x(0=n); x -> narrow(0, 0, 100)"));

@@ -61,6 +61,8 @@ class Replay:
         self._recordings: collections.OrderedDict[tuple[int, ...], _Recording] = collections.OrderedDict()
 
     def __call__(self, *arguments: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            return self._run(*arguments)  # all recordings share their memory, so they must run in turn
         if self._frozen and (versions := self._versions_of(arguments)) != self._versions:
             self._recordings.clear()  # only a call outside a recording makes anew what follows from the constants
             self._versions = versions
@@ -110,10 +112,8 @@ class _Recording:
 
     def __call__(self, *arguments: Any) -> Any:
         roles = self._roles
-        # All recordings share their memory, so they must run in turn: on one thread, and on one stream, which rules out
-        # a capture of the caller's too.
-        is_in_turn = threading.current_thread() is threading.main_thread()
-        is_in_turn = is_in_turn and torch._C._cuda_getCurrentRawStream(roles.device) == 0
+        # Recordings keep their turns on one stream only, which rules out a capture of the caller's too.
+        is_in_turn = torch._C._cuda_getCurrentRawStream(roles.device) == 0
         if not is_in_turn or self._numbers_in(arguments) != self._numbers:
             return self._run(*arguments)
         inputs = [arguments[i] for i in roles.on_gpu]

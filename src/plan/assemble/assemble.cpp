@@ -22,13 +22,14 @@ class Assembler {
     info.cuts = std::move(part.cuts);
     info.passed_over = std::move(part.ranking.passed_over);
     ScheduledKernel scheduled{std::move(part.kernel), std::move(*part.ranking.best), std::nullopt, {}};
-    std::vector<Step>& steps = runs_once(scheduled.kernel) ? plan_.preparation : plan_.steps;
+    const bool prepares = runs_once(scheduled.kernel);
+    std::vector<Step>& steps = prepares ? plan_.preparation : plan_.steps;
     place_mail(scheduled, steps);
     scheduled.kernel.product ? repack_factors(scheduled) : repack_loads(scheduled);
-    if (&steps == &plan_.steps) follow_previous(scheduled, info);
+    if (!prepares) follow_previous(scheduled, info);
     Launch launch = make_launch(std::move(scheduled), std::move(info));
     launch.alternatives = std::move(part.ranking.names);
-    if (&steps == &plan_.preparation) keep_results(launch);
+    if (prepares) keep_results(launch);
     steps.emplace_back(std::move(launch));
   }
 
