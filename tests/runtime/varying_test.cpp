@@ -90,6 +90,17 @@ TEST_CASE_METHOD(VaryingFixture, "the rows of a product share a plan as far as o
   CHECK(range_at(5, 4) == std::pair(5, 8));
 }
 
+TEST_CASE_METHOD(VaryingFixture, "a range of a stream has the schedule of its end, and an estimate within its own") {
+  const auto launch = [](const char* text, std::int64_t rows) {
+    return Runtime().plan(Chain::parse(text), {{"x", {f32, {rows, 4096}}}}).launches().at(0);
+  };
+  const LaunchInfo varying = launch("varying x(0=n); x -> softmax(dim=1)", 700);
+  const LaunchInfo most = launch("x -> softmax(dim=1)", 1024);
+  CHECK(varying.schedule == most.schedule);
+  CHECK(varying.estimated_microseconds < most.estimated_microseconds);
+  CHECK(varying.estimated_microseconds > most.estimated_microseconds / 2);
+}
+
 TEST_CASE_METHOD(VaryingFixture, "a growing part of a cache needs one plan for each range") {
   const Function function = Runtime().jit(Chain::parse("varying k(1=length); q -> matmul(k -> transpose(1, 2))"));
   const auto part = [](std::int64_t length) { return TensorSpec(bf16, {8, length, 64}, Dims{4096 * 64, 64, 1}); };

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/spec.hpp"
 #include "plan/schedule/product/search.hpp"
 #include "plan/schedule/stream/stream.hpp"
 #include "process/interrupt.hpp"
@@ -30,7 +31,9 @@ Candidates scaled_stream_candidates(const Kernel& kernel, const Options& options
   Candidates candidates = stream_candidates(kernel, options);
   const std::vector<Kernel> samples = samples_of(kernel);
   if (samples.empty()) return candidates;
-  const auto points = [](const Kernel& each) { return static_cast<double>(point_count(each.axes, kAllAxes)); };
+  const auto points = [](const Kernel& each) {
+    return static_cast<double>(ir::element_count(each.axes).at_capacity());
+  };
   const double share = geometric_mean(samples, points) / points(kernel);
   for (Schedule& schedule : candidates.found) schedule.microseconds *= share;
   return candidates;
