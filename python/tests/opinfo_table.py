@@ -19,7 +19,7 @@ SPELLED_OTHERWISE = {
 WITHOUT_OPINFO = {
     **dict.fromkeys(("_reshape_alias", "_unsafe_view"), "it has no OpInfo, and its rule is that of `view`"),
     **dict.fromkeys(("alias", "detach"), "it has no OpInfo, and changes nothing"),
-    **{f"upsample_nearest{n}d.default": "no sample has a whole factor; test_rules.py has them" for n in (1, 2, 3)},
+    **{f"upsample_nearest{n}d": "no sample has a whole factor; test_rules.py has them" for n in (1, 2, 3)},
     "round.out": "its rule is that of `round.default`",
     "convolution": "it has no OpInfo, and its rule is that of `conv2d` and its kin",
     "copy": "it has no OpInfo; test_rules.py converts between all dtypes with it",

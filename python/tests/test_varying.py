@@ -35,7 +35,7 @@ def test_ranges_compile_ahead_of_time(tmp_path):
 def test_bad_marks_and_ranges_name_their_cause():
     with pytest.raises(fusechain.InputError, match="no input 'z'"):
         fusechain.jit("x -> relu", varying={"z": {0: "rows"}})
-    with pytest.raises(fusechain.InputError, match="4 in dimension 0 of 'x'.* 5 in dimension 0 of 'y'"):
+    with pytest.raises(fusechain.InputError, match=r"4 in dimension 0 of 'x'.* 5 in dimension 0 of 'y'"):
         fusechain.jit("x -> add(y)", varying={"x": {0: "n"}, "y": {0: "n"}}).plan("f32:4x2", "f32:5x2")
     with pytest.raises(fusechain.InputError, match="must be a range"):
         fusechain.jit("x -> relu", varying=ROWS).specialize_ranges({"rows": (1, 8)}, "f32:4x2")

@@ -26,6 +26,8 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # A fake tensor is asked these through the dispatcher if its sizes are symbolic, as it always is for its device.
 _QUERIES = {"size", "stride", "dim", "numel", "storage_offset", "is_contiguous"}
 _QUERIES |= {f"sym_{name}" for name in _QUERIES} | {"is_strides_like_format", "is_non_overlapping_and_dense"}
+# The C++ of these composites asks for plain sizes, which would pin every extent: that of `matmul` in PyTorch 2.11.
+_TAKE_NO_SYMBOLS = ("matmul", "upsample_", "_upsample_")
 _AUTOCAST_KEYS = {"cuda": torch._C.DispatchKey.AutocastCUDA, "cpu": torch._C.DispatchKey.AutocastCPU}
 
 
@@ -37,6 +39,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, fake_mode: Any, extents_vary: bool) -> None:
         super().__init__()
         self._fake_mode = fake_mode
+        self._extents_vary = extents_vary
         # Some of those in C++ take no symbolic sizes.
         self._meta_kernels = enable_python_dispatcher if extents_vary else contextlib.nullcontext
         self._probe: Probe | None = None
@@ -123,6 +126,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             with self._meta_kernels():
                 return function(*args, **kwargs)
         with self._autocasting_the_parts_of(function), self:
+            if self._extents_vary and function.__name__.startswith(_TAKE_NO_SYMBOLS):
+                return function.decompose(*args, **kwargs)  # which prefers the form in Python
             return function._op_dk(_COMPOSITE, *args, **kwargs)
 
     @contextlib.contextmanager

@@ -57,7 +57,11 @@ def _repeat(c: Call, dim_offset: int) -> Expr:
 
 
 def _upsample_nearest(c: Call) -> Expr:
-    scales = [c.traced(name) for name in c.op.arguments if name.startswith("scales")]
+    c.traced("output_size")
+    if "scale_factors" in c.op.arguments:
+        scales = c.traced("scale_factors") or [None] * len(c.source.shape[2:])
+    else:
+        scales = [c.traced(name) for name in c.op.arguments if name.startswith("scales")]
     pairs = zip(c.source.shape[2:], c.result.shape[2:], scales, strict=True)
     if not all(after % before == 0 and scale in (None, after // before) for before, after, scale in pairs):
         raise Refusal("its scale is not a whole number")
@@ -84,6 +88,6 @@ RULES: dict[str, Rule] = {
     "select": lambda c: _select(c, c.index),
     "unbind": lambda c: tuple(_select(c, index) for index in range(len(c.op.result))),
     "repeat": move(lambda c: _repeat(c, 0)),
-    **{f"upsample_nearest{n}d.default": move(_upsample_nearest) for n in RANKS},
+    **{f"upsample_nearest{n}d": move(_upsample_nearest) for n in RANKS},
     "pixel_shuffle": move(_pixel_shuffle),
 }
