@@ -11,6 +11,7 @@ option(FUSECHAIN_BUILD_FUZZERS "Build the libFuzzer targets in tests/fuzz, which
 set(FUSECHAIN_SANITIZE "" CACHE STRING "Sanitizers for the host code: address,undefined or thread")
 option(FUSECHAIN_WERROR "Treat compiler warnings as errors" OFF)
 option(FUSECHAIN_PRECOMPILE_HEADERS "Precompile the standard headers: quicker from scratch, but defeats ccache" OFF)
+option(FUSECHAIN_JOIN_FOLDERS "Compile each folder as one file: quicker from scratch, but slower after an edit" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -49,6 +50,7 @@ target_compile_definitions(fusechain PRIVATE FUSECHAIN_VERSION="${PROJECT_VERSIO
 target_include_directories(fusechain PRIVATE src)
 fusechain_describe_library(fusechain)
 fusechain_enable_warnings(fusechain)
+fusechain_join_folders(fusechain)
 if(FUSECHAIN_PRECOMPILE_HEADERS)
   target_precompile_headers(fusechain PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex>
                             <optional> <span> <string> <variant> <vector> <fmt/format.h>)

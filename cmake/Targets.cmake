@@ -4,6 +4,22 @@ function(fusechain_enable_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${FUSECHAIN_WERROR}>:-Werror>)
 endfunction()
 
+# Most of a file's compile time goes to headers, which the files of one folder can share.
+function(fusechain_join_folders target)
+  if(NOT FUSECHAIN_JOIN_FOLDERS)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source file for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    get_filename_component(folder ${source} DIRECTORY)
+    string(MD5 group "${folder}")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # What the static and the shared library both need, and ask of their users.
 function(fusechain_describe_library target)
   target_compile_features(${target} PUBLIC cxx_std_20)
@@ -21,6 +37,7 @@ function(fusechain_add_test name)
   target_link_libraries(${target} PRIVATE fusechain_test_support)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   fusechain_enable_warnings(${target})
+  fusechain_join_folders(${target})
 
   set(cases "")
   foreach(source IN LISTS ARGN)

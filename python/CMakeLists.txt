@@ -29,6 +29,7 @@ target_link_libraries(fusechain_python PRIVATE fusechain fmt::fmt)
 target_link_options(fusechain_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(fusechain_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 fusechain_enable_warnings(fusechain_python)
+fusechain_join_folders(fusechain_python)
 
 if(FUSECHAIN_BUILD_TESTS)
   add_subdirectory(tests)

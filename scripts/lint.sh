@@ -9,16 +9,17 @@ BUILD_DIR=${BUILD_DIR:-build}
 
 # The code is formatted with version 14, and versions disagree.
 clang_format=$(command -v clang-format-14 || echo clang-format)
-CLANG_TIDY=$(command -v clang-tidy-14 || echo clang-tidy)
+# Versions before 22 also search the system's headers, which takes three times as long.
+CLANG_TIDY=$(command -v clang-tidy-22 || echo clang-tidy)
 export CLANG_TIDY
 
-# Nearly all of clang-tidy's time goes to the standard headers, so the files of one folder are checked as a single
+# Most of clang-tidy's time goes to parsing headers, so the files of one folder are checked as a single
 # translation unit. Where their private names clash, the unit is halved.
 # shellcheck disable=SC2329  # called through xargs
 tidy_together() {
   local file report includes=()
   for file in "${@:2}"; do includes+=(--extra-arg=-include "--extra-arg=$PWD/$file"); done
-  report=$("$CLANG_TIDY" -p "$DATABASE" --quiet --extra-arg=-Wno-unknown-warning-option "${includes[@]}" "$1" 2>&1) &&
+  report=$("$CLANG_TIDY" -p "$DATABASE" --quiet "${includes[@]}" "$1" 2>&1) &&
     return
   if (($# == 1)) || [[ $report != *clang-diagnostic-error* ]]; then
     grep -v ' generated\.$' <<<"$report"
@@ -38,16 +39,18 @@ cd "$root"
 if ((${#files[@]} == 0)); then
   mapfile -t files < <(git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cuh' '*.cu')
 fi
-if [[ ! -f $BUILD_DIR/compile_commands.json ]]; then
-  echo "$BUILD_DIR/compile_commands.json is missing: configure the build first." >&2
+if [[ ! -f $BUILD_DIR/CMakeCache.txt ]]; then
+  echo "$BUILD_DIR/CMakeCache.txt is missing: configure the build first." >&2
   exit 2
 fi
 
-# Clang cannot read GCC's precompiled header.
+# The same build, but with a command for each file and without GCC's precompiled header, which Clang cannot read.
+# The headers of the sanitizers are the compiler's own.
 export DATABASE=$BUILD_DIR/lint
-mkdir -p "$DATABASE"
-sed -E 's/ -include (\\"[^"]*cmake_pch\.hxx\\"|[^ ]*cmake_pch\.hxx)//' "$BUILD_DIR/compile_commands.json" \
-  >"$DATABASE/compile_commands.json"
+mapfile -t settings < <(sed -nE 's/^(FUSECHAIN_\w+|Python_EXECUTABLE|CMAKE_CXX_COMPILER|\w+_DIR):(BOOL|FILEPATH|PATH|UNINITIALIZED)=/-D\1=/p' \
+  "$BUILD_DIR/CMakeCache.txt")
+cmake -S . -B "$DATABASE" --log-level=ERROR --no-warn-unused-cli "${settings[@]}" -DFUSECHAIN_JOIN_FOLDERS=OFF \
+  -DFUSECHAIN_PRECOMPILE_HEADERS=OFF "-DCMAKE_CXX_FLAGS=-idirafter $("${CXX:-c++}" -print-file-name=include)" >/dev/null
 
 status=0
 "$clang_format" --dry-run --Werror "${files[@]}" || status=1
@@ -56,7 +59,7 @@ status=0
 declare -A units=()
 for file in "${files[@]}"; do
   [[ $file == *.cpp ]] || continue
-  if ! grep -qF "/$file\"" "$BUILD_DIR/compile_commands.json"; then
+  if ! grep -qF "/$file\"" "$DATABASE/compile_commands.json"; then
     echo "Not part of this build, so only its format is checked: $file"
   elif grep -q '^int main(' "$file"; then
     units[$file]=$file

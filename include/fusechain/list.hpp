@@ -11,6 +11,7 @@ template <class T>
 class List : public std::span<const T> {
  public:
   using std::span<const T>::span;
+  List() = default;
   List(std::span<const T> items) : std::span<const T>(items) {}
   List(std::initializer_list<T> items) : std::span<const T>(items.begin(), items.size()) {}
 };

@@ -13,7 +13,7 @@ namespace fusechain::api {
 
 std::optional<ir::Constraint> try_planning(const Pattern& pattern, const std::function<void(const ir::Graph&)>& plan) {
   // The capacity may be past a limit that the call itself is within.
-  const ir::Constraint smaller = {ir::Constraint::Kind::narrower, pattern.largest_variable().value()};
+  ir::Constraint smaller = {ir::Constraint::Kind::narrower, pattern.largest_variable().value()};
   try {
     const ir::Graph graph = pattern.lower();
     for (const ir::Constraint& preferred : plan::preferred_constraints(graph)) {

@@ -7,6 +7,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "chain/lexer.hpp"
 #include "chain/suggest.hpp"
 #include "ir/extents.hpp"
 
@@ -15,9 +16,6 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t\r\n";
 constexpr std::size_t kLongestText = 1000;
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_word_character(char c) { return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 std::int64_t checked_product(std::int64_t a, std::int64_t b, std::string_view text) {
   if (__builtin_mul_overflow(a, b, &a) || a > ir::kMaxElements || a < -ir::kMaxElements)

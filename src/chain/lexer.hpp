@@ -10,6 +10,11 @@
 
 namespace fusechain::chain {
 
+// Not <cctype>, which follows the locale.
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+constexpr bool is_word_character(char c) { return is_letter(c) || is_digit(c); }
+
 struct Token {
   enum class Type : std::uint8_t {
     name,

@@ -6,6 +6,7 @@ target_include_directories(fusechain_commands PUBLIC ..)
 target_link_libraries(fusechain_commands PUBLIC fusechain fmt::fmt
                       PRIVATE CLI11::CLI11 libzip::zip nlohmann_json::nlohmann_json Threads::Threads)
 fusechain_enable_warnings(fusechain_commands)
+fusechain_join_folders(fusechain_commands)
 
 # CLI11 and nlohmann-json are slow to optimise, and see only a few lines a run.
 set_source_files_properties(arguments.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -6,6 +6,6 @@
 namespace fusechain::plan {
 
 /// Lets each product choose how it is computed, cuts the graph into kernels, schedules each and joins them in a plan.
-Plan make_plan(const ir::Graph& graph, const Options& options);
+Plan make_plan(const ir::Graph& written, const Options& options);
 
 }  // namespace fusechain::plan

@@ -13,16 +13,16 @@ std::string text_of(const Build& build) {
   fc::Chain chain;
   const fc::Value x = chain.input("x");
   const fc::Value w = chain.input("w");
-  chain.output("out", build(x, w, chain.input("b")));
+  chain.output("out", build(fc::Value(x), w, chain.input("b")));
   const std::string text = chain.to_string();
   return text.substr(text.rfind('\n') + 1);
 }
 
 }  // namespace
 
-#define CHECK_RECORDS(expression, text)                                                         \
-  CHECK(text_of([]([[maybe_unused]] auto x, [[maybe_unused]] auto w, [[maybe_unused]] auto b) { \
-          return expression;                                                                    \
+#define CHECK_RECORDS(expression, text)                                                               \
+  CHECK(text_of([]([[maybe_unused]] auto&& x, [[maybe_unused]] auto&& w, [[maybe_unused]] auto&& b) { \
+          return expression;                                                                          \
         }) == (text))
 
 TEST_CASE("the C++ operators record the calls of chain text") {

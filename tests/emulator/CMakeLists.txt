@@ -8,6 +8,7 @@ target_link_options(emulator_machine PRIVATE "SHELL:-fno-sanitize=all -fsanitize
 target_link_libraries(emulator_machine PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(emulator_machine PROPERTIES ENABLE_EXPORTS ON)
 fusechain_enable_warnings(emulator_machine)
+fusechain_join_folders(emulator_machine)
 
 add_library(emulator STATIC compiler.cpp process.cpp runner.cpp)
 target_link_libraries(emulator PUBLIC fusechain_test_support Threads::Threads)
@@ -16,6 +17,7 @@ target_compile_definitions(
                    EMULATOR_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels")
 add_dependencies(emulator emulator_machine)
 fusechain_enable_warnings(emulator)
+fusechain_join_folders(emulator)
 
 fusechain_add_test(emulator emulator_test.cpp)
 target_link_libraries(test_emulator PRIVATE emulator)

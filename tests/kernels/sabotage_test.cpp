@@ -27,8 +27,8 @@ const std::vector<Sabotage> kSabotages = {
     {"tf32 weights are rounded to bf16", "x -> linear(w -> mul(2)) | x=f32:72x2048 w=f32:24x2048 --matmul=tf32",
      R"(return (x\d+ \* 2.0f);)", "return round_to<BFloat16>($1);"},
     {"a mask hides the last row of an image",
-     "x -> conv2d(w, padding=1) | x=bf16:1x16x12x20 w=bf16:16x16x3x3 --schedule=patch", R"((is_below\(.*?, \d+)\) &)",
-     "$1 - 1) &"},
+     "x -> conv2d(w, padding=1) | x=bf16:1x16x12x20 w=bf16:16x16x3x3 --schedule=patch", R"((is_below\(p\[1\].*), 12\))",
+     "$1, 11)"},
     {"a division is approximate", "x -> div(x) | x=f32:999", " divide", " fast_divide"},
 };
 

@@ -17,7 +17,6 @@ namespace fusechain::test {
 namespace {
 
 using ir::Function;
-using ir::Shape;
 using ir::Statistic;
 
 // Some instructions flush anything smaller to zero.
@@ -157,7 +156,7 @@ Estimate reduce(Statistic statistic, std::span<const Estimate> group) {
 // The estimates of one node. Views share their operand's storage.
 struct Field {
   Field() = default;
-  Field(Shape extents, std::vector<Estimate> elements)
+  Field(ir::Shape extents, std::vector<Estimate> elements)
       : storage(std::make_shared<std::vector<Estimate>>(std::move(elements))),
         shape(std::move(extents)),
         strides(ir::row_major_strides(shape)) {}
@@ -171,7 +170,7 @@ struct Field {
     return result;
   }
 
-  [[nodiscard]] Field permuted(const Shape& order) const {
+  [[nodiscard]] Field permuted(const ir::Shape& order) const {
     Field result = *this;
     for (std::size_t dim = 0; dim < order.size(); ++dim) {
       result.shape[dim] = shape[order[dim]];
@@ -197,8 +196,8 @@ struct Field {
   }
 
   std::shared_ptr<std::vector<Estimate>> storage;
-  Shape shape;
-  Shape strides;
+  ir::Shape shape;
+  ir::Shape strides;
   std::int64_t offset = 0;
 };
 
@@ -239,10 +238,10 @@ struct Propagation {
 
   Field operator()(const ir::Window& window) const {
     const Field& x = operands[0];
-    Shape other_strides = x.strides;
+    ir::Shape other_strides = x.strides;
     other_strides[window.dim] = 0;
     other_strides.insert(other_strides.begin() + window.dim, 0);
-    Shape steps(node.shape.size(), 0);
+    ir::Shape steps(node.shape.size(), 0);
     steps[window.dim] = window.stride;
     steps[window.dim + 1] = window.dilation;
     std::vector<Estimate> elements;
@@ -286,7 +285,7 @@ struct Propagation {
     const std::int64_t depth = ir::element_count(a.shape) / std::ssize(elements);
 
     // Broadcast terms are not dense, so only the last dimension is sure to be one run.
-    Shape runs = a.shape;
+    ir::Shape runs = a.shape;
     const std::int64_t run = contract.dims.empty() ? ir::Size(1) : std::exchange(runs.back(), 1);
     const std::int64_t a_step = run > 1 ? a.strides.back().at_capacity() : 0;
     const std::int64_t b_step = run > 1 ? b.strides.back().at_capacity() : 0;
@@ -302,9 +301,9 @@ struct Propagation {
   }
 
   static Field with_last(const Field& field, const std::vector<int>& dims) {
-    Shape order;
+    ir::Shape order;
     for (int dim = 0; dim < std::ssize(field.shape); ++dim) {
-      if (std::count(dims.begin(), dims.end(), dim) == 0) order.push_back(dim);
+      if (std::count(dims.begin(), dims.end(), dim) == 0) order.emplace_back(dim);
     }
     order.insert(order.end(), dims.begin(), dims.end());
     return field.permuted(order);

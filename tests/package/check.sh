@@ -64,7 +64,7 @@ check_source() {
   for shared in OFF ON; do
     cmake -S consumer -B fetched "-DFUSECHAIN_URL=file://$scratch/checkout" "-DBUILD_SHARED_LIBS=$shared" \
       "${found[@]}" -DFUSECHAIN_INSTALL=ON -DCMAKE_INSTALL_MESSAGE=NEVER -DFUSECHAIN_PRECOMPILE_HEADERS=ON \
-      "-DFUSECHAIN_NVRTC_DIR=$(setting FUSECHAIN_NVRTC_DIR)"
+      -DFUSECHAIN_JOIN_FOLDERS=ON "-DFUSECHAIN_NVRTC_DIR=$(setting FUSECHAIN_NVRTC_DIR)"
     cmake --build fetched --parallel "${JOBS:-$(nproc)}"
     cp fetched/app "app-$shared"
     cmake --install fetched --prefix installed && mv installed "shared-$shared"

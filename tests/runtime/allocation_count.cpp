@@ -10,15 +10,16 @@ thread_local std::size_t count = 0;
 
 std::size_t fusechain::test::allocation_count() { return count; }
 
-void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+// Where one is inlined, GCC takes its malloc or free for a mismatch.
+[[gnu::noinline]] void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++count;
   return std::malloc(std::max<std::size_t>(bytes, 1));
 }
 
-void* operator new(std::size_t bytes) {
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
   if (void* memory = operator new(bytes, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
 
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }

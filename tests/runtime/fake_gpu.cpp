@@ -56,7 +56,7 @@ struct FakeModule {
 };
 
 template <class To, class From>
-To* as(From handle) {
+To* from_handle(From handle) {
   return reinterpret_cast<To*>(handle);
 }
 
@@ -80,7 +80,9 @@ struct FakeGpu::State {
 struct FakeGpu::Entries {
   using Lock = std::lock_guard<std::mutex>;
   static State& state() { return *active->state_; }
-  static FakeContext* current() { return context_stack().empty() ? nullptr : as<FakeContext>(context_stack().back()); }
+  static FakeContext* current() {
+    return context_stack().empty() ? nullptr : from_handle<FakeContext>(context_stack().back());
+  }
   static bool is_default(cu::Stream stream) {
     return reinterpret_cast<std::uintptr_t>(stream) <= cu::kLastDefaultStream;
   }
@@ -133,9 +135,9 @@ struct FakeGpu::Entries {
   }
 
   static cu::Result primary_context_retain(cu::Context* context, cu::Device device) {
-    return give(context, as<CUctx_st>(&state().contexts.at(static_cast<std::size_t>(device))));
+    return give(context, from_handle<CUctx_st>(&state().contexts.at(static_cast<std::size_t>(device))));
   }
-  static cu::Result context_current(cu::Context* context) { return give(context, as<CUctx_st>(current())); }
+  static cu::Result context_current(cu::Context* context) { return give(context, from_handle<CUctx_st>(current())); }
   static cu::Result context_push(cu::Context context) { return give(&context_stack().emplace_back(), context); }
   static cu::Result context_pop(cu::Context* context) {
     *context = context_stack().back();
@@ -146,35 +148,36 @@ struct FakeGpu::Entries {
     return current() ? give(device, current()->device) : refuse("no context");
   }
   static cu::Result context_id(cu::Context context, unsigned long long* id) {
-    return give(id, as<FakeContext>(context)->id);
+    return give(id, from_handle<FakeContext>(context)->id);
   }
 
   static cu::Result context_affinity(cu::Affinity* affinity, cu::Enum /*type*/) {
     return current()->affinity_sms > 0 ? give(&affinity->sm_count, current()->affinity_sms) : kRefused;
   }
   static cu::Result context_resource(cu::Context handle, cu::Resource* resource, cu::Enum /*type*/) {
-    const FakeContext& context = *as<FakeContext>(handle);
+    const FakeContext& context = *from_handle<FakeContext>(handle);
     resource->coscheduled_sms = context.group_size;
     const int whole = state().devices.at(static_cast<std::size_t>(context.device)).sm_count;
     return give(&resource->sm_count, context.green_sms > 0 ? context.green_sms : whole);
   }
 
   static cu::Result stream_context(cu::Stream stream, cu::Context* context) {
-    return give(context, as<FakeStream>(stream)->context);
+    return give(context, from_handle<FakeStream>(stream)->context);
   }
   static cu::Result stream_id(cu::Stream stream, unsigned long long* id) {
     if (is_default(stream)) return give(id, current()->id);
-    return as<FakeStream>(stream)->capture ? refuse("id of a capturing stream") : give(id, as<FakeStream>(stream)->id);
+    return from_handle<FakeStream>(stream)->capture ? refuse("id of a capturing stream")
+                                                    : give(id, from_handle<FakeStream>(stream)->id);
   }
   static cu::Result stream_synchronize(cu::Stream /*stream*/) {
     return current() ? cu::kSuccess : refuse("no context");
   }
   static cu::Result stream_capture_info(cu::Stream stream, cu::Enum* status, std::uint64_t* id, cu::Graph* graph,
                                         const cu::GraphNode** /*nodes*/, std::size_t* /*count*/) {
-    FakeGraph* capture = is_default(stream) ? nullptr : as<FakeStream>(stream)->capture;
+    FakeGraph* capture = is_default(stream) ? nullptr : from_handle<FakeStream>(stream)->capture;
     if (capture == nullptr) return give(status, cu::kCaptureStatusNone);
     *id = capture->id;
-    *graph = as<CUgraph_st>(capture);
+    *graph = from_handle<CUgraph_st>(capture);
     return give(status, cu::kCaptureStatusActive + (capture->invalidated ? 1 : 0));
   }
   static cu::Result exchange_capture_mode(cu::Enum* mode) { return give(mode, std::exchange(capture_mode, *mode)); }
@@ -182,15 +185,15 @@ struct FakeGpu::Entries {
   static cu::Result user_object_create(cu::UserObject* object, void* pointer, void (*destroy)(void*),
                                        unsigned /*references*/, unsigned /*flags*/) {
     const Lock lock(state().mutex);
-    return give(object, as<CUuserObject_st>(&state().objects.emplace_back(UserObject{pointer, destroy})));
+    return give(object, from_handle<CUuserObject_st>(&state().objects.emplace_back(UserObject{pointer, destroy})));
   }
   static cu::Result user_object_release(cu::UserObject object, unsigned /*references*/) {
-    as<UserObject>(object)->destroy(as<UserObject>(object)->pointer);
+    from_handle<UserObject>(object)->destroy(from_handle<UserObject>(object)->pointer);
     return cu::kSuccess;
   }
   static cu::Result graph_retain_object(cu::Graph graph, cu::UserObject object, unsigned /*references*/,
                                         unsigned /*flags*/) {
-    return give(&as<FakeGraph>(graph)->objects.emplace_back(), as<UserObject>(object));
+    return give(&from_handle<FakeGraph>(graph)->objects.emplace_back(), from_handle<UserObject>(object));
   }
 
   static cu::Result module_load(cu::Module* module, const void* image) {
@@ -199,21 +202,21 @@ struct FakeGpu::Entries {
     if (active->refuse_modules || std::memcmp(image, "\177ELF", 4) != 0) return kRefused;
     ++active->modules_loaded;
     ++active->modules_live;
-    return give(module, as<CUmod_st>(&state().modules.emplace_back(FakeModule{current()->id})));
+    return give(module, from_handle<CUmod_st>(&state().modules.emplace_back(FakeModule{current()->id})));
   }
   static cu::Result module_unload(cu::Module handle) {
     const Lock lock(state().mutex);
-    FakeModule& module = *as<FakeModule>(handle);
+    FakeModule& module = *from_handle<FakeModule>(handle);
     if (!may_change_resources() || !module.live || module.context_id != current()->id) return refuse("unload");
     --active->modules_live;
     return give(&module.live, false);
   }
   static cu::Result module_function(cu::Function* function, cu::Module module, const char* name) {
-    as<FakeModule>(module)->entry = name;
-    return give(function, as<CUfunc_st>(module));
+    from_handle<FakeModule>(module)->entry = name;
+    return give(function, from_handle<CUfunc_st>(module));
   }
   static cu::Result function_set_attribute(cu::Function function, cu::Enum attribute, int value) {
-    return give(&as<FakeModule>(function)->attributes[attribute], value);
+    return give(&from_handle<FakeModule>(function)->attributes[attribute], value);
   }
   static cu::Result max_active_clusters(int* count, cu::Function /*function*/, const cu::LaunchConfig* /*config*/) {
     const Lock lock(state().mutex);
@@ -229,8 +232,9 @@ struct FakeGpu::Entries {
   static cu::Result launch_kernel(const cu::LaunchConfig* config, cu::Function function, void** parameters,
                                   void** /*extra*/) {
     const Lock lock(state().mutex);
-    FakeModule& module = *as<FakeModule>(function);
-    Work work{{}, config->stream, as<CUctx_st>(current()), config->grid[0], config->block[0], config->shared_bytes};
+    FakeModule& module = *from_handle<FakeModule>(function);
+    Work work{
+        {}, config->stream, from_handle<CUctx_st>(current()), config->grid[0], config->block[0], config->shared_bytes};
     for (unsigned i = 0; i < config->attribute_count; ++i) {
       const cu::LaunchAttribute& attribute = config->attributes[i];
       if (attribute.id == cu::kLaunchClusterDimension)
@@ -287,7 +291,7 @@ struct FakeGpu::Entries {
   static cu::Result free(cu::Address address) {
     const Lock lock(state().mutex);
     if (!may_change_resources() || active->allocations.erase(address) == 0) return refuse("free");
-    std::free(as<void>(address));
+    std::free(from_handle<void>(address));
     return cu::kSuccess;
   }
   static cu::Result fill(cu::Address address, unsigned char byte, std::size_t bytes, cu::Stream stream) {
@@ -295,43 +299,44 @@ struct FakeGpu::Entries {
     const auto next = active->allocations.upper_bound(address);
     if (next == active->allocations.begin() || address + bytes > std::prev(next)->first + std::prev(next)->second)
       return refuse("fill");
-    std::memset(as<void>(address), byte, bytes);
+    std::memset(from_handle<void>(address), byte, bytes);
     if (active->record_work)
       active->work.push_back({.kernel = {}, .stream = stream, .address = address, .bytes = bytes});
     return cu::kSuccess;
   }
   static cu::Result copy_to_host(void* to, cu::Address from, std::size_t bytes, cu::Stream stream) {
-    std::memcpy(to, as<void>(from), bytes);
+    std::memcpy(to, from_handle<void>(from), bytes);
     return stream_synchronize(stream);
   }
   static cu::Result copy_to_device(cu::Address to, const void* from, std::size_t bytes, cu::Stream stream) {
-    return copy_to_host(as<void>(to), reinterpret_cast<std::uintptr_t>(from), bytes, stream);
+    return copy_to_host(from_handle<void>(to), reinterpret_cast<std::uintptr_t>(from), bytes, stream);
   }
   static cu::Result copy_on_device(cu::Address to, cu::Address from, std::size_t bytes, cu::Stream stream) {
-    return copy_to_host(as<void>(to), from, bytes, stream);
+    return copy_to_host(from_handle<void>(to), from, bytes, stream);
   }
 
   // Each piece of work takes a millisecond.
   static cu::Result event_create(cu::Event* event, unsigned /*flags*/) {
-    return give(event, as<CUevent_st>(new float));
+    return give(event, from_handle<CUevent_st>(new float));
   }
   static cu::Result event_record(cu::Event event, cu::Stream /*stream*/) {
-    return give(as<float>(event), static_cast<float>(active->work.size()));
+    return give(from_handle<float>(event), static_cast<float>(active->work.size()));
   }
   static cu::Result event_synchronize(cu::Event /*event*/) { return cu::kSuccess; }
   static cu::Result event_elapsed(float* elapsed, cu::Event start, cu::Event stop) {
-    return give(elapsed, *as<float>(stop) - *as<float>(start));
+    return give(elapsed, *from_handle<float>(stop) - *from_handle<float>(start));
   }
   static cu::Result event_destroy(cu::Event event) {
-    delete as<float>(event);
+    delete from_handle<float>(event);
     return cu::kSuccess;
   }
 
   static cu::Result get_proc_address(const char* name, void** address, int wanted, std::uint64_t /*flags*/,
                                      cu::Enum* /*status*/) {
     *address = nullptr;
-#define OFFER(member, symbol, version, parameters) \
-  if (std::string_view(name) == #symbol && wanted == (version)) *address = as<void>(decltype(cu::Api::member){member});
+#define OFFER(member, symbol, version, parameters)              \
+  if (std::string_view(name) == #symbol && wanted == (version)) \
+    *address = from_handle<void>(decltype(cu::Api::member){member});
     FUSECHAIN_DRIVER_FUNCTIONS(OFFER)
     FUSECHAIN_OPTIONAL_DRIVER_FUNCTIONS(OFFER)
 #undef OFFER
@@ -348,34 +353,34 @@ FakeGpu::FakeGpu(std::vector<Target> devices, int version) : state_(std::make_un
 }
 
 FakeGpu::~FakeGpu() {
-  for (FakeGraph& graph : state_->graphs) destroy(as<CUgraph_st>(&graph));
-  for (const auto& allocation : allocations) std::free(as<void>(allocation.first));
+  for (FakeGraph& graph : state_->graphs) destroy(from_handle<CUgraph_st>(&graph));
+  for (const auto& allocation : allocations) std::free(from_handle<void>(allocation.first));
   context_stack().clear();
   runtime::substitute_driver(nullptr);
 }
 
 cu::Context FakeGpu::create_context(int device) {
-  return as<CUctx_st>(&state_->contexts.emplace_back(FakeContext{device}));
+  return from_handle<CUctx_st>(&state_->contexts.emplace_back(FakeContext{device}));
 }
 
 cu::Context FakeGpu::create_green_context(int sm_count, int group_size) {
   const FakeContext green{
       .device = 0, .id = state_->contexts.front().id, .green_sms = sm_count, .group_size = group_size};
-  return as<CUctx_st>(&state_->contexts.emplace_back(green));
+  return from_handle<CUctx_st>(&state_->contexts.emplace_back(green));
 }
 
 cu::Context FakeGpu::create_mps_context(int sm_count, bool by_affinity) {
   FakeContext& context = state_->contexts.emplace_back(FakeContext{0});
   (by_affinity ? context.affinity_sms : context.percentage_sms) = sm_count;
-  return as<CUctx_st>(&context);
+  return from_handle<CUctx_st>(&context);
 }
 
-void FakeGpu::recreate(cu::Context context) { as<FakeContext>(context)->id = new_id(); }
+void FakeGpu::recreate(cu::Context context) { from_handle<FakeContext>(context)->id = new_id(); }
 
 cu::Stream FakeGpu::create_stream(cu::Context context) {
   const Entries::Lock lock(state_->mutex);
-  return as<CUstream_st>(
-      &state_->streams.emplace_back(FakeStream{context ? context : as<CUctx_st>(&state_->contexts.front())}));
+  return from_handle<CUstream_st>(
+      &state_->streams.emplace_back(FakeStream{context ? context : from_handle<CUctx_st>(&state_->contexts.front())}));
 }
 
 std::vector<cu::Context>& FakeGpu::context_stack() {
@@ -383,15 +388,17 @@ std::vector<cu::Context>& FakeGpu::context_stack() {
   return stack;
 }
 
-void FakeGpu::begin_capture(cu::Stream stream) { as<FakeStream>(stream)->capture = &state_->graphs.emplace_back(); }
+void FakeGpu::begin_capture(cu::Stream stream) {
+  from_handle<FakeStream>(stream)->capture = &state_->graphs.emplace_back();
+}
 
 cu::Graph FakeGpu::end_capture(cu::Stream stream) {
-  FakeGraph* graph = std::exchange(as<FakeStream>(stream)->capture, nullptr);
-  return graph->invalidated ? nullptr : as<CUgraph_st>(graph);
+  FakeGraph* graph = std::exchange(from_handle<FakeStream>(stream)->capture, nullptr);
+  return graph->invalidated ? nullptr : from_handle<CUgraph_st>(graph);
 }
 
 void FakeGpu::destroy(cu::Graph graph) {
-  for (UserObject* object : std::exchange(as<FakeGraph>(graph)->objects, {})) object->destroy(object->pointer);
+  for (UserObject* object : std::exchange(from_handle<FakeGraph>(graph)->objects, {})) object->destroy(object->pointer);
 }
 
 }  // namespace fusechain::test

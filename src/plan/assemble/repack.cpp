@@ -26,7 +26,7 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
   const std::int64_t line = kLineBytes / element_bytes;
   const std::int64_t chunk_channels = patch.cells * cell;
   const auto add_axis = [&](std::int64_t extent) {
-    kernel.axes.push_back(extent);
+    kernel.axes.emplace_back(extent);
     return extent > 1 ? Affine::of_axis(static_cast<int>(kernel.axes.size()) - 1) : Affine();
   };
   const Affine in_chunk = add_axis(chunk_channels);

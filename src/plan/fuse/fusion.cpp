@@ -24,7 +24,7 @@ ir::Shape domain_shape(const Ledger& ledger, ir::NodeId root) {
   const PendingMerge* pending = ledger.pending_merge(root);
   if (pending == nullptr) return graph[graph[root].operands[0]].shape;
   ir::Shape shape = graph[root].shape;
-  shape.push_back(pending->parts);
+  shape.emplace_back(pending->parts);
   return shape;
 }
 

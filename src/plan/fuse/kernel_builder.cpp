@@ -176,7 +176,7 @@ Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool sp
 Index KernelBuilder::merge(const PendingMerge& pending, const Index& index_with_parts) {
   const ir::Node& first = graph_[pending.nodes[0]];
   ir::Shape shape = first.shape;
-  shape.push_back(pending.parts);
+  shape.emplace_back(pending.parts);
   Index index(index_with_parts.begin(), index_with_parts.end() - 1);
 
   Reduction reduction;

@@ -220,7 +220,7 @@ class Partitioner {
     reduction.partials = {.first = placement.access(fusion.reduction_indices[r], shape, fusion.kernel.axes),
                           .part_stride = groups_first ? groups : 1,
                           .field_stride = groups * parts};
-    placement.strides.push_back(reduction.partials.part_stride);
+    placement.strides.emplace_back(reduction.partials.part_stride);
     ledger_.defer({fusion.reduction_nodes[r], std::move(placement), parts, groups * parts});
   }
 

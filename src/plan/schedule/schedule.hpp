@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <string_view>
 
 #include "plan/schedule/main_loops.hpp"
 
@@ -88,8 +89,8 @@ struct Candidates {
   std::string cause_of_copy;            ///< why the Hopper loop has an operand repacked, if the user can avoid that
 
   /// The first reason for a word stands.
-  std::nullopt_t refuse(Key word, std::string reason) {
-    refusals.try_emplace(word, std::move(reason));
+  std::nullopt_t refuse(Key word, std::string_view reason) {
+    refusals.try_emplace(word, reason);
     return std::nullopt;
   }
 };

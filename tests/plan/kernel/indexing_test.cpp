@@ -92,13 +92,13 @@ TEST_CASE("a reshape keeps each element's row-major position, in both directions
       ir::Graph graph;
       const ir::NodeId node = graph.reshape(add_input(graph, from), to);
       Domain result(to);
-      const auto pulled =
-          after_splits(result, [&](auto index, auto axes) { return pull_index(graph, node, index, axes); });
+      const auto pulled = after_splits(
+          result, [&](const auto& index, const auto& axes) { return pull_index(graph, node, index, axes); });
       CHECK(row_major(pulled.value(), from) == row_major(result.index(), to));
       CHECK(covers(pulled.value(), from, result.axes()));
       Domain source(from);
-      const auto pushed =
-          after_splits(source, [&](auto index, auto axes) { return push_index(graph, node, index, axes); });
+      const auto pushed = after_splits(
+          source, [&](const auto& index, const auto& axes) { return push_index(graph, node, index, axes); });
       CHECK(row_major(pushed.value(), to) == row_major(source.index(), from));
     }
   }

@@ -176,7 +176,7 @@ bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
 
   const int axis = static_cast<int>(patch.axes.size());
   patch.pixel_axes.push_back(axis);
-  patch.axes.push_back(round_up(within.highest(patch.axes) + 1, is_fastest ? std::lcm(run, patch.interleave) : 1));
+  patch.axes.emplace_back(round_up(within.highest(patch.axes) + 1, is_fastest ? std::lcm(run, patch.interleave) : 1));
   const Affine position = start + Affine::of_axis(axis, step);
   patch.access.offset += position * sweep.stride;
 
