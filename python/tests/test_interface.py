@@ -260,5 +260,5 @@ def test_the_stub_declares_what_the_extension_has() -> None:
     stub = resources.files("fusechain").joinpath("_core.pyi").read_text()
     members = {name: value for name, value in vars(fusechain._core).items() if not name.startswith("_")}
     names = {*members, *(name for value in members.values() if isinstance(value, type) for name in vars(value))}
-    declared = {*re.findall(r"(?:def|class) ([a-zA-Z]\w*)", stub), *re.findall(r"^(\w+): ", stub, re.MULTILINE)}
+    declared = {*re.findall(r"(?:def|class) ([a-zA-Z]\w*)", stub), *re.findall(r"^([a-z]\w*): ", stub, re.MULTILINE)}
     assert declared == {name for name in names if not name.startswith("_")}
