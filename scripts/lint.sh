@@ -47,7 +47,8 @@ fi
 # The same build, but with a command for each file and without GCC's precompiled header, which Clang cannot read.
 # The headers of the sanitizers are the compiler's own.
 export DATABASE=$BUILD_DIR/lint
-mapfile -t settings < <(sed -nE 's/^(FUSECHAIN_\w+|Python_EXECUTABLE|CMAKE_CXX_COMPILER|\w+_DIR):(BOOL|FILEPATH|PATH|UNINITIALIZED)=/-D\1=/p' \
+names='FUSECHAIN_\w+|Python_EXECUTABLE|CMAKE_CXX_COMPILER|\w+_DIR'
+mapfile -t settings < <(sed -nE "s/^($names):(BOOL|FILEPATH|PATH|UNINITIALIZED)=/-D\1=/p" \
   "$BUILD_DIR/CMakeCache.txt")
 cmake -S . -B "$DATABASE" --log-level=ERROR --no-warn-unused-cli "${settings[@]}" -DFUSECHAIN_JOIN_FOLDERS=OFF \
   -DFUSECHAIN_PRECOMPILE_HEADERS=OFF "-DCMAKE_CXX_FLAGS=-idirafter $("${CXX:-c++}" -print-file-name=include)" >/dev/null
