@@ -122,6 +122,13 @@ TEST_CASE_METHOD(VaryingFixture, "every row count up to 4096 takes at most 14 pl
   CHECK(served == 4096);
 }
 
+TEST_CASE_METHOD(VaryingFixture, "a range of short unaligned rows is read as its rows are, whatever its capacity") {
+  const auto schedule = [](const char* text) {
+    return Runtime().plan(Chain::parse(text), {{"x", {bf16, {16384, 127}}}}).launches().at(0).schedule;
+  };
+  CHECK(schedule("varying x(1=length); x -> softmax(1)") == schedule("x -> softmax(1)"));
+}
+
 TEST_CASE_METHOD(VaryingFixture, "ranges that were compiled ahead of time are served where compiling is forbidden") {
   const TemporaryFolder folder;
   const Chain chain = Chain::parse("varying x(1=length); x -> softmax(1)");

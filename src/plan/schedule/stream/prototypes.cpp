@@ -65,7 +65,7 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   };
   if (fastest.tiling.vector < limit && !shares_loads && is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
       std::all_of(schedule.dims.begin() + 1, schedule.dims.end(), keeps_skew) &&
-      fastest.extent >= std::int64_t{16} * limit &&
+      kernel.extent_of(fastest.axes).least() >= std::int64_t{16} * limit &&
       follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
     fastest.tiling.vector = limit;
     schedule.stream()->skew = principal->offset;
