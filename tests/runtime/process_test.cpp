@@ -50,6 +50,13 @@ Runtime uncached_runtime() { return Runtime({.target = Target::named("sm_90"), .
 /// Ends a child that hangs, so that its test fails instead.
 void set_deadline() { alarm(120); }
 
+/// One kernel whose compile spans many checks for an interrupt, even on a fast machine.
+Chain slow_to_compile() {
+  std::string text = "x -> linear(w)";
+  for (int i = 0; i < 24; ++i) text += " -> gelu";
+  return Chain::parse(text);
+}
+
 struct Stop {};
 
 }  // namespace
@@ -135,7 +142,7 @@ TEST_CASE("the first compile leaves a signal to the caller's handler and keeps i
     sigaction(SIGINT, &action, nullptr);
 
     const Program program =
-        uncached_runtime().plan(Chain::parse("x -> linear(w)"), {{"x", {f32, {64, 64}}}, {"w", {f32, {64, 64}}}});
+        uncached_runtime().plan(slow_to_compile(), {{"x", {f32, {64, 64}}}, {"w", {f32, {64, 64}}}});
     int checks = 0;
     const InterruptScope scope([&] {
       if (++checks > 2) std::raise(SIGINT);
@@ -149,7 +156,7 @@ TEST_CASE("the first compile leaves a signal to the caller's handler and keeps i
 
 TEST_CASE("an interrupted compile leaves the function usable, also for a thread that was waiting for it") {
   const Runtime runtime = uncached_runtime();
-  const Function function = runtime.jit(Chain::parse("x -> linear(w) -> gelu"));
+  const Function function = runtime.jit(slow_to_compile());
   const auto specialize = [&] { return function.specialize({{"x", {f32, {256, 256}}}, {"w", {f32, {256, 256}}}}); };
   std::future<Program> other;
   int checks = 0;
