@@ -13,7 +13,8 @@ struct ExtentRange {
   std::int64_t step = 1;
 };
 
-/// A varying extent of a program, with the values that share its kernels.
+/// A varying extent of a program, with the values that its kernels serve. Those of them that leave rows aligned may
+/// have a faster plan.
 struct ExtentInfo {
   ExtentRange range;
   std::int64_t value = 0;  ///< in this program

@@ -99,7 +99,7 @@ class Program:
         """The device memory that it keeps for what it derives from constant inputs."""
     @property
     def extents(self) -> dict[str, range]:
-        """For each varying extent, values whose programs have the same kernels."""
+        """For each varying extent, the values that its kernels serve. Aligned ones may have a faster plan."""
     @property
     def compiled(self) -> int:
         """How many of its kernels were compiled for it."""

@@ -76,7 +76,7 @@ bool Call::update(std::vector<SeenConstant>& seen) const {
   for (std::size_t i = 0; i < seen.size(); ++i) {
     const auto& [framework, object, tensor, number] = operands_[parameters_.constants()[i]];
     const std::int64_t version = framework->version_of(object);
-    if (seen[i].address == tensor.data && seen[i].version == version) continue;
+    if (seen[i].address == tensor.data && seen[i].version == version && !seen[i].was_freed()) continue;
     seen[i] = {tensor.data, version, framework->memory_of(object)};
     has_changed = true;
   }

@@ -14,7 +14,10 @@ namespace fusechain::python {
 struct SeenConstant {
   const void* address = nullptr;
   std::int64_t version = 0;
-  nb::object memory;  ///< so that no other tensor can come to have that address
+  nb::object memory = nb::none();  ///< from `Framework::memory_of`
+
+  /// Then another tensor may have come to have that address.
+  [[nodiscard]] bool was_freed() const { return nb::isinstance<nb::weakref>(memory) && memory().is_none(); }
 };
 
 /// The arguments of one launch, and the library, GPU and stream that they imply.

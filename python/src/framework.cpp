@@ -180,7 +180,7 @@ std::int64_t Framework::version_of(nb::handle tensor) const {
 }
 
 nb::object Framework::memory_of(nb::handle tensor) const {
-  return is_torch_ ? tensor.attr("untyped_storage")() : nb::borrow(tensor);
+  return is_torch_ ? nb::weakref(tensor.attr("untyped_storage")()) : nb::borrow(tensor);
 }
 
 Stream Framework::current_stream(int device) const {

@@ -47,7 +47,7 @@ class Framework {
 
   /// A number that moves whenever the library changes the tensor in place, if it keeps one.
   [[nodiscard]] std::int64_t version_of(nb::handle tensor) const;
-  /// An object that keeps the tensor's present memory from being reused.
+  /// A weak reference to the tensor's present memory, or else an object that keeps it from being reused.
   [[nodiscard]] nb::object memory_of(nb::handle tensor) const;
 
   /// Whether its allocator, left to itself, keeps the memory of a captured call from other uses.

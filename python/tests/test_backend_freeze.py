@@ -2,6 +2,7 @@
 
 import copy
 import re
+import sys
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch import nn
 import fusechain
 from bench import networks
 from fusechain._torch import launch
+from fusechain._torch.freezing import Prepared
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -83,6 +85,38 @@ def test_each_set_of_weights_has_a_function_of_its_own(functions):
     assert functions[:4] == functions[4:]
 
 
+@pytest.mark.parametrize("alias", [lambda w: w.data, lambda w: w.unsafe_chunk(2)[0]], ids=["data", "unsafe_chunk"])
+def test_a_change_to_a_weight_that_is_read_through_an_alias_is_noticed(alias, monkeypatch):
+    refreshed, layer = [], nn.Linear(4, 4)
+    monkeypatch.setattr(fusechain.Function, "refresh", lambda function: refreshed.append(function))
+    run = compiled(lambda x: F.linear(x, alias(layer.weight)), freeze=True)
+    counts = []
+    for factor in None, None, 2, None:
+        if factor:
+            layer.weight.mul_(factor)
+        run(torch.ones(3, 4))
+        counts.append(len(refreshed))
+    assert counts == [1, 1, 2, 2]
+
+
+def test_a_frozen_weight_can_be_swapped():
+    layer, x = nn.Linear(4, 4), torch.randn(3, 4)
+    run = compiled(layer, freeze=True)
+    run(x)
+    torch.utils.swap_tensors(layer.weight, nn.Parameter(torch.randn(4, 4)))
+    torch.testing.assert_close(run(x), layer(x))
+
+
+def test_what_was_prepared_goes_with_its_weight():
+    prepared, weight = Prepared(fusechain.jit("x -> linear(w)", constant="w")), torch.ones(2, 4, 4)
+    first, second = (prepared.function_for(half) for half in weight)
+    assert first is not second
+    assert prepared.function_for(weight[0]) is first
+    holders = sys.getrefcount(first)
+    del weight
+    assert sys.getrefcount(first) == holders - 1
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["nchw", "channels_last"])
 @pytest.mark.usefixtures("functions")
 def test_no_launch_of_resnet50_only_repacks(layout, monkeypatch):
@@ -101,6 +135,7 @@ CHANGES = {
     "load_state_dict": lambda model: model.load_state_dict(block().state_dict()),
     "new_data": lambda model: setattr(model[0].weight, "data", torch.randn_like(model[0].weight)),
     "new_parameter": lambda model: setattr(model[1], "weight", nn.Parameter(model[1].weight + 1)),
+    "swapped": lambda model: torch.utils.swap_tensors(model[0].weight, nn.Parameter(-model[0].weight)),
     "announced": lambda model: (model[1].bias.data.add_(1), torch.autograd.graph.increment_version(model[1].bias)),
 }
 
@@ -115,6 +150,15 @@ def test_changes_to_weights_are_noticed(mode):
         change(model)
         for _ in range(4):
             torch.testing.assert_close({name: run(x)}, {name: model(x)}, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.gpu
+def test_a_weight_that_is_read_through_its_data_is_prepared_again():
+    layer, x = nn.Linear(64, 64).cuda(), torch.randn(32, 64, device="cuda")
+    run = compiled(lambda x: F.linear(x, layer.weight.data.tanh()), "cuda", freeze=True)
+    for _ in range(2):
+        torch.testing.assert_close(run(x), F.linear(x, layer.weight.tanh()), atol=1e-4, rtol=1e-4)
+        layer.weight.neg_()
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """Constant inputs, and which changes to them are noticed."""
 
 import copy
+import weakref
 
 import pytest
 import torch
@@ -48,6 +49,16 @@ def test_a_new_weight_is_noticed_even_if_the_old_one_was_freed(operands):
     fused = fusechain.jit(LAYER, constant=["w"])
     for _ in range(4):
         check(fused, operands[0], torch.randn(128, 512, device="cuda"))
+
+
+@pytest.mark.gpu
+def test_a_function_does_not_keep_its_weight_alive(operands):
+    fused, x, w = fusechain.jit(LAYER, constant=["w"]), operands[0], operands[1].clone()
+    memory = weakref.ref(w.untyped_storage())
+    check(fused, x, w)
+    assert memory() is not None
+    del w
+    assert memory() is None
 
 
 @pytest.mark.gpu

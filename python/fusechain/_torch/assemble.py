@@ -95,9 +95,7 @@ class _Assembler:
         arguments = tuple(map(self._input, chain.spelling.inputs))
         arguments += tuple(self._carrier(size, chain.outputs[0].device) for size in chain.spelling.carried)
         results = tuple(self._new(x.shape, x.dense_strides, x.dtype, x.device) for x in chain.outputs)
-        constants = [x.source for x in chain.spelling.inputs if x.is_frozen and isinstance(x.source, Tensor)]
-        owner = {"owner": self._given[max(constants, key=lambda x: x.elements).storage]} if constants else {}
-        self._graph.call_function(launch, arguments, {"out": results, **owner})
+        self._graph.call_function(launch, arguments, {"out": results, **self._weights(chain)})
         for tensor, result in zip(chain.outputs, results, strict=True):
             if tensor in chain.overwritten:
                 self._graph.call_method("copy_", (self._holders[tensor], result))
@@ -117,6 +115,14 @@ class _Assembler:
         for i, node in enumerate(self._graph.nodes):
             node.name = f"{node.name}_n{i}"  # the code would rename a variable that has the name of a function
         return Assembly(torch.fx.GraphModule(root, self._graph), self._copies, self._holds)
+
+    def _weights(self, chain: Chain) -> dict[str, Any]:
+        """The arguments behind a chain's constants: the largest, and then those that it takes through an alias."""
+        constants = [x.source for x in chain.spelling.inputs if x.is_frozen and isinstance(x.source, Tensor)]
+        if not constants:
+            return {}
+        aliased = [x for x in constants if self._holders[x] is not self._given[x.storage]]
+        return {"weights": tuple(self._given[x.storage] for x in (max(constants, key=lambda x: x.elements), *aliased))}
 
     def _input(self, given: Input) -> Any:
         if isinstance(given.source, Scalar) and given.source.formula is not None:

@@ -1,14 +1,50 @@
-"""`freeze`: which memory is constant, and an order in which steps on it join the chains that need them."""
+"""`freeze`: which memory is constant, an order in which steps on it join their chains, and who keeps the results."""
 
+import copy
 import dataclasses
+import weakref
 from collections.abc import Collection
 from typing import Any
 
 import torch
 
+import fusechain
 from fusechain._torch.rehearsal import overload_of
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import Kind, Scalar, Step, Storage, leaves, placeholders, tensors_in
+
+
+class Prepared:
+    """A copy of a function for each set of weights, since Dynamo gives one graph to all modules of a kind."""
+
+    def __init__(self, function: fusechain.Function) -> None:
+        self._function = function
+        # Not by tensor: `swap_tensors` refuses one that has a weak reference.
+        self._by_storage: weakref.WeakKeyDictionary[Any, dict[int, _Copy]] = weakref.WeakKeyDictionary()
+
+    def function_for(self, owner: Any, *aliased: Any) -> fusechain.Function:
+        """It lives as long as the memory of `owner`.
+
+        A function sees only its arguments, and an alias such as `weight.data` has a version counter of its own. So the
+        weights that it takes through an alias are watched here.
+        """
+        copies, address = self._by_storage.setdefault(owner.untyped_storage(), {}), owner.data_ptr()
+        own = copies.get(address) or copies.setdefault(address, _Copy(copy.copy(self._function)))
+        if aliased and (versions := list(map(version_of, aliased))) != own.versions:
+            own.function.refresh()
+            own.versions = versions
+        return own.function
+
+
+@dataclasses.dataclass
+class _Copy:
+    function: fusechain.Function
+    versions: list[int] = dataclasses.field(default_factory=list)
+
+
+def version_of(weight: Any) -> int:
+    """A tensor that was made in inference mode has no counter."""
+    return 0 if weight.is_inference() else int(weight._version)
 
 
 def frozen_arguments(steps: list[Step]) -> dict[Storage, int]:

@@ -1,15 +1,14 @@
 """Runs a chain on PyTorch tensors. This is all that differs between the GPU and the float64 reference."""
 
-import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 import fusechain
 from fusechain._torch.chain import Chain
+from fusechain._torch.freezing import Prepared
 from fusechain._torch.options import Options
 from fusechain._torch.plans import plan_of
 
@@ -18,18 +17,17 @@ Allocate = Callable[[tuple[int, ...], tuple[int, ...]], Any]
 
 
 def launcher(chain: Chain, options: Options) -> Launch:
-    """Takes the chain's inputs, its outputs as `out`, and if it has constants, the weight that is their `owner`."""
+    """Takes the chain's inputs, its outputs as `out`, and if it has constants, the `weights` that `Prepared` takes."""
     planned = plan_of(chain, options).function
-    shared = _interpreted(planned) if options.reference else planned
-    # A function holds what follows from one set of constants, and Dynamo gives one graph to all modules of a kind.
-    owned = WeakIdKeyDictionary()
+    runnable = _interpreted if options.reference else lambda function: function
+    shared, prepared = runnable(planned), Prepared(planned)
     updated = [i for i, x in enumerate(chain.spelling.inputs) if x.source in chain.updated]
     is_grad_enabled = torch.is_grad_enabled
 
-    def launch(*arguments: Any, out: tuple[Any, ...], owner: Any = None) -> None:
+    def launch(*arguments: Any, out: tuple[Any, ...], weights: Sequence[Any] = ()) -> None:
         if is_grad_enabled():  # no result needs a gradient, but an input may have one, as in `weight > 0`
             arguments = tuple([x.detach() if getattr(x, "requires_grad", False) else x for x in arguments])
-        function = shared if owner is None else owned.get(owner) or owned.setdefault(owner, copy.copy(shared))
+        function = runnable(prepared.function_for(*weights)) if weights else shared
         function(*arguments, out=out)
 
     def launch_with_updates(*given: Any, **others: Any) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from fusechain._torch.freezing import version_of
 from fusechain._torch.replayable import is_read_in_place
 from fusechain._torch.steps import Step, Tensor, placeholders, tensors_in
 
@@ -75,7 +76,7 @@ class Replay:
 
     def _versions_of(self, arguments: Sequence[Any]) -> list[Any]:
         constants = [arguments[i] for i in self._frozen]
-        return [(x.data_ptr(), None if x.is_inference() else x._version) for x in constants]
+        return [(x.data_ptr(), version_of(x)) for x in constants]
 
 
 class _Roles:

@@ -318,7 +318,7 @@ class Step:
 
     @property
     def is_static(self) -> bool:
-        """Whether it is an argument that is a parameter or a buffer, or has been through `mark_static_address`."""
+        """Whether it is an argument that a module holds, or that has been through `mark_static_address`."""
         return self.node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
 
     @property
