@@ -13,6 +13,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include <fusechain/fusechain.hpp>
 
@@ -51,11 +52,10 @@ Runtime uncached_runtime() { return Runtime({.target = Target::named("sm_90"), .
 void set_deadline() { alarm(120); }
 
 /// One kernel whose compile spans many checks for an interrupt, even on a fast machine.
-Chain slow_to_compile() {
-  std::string text = "x -> linear(w)";
-  for (int i = 0; i < 24; ++i) text += " -> gelu";
-  return Chain::parse(text);
-}
+struct SlowCompile {
+  Chain chain = Chain::parse("x -> linear(w) -> instance_norm -> gelu");
+  std::vector<NamedSpec> specs = {{"x", {bf16, {1024, 4096}}}, {"w", {bf16, {4096, 4096}}}};
+};
 
 struct Stop {};
 
@@ -141,8 +141,8 @@ TEST_CASE("the first compile leaves a signal to the caller's handler and keeps i
     action.sa_sigaction = [](int, siginfo_t*, void*) { ++handled; };
     sigaction(SIGINT, &action, nullptr);
 
-    const Program program =
-        uncached_runtime().plan(slow_to_compile(), {{"x", {f32, {64, 64}}}, {"w", {f32, {64, 64}}}});
+    const SlowCompile slow;
+    const Program program = uncached_runtime().plan(slow.chain, slow.specs);
     int checks = 0;
     const InterruptScope scope([&] {
       if (++checks > 2) std::raise(SIGINT);
@@ -156,8 +156,9 @@ TEST_CASE("the first compile leaves a signal to the caller's handler and keeps i
 
 TEST_CASE("an interrupted compile leaves the function usable, also for a thread that was waiting for it") {
   const Runtime runtime = uncached_runtime();
-  const Function function = runtime.jit(slow_to_compile());
-  const auto specialize = [&] { return function.specialize({{"x", {f32, {256, 256}}}, {"w", {f32, {256, 256}}}}); };
+  const SlowCompile slow;
+  const Function function = runtime.jit(slow.chain);
+  const auto specialize = [&] { return function.specialize(slow.specs); };
   std::future<Program> other;
   int checks = 0;
   const InterruptScope scope([&] {
