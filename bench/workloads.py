@@ -52,6 +52,10 @@ class Case:
     def dtype(self) -> str:
         return "bf16" if self.mode == "bf16" else "f32"
 
+    @property
+    def matmul(self) -> str:
+        return "tf32" if self.mode == "tf32" else "split"
+
     def specs(self) -> dict[str, fusechain.TensorSpec]:
         return {
             name: fusechain.TensorSpec.parse(re.sub("^f32", self.dtype, spec))
@@ -59,8 +63,7 @@ class Case:
         }
 
     def function(self, arch: str | None = None) -> fusechain.Function:
-        matmul = "tf32" if self.mode == "tf32" else "split"
-        return fusechain.jit(self.workload.chain, matmul=matmul, schedule=self.schedule, arch=arch)
+        return fusechain.jit(self.workload.chain, matmul=self.matmul, schedule=self.schedule, arch=arch)
 
 
 def load(path: Path = DEFAULT_FILE) -> list[Workload]:

@@ -21,3 +21,4 @@
 #include <fusechain/runtime.hpp>
 #include <fusechain/target.hpp>
 #include <fusechain/tensor_spec.hpp>
+#include <fusechain/tuning.hpp>

@@ -14,6 +14,7 @@
 #include <fusechain/list.hpp>
 #include <fusechain/target.hpp>
 #include <fusechain/tensor_spec.hpp>
+#include <fusechain/tuning.hpp>
 
 namespace fusechain {
 
@@ -80,6 +81,8 @@ class Program {
   [[nodiscard]] std::vector<LaunchInfo> launches() const;
   /// Those that depend on constant inputs alone, and run only before the first of them.
   [[nodiscard]] std::vector<LaunchInfo> preparations() const;
+  /// What was timed to choose them, once for equal parts of the chain. Empty without `RuntimeOptions::tune`.
+  [[nodiscard]] const std::vector<Tuning>& tunings() const;
   /// The CUDA source of each launch.
   [[nodiscard]] std::vector<std::string> sources() const;
   /// The PTX of each launch.

@@ -45,6 +45,9 @@ struct RuntimeOptions {
   bool never_compile = false;
   /// Receives each warning, on any thread. The default prints it to standard error.
   std::function<void(std::string_view)> on_warning{};
+  /// Chooses schedules by timing the leading candidates on the GPU, unless the cache has the result already. Even
+  /// `plan` then compiles.
+  bool tune = false;
 };
 
 /// Owns the caches and makes programs. Copies share everything, any thread may use one at any time, and what it makes

@@ -20,6 +20,8 @@ from fusechain._core import (
     Runtime,
     Tensor,
     TensorSpec,
+    Tuning,
+    TuningTrial,
     add_nvrtc_search_path,
     environment,
     gpu_available,
@@ -46,6 +48,8 @@ __all__ = [
     "Runtime",
     "Tensor",
     "TensorSpec",
+    "Tuning",
+    "TuningTrial",
     "UnsupportedError",
     "add_nvrtc_search_path",
     "environment",
@@ -72,6 +76,7 @@ def jit(
     arch: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     never_compile: bool = False,
+    tune: bool = False,
 ) -> Function:
     """Reads chain text, and returns a callable that compiles it for each new set of shapes.
 
@@ -81,7 +86,7 @@ def jit(
     The other options are those of `Runtime`. Functions with the same options share one memory cache.
     """
     runtime = _shared_runtime(
-        matmul=matmul, schedule=schedule, arch=arch, cache_dir=cache_dir, never_compile=never_compile
+        matmul=matmul, schedule=schedule, arch=arch, cache_dir=cache_dir, never_compile=never_compile, tune=tune
     )
     return runtime.jit(text, varying=varying, constant=constant)
 

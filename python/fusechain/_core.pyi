@@ -82,6 +82,34 @@ class LaunchInfo:
         """The cost model's figure, good for ranking and no more."""
 
 @final
+class TuningTrial:
+    """One way to compute a part of a chain, as tuning has timed it."""
+
+    @property
+    def schedule(self) -> str:
+        """The words of the `schedule` option that ask for it; none for the default."""
+    @property
+    def launches(self) -> list[str]:
+        """The schedule that each launch then has."""
+    @property
+    def estimated_microseconds(self) -> float: ...
+    @property
+    def microseconds(self) -> float: ...
+
+@final
+class Tuning:
+    """What tuning has found for a product and what follows it, or for the part of a chain that follows no product."""
+
+    @property
+    def operators(self) -> list[str]: ...
+    @property
+    def trials(self) -> list[TuningTrial]:
+        """The cost model's own choice comes first."""
+    @property
+    def chosen(self) -> int:
+        """A position in `trials`."""
+
+@final
 class Program:
     """A chain planned for one set of shapes."""
 
@@ -109,6 +137,8 @@ class Program:
     def launches(self) -> list[LaunchInfo]: ...
     def preparations(self) -> list[LaunchInfo]:
         """The launches that depend on constant inputs alone, and run only once."""
+    def tunings(self) -> list[Tuning]:
+        """What was timed to choose its launches. Empty without `tune`."""
     def explain(self, *, verbose: bool = False) -> str:
         """What each launch fuses, where its data stays, and why the chain was cut; `verbose` adds `passed_over`."""
     def sources(self) -> list[str]:
@@ -183,6 +213,7 @@ class Runtime:
     arch: the GPU to plan for, such as `sm_80`. The default is that of the tensors, or else an H100.
     cache_dir: the default is $FUSECHAIN_CACHE_DIR, else `fusechain` in the user's cache folder.
     never_compile: makes a kernel that is not in the cache a `CompileError`.
+    tune: chooses schedules by timing the leading candidates on the GPU, unless the cache has the result already.
     """
 
     def __init__(
@@ -193,6 +224,7 @@ class Runtime:
         arch: str | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         never_compile: bool = False,
+        tune: bool = False,
     ) -> None: ...
     def jit(
         self, text: str, *, varying: Mapping[str, Mapping[int, str]] | None = None, constant: Sequence[str] = ()

@@ -69,6 +69,18 @@ void bind_launch_info(nb::module_& module) {
            [](const LaunchInfo& info) { return "<fusechain.LaunchInfo " + info.family + ": " + info.schedule + ">"; });
 }
 
+void bind_tuning(nb::module_& module) {
+  Record<TuningTrial>(module, "TuningTrial")
+      .field("schedule", &TuningTrial::schedule)
+      .field("launches", &TuningTrial::launches)
+      .field("estimated_microseconds", &TuningTrial::estimated_microseconds)
+      .field("microseconds", &TuningTrial::microseconds);
+  Record<Tuning>(module, "Tuning")
+      .field("operators", &Tuning::operators)
+      .field("trials", &Tuning::trials)
+      .field("chosen", &Tuning::chosen);
+}
+
 nb::dict specs_of_kind(const Program& program, Slot::Kind kind) {
   nb::dict specs;
   for (const Slot& slot : program.slots()) {
@@ -91,6 +103,7 @@ nb::dict served_extents(const Program& program) {
 void bind_program(nb::module_& module) {
   bind_spec(module);
   bind_launch_info(module);
+  bind_tuning(module);
 
   nb::class_<Program>(module, "Program")
       .def_prop_ro("outputs", [](const Program& program) { return specs_of_kind(program, Slot::Kind::output); })
@@ -103,6 +116,7 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("cache_hits", [](const Program& program) { return program.compile_counts().cache_hits; })
       .def("launches", &Program::launches)
       .def("preparations", &Program::preparations)
+      .def("tunings", &Program::tunings, nb::rv_policy::copy)
       .def("explain", &Program::explain, nb::kw_only(), nb::arg("verbose") = false)
       .def("sources", &Program::sources)
       .def("ptx", without_gil(&Program::ptx), kVisit)

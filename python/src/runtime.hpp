@@ -17,6 +17,7 @@ struct Options {
   std::optional<std::string> arch;
   std::optional<std::filesystem::path> cache_dir;
   bool never_compile = false;
+  bool tune = false;
 };
 
 /// What `fusechain.Runtime` is. It remembers its options, so that it and its functions can be pickled.

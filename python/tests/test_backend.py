@@ -447,7 +447,8 @@ def test_drops_no_gradient(function: Any) -> None:
     ("settings", "message"),
     [
         ({"options": {"strcit": True}}, "strcit.*strict"),
-        ({"mode": "max-autotune"}, "no mode 'max-autotune'.*reduce-overhead"),
+        ({"mode": "lite"}, "no mode 'lite'.*reduce-overhead, max-autotune"),
+        ({"options": {"mode": "max-autotune", "schedule": "grid", "reference": False}}, "cannot go with schedule"),
         ({"options": {"mode": "fast"}}, "no mode 'fast'"),
         ({"options": {"arch": "pentium"}}, "pentium"),
     ],

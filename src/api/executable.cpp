@@ -7,18 +7,24 @@
 
 #include <fusechain/error.hpp>
 
+#include "api/tuning/tuner.hpp"
 #include "chain/tf32_override.hpp"
 
 namespace fusechain::api {
 
-Executable::Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target)
+Executable::Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target, Stream stream)
     : services_(std::move(services)),
       outputs_(graph.outputs),
       updates_(graph.updates),
       target_(target),
-      variants_(graph, {.target = target,
-                        .matmul = chain::permitted(services_->options().matmul),
-                        .schedule = services_->options().schedule}) {}
+      variants_(plan_variants(graph, stream)) {}
+
+Variants Executable::plan_variants(const ir::Graph& graph, Stream stream) {
+  const RuntimeOptions& given = services_->options();
+  const plan::Options options = {
+      .target = target_, .matmul = chain::permitted(given.matmul), .schedule = given.schedule};
+  return {graph, options, given.tune ? make_tuner(*services_, graph, options, stream, tunings_) : nullptr};
+}
 
 CompileCounts Executable::compile_counts() const {
   const std::lock_guard lock(kernels_mutex_);

@@ -23,13 +23,15 @@ class Executable {
  public:
   using Kernels = std::vector<std::shared_ptr<const jit::CompiledKernel>>;
 
-  Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target);
+  /// Any tuning runs on `stream`.
+  Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target, Stream stream);
 
   [[nodiscard]] Services& services() const { return *services_; }
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const Variants& variants() const { return variants_; }
   [[nodiscard]] const std::vector<ir::GraphOutput>& outputs() const { return outputs_; }
   [[nodiscard]] const std::vector<ir::Update>& updates() const { return updates_; }
+  [[nodiscard]] const std::vector<Tuning>& tunings() const { return tunings_; }
   [[nodiscard]] CompileCounts compile_counts() const;
 
   /// Compiles the best plan. Costs nothing the second time.
@@ -44,6 +46,7 @@ class Executable {
  private:
   using LoadKey = std::pair<const runtime::Context*, bool>;  ///< the context, and whether the pointers are aligned
 
+  Variants plan_variants(const ir::Graph& graph, Stream stream);
   void hold(std::span<const jit::KernelCache::Result> results);
   const runtime::LoadedPlan* find_loaded(const LoadKey& key);
   /// Null if `plan` does not fit the context.
@@ -53,6 +56,7 @@ class Executable {
   std::vector<ir::GraphOutput> outputs_;
   std::vector<ir::Update> updates_;
   Target target_;
+  std::vector<Tuning> tunings_;
   Variants variants_;
 
   mutable process::Mutex kernels_mutex_;

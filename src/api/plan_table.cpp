@@ -46,12 +46,12 @@ void PlanTable::check_given(SlotSpecs specs) const {
   }
 }
 
-PlanTable::Match PlanTable::get(SlotSpecs specs, const Target& target) {
+PlanTable::Match PlanTable::get(SlotSpecs specs, const Target& target, Stream stream) {
   check_given(specs);
   Pattern pattern(description(), specs);
   std::optional<Match> match = follow(pattern, target, specs);
   if (!match) match = follow_default_outputs(specs, target);
-  return match ? std::move(*match) : plan(pattern, target, specs);
+  return match ? std::move(*match) : plan(pattern, target, specs, stream);
 }
 
 std::optional<PlanTable::Match> PlanTable::follow_default_outputs(SlotSpecs specs, const Target& target) {
@@ -88,11 +88,11 @@ std::optional<PlanTable::Match> PlanTable::follow(Pattern& pattern, const Target
 }
 
 // It holds no lock, so other shapes stay callable meanwhile.
-PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpecs specs) {
+PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpecs specs, Stream stream) {
   const ir::Graph exact = lower_exactly(specs);
   std::shared_ptr<Executable> executable;
   const auto make = [&](const ir::Graph& graph) {
-    executable = std::make_shared<Executable>(services_, graph, target);
+    executable = std::make_shared<Executable>(services_, graph, target, stream);
     services_->watch_shapes(chain_, graph);
   };
   while (pattern.largest_variable()) {

@@ -38,7 +38,7 @@ class PlanTable {
   /// Throws InputError unless exactly the tensors among the inputs have specs.
   void check_given(SlotSpecs specs) const;
   /// Plans if need be, but compiles nothing. Throws InputError for specs that do not suit the chain.
-  Match get(SlotSpecs specs, const Target& target);
+  Match get(SlotSpecs specs, const Target& target, Stream stream = {});
 
  private:
   /// What planning a pattern has led to: its executable, or the need to narrow it.
@@ -53,7 +53,7 @@ class PlanTable {
   std::optional<Match> follow(Pattern& pattern, const Target& target, SlotSpecs specs);
   /// A call that spells out the default outputs shares the executable of one that leaves them out.
   std::optional<Match> follow_default_outputs(SlotSpecs specs, const Target& target);
-  Match plan(Pattern& pattern, const Target& target, SlotSpecs specs);
+  Match plan(Pattern& pattern, const Target& target, SlotSpecs specs, Stream stream);
   [[nodiscard]] ir::Graph lower_exactly(SlotSpecs specs) const;
   std::optional<Outcome> find(const Pattern& pattern, const Target& target);
   void remember(const Pattern& pattern, const Target& target, Outcome outcome);

@@ -85,6 +85,8 @@ std::vector<LaunchInfo> Program::preparations() const {
   return specialization_->report(specialization_->executable().variants().best().preparation);
 }
 
+const std::vector<Tuning>& Program::tunings() const { return specialization_->executable().tunings(); }
+
 std::vector<std::string> Program::sources() const {
   std::vector<std::string> texts;
   for (codegen::Source& source : launched_sources(specialization_->executable()))

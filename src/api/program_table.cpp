@@ -12,7 +12,7 @@ ProgramTable::ProgramTable(std::shared_ptr<PlanTable> plans)
 std::shared_ptr<Specialization> ProgramTable::get(SlotSpecs specs, Stream stream) {
   const Target target = plans_->services().target(stream);
   if (const std::lock_guard lock(mutex_); const Entry* entry = find(specs, target)) return entry->program;
-  return add(specs, target);
+  return add(specs, target, stream);
 }
 
 std::size_t ProgramTable::hash_inputs(SlotSpecs specs) const {
@@ -37,8 +37,9 @@ ProgramTable::Entry* ProgramTable::find(SlotSpecs specs, const Target& target) {
   return entries_.find(hash_inputs(specs), matches);
 }
 
-std::shared_ptr<Specialization> ProgramTable::add(SlotSpecs specs, const Target& target) {
-  Entry added = {std::make_shared<Specialization>(*plans_, derived_, specs, target), std::vector<bool>(specs.size())};
+std::shared_ptr<Specialization> ProgramTable::add(SlotSpecs specs, const Target& target, Stream stream) {
+  Entry added = {std::make_shared<Specialization>(*plans_, derived_, specs, target, stream),
+                 std::vector<bool>(specs.size())};
 
   // The table may have it after all: from another thread, or from a call that spelt out the default outputs.
   std::vector<const TensorSpec*> complete(specs.begin(), specs.end());

@@ -31,7 +31,7 @@ class ProgramTable {
   [[nodiscard]] std::size_t hash_inputs(SlotSpecs specs) const;
   /// Needs `mutex_`.
   Entry* find(SlotSpecs specs, const Target& target);
-  std::shared_ptr<Specialization> add(SlotSpecs specs, const Target& target);
+  std::shared_ptr<Specialization> add(SlotSpecs specs, const Target& target, Stream stream);
 
   std::shared_ptr<PlanTable> plans_;
   std::shared_ptr<runtime::DerivedStore> derived_;

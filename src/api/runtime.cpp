@@ -35,7 +35,10 @@ CacheCounters Runtime::counters() const { return services_->cache().counters(); 
 
 CacheStats Runtime::cache_stats() const { return services_->cache().stats(); }
 
-void Runtime::clear_cache() const { services_->cache().clear(); }
+void Runtime::clear_cache() const {
+  services_->tunings().forget();
+  services_->cache().clear();
+}
 
 void Runtime::release_device_memory(Stream stream) const {
   const runtime::Queue queue(runtime::driver(), stream.handle());

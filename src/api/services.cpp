@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <fusechain/chain.hpp>
+#include <fusechain/error.hpp>
 
 #include "api/plan_table.hpp"
 
@@ -13,6 +14,9 @@ namespace fusechain::api {
 namespace {
 
 RuntimeOptions with_defaults(RuntimeOptions options) {
+  if (options.tune && !options.schedule.empty())
+    throw InputError(
+        fmt::format("tune chooses the schedules itself, so it cannot go with schedule '{}'", options.schedule));
   if (options.cache_dir.empty()) options.cache_dir = jit::default_cache_folder();
   if (!options.on_warning) {
     options.on_warning = [](std::string_view text) {
@@ -50,6 +54,12 @@ std::shared_ptr<PlanTable> Services::plans_for(const Chain& chain) {
 
 void Services::watch_shapes(const Chain& chain, const ir::Graph& graph) {
   if (const auto warning = shapes_.record(chain.to_string(), graph.inputs)) options_.on_warning(*warning);
+}
+
+void Services::warn_of_untuned(std::string_view reason) {
+  if (!warned_of_untuned_.exchange(true))
+    options_.on_warning(
+        fmt::format("the cost model chooses what the cache has no tuning for, since it cannot be timed: {}", reason));
 }
 
 }  // namespace fusechain::api

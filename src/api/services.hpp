@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -7,6 +8,7 @@
 #include <fusechain/runtime.hpp>
 
 #include "api/shape_watch.hpp"
+#include "api/tuning/store.hpp"
 #include "jit/kernel_cache.hpp"
 #include "runtime/scratch_pool.hpp"
 
@@ -22,6 +24,7 @@ class Services : public std::enable_shared_from_this<Services> {
   [[nodiscard]] const RuntimeOptions& options() const { return options_; }
   jit::KernelCache& cache() { return cache_; }
   runtime::ScratchPool& scratch() { return scratch_; }
+  TuningStore& tunings() { return tunings_; }
 
   /// The named target; else the GPU of `stream`; else an H100.
   [[nodiscard]] Target target(Stream stream) const;
@@ -29,11 +32,15 @@ class Services : public std::enable_shared_from_this<Services> {
   std::shared_ptr<PlanTable> plans_for(const Chain& chain);
   /// Warns if this chain has now been specialised for very many shapes.
   void watch_shapes(const Chain& chain, const ir::Graph& graph);
+  /// Only the first time.
+  void warn_of_untuned(std::string_view reason);
 
  private:
   RuntimeOptions options_;
   jit::KernelCache cache_;
   runtime::ScratchPool scratch_;
+  TuningStore tunings_{cache_};
+  std::atomic<bool> warned_of_untuned_ = false;
   ShapeWatch shapes_;
   process::Mutex tables_mutex_;
   std::map<std::string, std::weak_ptr<PlanTable>> tables_;  ///< by chain text

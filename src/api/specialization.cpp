@@ -32,10 +32,10 @@ MemoryRules::MayAlias aliases(const Signature& signature, const Variants& varian
 }  // namespace
 
 Specialization::Specialization(PlanTable& plans, std::shared_ptr<runtime::DerivedStore> derived, SlotSpecs specs,
-                               const Target& target)
+                               const Target& target, Stream stream)
     : signature_(plans.signature()),
       derived_(std::move(derived)),
-      match_(plans.get(specs, target)),
+      match_(plans.get(specs, target, stream)),
       slots_(shaped_slots(*signature_, match_, specs)),
       rules_(slots_, aliases(*signature_, executable().variants()), executable().variants().workspace_bytes()) {}
 

@@ -16,7 +16,7 @@ namespace fusechain::api {
 class Specialization {
  public:
   Specialization(PlanTable& plans, std::shared_ptr<runtime::DerivedStore> derived, SlotSpecs specs,
-                 const Target& target);
+                 const Target& target, Stream stream);
 
   [[nodiscard]] const Signature& signature() const { return *signature_; }
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }

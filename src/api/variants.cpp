@@ -14,12 +14,13 @@ bool needs_residency(const plan::Plan& plan) {
 
 }  // namespace
 
-Variants::Variants(const ir::Graph& graph, plan::Options options) {
+Variants::Variants(const ir::Graph& graph, plan::Options options, const plan::Advisor& advisor) {
   for (const bool aligned : {true, false}) {
     for (const bool co_resident : {true, false}) {
       options.aligned = aligned;
       options.co_resident = co_resident;
-      if (co_resident || needs_residency(plans_.back())) plans_.push_back(plan::make_plan(graph, options));
+      if (co_resident || needs_residency(plans_.back()))
+        plans_.push_back(plan::make_plan(graph, options, plans_.empty() ? advisor : nullptr));
       positions_[aligned][co_resident] = plans_.size() - 1;
     }
   }

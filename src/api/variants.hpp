@@ -13,7 +13,8 @@ namespace fusechain::api {
 /// residency it needs.
 class Variants {
  public:
-  Variants(const ir::Graph& graph, plan::Options options);
+  /// `advisor` is for the best one alone.
+  Variants(const ir::Graph& graph, plan::Options options, const plan::Advisor& advisor = {});
 
   [[nodiscard]] const plan::Plan& best() const { return get(true, true); }
   [[nodiscard]] const plan::Plan& get(bool aligned, bool co_resident) const;

@@ -73,8 +73,20 @@ CLI::App& add_chain_command(CLI::App& parent, Arguments& arguments, Command comm
                                        "The target, such as sm_90; default: this GPU, or an H100");
   app.add_option_function<std::string>("--matmul", set_matmul, "f32 products: split (default), tf32 or fma");
   app.add_option("--schedule", runtime.schedule, "Force the candidate that has these words")->type_name("WORDS");
+  app.add_flag("--tune", runtime.tune, "Use the schedules that tuning has found, or else tune now");
   app.add_flag("--never-compile", runtime.never_compile, "Fail if a kernel is not in the cache");
   return app;
+}
+
+void add_compile_options(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--fallbacks", arguments.fallbacks, "Also the kernels for unaligned pointers and shared GPUs");
+  const auto set_ranges = [&arguments](const std::vector<std::string>& uses) {
+    std::ranges::transform(uses, std::back_inserter(arguments.ranges), parse_range);
+  };
+  app.add_option_function<std::vector<std::string>>("--range", set_ranges,
+                                                    "All these values of a varying extent, such as batch=1:4096")
+      ->type_name("EXTENT=LEAST:MOST[:STEP]")
+      ->allow_extra_args(false);
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
@@ -86,15 +98,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   emit.add_flag("--ptx", arguments.ptx, "Print PTX instead");
 
   CLI::App& compile = add_chain_command(app, arguments, Command::compile, "compile", "Compile into the cache");
-  compile.add_flag("--fallbacks", arguments.fallbacks, "Also the kernels for unaligned pointers and shared GPUs");
-  const auto set_ranges = [&arguments](const std::vector<std::string>& uses) {
-    std::ranges::transform(uses, std::back_inserter(arguments.ranges), parse_range);
-  };
-  compile
-      .add_option_function<std::vector<std::string>>("--range", set_ranges,
-                                                     "All these values of a varying extent, such as batch=1:4096")
-      ->type_name("EXTENT=LEAST:MOST[:STEP]")
-      ->allow_extra_args(false);
+  add_compile_options(compile, arguments);
+  CLI::App& tune = add_chain_command(app, arguments, Command::tune, "tune",
+                                     "Time the leading schedules, and keep the fastest in the cache");
+  add_compile_options(tune, arguments);
 
   CLI::App& run = add_chain_command(app, arguments, Command::run, "run", "Launch on the GPU");
   const auto set_tolerance = [&arguments](const double& tolerance) {

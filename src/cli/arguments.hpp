@@ -10,7 +10,7 @@
 
 namespace fusechain::cli {
 
-enum class Command : std::uint8_t { explain, emit, compile, run, bench, cache_stats, cache_clear, info };
+enum class Command : std::uint8_t { explain, emit, compile, tune, run, bench, cache_stats, cache_clear, info };
 
 /// The uses of a NAME=VALUE option.
 using Assignments = std::map<std::string, std::string>;

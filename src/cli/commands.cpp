@@ -115,24 +115,39 @@ void emit(const Arguments& arguments, const Report& report) {
   report.code(arguments.ptx ? "ptx" : "sources", arguments.ptx ? program.ptx() : program.sources());
 }
 
+std::vector<Program> compile_programs(const Arguments& arguments, const Problem& problem, const Runtime& runtime) {
+  std::vector<Program> programs =
+      arguments.ranges.empty() ? std::vector{runtime.specialize(problem.chain(), problem.specs())}
+                               : runtime.jit(problem.chain()).specialize_ranges(problem.specs(), arguments.ranges);
+  for (const Program& program : programs) {
+    if (arguments.fallbacks) program.compile_fallbacks();
+  }
+  return programs;
+}
+
 void compile(const Arguments& arguments, const Report& report) {
   const Problem problem(arguments);
   RuntimeOptions options = arguments.runtime;
   options.target = Runtime(options).target();  // starts the driver, if it must, outside the timed part
 
   const auto start = std::chrono::steady_clock::now();
-  const Runtime runtime(options);
-  const std::vector<Program> programs =
-      arguments.ranges.empty() ? std::vector{runtime.specialize(problem.chain(), problem.specs())}
-                               : runtime.jit(problem.chain()).specialize_ranges(problem.specs(), arguments.ranges);
+  const std::vector<Program> programs = compile_programs(arguments, problem, Runtime(options));
   CompileCounts counts;
   for (const Program& program : programs) {
-    if (arguments.fallbacks) program.compile_fallbacks();
     counts.compiled += program.compile_counts().compiled;
     counts.cache_hits += program.compile_counts().cache_hits;
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   report.compilation(programs.size(), counts, elapsed.count());
+}
+
+void tune(Arguments arguments, const Report& report) {
+  const Problem problem(arguments);
+  arguments.runtime.tune = false;
+  plan_program(arguments, problem);  // so that bad input is reported as such on any machine
+  if (!gpu_available()) throw DeviceError(environment().driver_problem);
+  arguments.runtime.tune = true;
+  report.tunings(compile_programs(arguments, problem, Runtime(arguments.runtime)));
 }
 
 void bench(const Arguments& arguments, const Report& report) {
@@ -166,6 +181,7 @@ void execute(const Arguments& arguments) {
     case Command::explain: return report.plan(plan_program(arguments, Problem(arguments)), arguments.verbose);
     case Command::emit: return emit(arguments, report);
     case Command::compile: return compile(arguments, report);
+    case Command::tune: return tune(arguments, report);
     case Command::run: return run(arguments, report);
     case Command::bench: return bench(arguments, report);
     case Command::cache_stats: return show_cache(Runtime(arguments.runtime), report);

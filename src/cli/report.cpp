@@ -1,6 +1,6 @@
 #include "cli/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -40,6 +40,38 @@ Json json_of(const LaunchInfo& launch) {
           {"estimated_microseconds", launch.estimated_microseconds}};
 }
 
+Json json_of(const std::vector<ExtentInfo>& extents) {
+  Json by_name = Json::object();
+  for (const auto& [range, value, fixed_by] : extents) {
+    by_name[range.name] = {
+        {"value", value}, {"least", range.least}, {"most", range.most}, {"step", range.step}, {"fixed_by", fixed_by}};
+  }
+  return by_name;
+}
+
+Json json_of(const Tuning& tuning) {
+  Json trials = Json::array();
+  for (const auto& [schedule, launches, estimated, measured] : tuning.trials) {
+    trials.push_back({{"schedule", schedule},
+                      {"launches", launches},
+                      {"estimated_microseconds", estimated},
+                      {"microseconds", measured}});
+  }
+  return {{"operators", tuning.operators}, {"trials", trials}, {"chosen", tuning.chosen}};
+}
+
+void print_tuning(const Tuning& tuning) {
+  const TuningTrial& chosen = tuning.trials.at(tuning.chosen);
+  fmt::print("{}: {:.1f} us, where the cost model's choice takes {:.1f} us\n",
+             tuning.operators.empty() ? "copy" : fmt::to_string(fmt::join(tuning.operators, ", ")), chosen.microseconds,
+             tuning.trials[0].microseconds);
+  fmt::print("  {:>9} {:>10}  launches\n", "measured", "estimated");
+  for (const TuningTrial& trial : tuning.trials) {
+    fmt::print("{} {:9.1f} {:10.1f}  {}\n", &trial == &chosen ? '*' : ' ', trial.microseconds,
+               trial.estimated_microseconds, fmt::join(trial.launches, " | "));
+  }
+}
+
 Json json_of(const Comparison& comparison) {
   return {{"passed", comparison.passed()},
           {"error", comparison.error},
@@ -74,18 +106,13 @@ void Report::plan(const Program& program, bool verbose) const {
     for (const LaunchInfo& launch : launches) items.push_back(json_of(launch));
     return items;
   };
-  Json extents = Json::object();
-  for (const auto& [range, value, fixed_by] : program.extents()) {
-    extents[range.name] = {
-        {"value", value}, {"least", range.least}, {"most", range.most}, {"step", range.step}, {"fixed_by", fixed_by}};
-  }
   Json outputs = Json::object();
   for (const NamedSpec& output : program.outputs()) outputs[output.name] = json_of(output.spec);
   print_json({{"target", to_string(program.target())},
               {"outputs", outputs},
               {"workspace_bytes", program.workspace_bytes()},
               {"launches", list(program.launches())},
-              {"extents", extents},
+              {"extents", json_of(program.extents())},
               {"constant_bytes", program.constant_bytes()},
               {"preparations", list(program.preparations())}});
 }
@@ -105,6 +132,22 @@ void Report::compilation(std::size_t plans, const CompileCounts& counts, double 
   }
   fmt::print("Kernels: {} compiled, {} found in the cache, in {:.1f} ms{}\n", counts.compiled, counts.cache_hits,
              seconds * 1e3, plans > 1 ? fmt::format(", for {} plans", plans) : "");
+}
+
+void Report::tunings(const std::vector<Program>& programs) const {
+  if (json_) {
+    Json plans = Json::array();
+    for (const Program& program : programs) {
+      plans.push_back({{"extents", json_of(program.extents())}, {"tunings", Json::array()}});
+      for (const Tuning& tuning : program.tunings()) plans.back()["tunings"].push_back(json_of(tuning));
+    }
+    return print_json({{"plans", plans}});
+  }
+  for (const Program& program : programs) {
+    for (const ExtentInfo& extent : program.extents())
+      fmt::print("For {} from {} to {}\n", extent.range.name, extent.range.least, extent.range.most);
+    std::ranges::for_each(program.tunings(), print_tuning);
+  }
 }
 
 void Report::results(const Arrays& results, bool on_gpu, const std::map<std::string, Comparison>& comparisons) const {

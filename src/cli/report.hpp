@@ -23,6 +23,7 @@ class Report {
   /// `kind` names the list in JSON.
   void code(const std::string& kind, const std::vector<std::string>& kernels) const;
   void compilation(std::size_t plans, const CompileCounts& counts, double seconds) const;
+  void tunings(const std::vector<Program>& programs) const;
   void results(const Arrays& results, bool on_gpu, const std::map<std::string, Comparison>& comparisons) const;
   void timing(const Timing& timing) const;
   void cache(const CacheStats& stats) const;

@@ -113,10 +113,10 @@ DiskCache::DiskCache(const std::string& folder, std::uint64_t limit_bytes, Warni
   if (std::error_code ignored; limit_bytes > 0) folder_ = fs::absolute(folder, ignored);
 }
 
-std::optional<CompiledKernel> DiskCache::find(std::string_view key) {
+std::optional<std::string> DiskCache::read(std::string_view key) {
   if (folder_.empty()) return std::nullopt;
   inspect_folder();  // one that cannot be listed may still yield an entry by name
-  const std::optional<std::string> bytes = read_file(path_of(key));
+  std::optional<std::string> bytes = read_file(path_of(key));
   if (!bytes) {
     if (read_error(path_of(key)) == std::errc::permission_denied)
       warn_of_fault(fmt::format("the cache entry {} cannot be read (Permission denied)", path_of(key)));
@@ -124,16 +124,14 @@ std::optional<CompiledKernel> DiskCache::find(std::string_view key) {
   }
   warn_if_exposed(path_of(key));
   touch_file(path_of(key));
-  return decode_entry(key, *bytes);
+  return bytes;
 }
 
-void DiskCache::store(std::string_view key, const CompiledKernel& kernel) {
+void DiskCache::write(std::string_view key, const std::string& bytes) {
   if (limit_bytes_ == 0) return;
   if (folder_.empty())
     return warn_of_fault(in_memory_only("there is no cache folder (set FUSECHAIN_CACHE_DIR or HOME)"));
-  if (!inspect_folder()) return;
-  const std::string bytes = encode_entry(key, kernel);
-  if (bytes.size() > limit_bytes_) return;
+  if (!inspect_folder() || bytes.size() > limit_bytes_) return;
   try {
     publish_file(path_of(key), bytes);
   } catch (const std::system_error& error) {
@@ -142,6 +140,14 @@ void DiskCache::store(std::string_view key, const CompiledKernel& kernel) {
   }
   touch_file(path_of(key));
   account_for(bytes.size());
+}
+
+std::optional<CompiledKernel> DiskCache::find(std::string_view key) {
+  return decode_entry(key, read(key).value_or(""));
+}
+
+void DiskCache::store(std::string_view key, const CompiledKernel& kernel) {
+  if (limit_bytes_ > 0) write(key, encode_entry(key, kernel));
 }
 
 void DiskCache::clear() {

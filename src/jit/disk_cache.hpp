@@ -30,8 +30,12 @@ class DiskCache {
   /// A limit of zero turns the cache off.
   DiskCache(const std::string& folder, std::uint64_t limit_bytes, WarningSink warn);
 
-  [[nodiscard]] std::optional<CompiledKernel> find(std::string_view key);
+  /// The bytes of an entry, which the caller must check.
+  [[nodiscard]] std::optional<std::string> read(std::string_view key);
   /// Adds or replaces an entry, and evicts the least recently used ones if the folder is over its limit.
+  void write(std::string_view key, const std::string& bytes);
+  /// The same two for a kernel.
+  [[nodiscard]] std::optional<CompiledKernel> find(std::string_view key);
   void store(std::string_view key, const CompiledKernel& kernel);
   /// Deletes the entries and unfinished writes, and nothing else.
   void clear();

@@ -44,6 +44,9 @@ class KernelCache {
   /// A digest of everything that decides the compiler's output, and of no path.
   [[nodiscard]] std::string key(const codegen::Source& source, int arch, NvrtcVersion version) const;
 
+  /// For what is to travel with the kernels.
+  DiskCache& disk() { return disk_; }
+
   [[nodiscard]] CacheCounters counters() const;
   [[nodiscard]] CacheStats stats();
   /// Throws Error if the folder cannot be read.

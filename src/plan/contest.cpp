@@ -34,7 +34,7 @@ struct Score {
       const auto* launch = std::get_if<Launch>(&step);
       if (launch == nullptr) continue;
       const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
-      nearest = std::min(nearest, match(schedule.name, ranker.wishes.name));
+      nearest = std::min(nearest, match(schedule.name, ranker.wishes.names));
       microseconds += schedule.microseconds + timings_of(ranker.options.target).launch_us;
       (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
     }
@@ -71,6 +71,7 @@ class Contest {
     }
     Choice choice = entries_.empty() ? Choice{} : best().choice;
     choice.passed_over = explain_losers();
+    choice.ranker = &ranker_;
     return choice;
   }
 
@@ -85,7 +86,9 @@ class Contest {
     std::optional<ir::Rewritten> rewritten;
     if (choice.form) rewritten = rewrite_products(region_, {{*product_, *choice.form}});
     const ir::Graph& graph = rewritten ? rewritten->graph : region_;
-    Partition parts = partition(graph, ranker_, [&](ir::NodeId /*root*/) { return choice.statistics; });
+    Partition parts = partition(graph, ranker_, [&](ir::NodeId /*root*/) {
+      return Policy{choice.statistics, ranker_};
+    });
     if (!parts.disagreeing.empty()) return std::nullopt;
     return Score(assemble(graph, std::move(parts), ranker_), ranker_);
   }
@@ -96,7 +99,9 @@ class Contest {
     return entries_[best_];
   }
 
-  [[nodiscard]] bool is_forced(std::optional<Key> word) const { return word && has(ranker_.wishes.forms, *word); }
+  [[nodiscard]] bool is_forced(std::optional<Key> word) const {
+    return has(ranker_.wishes.forms, word.value_or(Key::as_written));
+  }
 
   /// The challenger wins by being asked for, by having the schedule that is, or else by its estimate.
   void enter(Key word, const Choice& challenger) {
@@ -127,11 +132,10 @@ class Contest {
       if (score.microseconds == best().score.microseconds) continue;  // the winner, or the same plan by another name
       const auto* split = word == Key::split_k ? std::get_if<SplitK>(&choice.form.value()) : nullptr;
       const bool was_asked = is_forced(best().word) || score.nearest != best().score.nearest;
-      lines.push_back(
-          fmt::format("{}{}: with the launches that follow, {}", word ? to_string(*word) : "as written",
-                      split != nullptr ? fmt::format(" in {} parts", split->parts) : "",
-                      comparison(score.microseconds, best().score.microseconds,
-                                 was_asked ? "the schedule option asks for another" : "that is too close to call")));
+      lines.push_back(fmt::format("{}{}: with the launches that follow, {}", word ? to_string(*word) : "as written",
+                                  split != nullptr ? fmt::format(" in {} parts", split->parts) : "",
+                                  comparison(score.microseconds, best().score.microseconds,
+                                             was_asked ? ranker_.reason_for_wishes : "that is too close to call")));
     }
     for (const auto& [word, requirement] : kRequirements) {
       if (is_forced(word) && std::ranges::count(entries_, word, &Entry::word) == 0)

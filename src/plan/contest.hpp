@@ -10,6 +10,7 @@ struct Choice {
   std::optional<Form> form;  ///< of its product, unless that stays as written
   Statistics statistics = Statistics::fused;
   std::vector<std::string> passed_over{};
+  Ranker* ranker = nullptr;  ///< the one that it was chosen with
 };
 
 /// For the graph of one region.

@@ -167,7 +167,7 @@ struct Options {
   bool aligned = true;
   /// Whether launches may need all their blocks, or a whole cluster, to be resident at once.
   bool co_resident = true;
-  /// Words, separated by spaces: see schedule/words.hpp.
+  /// Words: see schedule/words.hpp.
   std::string schedule;
 };
 

@@ -10,13 +10,28 @@
 namespace fusechain::plan {
 namespace {
 
+/// A ranker for each list of words, so that regions with the same share its memory.
+class Rankers {
+ public:
+  explicit Rankers(const Options& options) : options_(options) {}
+  Ranker& with(const std::string& words) { return rankers_.try_emplace(words, options_, words).first->second; }
+  Ranker& general() { return with(options_.schedule); }
+
+ private:
+  const Options& options_;
+  std::map<std::string, Ranker> rankers_;
+};
+
 /// For each region. Those of equal structure are judged once.
-std::vector<Choice> choose_all(const Regions& regions, Ranker& ranker) {
+std::vector<Choice> choose_all(const Regions& regions, Rankers& rankers, const Advisor& advisor) {
   std::map<std::string, Choice> by_structure;
   std::vector<Choice> choices;
   for (int region = 0; region < regions.count(); ++region) {
     const auto [entry, is_new] = by_structure.try_emplace(regions.structure(region));
-    if (is_new) entry->second = choose(regions.cut_out(region), ranker);
+    if (is_new) {
+      const ir::Graph graph = regions.cut_out(region);
+      entry->second = choose(graph, advisor ? rankers.with(advisor(graph, entry->first)) : rankers.general());
+    }
     choices.push_back(entry->second);
   }
   return choices;
@@ -34,14 +49,15 @@ std::optional<ir::Rewritten> rewrite_as_chosen(const ir::Graph& graph, const Reg
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& written, const Options& options) {
+Plan make_plan(const ir::Graph& written, const Options& options, const Advisor& advisor) {
   const std::optional<ir::Graph> folded = fold_constants(written);
   const ir::Graph& with_spreads = folded ? *folded : written;
   const std::optional<ir::Graph> by_phase = separate_phases(with_spreads);
   const ir::Graph& graph = by_phase ? *by_phase : with_spreads;
-  Ranker ranker(options);
+  Rankers rankers(options);
+  Ranker& ranker = rankers.general();
   const Regions regions(graph);
-  std::vector<Choice> choices = choose_all(regions, ranker);
+  std::vector<Choice> choices = choose_all(regions, rankers, advisor);
 
   while (true) {
     const std::optional<ir::Rewritten> rewritten = rewrite_as_chosen(graph, regions, choices);
@@ -49,12 +65,15 @@ Plan make_plan(const ir::Graph& written, const Options& options) {
     const auto choice_at = [&](ir::NodeId node) -> Choice& {
       return choices[regions.region_of(rewritten ? rewritten->sources[node] : node)];
     };
-    Partition kernels = partition(chosen, ranker, [&](ir::NodeId root) { return choice_at(root).statistics; });
+    Partition kernels = partition(chosen, ranker, [&](ir::NodeId root) {
+      return Policy{choice_at(root).statistics, *choice_at(root).ranker};
+    });
 
     // A region's neighbours may have laid its operands out otherwise than its trial did.
     for (const ir::NodeId repeat : kernels.disagreeing)
       choice_at(repeat) = {.form = std::nullopt,
-                           .passed_over = {"recomputed: the repeat cannot sum as its original does"}};
+                           .passed_over = {"recomputed: the repeat cannot sum as its original does"},
+                           .ranker = choice_at(repeat).ranker};
     if (!kernels.disagreeing.empty()) continue;
 
     // The first launch of a region tells how else it might have been computed.

@@ -269,6 +269,25 @@ TEST_CASE("run --check passes a large product on a sample", "[gpu]") {
   CHECK(check["elements"] < 1024 * 4096);
 }
 
+TEST_CASE("tune stores choices that --tune then follows without a compile", "[gpu]") {
+  const Shell shell;
+  const nlohmann::json tuning = shell.json(std::string("tune") + kNorm)["plans"][0]["tunings"][0];
+  REQUIRE(tuning["trials"].size() > 1);
+  CHECK(shell.json(std::string("explain --tune --never-compile") + kNorm)["launches"][0]["schedule"] ==
+        tuning["trials"][tuning["chosen"].get<int>()]["launches"][0]);
+  CHECK_THAT(shell.text(std::string("run --check --tune --never-compile") + kNorm),
+             ContainsSubstring("matches float64"));
+  CHECK_THAT(shell.text(std::string("tune") + kNorm), ContainsSubstring("where the cost model's choice takes"));
+}
+
+TEST_CASE("without a GPU, tune fails and --tune warns") {
+  const Shell shell;
+  CHECK(shell.run(std::string("tune") + kNorm, "CUDA_VISIBLE_DEVICES=").status != 0);
+  const Outcome outcome = shell.run(std::string("explain --tune") + kNorm, "CUDA_VISIBLE_DEVICES=");
+  CHECK(outcome.status == 0);
+  CHECK_THAT(outcome.err, ContainsSubstring("cannot be timed"));
+}
+
 TEST_CASE("bench times a chain beside a copy", "[gpu]") {
   const nlohmann::json timing = Shell().json("bench 'x -> relu' --in x=f32:8192x8192");
   CHECK(timing["bytes"] == 2 * 4 * 8192 * 8192);

@@ -92,7 +92,8 @@ void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>&
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const std::string& wanted = cases[i].schedule;
     const auto has_it = [&](const LaunchInfo& launch) {
-      return plan::match(plan::parse_words(launch.schedule).name, plan::parse_words(wanted).name) != plan::Match::none;
+      return plan::match(plan::parse_words(launch.schedule).names.at(0), plan::parse_words(wanted).names) !=
+             plan::Match::none;
     };
     INFO("no launch has the schedule of " << to_string(cases[i]));
     CHECK((wanted.empty() || std::any_of(verdicts[i].launches.begin(), verdicts[i].launches.end(), has_it)));

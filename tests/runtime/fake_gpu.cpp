@@ -315,19 +315,22 @@ struct FakeGpu::Entries {
     return copy_to_host(from_handle<void>(to), from, bytes, stream);
   }
 
-  // Each piece of work takes a millisecond.
+  // An event is a position in the list of work.
   static cu::Result event_create(cu::Event* event, unsigned /*flags*/) {
-    return give(event, from_handle<CUevent_st>(new float));
+    return give(event, from_handle<CUevent_st>(new std::size_t));
   }
   static cu::Result event_record(cu::Event event, cu::Stream /*stream*/) {
-    return give(from_handle<float>(event), static_cast<float>(active->work.size()));
+    return give(from_handle<std::size_t>(event), active->work.size());
   }
   static cu::Result event_synchronize(cu::Event /*event*/) { return cu::kSuccess; }
   static cu::Result event_elapsed(float* elapsed, cu::Event start, cu::Event stop) {
-    return give(elapsed, *from_handle<float>(stop) - *from_handle<float>(start));
+    *elapsed = 0;
+    for (std::size_t i = *from_handle<std::size_t>(start); i < *from_handle<std::size_t>(stop); ++i)
+      *elapsed += active->milliseconds(active->work[i]);
+    return cu::kSuccess;
   }
   static cu::Result event_destroy(cu::Event event) {
-    delete from_handle<float>(event);
+    delete from_handle<std::size_t>(event);
     return cu::kSuccess;
   }
 

@@ -67,6 +67,7 @@ class FakeGpu {
   bool record_work = true;
   std::size_t memory_limit = std::size_t{1} << 32;
   std::function<void(void** parameters)> on_launch;
+  std::function<float(const Work&)> milliseconds = [](const Work&) { return 1.0F; };
 
   // What the tests read, once their threads have finished.
   std::vector<Work> work;

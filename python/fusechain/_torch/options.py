@@ -9,7 +9,9 @@ import torch
 
 import fusechain
 
-_MODES = ("default", "reduce-overhead")
+_REPLAYING_MODES = ("reduce-overhead", "max-autotune")
+_TUNING_MODES = ("max-autotune", "max-autotune-no-cudagraphs")
+_MODES = tuple(dict.fromkeys(("default", *_REPLAYING_MODES, *_TUNING_MODES)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Options:
             raise fusechain.InputError(f"the backend has no option '{unknown[0]}'; it takes {', '.join(names)}")
         options = cls(**given)
         if options.mode not in (None, *_MODES):
-            raise fusechain.InputError(f"the backend has no mode '{options.mode}'; it takes {' and '.join(_MODES)}")
+            raise fusechain.InputError(f"the backend has no mode '{options.mode}'; it takes {', '.join(_MODES)}")
         options.jit("x -> relu")  # a bad `arch` must not pass for a reason to leave each chain to PyTorch
         return options
 
@@ -40,11 +42,16 @@ class Options:
 
     @property
     def replays(self) -> bool:
-        return self.mode == "reduce-overhead" and not self.reference
+        return self.mode in _REPLAYING_MODES and not self.reference
 
     def jit(self, text: str) -> fusechain.Function:
         return fusechain.jit(
-            text, schedule=self.schedule, arch=self.arch, cache_dir=self.cache_dir, never_compile=self.never_compile
+            text,
+            schedule=self.schedule,
+            arch=self.arch,
+            cache_dir=self.cache_dir,
+            never_compile=self.never_compile,
+            tune=self.mode in _TUNING_MODES and not self.reference,
         )
 
 

@@ -37,8 +37,8 @@ void exclude_last_reduction(const Fusion& fusion, std::string_view reason, Limit
 
 class Partitioner {
  public:
-  Partitioner(const ir::Graph& graph, Ranker& ranker, const std::function<Statistics(ir::NodeId)>& statistics)
-      : graph_(graph), ranker_(ranker), statistics_(statistics) {}
+  Partitioner(const ir::Graph& graph, Ranker& ranker, const std::function<Policy(ir::NodeId)>& policy)
+      : graph_(graph), ranker_(ranker), policy_(policy) {}
 
   Partition run() {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
@@ -85,14 +85,15 @@ class Partitioner {
 
   /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is.
   void plan_kernel(ir::NodeId root, bool only_derived = false) {
+    const auto [statistics, ranker] = policy_(root);
     Limits limits;
     for (limits.only_derived = only_derived;;) {
       Fusion fusion;
       store_with_operands({}, [&] { fusion = fuse(ledger_, root, limits, options_.matmul); });
-      if (hold_back(fusion, statistics_(root), limits)) continue;
+      if (hold_back(fusion, statistics, limits)) continue;
       join_axes(fusion.kernel);
       const std::optional<SumOrder> order = order_of_original(root);
-      Ranking ranking = rank(fusion, root, order);
+      Ranking ranking = rank(ranker, fusion, root, order);
       const std::optional<Schedule>& best = ranking.best;
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
       if (!best && (reductions.empty() || fusion.reduction_nodes.back().front() == root)) {
@@ -167,13 +168,14 @@ class Partitioner {
   void store_first(const Refusal& refusal) {
     Fusion fusion = fuse_alone(ledger_, refusal.store_first.value());
     fusion.cuts = {refusal.reason};
-    Ranking ranking = rank(fusion, refusal.store_first->node);
+    Ranking ranking = rank(ranker_, fusion, refusal.store_first->node);
     commit(std::move(fusion), std::move(ranking));
   }
 
-  Ranking rank(const Fusion& fusion, ir::NodeId root, const std::optional<SumOrder>& order = std::nullopt) {
+  Ranking rank(Ranker& ranker, const Fusion& fusion, ir::NodeId root,
+               const std::optional<SumOrder>& order = std::nullopt) {
     try {
-      return ranker_.rank(fusion.kernel, order);
+      return ranker.rank(fusion.kernel, order);
     } catch (ir::Constraint& constraint) {
       constraint.origin = graph_[root].origin;
       throw;
@@ -237,7 +239,7 @@ class Partitioner {
   const ir::Graph& graph_;
   Ranker& ranker_;
   const Options& options_ = ranker_.options;
-  const std::function<Statistics(ir::NodeId)>& statistics_;
+  const std::function<Policy(ir::NodeId)>& policy_;
   Ledger ledger_ = Ledger(graph_, options_.aligned);
   std::vector<Part> parts_;
   std::map<std::vector<ir::NodeId>, SumOrder> sum_orders_;  // by a product's operands
@@ -246,8 +248,8 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const ir::Graph& graph, Ranker& ranker, const std::function<Statistics(ir::NodeId)>& statistics) {
-  return Partitioner(graph, ranker, statistics).run();
+Partition partition(const ir::Graph& graph, Ranker& ranker, const std::function<Policy(ir::NodeId)>& policy) {
+  return Partitioner(graph, ranker, policy).run();
 }
 
 }  // namespace fusechain::plan

@@ -15,6 +15,12 @@ enum class Statistics : std::uint8_t {
   applied_later,  ///< a stream stores them, instead of the normalised values that only later launches need
 };
 
+/// How to make the kernel that grows from a node.
+struct Policy {
+  Statistics statistics;
+  Ranker& ranker;
+};
+
 struct Part {
   Kernel kernel;
   Ranking ranking;
@@ -31,8 +37,7 @@ struct Partition {
 };
 
 /// Each Reduce or Contract that no kernel has taken yet starts one, in order; then pointwise kernels write the sinks
-/// that are left.
-Partition partition(const ir::Graph& graph, Ranker& ranker,
-                    const std::function<Statistics(ir::NodeId root)>& statistics);
+/// that are left. `ranker` is for the kernels that only store what another needs.
+Partition partition(const ir::Graph& graph, Ranker& ranker, const std::function<Policy(ir::NodeId root)>& policy);
 
 }  // namespace fusechain::plan

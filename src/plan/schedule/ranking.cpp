@@ -92,7 +92,7 @@ Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& o
   std::vector<const Schedule*> ranked;
   for (const Schedule& schedule : candidates.found) ranked.push_back(&schedule);
   std::ranges::stable_sort(ranked, {}, [&](const Schedule* schedule) {
-    return std::tuple(order && sum_order(*schedule) != order, match(schedule->name, wishes.name),
+    return std::tuple(order && sum_order(*schedule) != order, match(schedule->name, wishes.names),
                       schedule->microseconds);
   });
   Ranking ranking;
@@ -100,8 +100,8 @@ Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& o
   std::vector<std::string> names;
   for (const Schedule* schedule : ranked) names.push_back(to_string(schedule->name));
   ranking.names = std::make_shared<const std::vector<std::string>>(std::move(names));
-  ranking.passed_over = find_passed_over(
-      ranked, candidates, order ? "a repeat must sum as its original does" : "the schedule option asks for another");
+  ranking.passed_over =
+      find_passed_over(ranked, candidates, order ? "a repeat must sum as its original does" : reason_for_wishes);
   return ranking;
 }
 

@@ -22,14 +22,19 @@ std::string comparison(double microseconds, double winner, std::string_view othe
 
 class Ranker {
  public:
-  explicit Ranker(const Options& options) : options(options), wishes(parse_words(options.schedule)) {}
+  Ranker(const Options& options, const std::string& words)
+      : options(options),
+        wishes(parse_words(words)),
+        reason_for_wishes(words == options.schedule ? "the schedule option asks for another"
+                                                    : "tuning found another faster") {}
 
-  /// Candidates that sum in `order` come first, then those that the options ask for, then the fastest. Kernels of
+  /// Candidates that sum in `order` come first, then those that its words ask for, then the fastest. Kernels of
   /// equal structure are ranked once.
   Ranking rank(const Kernel& kernel, const std::optional<SumOrder>& order = std::nullopt);
 
   const Options& options;
   const Wishes wishes;
+  const std::string_view reason_for_wishes;
 
  private:
   [[nodiscard]] Ranking rank_anew(const Kernel& kernel, const std::optional<SumOrder>& order) const;

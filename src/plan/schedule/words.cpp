@@ -15,11 +15,23 @@ namespace {
 // clang-format off
 constexpr auto kSpellings = std::to_array<std::string_view>({
     "pointwise", "thread", "warp", "block", "cluster", "grid", "split", "hopper", "patch", "portable", "direct",
-    "swapped", "repacked", "im2col", "split-k", "streamed", "recomputed", "deferred", "applied-later", "pipelined",
-    "sliding", "threads=", "width=", "vector=", "chunk=", "parts=", "teams=", "steps=", "registers=", "shared=", "tile=",
-    "cluster=", "box=", "channels="});
+    "swapped", "repacked", "im2col", "as-written", "split-k", "streamed", "recomputed", "deferred", "applied-later",
+    "pipelined", "sliding", "threads=", "width=", "vector=", "chunk=", "parts=", "teams=", "steps=", "registers=",
+    "shared=", "tile=", "cluster=", "box=", "channels="});
 // clang-format on
 static_assert(kSpellings.size() == static_cast<std::size_t>(Key::channels) + 1);
+
+Word parse_word(const std::string& text) {
+  const std::size_t length = std::min(text.find('='), text.size() - 1) + 1;
+  const auto* spelling = std::ranges::find(kSpellings, text.substr(0, length));
+  if (spelling == kSpellings.end())
+    throw InputError(
+        fmt::format("schedule: unknown word '{}'; expected some of: {}", text, fmt::join(kSpellings, " ")));
+  Word word(static_cast<Key>(spelling - kSpellings.begin()));
+  std::istringstream numbers(text.substr(length));
+  for (std::int64_t number = 0; numbers >> number; numbers.ignore()) word.numbers.push_back(number);
+  return word;
+}
 
 }  // namespace
 
@@ -27,19 +39,15 @@ bool has(const Words& words, const Word& word) { return std::ranges::count(words
 
 Wishes parse_words(const std::string& text) {
   Wishes wishes;
-  std::istringstream stream(text);
-  for (std::string word; stream >> word;) {
-    const std::size_t length = std::min(word.find('='), word.size() - 1) + 1;
-    const auto* spelling = std::ranges::find(kSpellings, word.substr(0, length));
-    if (spelling == kSpellings.end()) {
-      throw InputError(
-          fmt::format("schedule: unknown word '{}'; expected some of: {}", word, fmt::join(kSpellings, " ")));
+  std::istringstream groups(text);
+  for (std::string group; std::getline(groups, group, ';');) {
+    Words name;
+    std::istringstream words(group);
+    for (std::string spelt; words >> spelt;) {
+      const Word word = parse_word(spelt);
+      (word.key >= Key::as_written && word.key <= Key::applied_later ? wishes.forms : name).push_back(word);
     }
-    const auto key = static_cast<Key>(spelling - kSpellings.begin());
-    const bool is_form = key >= Key::split_k && key <= Key::applied_later;
-    Word& parsed = (is_form ? wishes.forms : wishes.name).emplace_back(key);
-    std::istringstream numbers(word.substr(length));
-    for (std::int64_t number = 0; numbers >> number; numbers.ignore()) parsed.numbers.push_back(number);
+    if (!name.empty()) wishes.names.push_back(std::move(name));
   }
   return wishes;
 }
@@ -55,10 +63,12 @@ std::string to_string(const Words& words) {
   return text;
 }
 
-Match match(const Words& name, const Words& wanted) {
-  if (wanted.empty() || name == wanted) return Match::exact;
-  const auto is_in_name = [&](const Word& word) { return has(name, word); };
-  return std::ranges::all_of(wanted, is_in_name) ? Match::all_words : Match::none;
+Match match(const Words& name, const std::vector<Words>& wanted) {
+  if (wanted.empty() || std::ranges::count(wanted, name) > 0) return Match::exact;
+  const auto is_in_name = [&](const Words& words) {
+    return std::ranges::all_of(words, [&](const Word& word) { return has(name, word); });
+  };
+  return std::ranges::any_of(wanted, is_in_name) ? Match::all_words : Match::none;
 }
 
 }  // namespace fusechain::plan

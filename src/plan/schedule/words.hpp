@@ -1,6 +1,7 @@
 // The words that name a candidate, and that the `schedule` option asks for. They are text only for users.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@ namespace fusechain::plan {
 // clang-format off
 enum class Key : std::uint8_t {
   pointwise, thread, warp, block, cluster, grid, split, hopper, patch, portable, direct, swapped, repacked, im2col,
-  split_k, streamed, recomputed, deferred, applied_later,
+  as_written, split_k, streamed, recomputed, deferred, applied_later,
   pipelined, sliding,
   threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, cluster_shape, box, channels,  // KEY=AxB
 };
@@ -19,7 +20,7 @@ enum class Key : std::uint8_t {
 
 struct Word {
   Word(Key key, std::vector<std::int64_t> numbers = {}) : key(key), numbers(std::move(numbers)) {}
-  friend bool operator==(const Word&, const Word&) = default;
+  friend std::strong_ordering operator<=>(const Word&, const Word&) = default;  // NOLINT(*-use-nullptr)
 
   Key key;
   std::vector<std::int64_t> numbers;
@@ -30,16 +31,16 @@ bool has(const Words& words, const Word& word);
 
 /// What the `schedule` option asks for.
 struct Wishes {
-  Words forms;  ///< of regions: `split_k` to `applied_later`
-  Words name;   ///< of each kernel's schedule
+  Words forms;               ///< of regions: `as_written` to `applied_later`
+  std::vector<Words> names;  ///< of each kernel's schedule; any one will do
 };
 /// Throws InputError for a word that nothing could have.
 Wishes parse_words(const std::string& text);
 std::string_view to_string(Key key);
 std::string to_string(const Words& words);
 
-/// How well a name answers the words that are wanted, best first.
+/// How well a name answers the nearest of those that are wanted, best first.
 enum class Match : std::uint8_t { exact, all_words, none };
-Match match(const Words& name, const Words& wanted);
+Match match(const Words& name, const std::vector<Words>& wanted);
 
 }  // namespace fusechain::plan

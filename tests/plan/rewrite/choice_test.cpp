@@ -63,6 +63,15 @@ TEST_CASE("each product of a chain is computed as it would be alone") {
   CHECK(apart.size() == 4);
   CHECK(schedules_of(together) == apart);
   CHECK(schedules_of(together, on("sm_90", MatmulMode::split, "split-k")).size() > apart.size());
+  CHECK(schedules_of(together, on("sm_90", MatmulMode::split, "as-written")).size() == 3);
+}
+
+TEST_CASE("each launch takes the one of several names that it can") {
+  const std::vector<LaunchInfo> all = launches("x -> softmax(1) -> linear(w) | x=bf16:1024x512 w=bf16:1024x512",
+                                               on("sm_90", MatmulMode::split, "portable ;; block;"));
+  REQUIRE(all.size() == 2);
+  CHECK(all[0].schedule.starts_with("block"));
+  CHECK(all[1].schedule.starts_with("portable"));
 }
 
 TEST_CASE("a form and a schedule can be asked for together") {
