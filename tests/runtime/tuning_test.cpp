@@ -109,7 +109,7 @@ TEST_CASE_METHOD(TuningFixture, "a choice that is damaged or cleared is timed ag
 }
 
 TEST_CASE_METHOD(TuningFixture, "each layer gets its own choice, and equal layers are timed once") {
-  gpu.milliseconds = [](const FakeGpu::Work& work) { return 1000.0F / static_cast<float>(work.blocks + 1); };
+  gpu.milliseconds = [](const FakeGpu::Work& work) { return static_cast<float>(work.blocks); };
   const Chain layers = Chain::parse("x -> linear(w) -> relu -> linear(w) -> relu -> linear(w) -> relu -> linear(v)");
   const std::vector<NamedSpec> shapes = {
       {"x", {bf16, {64, 4096}}}, {"w", {bf16, {4096, 4096}}}, {"v", {bf16, {64, 4096}}}};
