@@ -51,6 +51,8 @@ target_include_directories(fusechain PRIVATE src)
 fusechain_describe_library(fusechain)
 fusechain_enable_warnings(fusechain)
 fusechain_join_folders(fusechain)
+# Callers compile the inline members of public classes themselves, so the shared library must not export them.
+set_target_properties(fusechain PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 if(FUSECHAIN_PRECOMPILE_HEADERS)
   target_precompile_headers(fusechain PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex>
                             <optional> <span> <string> <variant> <vector> <fmt/format.h>)
