@@ -37,7 +37,7 @@ class PlanTable {
 
   /// Throws InputError unless exactly the tensors among the inputs have specs.
   void check_given(SlotSpecs specs) const;
-  /// Plans if need be, but compiles nothing. Throws InputError for specs that do not suit the chain.
+  /// Plans if need be. It compiles only to tune, on `stream`. Throws InputError for specs that do not suit the chain.
   Match get(SlotSpecs specs, const Target& target, Stream stream = {});
 
  private:

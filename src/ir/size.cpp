@@ -41,11 +41,9 @@ Size::Size(Terms terms) : at_capacity_(0) {
 
 Size::Terms Size::terms() const { return varies() ? *terms_ : Terms{{{}, at_capacity_}}; }
 
-void Size::collect_variables(std::set<int>& indices) const {
+void Size::collect_variables(std::set<Variable>& variables) const {
   if (!varies()) return;
-  for (const Term& term : *terms_) {
-    for (const Variable& factor : term.factors) indices.insert(factor.index);
-  }
+  for (const Term& term : *terms_) variables.insert(term.factors.begin(), term.factors.end());
 }
 
 std::int64_t Size::at(std::span<const std::int64_t> values) const {

@@ -60,7 +60,7 @@ class Size {
 
   [[nodiscard]] bool varies() const { return terms_ != nullptr; }
   [[nodiscard]] Terms terms() const;
-  void collect_variables(std::set<int>& indices) const;
+  void collect_variables(std::set<Variable>& variables) const;
 
   /// With every variable at its most. Memory is reserved, and schedules are chosen, for this.
   [[nodiscard]] std::int64_t at_capacity() const { return at_capacity_; }

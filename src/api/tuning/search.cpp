@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include <fusechain/error.hpp>
@@ -70,7 +69,8 @@ class Search {
     }
     if (!entries_.empty() && trial.estimated_microseconds > kHopeless * entries_[0].trial.estimated_microseconds)
       return;
-    if (seen_.insert(trial.launches).second) entries_.push_back({std::move(trial), std::move(*plan)});
+    const auto is_same = [&](const Entry& entry) { return entry.trial.launches == trial.launches; };
+    if (std::ranges::none_of(entries_, is_same)) entries_.push_back({std::move(trial), std::move(*plan)});
   }
 
   void vary(std::size_t position) {
@@ -115,7 +115,6 @@ class Search {
   const plan::Options& options_;
   const Timer& timer_;
   std::vector<Entry> entries_;
-  std::set<std::vector<std::string>> seen_;
   std::size_t best_ = 0;
 };
 

@@ -10,7 +10,6 @@
 
 #include <fmt/core.h>
 
-#include <fusechain/environment.hpp>
 #include <fusechain/error.hpp>
 
 #include "api/variants.hpp"
@@ -102,7 +101,7 @@ std::vector<double> median_microseconds(const LoadedPlans& plans, const runtime:
   for (int round = -1; round < kRounds; ++round) {
     for (std::size_t i = 0; i < plans.size(); ++i) {
       if (!plans[i]->fits()) continue;
-      plans[i]->prepare(queue, operands);
+      plans[i]->prepare(queue, operands);  // the plan before has overwritten what this one derives
       eviction.fill(0, queue.stream());
       timer.start(queue.stream());
       plans[i]->replay(queue, operands);
@@ -121,9 +120,7 @@ std::vector<double> median_microseconds(const LoadedPlans& plans, const runtime:
 std::set<ir::Variable> variables_of(const ir::Graph& graph) {
   std::set<ir::Variable> variables;
   const auto collect = [&](const std::vector<ir::Size>& sizes) {
-    for (const ir::Size& size : sizes) {
-      for (const ir::Size::Term& term : size.terms()) variables.insert(term.factors.begin(), term.factors.end());
-    }
+    for (const ir::Size& size : sizes) size.collect_variables(variables);
   };
   for (const ir::GraphInput& input : graph.inputs) {
     collect(input.spec.shape);

@@ -1,7 +1,6 @@
 #include "api/tuning/store.hpp"
 
 #include <bit>
-#include <iterator>
 #include <sstream>
 #include <utility>
 

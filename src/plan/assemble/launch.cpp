@@ -78,7 +78,7 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   for (const Value& value : kernel.values) {
     if (const auto* scalar = value.as<Scalar>()) arguments.emplace_back(ScalarArgument{scalar->slot});
   }
-  for (const int variable : kernel.variables()) arguments.emplace_back(VariableArgument{variable});
+  for (const ir::Variable& variable : kernel.variables()) arguments.emplace_back(VariableArgument{variable.index});
   return arguments;
 }
 

@@ -68,9 +68,9 @@ std::int64_t Affine::alignment(std::int64_t limit) const {
   return std::gcd(limit, offset_.divisor());
 }
 
-void Affine::collect_variables(std::set<int>& indices) const {
-  offset_.collect_variables(indices);
-  for (const Size& stride : strides_) stride.collect_variables(indices);
+void Affine::collect_variables(std::set<ir::Variable>& variables) const {
+  offset_.collect_variables(variables);
+  for (const Size& stride : strides_) stride.collect_variables(variables);
 }
 
 Affine Affine::with(int axis, const Affine& replacement) const {

@@ -42,7 +42,7 @@ class Affine {
   [[nodiscard]] Size highest(const Axes& axes) const;
   /// The largest divisor of `limit` that divides all its values.
   [[nodiscard]] std::int64_t alignment(std::int64_t limit) const;
-  void collect_variables(std::set<int>& indices) const;
+  void collect_variables(std::set<ir::Variable>& variables) const;
 
   /// With `replacement` for the coordinate along `axis`.
   [[nodiscard]] Affine with(int axis, const Affine& replacement) const;

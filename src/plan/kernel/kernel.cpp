@@ -57,8 +57,8 @@ AxisSet Kernel::value_axes() const {
   return product ? all & ~product->depth : all;
 }
 
-std::set<int> Kernel::variables() const {
-  std::set<int> found;
+std::set<ir::Variable> Kernel::variables() const {
+  std::set<ir::Variable> found;
   const auto collect_bounds = [&](const Bounds& bounds) {
     for (const auto& [position, extent] : bounds) {
       position.collect_variables(found);

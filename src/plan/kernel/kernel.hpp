@@ -184,8 +184,8 @@ struct Kernel {
   /// The product of the extents of these axes, and the same at capacity.
   [[nodiscard]] Size extent_of(const std::vector<int>& list) const { return extent_over(axes, set_of(list)); }
   [[nodiscard]] std::int64_t capacity_of(const std::vector<int>& list) const { return point_count(axes, set_of(list)); }
-  /// The indices of the variables that it needs at launch.
-  [[nodiscard]] std::set<int> variables() const;
+  /// Those that it needs at launch.
+  [[nodiscard]] std::set<ir::Variable> variables() const;
   [[nodiscard]] int stage_count() const;
   /// Its loads, then its stores.
   [[nodiscard]] std::vector<const Access*> accesses() const;

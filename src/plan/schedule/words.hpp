@@ -1,7 +1,6 @@
 // The words that name a candidate, and that the `schedule` option asks for. They are text only for users.
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,7 +19,7 @@ enum class Key : std::uint8_t {
 
 struct Word {
   Word(Key key, std::vector<std::int64_t> numbers = {}) : key(key), numbers(std::move(numbers)) {}
-  friend std::strong_ordering operator<=>(const Word&, const Word&) = default;  // NOLINT(*-use-nullptr)
+  friend bool operator==(const Word&, const Word&) = default;
 
   Key key;
   std::vector<std::int64_t> numbers;
