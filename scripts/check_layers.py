@@ -12,7 +12,7 @@ SOURCES = """process ir chain plan/plan.hpp plan/kernel plan/plan.cpp plan/prefe
 TEMPLATES = "primitives core stages sources sources/product sources/product/portable sources/product/patch"
 LAYERS = {
     "src": SOURCES.split(),
-    "templates": [f"fusechain/{x}" for x in f"{TEMPLATES} sources/product/hopper".split()],
+    "templates": [f"fusechain/{x}" for x in f"{TEMPLATES} sources/product/planar sources/product/hopper".split()],
 }
 
 

@@ -34,8 +34,13 @@ class DeclarationWriter {
         out_.close_struct();
       }
     }
-    for (std::size_t s = 0; s < kernel_.stores.size(); ++s)
-      write_access(store_struct(s), kernel_.stores[s].access, false, true);
+    for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
+      if (schedule_.turned_stores.contains(s)) {
+        write_turned_store(s);
+      } else {
+        write_access(store_struct(s), kernel_.stores[s].access, false, true);
+      }
+    }
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) write_group(r);
   }
 
@@ -55,7 +60,7 @@ class DeclarationWriter {
     return largest > kLargestNarrowIndex;
   }
 
-  [[nodiscard]] std::string tiling_text(const plan::Dimension& dim) const {
+  [[nodiscard]] std::string tiling_text(const plan::Dimension& dim, bool may_shrink = true) const {
     const plan::Tiling& tiling = dim.tiling;
     const ir::Size extent = kernel_.extent_of(dim.axes);
     std::string text = fmt::format(".extent = {}{}", extent.divisor(), extent.varies() ? ", .varies = true" : "");
@@ -65,9 +70,10 @@ class DeclarationWriter {
     digit("vector", tiling.vector);
     digit("threads", tiling.threads);
     digit("repeats", tiling.repeats);
+    if (tiling.outer_threads > 1) text += fmt::format(", .lanes = {}", tiling.threads / tiling.outer_threads);
     digit("steps", tiling.steps);
     digit("slices", tiling.slices);
-    if (plan::shrinks(kernel_, dim)) return text + ", .blocks = kAsNeeded";
+    if (may_shrink && plan::shrinks(kernel_, dim)) return text + ", .blocks = kAsNeeded";
     digit("blocks", tiling.blocks);
     return schedule_.skew() && &dim == schedule_.dims.data() ? text + ", .skewed = true" : text;
   }
@@ -93,6 +99,8 @@ class DeclarationWriter {
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);
     if (schedule_.across != 0) out_.constant("Dims", "kAcross", dims_text(schedule_.across));
+    if (schedule_.crews() > 1)
+      out_.line("static constexpr int kCrews = {}, kCrewBytes = {};", schedule_.crews(), schedule_.crew_bytes);
     if (const plan::StreamSchedule* stream = schedule_.stream()) {
       if (schedule_.across != 0) out_.constant("Scope", "kScope", stream->teams > 0 ? "Scope::grid" : "Scope::cluster");
       out_.constant_if_set("int", "kTeams", stream->teams);
@@ -141,11 +149,36 @@ class DeclarationWriter {
     // Evicting early costs a plain stream up to 10%, so it is only for kernels that keep other data waiting in L2.
     const bool whole =
         kernel_.bytes(access) == plan::point_count(kernel_.axes, kernel_.value_axes()) * size_of(access.array.dtype);
-    if (touched_once && whole && schedule_.stream() && schedule_.stream()->teams > 0) {
+    if (touched_once && whole && schedule_.stream() && schedule_.stream()->teams > 0 &&
+        schedule_.stream()->prefetched_steps == 0) {
       out_.constant("Reuse", "kReuse", "Reuse::none");
     } else if (is_load && whole && run.along > 0 && !schedule_.is_sliding()) {
       out_.constant("Reuse", "kReuse", "Reuse::nearby");
     }
+    out_.close_struct();
+  }
+
+  void write_turned_store(int position) {
+    const plan::Access& access = kernel_.stores[position].access;
+    const plan::TurnedStore& store = schedule_.turned_stores.at(position);
+    const plan::Schedule turned = plan::as_stored(schedule_, position);
+    start_access(store_struct(position), access, access.varies());
+    out_.constant_if_set("bool", "kIsLinear", is_linear(access));
+    const plan::Run run = plan::run_of(kernel_, turned, access);
+    out_.constant_if_set("int", "kAlong", run.along);
+    out_.constant_unless(1, "int", "kRun", run.length);
+    out_.open("struct Turned : Shape");
+    out_.open("static constexpr Tiling kTilings[] =");
+    for (const plan::Dimension& dim : turned.dims) out_.line("{{{}}},", tiling_text(dim, false));
+    out_.close(";");
+    out_.close(";");
+    std::vector<std::string> terms;
+    for (std::size_t d = store.units.size(); d-- > 0;) {
+      if (store.units[d] > 0) terms.push_back(fmt::format("p[{}] * {}", d, store.units[d]));
+    }
+    out_.function_of_point("int", "place", join(terms, " + "));
+    out_.line("static constexpr int kRoundSlots = {}, kWrittenRun = {}, kBuffer = {}, kBufferBytes = {};",
+              store.round_slots, store.written_run, schedule_.buffer_offset, plan::turning_bytes(schedule_));
     out_.close_struct();
   }
 

@@ -73,6 +73,7 @@ Source emit(const plan::Launch& launch) {
   out.line("// {}", launch.info.schedule);
   out.line("#include \"fusechain/sources/{}.cuh\"", schedule.product() ? fmt::format("product/{}/loop", loop) : source);
   out.blank();
+  if (schedule.product()) write_instruction_width(out, *schedule.product());
   out.line("namespace {{");
   out.line("using namespace fc;");
   out.blank();
@@ -90,6 +91,7 @@ Source emit(const plan::Launch& launch) {
     out.close(";");
     out.open(fmt::format("{}<L, Product, A, B>(a, b, prepare, [&](auto& tile)", source));
   } else {
+    write_lasting_inputs(out, *launch.kernel, parameters);
     out.open("stream<L>([&](Tile<L>& tile)");
   }
   write_stages(out, *launch.kernel, parameters);

@@ -37,7 +37,7 @@ class ProductWriter {
   void write_loop(const plan::PortableLoop& loop) {
     out_.constant("Arithmetic", "kArithmetic",
                   fmt::format("Arithmetic::{}", mode() == MatmulMode::tf32 ? "tensor" : to_string(mode())));
-    out_.constant("int", "kWarpRows", loop.warp_rows);
+    out_.line("static constexpr int kWarpRows = {}, kStepBytes = {};", loop.warp_rows, loop.step_bytes);
     out_.size("L::Index", "depth", product_.depth_extent);
     finish_tile({});
     write_copied("A", product_.a, loop.runs[0]);
@@ -59,15 +59,25 @@ class ProductWriter {
     write_mapped("B", product_.b);
   }
 
+  void write_loop(const plan::PlanarLoop& loop) {
+    out_.constant("bool", "kSplit", mode() == MatmulMode::split);
+    out_.constant_unless(1, "int", "kCrewColumns", product_.crew_columns);
+    if (product_.crew_columns < loop.crews) out_.constant("int", "kCrewDistance", schedule_.blocks);
+    finish_tile(loop, loop.keeps_weights);
+    write_patched(loop.patch);
+    write_mapped("B", product_.b);
+  }
+
   void finish_tile(const plan::Ring& ring, bool keeps_weights = false) {
     out_.line("static constexpr int kRows = {}, kColumns = {}, kStages = {};", product_.rows, product_.columns,
               product_.stages);
     out_.constant_if_set("bool", "kKeepsWeights", keeps_weights);
-    out_.line("static constexpr int kBlocks = {}, kBand = {};", schedule_.blocks, product_.band);
+    out_.line("static constexpr int kWave = {}, kBand = {};", product_.wave, product_.band);
     out_.constant_unless(1, "int", "kClusterRows", product_.cluster_rows);
     out_.constant_unless(1, "int", "kClusterColumns", product_.cluster_columns);
-    out_.line("static constexpr int kStagingOffset = {}, kPitch = {}, kStagedRun = {};", ring.staging_offset,
-              product_.pitch, product_.staged_run);
+    out_.constant("int", "kStagingOffset", ring.staging_offset);
+    if (!schedule_.is_unstaged)
+      out_.line("static constexpr int kPitch = {}, kStagedRun = {};", product_.pitch, product_.staged_run);
     if (ring.queued_tiles > 0) {
       out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", ring.queued_tiles, product_.staged_bytes);
     }
@@ -150,12 +160,15 @@ class ProductWriter {
         access.array.elements.at_capacity() + (patch.windows.channels + 64) * patch.windows.channel_stride;
     out_.constant(reach > std::numeric_limits<int>::max() ? "i64" : "int", "kChannelStride",
                   patch.windows.channel_stride);
-    out_.line("static constexpr int kRows = {}, kPixels = {}, kCells = {};", rows, patch.pixels(), patch.cells);
+    out_.constant("int", patch.is_planar ? "kRun" : "kRows", patch.is_planar ? product_.instruction_width() : rows);
+    out_.line("static constexpr int kPixels = {}, kCells = {};", patch.pixels(), patch.cells);
     out_.line("static constexpr int kPatches = {}, kSharedOffset = {}, kSharedBytes = {};", patch.copies, patch.offset,
               patch.bytes);
     out_.constant_unless(1, "int", "kPixelRun", patch.pixel_run);
     out_.constant_unless(1, "int", "kChannelRun", patch.channel_run);
     out_.constant_unless(1, "int", "kInterleave", patch.interleave);
+    out_.constant_unless(1, "int", "kTeams", patch.teams);
+    out_.constant_if_set("bool", "kIsPlanar", patch.is_planar);
 
     // The corner counts over the kernel's own axes, and the pixel over those that the patch adds.
     plan::Axes axes = kernel_.axes;
@@ -184,6 +197,24 @@ class ProductWriter {
 };
 
 }  // namespace
+
+void write_instruction_width(Writer& out, const plan::ProductSchedule& product) {
+  const int width = product.instruction_width();
+  if (width == 0) return;
+  const int registers = width / 2;
+  const int tens = (registers - 1) / 10;
+  std::string names;
+  for (int ten = 0; ten < tens; ++ten) names += ten == 0 ? "FC_TEN() " : fmt::format("FC_TEN({}) ", ten);
+  for (int i = 10 * tens; i < registers; ++i) names += fmt::format("{}%{}", i == 10 * tens ? '"' : ',', i);
+  std::vector<std::string> rest;
+  for (int i = 0; i < 6; ++i) rest.push_back(std::to_string(registers + i));
+  for (int done = 0, size = 64; done < registers; done += size) {
+    while (done + size > registers) size /= 2;
+    rest.push_back(fmt::format("FC_D{}({})", size, done));
+  }
+  out.line("FC_WGMMA_WIDTH({}, {}\", {})", width, names, join(rest, ", "));
+  out.blank();
+}
 
 void write_product(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule) {
   ProductWriter(out, kernel, schedule).write();

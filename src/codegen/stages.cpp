@@ -13,6 +13,8 @@ using plan::ValueId;
 
 // Past this, a nested expression is harder to read than a named value.
 constexpr int kMaxNesting = 5;
+// Of a parameter that waits in registers during an exchange.
+constexpr int kMostEarlySlots = 4;
 
 std::string statistic_type(const plan::Kernel& kernel, std::size_t r) {
   return fmt::format("Statistic<L, {}, {}>", device_type(kernel.reductions[r].combiner), group_struct(r));
@@ -22,6 +24,13 @@ std::string mailboxes(const plan::ScheduledKernel& scheduled, const Parameters& 
   const std::string& all = parameters.pointers.at(scheduled.mail.value());
   return scheduled.mail_offsets[r] == 0 ? all : fmt::format("{} + {}", all, scheduled.mail_offsets[r]);
 }
+
+std::string resident_type(const plan::ScheduledKernel& scheduled, ValueId load) {
+  return fmt::format("Resident<L, {}, {}>", load_struct(scheduled.kernel, load),
+                     scheduled.schedule.resident_offsets.at(load));
+}
+
+bool replaces(const plan::Schedule& schedule) { return schedule.stream() != nullptr && schedule.stream()->replaces; }
 
 /// Writes each value where it is first needed. One that varies over the stepped dimension is written again in each
 /// stage's loop; any other is written once, outside the loops.
@@ -36,7 +45,7 @@ class StageWriter {
   void write() {
     start_loads(std::nullopt);
     if (schedule_.product()) start_parameters();
-    for (int stage = 0; stage < kernel_.stage_count(); ++stage) write_stage(stage);
+    for (stage_ = 0; stage_ < kernel_.stage_count(); ++stage_) write_stage(stage_);
   }
 
  private:
@@ -81,10 +90,8 @@ class StageWriter {
     }
   }
 
-  /// Whether the reduction is an exchange among a product's blocks, which spend most of it waiting.
-  [[nodiscard]] bool waits(std::size_t r) const {
-    return schedule_.product() && schedule_.scopes[r] == plan::Scope::grid;
-  }
+  /// Whether the reduction is an exchange among the blocks of the grid, which spend most of it waiting.
+  [[nodiscard]] bool waits(std::size_t r) const { return schedule_.scopes[r] == plan::Scope::grid; }
 
   /// The last stage that waits before the value is needed.
   [[nodiscard]] std::optional<int> last_wait(ValueId id) const {
@@ -96,16 +103,25 @@ class StageWriter {
     return last;
   }
 
-  /// A large load travels during the last wait before its use. Without one it goes first, so that latencies overlap.
+  /// Parameters, and a product's large loads, travel during the last wait before their use. Other large loads go first,
+  /// so that latencies overlap.
   void start_loads(std::optional<int> waiting_stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       const auto* load = kernel_.values[id].as<plan::Load>();
-      if (load == nullptr || !plan::is_bulk(kernel_, load->access) || last_wait(id) != waiting_stage) continue;
-      const std::string type = load_struct(kernel_, id);
-      if (const auto resident = schedule_.resident_offsets.find(id); resident != schedule_.resident_offsets.end()) {
-        out_.line("const Resident<L, {}, {}> held{}(tile, {});", type, resident->second, id, pointer(load->access));
-      } else if (!is_looped(id)) {
-        write_value(id);
+      if (load == nullptr) continue;
+      if (!plan::is_bulk(kernel_, load->access)) {
+        const bool is_small =
+            plan::product_over(schedule_, load->access.varies(), &plan::Tiling::slots) <= kMostEarlySlots;
+        if (waiting_stage && last_wait(id) == waiting_stage && is_small && !is_looped(id)) write_value(id);
+        continue;
+      }
+      if ((schedule_.product() ? last_wait(id) : std::nullopt) != waiting_stage) continue;
+      if (!schedule_.resident_offsets.contains(id)) {
+        if (!is_looped(id)) write_value(id);
+      } else if (replaces(schedule_)) {
+        out_.line("held{}.resume(tile);", id);
+      } else {
+        out_.line("const {} held{}(tile, {});", resident_type(scheduled_, id), id, pointer(load->access));
       }
     }
   }
@@ -129,7 +145,6 @@ class StageWriter {
       has_loop |= kernel_.values[store.value].stage == stage && is_looped(store.access.varies());
     }
     if (has_loop) write_loop(stage);
-    if (stage == 0 && schedule_.stream() && schedule_.stream()->prefetched_steps > 0) prefetch_next();
 
     write_sinks(stage, false);
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
@@ -137,6 +152,7 @@ class StageWriter {
       out_.line("statistic{}.post(tile, {});", r, mailboxes(scheduled_, parameters_, r));
     }
     start_loads(stage);
+    if (stage == 0 && schedule_.stream() && schedule_.stream()->prefetched_steps > 0) prefetch_next();
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       if (kernel_.reductions[r].stage == stage) write_merge(r);
     }
@@ -191,14 +207,14 @@ class StageWriter {
       stores.emplace_back(s, write_value(store.value));
     }
     for (const auto& [s, value] : stores) {
-      out_.line("store<{}>({}, {}, {});", store_struct(s), chunk_, pointer(kernel_.stores[s].access), value);
+      out_.line("{}<{}>({}, {}, {});", schedule_.turned_stores.contains(static_cast<int>(s)) ? "store_turned" : "store",
+                store_struct(s), chunk_, pointer(kernel_.stores[s].access), value);
     }
   }
 
   void write_merge(std::size_t r) {
     const plan::Reduction& reduction = kernel_.reductions[r];
-    const std::string mail =
-        schedule_.scopes[r] == plan::Scope::grid ? ", " + mailboxes(scheduled_, parameters_, r) : "";
+    const std::string mail = waits(r) ? ", " + mailboxes(scheduled_, parameters_, r) : "";
     out_.line("statistic{}.{}(tile{});", r, waits(r) ? "collect" : "merge", mail);
     if (!reduction.is_split) return;
     out_.line("statistic{}.store_partials<{}>(tile, {});", r, partials_struct(r), pointer(reduction.partials.first));
@@ -217,7 +233,10 @@ class StageWriter {
   std::string definition_of(ValueId id) {
     const plan::Value& value = kernel_.values[id];
     if (const auto* load = value.as<plan::Load>()) {
-      if (schedule_.resident_offsets.contains(id)) return fmt::format("held{}.at(chunk)", id);
+      if (schedule_.resident_offsets.contains(id)) {
+        const bool is_last_read = stages_[id] >> (stage_ + 1) == 0;
+        return fmt::format("held{}.{}", id, replaces(schedule_) && is_last_read ? "replace(chunk, tile)" : "at(chunk)");
+      }
       return fmt::format("load<{}>({}, {})", load_struct(kernel_, id), chunk_, pointer(load->access));
     }
     if (value.as<plan::Accumulator>() != nullptr) return fmt::format("tile.product({})", chunk_);
@@ -280,6 +299,7 @@ class StageWriter {
   std::vector<bool> inlined_;
   std::vector<bool> written_ = std::vector<bool>(kernel_.values.size());
   std::string_view chunk_ = "tile";
+  int stage_ = 0;
 };
 
 }  // namespace
@@ -308,6 +328,14 @@ void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const
         stepped != nullptr && (load->access.varies() & stepped->set()) != 0 && !scheduled.schedule.product()->patch();
     if (!is_awaited && !plan::is_bulk(kernel, load->access)) continue;
     out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), parameters.pointers.at(load->access.array.buffer));
+  }
+}
+
+void write_lasting_inputs(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+  if (!replaces(scheduled.schedule)) return;
+  for (const auto& [id, offset] : scheduled.schedule.resident_offsets) {
+    out.line("{} held{}({});", resident_type(scheduled, id), id,
+             parameters.pointers.at(scheduled.kernel.values[id].as<plan::Load>()->access.array.buffer));
   }
 }
 

@@ -13,15 +13,21 @@
 namespace fusechain::plan {
 namespace {
 
-// A challenger wins with an estimate below its handicap times the best so far. A close call goes to another form of the
-// product, whose sums are shorter or whose result is not stored, and against moving a statistic.
-constexpr double kFormHandicap = 1.03;
-constexpr double kStatisticHandicap = 0.97;
-constexpr double kFurtherLaunchHandicap = 0.93;
+/// A challenger wins with an estimate below this times the best so far. A close call goes to a form of the product
+/// whose sums are shorter or whose result is not stored, and against a further launch.
+constexpr double handicap(Key form) {
+  switch (form) {
+    case Key::deferred: return 0.98;
+    case Key::applied_later: return 0.97;
+    case Key::channels_last: return 0.93;
+    default: return 1.03;
+  }
+}
 
-constexpr std::array<std::pair<Key, const char*>, 5> kRequirements = {{
+constexpr std::array<std::pair<Key, const char*>, 6> kRequirements = {{
     {Key::split_k, "a product with a K of 512 or more, and tiles for at most half the SMs"},
     {Key::streamed, "a product of at most 4 rows or columns"},
+    {Key::channels_last, "a convolution of several channels that are not yet adjacent in whole vectors"},
     {Key::deferred, "a statistic in a product's launch"},
     {Key::applied_later, "two launches with statistics and no product"},
     {Key::recomputed, "a norm after a convolution of at most 400 terms, which both launches can sum in one order"},
@@ -29,18 +35,20 @@ constexpr std::array<std::pair<Key, const char*>, 5> kRequirements = {{
 
 /// What a plan is judged by.
 struct Score {
-  Score(const Plan& plan, const Ranker& ranker) : steps(plan.steps.size()) {
+  Score(const Plan& plan, const Ranker& ranker) {
     for (const Step& step : plan.steps) {
       const auto* launch = std::get_if<Launch>(&step);
       if (launch == nullptr) continue;
       const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
+      ++launches;
       nearest = std::min(nearest, match(schedule.name, ranker.wishes.names));
-      microseconds += schedule.microseconds + timings_of(ranker.options.target).launch_us;
+      microseconds +=
+          schedule.microseconds - schedule.other_launch_microseconds + launch_microseconds(ranker.options.target);
       (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
     }
   }
 
-  std::size_t steps;
+  int launches = 0;
   Match nearest = Match::none;
   double microseconds = 0;
   int product_statistics = 0;  ///< launches that have any
@@ -60,6 +68,7 @@ class Contest {
       for (const SplitK& split : ways_to_split(region_, region_[*product_], ranker_.options.target))
         enter(Key::split_k, {split});
       if (may_stream(region_, region_[*product_])) enter(Key::streamed, {Streamed{}});
+      if (may_put_channels_last(region_, region_[*product_])) enter(Key::channels_last, {ChannelsLast{}});
     }
     if (std::ranges::any_of(region_.nodes(), [](const ir::Node& node) { return node.as<ir::Reduce>() != nullptr; })) {
       // A statistic can force a small tile on its product, or make it wait.
@@ -115,13 +124,10 @@ class Contest {
       return;
     }
     if (!other) return;
-    const bool adds_launch = word == Key::deferred && other->steps >= holder.score.steps;
-    const double handicap = challenger.statistics == Statistics::fused ? kFormHandicap
-                            : adds_launch                              ? kFurtherLaunchHandicap
-                                                                       : kStatisticHandicap;
+    const double margin = other->launches < holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <
-        std::tuple(!is_forced(holder.word), holder.score.nearest, handicap * holder.score.microseconds);
+        std::tuple(!is_forced(holder.word), holder.score.nearest, margin * holder.score.microseconds);
     if (is_better || (is_forced(word) && word != holder.word)) best_ = entries_.size();
     entries_.push_back({word, challenger, *other});
   }

@@ -12,7 +12,7 @@ std::int64_t Launch::blocks_at(std::span<const std::int64_t> variables) const {
   for (const TileRun& run : tiles) {
     std::int64_t count = 1;
     for (const auto& [extent, each] : run.dims) count *= ceil_div(extent.at(variables), each);
-    blocks *= round_up(count, run.per_cluster);
+    blocks *= round_up(ceil_div(count, run.per_block), run.per_cluster);
   }
   return std::min(blocks, info.blocks);
 }

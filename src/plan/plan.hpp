@@ -91,6 +91,7 @@ inline std::optional<BufferId> buffer_of(const Argument& argument) {
 struct TileRun {
   std::vector<std::pair<ir::Size, std::int64_t>> dims;  ///< each one's extent, and how much of that a tile holds
   int per_cluster = 1;
+  int per_block = 1;
 };
 
 struct ScheduledKernel;

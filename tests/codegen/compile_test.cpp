@@ -94,6 +94,8 @@ Batch batch_for(std::size_t turn) {
   if (arch == "sm_90") {
     batch.add(kProducts[0], "bf16", on(arch));
     batch.add(kProducts[3], "f32", on(arch));
+    for (const std::size_t p : {0, 2, 3})
+      batch.add(kConvolutions[0], kPrecisions[p].dtype, on(arch, kPrecisions[p].mode, "planar"));
     batch.add(kProducts[2], "bf16", on(arch, MatmulMode::split, "tile=128x192 pipelined"));
     batch.add(kConvolutions[1], "f16", on(arch, MatmulMode::split, "im2col pipelined"));
   }
@@ -109,7 +111,7 @@ std::string complaints(const std::string& log, bool may_use_stack) {
     const bool spills = has("spill") && !has(" 0 bytes spill stores, 0 bytes spill loads");
     const bool uses_stack = has("stack frame") && !has(" 0 bytes stack frame");
     const bool serialised =
-        has("C7508") || has("C7510") || has("C7511") || has("C7512") || has("C7517") || has("C7519");
+        has("C7508") || has("C7510") || has("C7511") || has("C7512") || has("C7514") || has("C7517") || has("C7519");
     if (spills || serialised || (uses_stack && !may_use_stack)) found += line + '\n';
   }
   return found;
@@ -125,7 +127,7 @@ TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a ser
     CHECK(batch.reached.contains(kind));
   }
   CHECK(batch.reached.contains("cluster") == (target.max_cluster_size > 1));
-  for (const char* loop : {"hopper", "patch"}) CHECK(batch.reached.contains(loop) == (target.arch == 90));
+  for (const char* loop : {"hopper", "patch", "planar"}) CHECK(batch.reached.contains(loop) == (target.arch == 90));
   const std::vector<int>& known = jit::nvrtc().archs;
   if (std::find(known.begin(), known.end(), target.arch) == known.end()) return;  // NVRTC 12 before 12.8
 
@@ -138,7 +140,7 @@ TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a ser
     INFO(found);
     CHECK(found.empty());
     // Warpgroups pass registers to each other, and would wait for ever for any that the block did not start with.
-    if (batch.sources[i].text.find("patch_product<") != std::string::npos) {
+    if (batch.sources[i].text.find("PatchedFactor<") != std::string::npos) {
       const bool pipelined = batch.origins[i].find("pipelined") != std::string::npos;
       CHECK(results[i].kernel->log.find(pipelined ? "Used 96 registers" : "Used 168 registers") != std::string::npos);
     }

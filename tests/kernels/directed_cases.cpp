@@ -62,6 +62,19 @@ constexpr std::array kConvolutions = {
 };
 constexpr std::array kConvolutionLoops = {"--schedule=patch", "--schedule=portable --target=tiny80"};
 
+// {0} is the dtype. Crews share their patches or have their own, with weights that stay or stream.
+constexpr std::array kPlanarConvolutions = {
+    "x -> conv2d(w, b) -> instance_norm -> div(2) | x={0}:3x24x6x64 w={0}:128x24x3x3@0,0.06 b={0}:128 "
+    "--schedule=planar,crews=1x2,grid --target=h100",
+    "x -> conv2d(w) -> group_norm(6) -> relu | x={0}:7x8x9x62 w={0}:24x8x1x3@0,0.125 --schedule=planar,grid",
+    "x -> conv2d(w, b, padding=1) -> relu | x={0}:2x40x13x48 w={0}:136x40x3x3@0,0.06 b={0}:136 "
+    "--schedule=planar,crews=1x1 --target=h100",
+    "x -> conv2d(w, stride=2) -> max_pool2d(2) | x={0}:3x3x21x131 w={0}:16x3x3x3@0,0.125 --schedule=planar "
+    "--target=h100",
+    "x -> conv_transpose1d(w, stride=2, padding=1) -> gelu | x={0}:5x16x200 w={0}:16x24x3@0,0.125 "
+    "--schedule=planar",
+};
+
 // More tiles than an H100 has SMs, so that persistent blocks take a second.
 constexpr std::array kOnGpuOnly = {
     "x -> linear(w) -> instance_norm | x=bf16:2176x72 w=bf16:2304x72@0,0.125",
@@ -80,6 +93,9 @@ constexpr std::array kOnGpuOnly = {
     "x -> conv2d(w) -> instance_norm | x=bf16:5x8x100x102 w=bf16:128x8x3x3@0,0.125 --schedule=tile=256x128,grid",
     "x -> conv2d(w) -> instance_norm | x=f32:4x48x82x66 w=f32:128x48x3x3@0,0.05 --matmul=tf32 "
     "--schedule=tile=128x128,cluster=2x1,pipelined,grid",
+    // Crews with several turns each, whose exchanges span both crews or an odd number of tiles.
+    "x -> conv2d(w) -> instance_norm | x=bf16:3x8x200x256 w=bf16:16x8x3x3@0,0.125 --schedule=planar,grid",
+    "x -> conv2d(w) -> instance_norm | x=bf16:7x16x128x128 w=bf16:72x16x3x3@0,0.1 --schedule=planar,crews=1x2,grid",
     "x -> conv1d(w) -> relu | x=f32:3x40x1500 w=f32:520x40x3@0,0.1 --schedule=tile=128x64",
 };
 
@@ -127,6 +143,8 @@ constexpr std::array kOthers = {
     "x -> batch_norm(training=true) | x=bf16:24x8x13x15 --schedule=cluster,vector=8",
     "x -> batch_norm(training=true) | x=f32:6x4x27x27@50,1 --schedule=vector=4",
     "x -> batch_norm(training=true) | x=f32:6x4x27x27@50,1 --schedule=grid,vector=4",
+    // One team that takes group after group, and fetches each while it stores the one before.
+    "x -> add(y) -> instance_norm -> softmax(1) | x=f32:5x3001 y=f32:5x3001 --schedule=grid",
     "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=1",
     "x -> layer_norm([257], g) | x=bf16:9x257 g=bf16:257 --schedule=vector=8",
     "x -> batch_norm(m, v, training=true) -> relu -> max_pool2d(3, stride=2, padding=1) | x=bf16:3x8x18x22 m=f32:8 "
@@ -178,6 +196,23 @@ constexpr std::array kOthers = {
     "--schedule=im2col,pipelined --matmul=tf32",
     "x -> permute([0, 2, 1]) -> conv1d(w, padding=16, dilation=15) | x=bf16:1x300x64 w=bf16:16x64x3@0,0.07 "
     "--schedule=im2col",
+    "x -> conv2d(w) -> amin(1) -> tanh | x=bf16:3x16x10x64 w=bf16:64x16x3x3@0,0.1 --schedule=planar",
+    "x -> conv2d(w) -> avg_pool2d(4) -> gt(0) | x=f16:2x8x18x66 w=f16:40x8x3x3@0,0.125 --schedule=planar",
+    "x -> conv2d(w) -> instance_norm | x=bf16:3x8x7x131@0,1,inf w=bf16:72x8x3x3@0,0.125 --schedule=planar,box=1x2x136 "
+    "--target=h100",
+    "x -> conv2d(w, padding=1) -> relu | x=f32:3x4x9x56 w=f32:40x4x3x3@0,0.125 --schedule=planar,box=1x2x56",
+    "x -> linear(w) -> softmax(0) | x=bf16:345x72 w=bf16:136x72@0,0.125 --schedule=tile=128x176,swapped --target=h100",
+    "x -> conv1d(w) -> relu | x=bf16:3x16x900 w=bf16:192x16x2@0,0.2 --schedule=planar,crews=1x2",
+    "x -> conv_transpose2d(w, stride=2, padding=1) | x=bf16:1x8x6x64@0,1,inf w=bf16:8x16x3x3 --schedule=planar",
+    // Copies with padded channels, of which the first is stored by the launch that computes the image.
+    "x -> instance_norm -> conv2d(w, padding=1, groups=2) | x=bf16:2x12x9x11 w=bf16:16x6x3x3@0,0.125 "
+    "--schedule=channels-last,portable",
+    "x -> conv2d(w) -> relu | x=bf16:6x64x7x7 w=bf16:24x64x1x1@0,0.125 --schedule=channels-last,hopper",
+    "x -> conv_transpose2d(w, stride=2) | x=f32:2x6x7x9@0,1,inf w=f32:6x8x3x3 --schedule=channels-last,portable",
+    "x -> linear(w) -> relu | x=bf16:136x200 w=bf16:264x200@0,0.07 --schedule=portable,tile=128x256,depth=64 "
+    "--target=h100",
+    "x -> transpose(0, 1) -> matmul(w) | x=f32:104x136 w=f32:104x136@0,0.1 --matmul=tf32 "
+    "--schedule=portable,tile=128x128,threads=128",
     "x -> conv3d(w, padding=1) -> amin(1) | x=f16:1x8x6x10x12 w=f16:24x8x3x3x3@0,0.06 --schedule=patch",
     "x -> conv1d(w, dilation=3, groups=2) -> gelu | x=bf16:2x24x333 w=bf16:40x12x5@0,0.125 --schedule=patch",
     "x -> conv2d(w) -> relu | x=f32:2x24x12x12 w=f32:160x24x1x1@0,0.25 --schedule=patch --matmul=tf32",
@@ -251,6 +286,10 @@ std::vector<Case> directed_cases(Size size) {
         add(fmt::format("{} {} --matmul={}", fmt::format(fmt::runtime(line), dtype), main_loop, mode));
       }
     }
+  }
+  for (const char* line : kPlanarConvolutions) {
+    for (const auto& [dtype, mode] : kPrecisions)
+      add(fmt::format("{} --matmul={}", fmt::format(fmt::runtime(line), dtype), mode));
   }
   for (const auto& [rest, tensors] : kBesideTheLargest) add(fmt::format(kLargest, rest, tensors));
   for (const char* line : kOthers) add(line);

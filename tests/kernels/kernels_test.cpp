@@ -76,12 +76,13 @@ void check_reach(const std::vector<Verdict>& verdicts) {
   for (const Verdict& verdict : verdicts) {
     for (const LaunchInfo& launch : verdict.launches) {
       reached.insert(launch.residency.begin(), launch.residency.end());
-      for (const char* loop : {"hopper", "patch", "portable"}) {
+      for (const char* loop : {"hopper", "patch", "planar", "portable"}) {
         if (launch.schedule.starts_with(loop)) reached.insert(loop);
       }
     }
   }
-  for (const char* word : {"thread", "warp", "block", "cluster", "grid", "split", "hopper", "patch", "portable"}) {
+  for (const char* word :
+       {"thread", "warp", "block", "cluster", "grid", "split", "hopper", "patch", "planar", "portable"}) {
     INFO("no kernel is " << word);
     CHECK(reached.contains(word));
   }

@@ -46,7 +46,7 @@ class Generator {
     using G = Generator;
     (this->*random_.pick({&G::pointwise_chain, &G::statistic_chain, &G::statistic_chain, &G::statistic_chain,
                           &G::statistic_chain, &G::product_chain, &G::product_chain, &G::pool_chain,
-                          &G::convolution_chain, &G::convolution_chain, &G::im2col_chain}))();
+                          &G::convolution_chain, &G::convolution_chain, &G::wide_image_chain, &G::im2col_chain}))();
     if (values_.size() < 2) grow(&G::pointwise);
     if (values_.size() < 2)
       return random_case(random_.next(), on_gpu_ ? Size::gpu : Size::emulator);  // x0 is too large
@@ -112,9 +112,23 @@ class Generator {
   }
 
   void convolution_chain() {
-    choose_main_loop(
-        {"", "", "patch", "patch", "pipelined", "patch cluster=2x1", "portable", "streamed", "recomputed"});
+    choose_main_loop({"", "", "patch", "patch", "pipelined", "patch cluster=2x1", "portable", "streamed", "recomputed",
+                      "channels-last"});
     start_image();
+    convolve();
+  }
+
+  /// A channels-first image with lines that are long enough for the planar loop.
+  void wide_image_chain() {
+    choose_main_loop({"planar", "planar crews=1x1", "planar crews=1x2", "planar grid", "planar recomputed"});
+    Shape shape = draw_shape({0, 1, 1, 1, 2}, budget(2, 16, 60));
+    shape.insert(shape.begin(), {random_.between(1, 3), draw_extent(budget(2, 24, 96))});
+    shape.push_back(draw_extent(budget(28, 140, 300)));
+    start(shape);
+    convolve();
+  }
+
+  void convolve() {
     grow(&Generator::convolution);
     if (random_.one_in(4)) decorate(1), grow(&Generator::pool);
     epilogue();

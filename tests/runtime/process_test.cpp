@@ -53,7 +53,7 @@ void set_deadline() { alarm(120); }
 
 /// One kernel whose compile spans many checks for an interrupt, even on a fast machine.
 struct SlowCompile {
-  Chain chain = Chain::parse("x -> linear(w) -> instance_norm -> gelu");
+  Chain chain = Chain::parse("x -> linear(w) -> group_norm(64) -> gelu");
   std::vector<NamedSpec> specs = {{"x", {bf16, {1024, 4096}}}, {"w", {bf16, {4096, 4096}}}};
 };
 

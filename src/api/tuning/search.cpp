@@ -17,10 +17,11 @@ namespace {
 
 using plan::Key;
 
-constexpr std::array kKinds = {Key::as_written,    Key::split_k, Key::streamed,  Key::recomputed, Key::deferred,
-                               Key::applied_later, Key::thread,  Key::warp,      Key::block,      Key::cluster,
-                               Key::grid,          Key::split,   Key::hopper,    Key::patch,      Key::portable,
-                               Key::direct,        Key::swapped, Key::pipelined, Key::im2col,     Key::sliding};
+constexpr std::array kKinds = {Key::as_written, Key::split_k,       Key::streamed, Key::recomputed, Key::channels_last,
+                               Key::deferred,   Key::applied_later, Key::thread,   Key::warp,       Key::block,
+                               Key::cluster,    Key::grid,          Key::split,    Key::hopper,     Key::patch,
+                               Key::planar,     Key::portable,      Key::direct,   Key::swapped,    Key::pipelined,
+                               Key::im2col,     Key::sliding};
 /// Neighbours in the cost model's order are much alike, so the steps grow.
 constexpr std::array kPlaces = {1, 2, 3, 4, 6, 9, 13, 19};
 constexpr double kHopeless = 1.5;        // times the default's estimate
@@ -65,7 +66,7 @@ class Search {
     TuningTrial trial = {words, {}};
     for (const plan::Launch* launch : plan::launches_in(plan->steps)) {
       trial.launches.push_back(launch->info.schedule);
-      trial.estimated_microseconds += launch->info.estimated_microseconds + plan::timings_of(options_.target).launch_us;
+      trial.estimated_microseconds += launch->info.estimated_microseconds + plan::launch_microseconds(options_.target);
     }
     if (!entries_.empty() && trial.estimated_microseconds > kHopeless * entries_[0].trial.estimated_microseconds)
       return;

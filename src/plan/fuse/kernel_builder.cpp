@@ -22,6 +22,12 @@ int instructions_of(const Operation& operation) {
 
 Literal literal(double value) { return {std::bit_cast<std::uint32_t>(static_cast<float>(value))}; }
 
+/// Then only a position past the window's own extents can leave the operand, and whoever asks for that one masks it.
+bool stays_inside(const ir::Window& window, const ir::Shape& shape, const ir::Shape& operand_shape) {
+  const Size last = (shape[window.dim] - 1) * window.stride + (shape[window.dim + 1] - 1) * window.dilation;
+  return window.offset == 0 && window.dilation > 0 && is_always_below(last, operand_shape[window.dim]);
+}
+
 /// Moves the positions of `dims` out of `index`, and returns their axes.
 AxisSet drop(Index& index, const std::vector<int>& dims) {
   AxisSet dropped = 0;
@@ -94,7 +100,7 @@ ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index, int dep
   const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
   if (!operand_index) throw Refusal{kNoCommonFactors, {{operand}}};
   const ValueId seen = value(operand, *operand_index, depth);
-  if (window == nullptr) return seen;
+  if (window == nullptr || stays_inside(*window, graph_[node].shape, graph_[operand].shape)) return seen;
   return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, window->fill);
 }
 

@@ -84,7 +84,7 @@ ir::NodeId shifted(ir::Graph& graph, ir::NodeId x, int dim, std::int64_t first, 
   return graph.reshape(graph.window(x, {.dim = dim, .offset = first}, length, 1), shape);
 }
 
-/// Turns the positions and phases of a dilated product, from `dim` on, into whole strides and the outputs within one.
+/// Turns the positions and phases of a dilated product, from `dim` on, into the outputs that they stand for.
 ir::NodeId move_into_place(ir::Graph& graph, ir::NodeId product, int dim, const Phases& phases) {
   std::optional<ir::NodeId> all;
   for (std::int64_t phase = 0; phase < phases.count(); ++phase) {
@@ -94,7 +94,12 @@ ir::NodeId move_into_place(ir::Graph& graph, ir::NodeId product, int dim, const 
     own = shifted(graph, own, dim + 1, strides * phases.stride() - first_output, phases.stride());
     all = all ? graph.map(ir::Function::add, {*all, own}, graph[product].dtype) : own;
   }
-  return all.value();
+  // A sum of one term starts a kernel, so that each dimension is moved by itself. Moving all at once would load every
+  // combination of their phases for each output.
+  ir::Shape shape = graph[all.value()].shape;
+  shape.emplace_back(1);
+  return graph.reduce(ir::Statistic::sum, graph.reshape(*all, shape), {static_cast<int>(shape.size()) - 1},
+                      graph[product].dtype);
 }
 
 ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
@@ -104,7 +109,6 @@ ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
   ir::NodeId weights = graph.unexpanded(node.operands[1]);
   ir::Shape input_shape = graph[input].shape;
   ir::Shape terms = graph[node.operands[0]].shape;
-  ir::Shape untrimmed = node.shape;
   for (const Phases& phases : all) {
     const int dim = phases.window.dim;
     weights = graph.window(graph.narrow(weights, dim, 0, 1), phases.weight_window(), phases.count(), phases.new_taps());
@@ -112,7 +116,6 @@ ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
     terms[dim] = phases.positions();
     terms[dim + 1] = phases.new_taps();
     terms.insert(terms.begin() + dim + 1, phases.count());
-    untrimmed[dim] = phases.whole_strides() * phases.stride();
     for (int& summed : contract.dims) summed += summed > dim ? 1 : 0;
   }
   input = graph.expand(graph.reshape(input, input_shape), terms);
@@ -120,9 +123,14 @@ ir::NodeId add_product_by_phase(ir::Graph& graph, const ir::Node& node) {
   int phases_before = static_cast<int>(all.size());
   for (const Phases& phases : all) {
     --phases_before;
-    if (phases.is_dilated()) product = move_into_place(graph, product, phases.window.dim + phases_before, phases);
+    const int dim = phases.window.dim + phases_before;
+    ir::Shape joined = graph[product].shape;
+    joined[dim] = phases.whole_strides() * phases.stride();
+    joined[dim + 1] = 1;
+    if (phases.is_dilated()) product = move_into_place(graph, product, dim, phases);
+    product = graph.narrow(graph.reshape(product, joined), dim, 0, phases.outputs);
   }
-  return graph.slice(graph.reshape(product, untrimmed), ir::Shape(node.shape.size()), node.shape);
+  return graph.reshape(product, node.shape);
 }
 
 }  // namespace

@@ -59,7 +59,13 @@ class Repeater {
 /// For the graph of one region.
 bool may_recompute(const ir::Graph& graph, ir::NodeId product);
 
-using Form = std::variant<SplitK, Streamed, Recomputed>;
+/// A convolution of copies of its operands that have their channels adjacent, and padded to whole vectors. An image
+/// that an earlier launch computes is stored that way at once.
+struct ChannelsLast {};
+bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product);
+ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product);
+
+using Form = std::variant<SplitK, Streamed, Recomputed, ChannelsLast>;
 
 /// `graph` with each of these products in its form.
 ir::Rewritten rewrite_products(const ir::Graph& graph, const std::map<ir::NodeId, Form>& forms);

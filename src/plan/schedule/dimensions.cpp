@@ -207,7 +207,23 @@ MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction) {
   return shape;
 }
 
+Schedule as_stored(const Schedule& schedule, int store) {
+  Schedule seen = schedule;
+  if (const auto turned = schedule.turned_stores.find(store); turned != schedule.turned_stores.end()) {
+    for (std::size_t d = 0; d < seen.dims.size(); ++d) seen.dims[d].tiling = turned->second.tilings[d];
+  }
+  return seen;
+}
+
+int turning_bytes(const Schedule& schedule) {
+  int bytes = 0;
+  for (const auto& [position, store] : schedule.turned_stores) bytes = std::max(bytes, store.buffer_bytes);
+  return bytes;
+}
+
 int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
+  schedule.buffer_offset = offset;
+  offset += stage_threads(schedule) / 32 * turning_bytes(schedule);
   schedule.scratch_offsets.clear();
   for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
     schedule.scratch_offsets.push_back(offset);
@@ -217,7 +233,8 @@ int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
     const std::int64_t copies = shape.warps + 1 + (scope == Scope::cluster ? shape.blocks : 0);
     offset += static_cast<int>(round_up(copies * shape.groups * field_count(kernel.reductions[r].combiner) * 4, 16));
   }
-  return offset;
+  schedule.crew_bytes = offset - schedule.buffer_offset;
+  return schedule.buffer_offset + schedule.crews() * schedule.crew_bytes;
 }
 
 Key residency(const Kernel& kernel, const Schedule& schedule, int reduction) {

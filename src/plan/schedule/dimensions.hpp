@@ -86,7 +86,12 @@ struct MergeShape {
 
 MergeShape merge_shape(const Schedule& schedule, const Reduction& reduction);
 
-/// Gives each reduction its scratch memory, from `offset` on, and returns where that ends.
+/// The schedule as a store sees it, which differs if that is turned.
+Schedule as_stored(const Schedule& schedule, int store);
+/// What each warp needs for its turned stores.
+int turning_bytes(const Schedule& schedule);
+
+/// Gives the reductions and turned stores their scratch memory, from `offset` on, and returns where that ends.
 int place_scratch(const Kernel& kernel, Schedule& schedule, int offset);
 
 /// `thread`, `warp`, `block`, `cluster`, `grid` or `split`.

@@ -25,6 +25,11 @@ inline const Timings& timings_of(const Target& target) { return gpu_of(target.ar
 /// Bytes per microsecond to and from device memory.
 inline double memory_rate(const Target& target) { return timings_of(target).memory_bytes_per_us * target.sm_count; }
 
+/// What a further launch of a plan adds.
+inline double launch_microseconds(const Target& target) {
+  return gpu_of(target.arch).overlaps_launches ? timings_of(target).overlapped_launch_us : timings_of(target).launch_us;
+}
+
 /// The driver keeps this much shared memory for each block.
 inline constexpr int kReservedSharedBytes = 1024;
 constexpr int shared_bytes_each(const Target& target, int blocks_per_sm) {

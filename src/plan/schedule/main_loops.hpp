@@ -98,10 +98,12 @@ struct Patch {
   int pixel_run = 1;
   int channel_run = 1;
   int interleave = 1;
-  int cells = 1;   ///< of a pixel
-  int copies = 0;  ///< in the ring
-  int offset = 0;  ///< of the ring, in shared memory
-  int bytes = 0;   ///< of the ring with its table and barriers
+  bool is_planar = false;  ///< whether each cell has a plane of all the pixels
+  int cells = 1;           ///< of a pixel
+  int teams = 1;           ///< of gatherers
+  int copies = 0;          ///< in the ring
+  int offset = 0;          ///< of the ring, in shared memory
+  int bytes = 0;           ///< of the ring with its table and barriers
 
   [[nodiscard]] std::int64_t pixels() const { return point_count(axes, set_of(pixel_axes)); }
 };
@@ -110,6 +112,7 @@ struct PortableLoop {
   static constexpr Key kWord = Key::portable;
   static constexpr int queued_tiles = 0;
   int warp_rows = 1;
+  int step_bytes = 0;                ///< of K
   std::array<int, 2> runs = {1, 1};  ///< the elements that one copy moves, of A and of B
 };
 
@@ -130,8 +133,15 @@ struct PatchLoop : Ring {
   bool keeps_weights = false;  ///< whether it fetches B once, for all its tiles
 };
 
+/// A patch loop whose instructions take the filters as their rows, and whose stages keep that layout.
+struct PlanarLoop : PatchLoop {
+  static constexpr Key kWord = Key::planar;
+  int run = 0;  ///< the pixels of one instruction
+  int crews = 1;
+};
+
 struct ProductSchedule {
-  std::variant<PortableLoop, HopperLoop, PatchLoop> loop;
+  std::variant<PortableLoop, HopperLoop, PatchLoop, PlanarLoop> loop;
   bool swapped = false;  ///< whether `a` is the product's second operand
   FactorSchedule a;      ///< supplies the rows
   FactorSchedule b;
@@ -143,6 +153,8 @@ struct ProductSchedule {
   int stages = 0;
   int cluster_rows = 1;
   int cluster_columns = 1;
+  int crew_columns = 1;   ///< two where a block's crews take adjacent tiles, and share their rows
+  std::int64_t wave = 1;  ///< the tiles in flight, of which those that a cluster or two crews share count as one
   std::int64_t band = 1;
   bool transposed = false;
   int pitch = 0;
@@ -152,12 +164,23 @@ struct ProductSchedule {
   [[nodiscard]] Key loop_word() const {
     return std::visit([](const auto& each) { return each.kWord; }, loop);
   }
-  /// Null unless it is the patch loop.
-  [[nodiscard]] const Patch* patch() const {
-    return loop_word() == Key::patch ? &std::get<PatchLoop>(loop).patch : nullptr;
+  /// Null unless the loop gathers patches.
+  [[nodiscard]] PatchLoop* patch_loop() {
+    return loop_word() == Key::planar ? &std::get<PlanarLoop>(loop) : std::get_if<PatchLoop>(&loop);
   }
+  [[nodiscard]] const PatchLoop* patch_loop() const {
+    return loop_word() == Key::planar ? &std::get<PlanarLoop>(loop) : std::get_if<PatchLoop>(&loop);
+  }
+  [[nodiscard]] const Patch* patch() const { return patch_loop() != nullptr ? &patch_loop()->patch : nullptr; }
+  [[nodiscard]] int crews() const { return loop_word() == Key::planar ? std::get<PlanarLoop>(loop).crews : 1; }
+  [[nodiscard]] int columns_together() const { return cluster_columns * crew_columns; }
   [[nodiscard]] int queued_tiles() const {
     return std::visit([](const auto& each) { return each.queued_tiles; }, loop);
+  }
+  /// The N of the loop's wgmma instructions; zero if it has none.
+  [[nodiscard]] int instruction_width() const {
+    if (const auto* planar = std::get_if<PlanarLoop>(&loop)) return planar->run;
+    return patch() != nullptr ? phase_columns() : loop_word() == Key::hopper ? columns : 0;
   }
   /// The columns of one phase of a patch loop.
   [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch()->windows.phases.size()); }

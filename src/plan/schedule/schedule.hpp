@@ -17,6 +17,7 @@ struct Tiling {
   int steps = 1;
   int slices = 1;
   std::int64_t blocks = 1;
+  int outer_threads = 1;  ///< the factor of `threads` that is slower than `repeats`
 
   [[nodiscard]] int slots() const { return vector * repeats; }
   [[nodiscard]] std::int64_t block_extent() const { return std::int64_t{slots()} * threads * steps * slices; }
@@ -46,21 +47,34 @@ struct StreamSchedule {
   std::optional<Affine> skew;
   int teams = 0;             ///< if it is grid-resident
   int prefetched_steps = 0;  ///< of its next tile, while a grid-resident block waits
+  bool replaces = false;     ///< whether it fetches that tile's resident inputs while it stores this one's results
   bool sliding = false;      ///< whether a thread holds whole windows of neighbouring outputs
   bool backwards = false;    ///< whether it starts with its last block
   /// The small loads that an earlier launch copies, with dimension 0 fastest.
   std::vector<ValueId> repacked_loads;
 };
 
+/// How a warp stores results from a tensor core's layout; see templates/fusechain/stages/turned_store.cuh.
+struct TurnedStore {
+  std::vector<Tiling> tilings;  ///< of one round, over the warp's lanes
+  std::vector<int> units;       ///< of each dimension, in the warp's buffer
+  int round_slots = 1;
+  int written_run = 1;
+  int buffer_bytes = 0;
+};
+
 struct Schedule {
   Words name;
-  double microseconds = 0;  ///< the cost model's estimate, with what a split adds in later launches
+  double microseconds = 0;  ///< the cost model's estimate, with what a split or a repack adds in other launches
+  double other_launch_microseconds = 0;  ///< that part of it, for a product of exact shapes
 
   std::vector<Dimension> dims;
   std::vector<Scope> scopes;  ///< of each reduction
   AxisSet across = 0;         ///< of the dimensions along which clusters or the grid merge states
   int register_steps = 0;
   int shared_steps = 0;
+  bool is_unstaged = false;                  ///< whether the stages keep the layout of a product's accumulators
+  std::map<int, TurnedStore> turned_stores;  ///< by position in `Kernel::stores`
   std::variant<StreamSchedule, ProductSchedule> source;
 
   std::int64_t blocks = 1;
@@ -68,6 +82,8 @@ struct Schedule {
   int cluster_size = 1;
   int blocks_per_sm = 1;  ///< what the compiler must leave room for
   int shared_bytes = 0;
+  int crew_bytes = 0;                       ///< of each crew's scratch memory
+  int buffer_offset = 0;                    ///< of the buffers of turned stores, which all share them
   std::vector<int> scratch_offsets;         ///< of each reduction
   std::map<ValueId, int> resident_offsets;  ///< of each load that waits on the chip between stages
 
@@ -76,6 +92,8 @@ struct Schedule {
   ProductSchedule* product() { return std::get_if<ProductSchedule>(&source); }
   [[nodiscard]] const StreamSchedule* stream() const { return std::get_if<StreamSchedule>(&source); }
   [[nodiscard]] const ProductSchedule* product() const { return std::get_if<ProductSchedule>(&source); }
+  /// How many sets of threads in a block run the stages, each on tiles of its own.
+  [[nodiscard]] int crews() const { return product() != nullptr ? product()->crews() : 1; }
   [[nodiscard]] bool is_sliding() const { return stream() != nullptr && stream()->sliding; }
   [[nodiscard]] const Affine* skew() const {
     return stream() != nullptr && stream()->skew ? &*stream()->skew : nullptr;

@@ -60,8 +60,8 @@ double overlapped(std::initializer_list<double> times) {
 
 StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Timings& timings)
     : kernel_(kernel), gpu_(timings) {
-  const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes) {
-    const Run run = run_of(kernel, prototype, access);
+  const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes, const Schedule& seen) {
+    const Run run = run_of(kernel, seen, access);
     int divisions = 0;
     for (const Dimension& dim : prototype.dims)
       divisions += std::max(static_cast<int>(spans(access.offset, dim.axes, kernel.axes).size()) - 1, 0);
@@ -83,7 +83,7 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const Value& value = kernel.values[id];
     const int passes = std::popcount(stages[id]);
-    if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes);
+    if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes, prototype);
     if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
     const auto* apply = value.as<Apply>();
     const double instructions =
@@ -91,7 +91,12 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
     if (value.varies == kernel.value_axes() && instructions > 1) long_functions_ += instructions;
     arithmetic_[{value.varies, passes}] += instructions;
   }
-  for (const Store& store : kernel.stores) add_transfer(store.access, std::nullopt, 1);
+  for (int s = 0; s < std::ssize(kernel.stores); ++s) {
+    const auto turned =
+        prototype.turned_stores.contains(s) ? std::make_shared<Schedule>(as_stored(prototype, s)) : nullptr;
+    add_transfer(kernel.stores[s].access, std::nullopt, 1, turned ? *turned : prototype);
+    transfers_.back().turned = turned;
+  }
   for (const Reduction& reduction : kernel.reductions) {
     arithmetic_[{reduction.kept | reduction.reduced, 1}] += field_count(reduction.combiner) == 1 ? 1
                                                             : reduction.of_partials ? gpu_.instructions.add_partial
@@ -119,6 +124,13 @@ double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& tra
                                                     dim.tiling.vector * size);
     lines *= std::clamp(bytes / 128, 1.0, busy);
     sectors *= std::clamp(bytes / 32, 1.0, busy);
+    // The phases of a transposed convolution's channel are the only neighbours among its columns.
+    if (schedule.product() && transfer.bulk && &dim == &schedule.dims[transfer.run.along] &&
+        transfer.contiguous < dim.extent) {
+      const double pieces = std::min(busy, busy * dim.tiling.vector / static_cast<double>(transfer.contiguous));
+      lines = std::max(lines, pieces);
+      sectors = std::max(sectors, pieces);
+    }
     // A tile's rows are short, and one that starts within a sector is stored into a further one.
     if (schedule.product() && transfer.misaligned && !transfer.load && &dim == schedule.dims.data()) {
       lines *= 1 + 32 / std::max(bytes, 32.0);
@@ -130,10 +142,20 @@ double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& tra
                   (transfer.load ? gpu_.access.load_sector_cycles : gpu_.access.store_sector_cycles) * sectors);
 }
 
+double StageModel::add_turned(const Schedule& schedule, const Transfer& transfer, StageCost& cost) const {
+  const double warps = stage_threads(schedule) / 32.0;
+  const auto slots = static_cast<double>(product_over(schedule, transfer.varies, &Tiling::slots));
+  const double runs = slots / transfer.run.length;
+  const double words = slots * std::max(size_of(transfer.access->array.dtype), 2) / 4;
+  cost.transfer_microseconds += warps * runs * transfer_cycles(*transfer.turned, transfer) / gpu_.cycles_per_us;
+  cost.staged_microseconds += warps * (words + std::max(words, runs)) / gpu_.cycles_per_us;
+  return slots + runs * (1 + gpu_.instructions.constant_access);
+}
+
 StageCost StageModel::cost(const Schedule& schedule) const {
   const int threads = stage_threads(schedule);
   const double warps = threads / 32.0;
-  StageCost cost;
+  StageCost cost = {.has_long_functions = long_functions_ > 0};
   const auto& instructions = gpu_.instructions;
   double issued = instructions.tile;
   // Each step has a loop to run, and a mask to work out for every element if vectors can be partial.
@@ -149,6 +171,10 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   // The terms of a window are summed as they are made.
   cost.registers = schedule.is_sliding() ? 32 : 22 + chunk * (kernel_.reductions.empty() ? 2 : 3) / 3;
   for (const Transfer& transfer : transfers_) {
+    if (transfer.turned) {
+      issued += add_turned(schedule, transfer, cost);
+      continue;
+    }
     const std::int64_t runs = run_count(schedule, transfer);
     const double total = static_cast<double>(runs) * visits(schedule, transfer.varies, transfer.passes);
     issued += total * ((has_constant_offsets(schedule) ? instructions.constant_access : instructions.access) +
@@ -182,12 +208,17 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads, gpu_);
     // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
     const bool exchanges = schedule.scopes[r] == Scope::grid;
+    // States take the places of accumulators that no later stage reads.
+    if (schedule.is_unstaged && product_passes_ == 1) continue;
     cost.registers += exchanges && schedule.product()
                           ? 2 * shape.slots
-                          : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges ? 16 : 0);
+                          : shape.slots * (field_count(reduction.combiner) + 1) +
+                                (exchanges && (shape.slots > 1 || small_loads > chunk / 2) ? 16 : 0);
   }
-  cost.staged_microseconds =
-      warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / gpu_.cycles_per_us;
+  if (!schedule.is_unstaged) {
+    cost.staged_microseconds =
+        warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / gpu_.cycles_per_us;
+  }
   cost.issue_microseconds = issued * warps / instructions.per_cycle / gpu_.cycles_per_us;
   return cost;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -17,9 +18,10 @@ double overlapped(std::initializer_list<double> times);
 struct StageCost {
   double issue_microseconds = 0;     ///< of the SM's four schedulers
   double transfer_microseconds = 0;  ///< of the SM's path to L2
-  double staged_microseconds = 0;    ///< of shared memory, for reading a product's tile
+  double staged_microseconds = 0;    ///< of shared memory, for reading a staged tile or turning results
   double merge_microseconds = 0;     ///< spent waiting at barriers and for other blocks
   int registers = 0;                 ///< per thread, on the generous side
+  bool has_long_functions = false;   ///< of each element, which have temporaries
 };
 
 /// Analyses a kernel once, for all schedules that share `prototype`'s dimensions, vectors and skew.
@@ -56,14 +58,17 @@ class StageModel {
     int passes;
     bool bulk;
     std::int64_t bytes;
-    std::int64_t contiguous;  // coordinates of dimension `run.along`
-    int divisions;            // that one address takes
-    double fetched_share;     // of its runs, where neighbouring windows have some in common
-    bool misaligned;          // whether its segments start within sectors
+    std::int64_t contiguous;                           // coordinates of dimension `run.along`
+    int divisions;                                     // that one address takes
+    double fetched_share;                              // of its runs, where neighbouring windows have some in common
+    bool misaligned;                                   // whether its segments start within sectors
+    std::shared_ptr<const Schedule> turned = nullptr;  // the layout of one round, if it is a turned store
   };
 
   [[nodiscard]] static std::int64_t run_count(const Schedule& schedule, const Transfer& transfer);
   [[nodiscard]] double transfer_cycles(const Schedule& schedule, const Transfer& transfer) const;
+  /// Adds the times of a turned store to `cost`, and returns its instructions.
+  double add_turned(const Schedule& schedule, const Transfer& transfer, StageCost& cost) const;
   [[nodiscard]] double memory_overhead(const Schedule& schedule, const Transfer& transfer) const;
 
   const Kernel& kernel_;

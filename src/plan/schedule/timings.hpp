@@ -1,5 +1,5 @@
-// What the cost models know of one generation of GPUs. The defaults are Hopper's, fitted to an H100's timings from
-// bench/candidates, so each is near what its name says rather than exactly that. Times are in microseconds (us).
+// What the cost models know of one generation of GPUs. The defaults are Hopper's, fitted to an H100's timings of many
+// candidates, so each is near what its name says rather than exactly that. Times are in microseconds (us).
 #pragma once
 
 namespace fusechain::plan {
@@ -7,8 +7,7 @@ namespace fusechain::plan {
 struct Timings {
   double cycles_per_us = 1750;
   double tensor_cycles_per_us = 1650;  ///< under sustained load, below the clock that the stages see
-  double launch_us = 2.5;
-  double memory_latency_us = 0.8;       ///< under load
+  double launch_us = 2.5, overlapped_launch_us = 1.6;
   double memory_bytes_per_us = 22.9e3;  ///< for each SM that the card has
   double l2_bytes_per_us = 55e3;        ///< to one SM, in a product
 
@@ -49,27 +48,39 @@ struct Timings {
   } stream;
 
   struct {
-    double cluster_us = 3;       ///< of its barriers at either end
-    double lone_chunk_us = 0.1;  ///< where the stages have one warp on each scheduler, and no other hides it
-    double straggling_share = 0.01, pipelined_exchange_factor = 1.1, taking_turns_factor = 1.1;
-    double operand_l2_share = 0.4, merging_launches = 1.2, applying_launches = 3;
-    double memory_share = 0.86;  ///< tiles come in short pieces of many rows
+    double cluster_us = 2;        ///< of its barriers at either end
+    double lone_chunk_us = 0.03;  ///< where the stages have one warp on each scheduler, and no other hides it
+    double exchange_us = 2;       ///< of zeroing its mailboxes, and of a launch that cannot overlap that
+    double ring_latency_us = 1.1;
+    double straggling_share = 0.007, pipelined_exchange_factor = 1.08, taking_turns_factor = 1.13;
+    double operand_l2_share = 0.4, merging_launches = 1.9, applying_launches = 4.7;
+    /// Tiles come in short pieces of many rows, and the portable loop has few of them in flight.
+    double memory_share = 0.9, portable_memory_share = 0.8;
   } product;
 
+  /// What the parts of a staged tile's epilogue count for, and how long it waits for memory.
+  struct EpilogueWeights {
+    double staging, issue, transfer, merge, waiting_us;
+  };
   struct {
-    double values_per_tensor_cycle = 34, values_per_fma_cycle = 6.25, split_factor = 5;  ///< in one step
-    double cycles_per_row = 1.5, copies_per_cycle = 6;
-    double window_factor = 1.6;  ///< of working out the address of every tap
+    double values_per_tensor_cycle = 88, values_per_fma_cycle = 12.5, split_factor = 5;  ///< over 32 bytes of K
+    double cycles_per_fragment_row = 0.036, copies_per_cycle = 8.7;
+    double step_cycles = 295, two_byte_step_cycles = 400;  ///< of latency, which a second block hides
+    double convolution_factor = 1.25;
+    double window_factor = 2.3;  ///< of a copy that works out the address of a tap
+    EpilogueWeights epilogue = {1, 2, 1, 1, 1.7};
   } portable;
 
   struct {
-    double rows_per_us = 780;     ///< that TMA fetches for one SM
+    double rows_per_us = 890;     ///< that TMA fetches for one SM
     double split_step_us = 0.42;  ///< of splitting A, however narrow the tile
-    double split_factor = 1.06, short_ring_factor = 1.05;
+    double split_factor = 1.06, short_ring_factor = 1.035, cluster_factor = 1.02;
     double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows
     double cycles_per_row = 1.6, cycles_per_column = 3;                 ///< of shared memory
-    double fetch_share = 0.12;                                          ///< fetching also takes power from multiplying
-    double exchange_favour = 0.985;  ///< in a close call: it needs two launches fewer, and no stored product
+    /// The card's power limits a large product, so all that it moves adds to its time.
+    double multiply_share = 0.766, fetch_share = 0.255, excess_fetch_share = 0.675, memory_share = 0.09;
+    double step_us = 0.009;
+    EpilogueWeights epilogue = {1.4, 1.5, 2.35, 0.8, 0.33};
   } hopper;
 
   /// What the stages' costs count for. Beside a product they share the schedulers, but their stores have time to drain.
@@ -77,14 +88,26 @@ struct Timings {
     double issue, transfer, exchange;
   };
   struct {
+    double tile_factor = 0.957;
     double batch_cycles = 137;  ///< from one batch of a warpgroup's instructions to the next
     double drain_cycles = 110;  ///< at the end of each phase
     double refill_us = 0.19, restart_us = 0.5, stages_start_us = 0.2;
     double round_us = 0.61, split_round_us = 0.95, load_cycles = 1.35;  ///< of the gatherers
     StageWeights beside_product = {1.07, 0, 0.9}, after_product = {0.48, 0.48, 0.67};
     double staging_weight = 2.75, local_merge_weight = 1.6, lines_weight = 0.6;
-    double unjoined_share = 0.25, odd_unjoined_share = 0.7, odd_queued_unjoined_share = 0.5;
+    double unjoined_share = 0.3, odd_unjoined_share = 0.7, odd_queued_unjoined_share = 0.5;
   } patch;
+
+  struct {
+    double drain_cycles = 210, refill_us = 0.47;
+    double gather_factor = 1.28, lines_factor = 0.57;
+    StageWeights weights = {1.4, 0.2, 1.15};
+    double local_merge_weight = 4.6, load_weight = 1.9;  ///< nothing hides the latency of either
+    /// What the stages, the gatherers and each instruction take of the schedulers.
+    double busy_issue = 0.75, busy_gather = 1.8, instruction_cycles = 18;
+    double crowded_factor = 1.4;  ///< where long functions and a large store both want the registers
+    double unjoined_share = 0.48;
+  } planar;
 };
 
 }  // namespace fusechain::plan

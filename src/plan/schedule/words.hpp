@@ -10,10 +10,11 @@ namespace fusechain::plan {
 
 // clang-format off
 enum class Key : std::uint8_t {
-  pointwise, thread, warp, block, cluster, grid, split, hopper, patch, portable, direct, swapped, repacked, im2col,
-  as_written, split_k, streamed, recomputed, deferred, applied_later,
+  pointwise, thread, warp, block, cluster, grid, split, hopper, patch, planar, portable, direct, swapped, repacked,
+  im2col, as_written, split_k, streamed, recomputed, channels_last, deferred, applied_later,
   pipelined, sliding,
-  threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, cluster_shape, box, channels,  // KEY=AxB
+  threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, depth, cluster_shape, crews,  // KEY=AxB
+  box, channels,
 };
 // clang-format on
 

@@ -132,18 +132,22 @@ FC_DEVICE auto load(const Chunk<L, T>& chunk, const typename A::Element* data) {
   return Runs<L, A>::fetch(chunk.first, data).unpack();
 }
 
-// Starts the first `Steps` steps of an access on their way to L2.
-template <class A, class L, int Steps = L::kSteps>
-FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
+// Starts some steps of an access on their way to L2.
+template <class A, class L>
+FC_DEVICE void prefetch_steps(const typename L::Point& first, const typename A::Element* data, int begin, int end) {
   using R = Runs<L, A>;
 #pragma unroll 1
-  for (int step = 0; step < Steps; ++step) {
-    const auto first = L::at_step(tile.first, step);
+  for (int step = begin; step < end; ++step) {
 #pragma unroll
     for (int r = 0; r < R::kCount; ++r) {
-      if (R::has_all(first, r)) prefetch_to_l2(R::address(first, data, r));
+      if (R::has_all(L::at_step(first, step), r)) prefetch_to_l2(R::address(L::at_step(first, step), data, r));
     }
   }
+}
+
+template <class A, class L>
+FC_DEVICE void prefetch(const Tile<L>& tile, const typename A::Element* data) {
+  prefetch_steps<A, L>(tile.first, data, 0, L::kSteps);
 }
 
 template <class A, class L, Tier T, Dims Over>

@@ -16,6 +16,7 @@ struct Tiling {
   int vector = 1;       // neighbours in one thread
   int threads = 1;      // a power of two; dimension 0 takes the lowest bits of the thread index
   int repeats = 1;      // further vectors in the same thread, loaded together
+  int lanes = threads;  // of the threads, those that lie between a thread's repeats; the others lie beyond them
   int steps = 1;        // iterations of a stage's loop; above 1 in at most one dimension
   int slices = 1;       // runs of all the stages over one product tile
   i64 blocks = 1;
@@ -64,8 +65,8 @@ FC_DEVICE Index digit(Index coordinate, i64 unit, i64 extent) {
 }
 
 // How far a thread's slot `position` along one dimension lies from its first.
-FC_DEVICE int slot_distance(int position, int vector, int threads) {
-  return position / vector * vector * threads + position % vector;
+FC_DEVICE int slot_distance(int position, int vector, int lanes) {
+  return position / vector * vector * lanes + position % vector;
 }
 
 // Whether 0 <= position < extent.
@@ -73,6 +74,12 @@ template <class Index>
 FC_DEVICE bool is_below(Index position, i64 extent) {
   return position >= 0 && position < extent;
 }
+
+template <class Index, int Rank>
+struct PointOf {
+  Index coordinate[Rank];
+  FC_DEVICE Index operator[](int dim) const { return coordinate[dim]; }
+};
 
 // A thread holds the values that vary over some dimensions in numbered slots, dimension 0 fastest. `Shape` is the
 // generated description: its `Index` type and its `kTilings`.
@@ -127,10 +134,11 @@ struct LayoutOver {
               ...);
   }
 
-  struct Point {
-    Index coordinate[kRank];
-    FC_DEVICE Index operator[](int dim) const { return coordinate[dim]; }
-  };
+  using Point = PointOf<Index, kRank>;
+
+  // A block may have several crews of `kThreads`, each of which the layout takes for a block.
+  static FC_DEVICE int crew() { return S::kCrews > 1 ? digit<kThreads>(thread_index()) : 0; }
+  static FC_DEVICE int thread() { return S::kCrews > 1 ? digit<1, kThreads>(thread_index()) : thread_index(); }
 
   // The slot of a value over `To` that goes with `slot` of a value over `From`.
   template <Dims From, Dims To>
@@ -142,7 +150,7 @@ struct LayoutOver {
   template <Dims Over>
   static FC_DEVICE Point point(const Point& first, int slot) {
     return {(first[D] + slot_distance(slot / kSlotStride<Over, D> % kSlots<Over&(1U << D)>, kTiling<D>.vector,
-                                      kTiling<D>.threads))...};
+                                      kTiling<D>.lanes))...};
   }
 
   // Whether `slot` lies within the extents of the `Checked` dimensions. A whole vector shares one predicate.
@@ -167,7 +175,8 @@ struct LayoutOver {
 
   static FC_DEVICE Point origin_of(const Point& block) { return {(block[D] * kBlockExtent<D>)...}; }
   static FC_DEVICE Point first_of(const Point& origin, u32 thread, u32 slice) {
-    return {(origin[D] + static_cast<Index>(thread / kThreadStride<D> % kTiling<D>.threads) * kTiling<D>.vector +
+    return {(origin[D] + static_cast<Index>(thread / kThreadStride<D> % kTiling<D>.lanes) * kTiling<D>.vector +
+             static_cast<Index>(thread / kOuterStride<D> % kOuterThreads<D>) * kOuterExtent<D> +
              static_cast<Index>(slice / kSliceStride<D> % kTiling<D>.slices) * kSliceExtent<D>)...};
   }
   static FC_DEVICE Point at_step(const Point& first, Index step) { return {(first[D] + step * kStepExtent<D>)...}; }
@@ -205,6 +214,12 @@ struct LayoutOver {
   static constexpr Index kExtent = kTiling<Dim>.extent;
   template <int Dim>
   static constexpr Index kSkew = kTiling<Dim>.skewed ? kTiling<Dim>.vector - 1 : 0;
+  template <int Dim>
+  static constexpr u32 kOuterStride = kThreadStride<Dim>* kTiling<Dim>.lanes;
+  template <int Dim>
+  static constexpr u32 kOuterThreads = kTiling<Dim>.threads / kTiling<Dim>.lanes;
+  template <int Dim>
+  static constexpr Index kOuterExtent = kTiling<Dim>.slots() * kTiling<Dim>.lanes;
   template <int Dim>
   static constexpr Index kStepExtent = kTiling<Dim>.steps > 1 ? kTiling<Dim>.step_extent() : 0;
   template <int Dim>

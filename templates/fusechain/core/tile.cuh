@@ -16,7 +16,15 @@ struct ShapeDefaults {
   static constexpr int kSharedSteps = 0;
   // The dimensions, if any, along which blocks merge their statistics.
   static constexpr Dims kAcross = 0;
+  // How many crews run the stages, and how far apart their scratch memories lie.
+  static constexpr int kCrews = 1;
+  static constexpr int kCrewBytes = 0;
 };
+
+template <class L>
+FC_DEVICE char* crew_memory() {
+  return shared_memory() + L::crew() * L::Shape::kCrewBytes;
+}
 
 // The elements that one thread handles in one step.
 template <class L, Tier T>
@@ -33,9 +41,10 @@ struct Tile : Chunk<L, Tier::global> {
 
   typename L::Point block;
 
-  // In a grid-resident stream, what this block takes next.
-  typename L::Point next_block{};
+  // In a grid-resident stream, a block takes one tile after another.
+  typename L::Point next_first{};
   bool has_next = false;
+  bool is_first = true;
   bool peers_started = false;
 
   FC_DEVICE explicit Tile(const typename L::Point& block, int slice = 0)

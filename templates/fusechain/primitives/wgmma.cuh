@@ -23,6 +23,12 @@ FC_DEVICE u64 matrix_descriptor(const void* shared, int panel_bytes = 16) {
   return start | u64(panel_bytes >> 4) << 16 | u64{1024 >> 4} << 32 | u64{1} << 62;
 }
 
+// Describes a K-major operand without a swizzle, whose rows are 16 bytes apart and start at any multiple of 16. Adding
+// n << 16 says that the second half of an instruction's K lies 16 n bytes after the first.
+FC_DEVICE u64 plain_descriptor(const void* shared) {
+  return (detail::shared_address(shared) & 0x3FFFF) >> 4 | u64{128 >> 4} << 32;
+}
+
 // Precedes a batch of wgmma instructions whose registers were touched by anything else, or whose shape changes.
 FC_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FC_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -43,14 +49,14 @@ namespace detail {
 template <int N>
 struct Wgmma;
 
-// Inline PTX names every register, so each width needs its own text: D lists the accumulators, and i0 to i6 are the
-// operand numbers that follow them.
+// Inline PTX names every register, so each width needs its own text. A kernel defines the one that it uses with
+// FC_WGMMA_WIDTH: D lists the accumulators, and i0 to i5 are the operand numbers that follow them.
 // clang-format off
 #define FC_WGMMA(shape, predicate, operands) \
   "{ .reg .pred p; setp.ne.b32 p, %" #predicate ", 0;\n  wgmma.mma_async.sync.aligned.m64n" shape operands "; }"
-#define FC_WIDTH(N, D, i0, i1, i2, i3, i4, i5, ...)                                                                   \
+#define FC_WGMMA_WIDTH(N, D, i0, i1, i2, i3, i4, i5, ...)                                                             \
   template <>                                                                                                         \
-  struct Wgmma<N> {                                                                                                   \
+  struct fc::detail::Wgmma<N> {                                                                                       \
     template <Operands Type, int MnMajorA, int MnMajorB>                                                              \
     static FC_DEVICE void from_shared(float (&d)[N / 2], u64 a, u64 b, int accumulate) {                              \
       if constexpr (Type == Operands::tf32)                                                                           \
@@ -82,31 +88,16 @@ struct Wgmma;
 
 #define FC_D4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define FC_D8(i) FC_D4(i), FC_D4((i) + 4)
-#define FC_D32(i) FC_D8(i), FC_D8((i) + 8), FC_D8((i) + 16), FC_D8((i) + 24)
+#define FC_D16(i) FC_D8(i), FC_D8((i) + 8)
+#define FC_D32(i) FC_D16(i), FC_D16((i) + 16)
+#define FC_D64(i) FC_D32(i), FC_D32((i) + 32)
 #define FC_TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
-#define FC_THIRTY(a, b, c) FC_TEN(a) FC_TEN(b) FC_TEN(c)
-
-FC_WIDTH(16, "%0,%1,%2,%3,%4,%5,%6,%7", 8, 9, 10, 11, 12, 13, FC_D8(0))
-FC_WIDTH(32, FC_TEN() "%10,%11,%12,%13,%14,%15", 16, 17, 18, 19, 20, 21, FC_D8(0), FC_D8(8))
-FC_WIDTH(64, FC_THIRTY(, 1, 2) "%30,%31", 32, 33, 34, 35, 36, 37, FC_D32(0))
-FC_WIDTH(96, FC_THIRTY(, 1, 2) FC_TEN(3) "%40,%41,%42,%43,%44,%45,%46,%47",
-         48, 49, 50, 51, 52, 53, FC_D32(0), FC_D8(32), FC_D8(40))
-FC_WIDTH(128, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) "%60,%61,%62,%63", 64, 65, 66, 67, 68, 69, FC_D32(0), FC_D32(32))
-FC_WIDTH(160, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_TEN(6) "%70,%71,%72,%73,%74,%75,%76,%77,%78,%79",
-         80, 81, 82, 83, 84, 85, FC_D32(0), FC_D32(32), FC_D8(64), FC_D8(72))
-FC_WIDTH(192, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) "%90,%91,%92,%93,%94,%95",
-         96, 97, 98, 99, 100, 101, FC_D32(0), FC_D32(32), FC_D32(64))
-FC_WIDTH(224, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_TEN(9) FC_TEN(10) "%110,%111",
-         112, 113, 114, 115, 116, 117, FC_D32(0), FC_D32(32), FC_D32(64), FC_D8(96), FC_D8(104))
-FC_WIDTH(256, FC_THIRTY(, 1, 2) FC_THIRTY(3, 4, 5) FC_THIRTY(6, 7, 8) FC_THIRTY(9, 10, 11)
-         "%120,%121,%122,%123,%124,%125,%126,%127",
-         128, 129, 130, 131, 132, 133, FC_D32(0), FC_D32(32), FC_D32(64), FC_D32(96))
 // clang-format on
 
 }  // namespace detail
 
 // d (+)= a * b for 64 rows and N columns over 32 bytes of K, both operands in shared memory.
-// N is 16, or a multiple of 32 up to 256.
+// N is a multiple of 8 up to 256.
 template <Operands Type, int N, bool MnMajorA, bool MnMajorB>
 FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
   detail::Wgmma<N>::template from_shared<Type, MnMajorA, MnMajorB>(d, a, b, accumulate);

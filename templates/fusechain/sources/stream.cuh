@@ -32,30 +32,31 @@ FC_DEVICE void stream(Stages stages) {
 
   follow_previous_launch();
 
-  const auto run = [&](Index turn) {
-    const Index number = Shape::kBackwards ? tiles - 1 - turn : turn;
-    Tile<L> tile(L::template with_number<kOthers>(within_team, number));
-    if constexpr (Shape::kScope == Scope::grid) {
-      tile.has_next = turn + Shape::kTeams < tiles;
-      tile.next_block =
-          L::template with_number<kOthers>(within_team, number + (Shape::kBackwards ? -Shape::kTeams : Shape::kTeams));
-    }
+  const auto tile_at = [&](Index turn) {
+    Tile<L> tile(L::template with_number<kOthers>(within_team, Shape::kBackwards ? tiles - 1 - turn : turn));
     if constexpr (L::template kTiling<0>.skewed) {
       auto row = tile.first;
       row.coordinate[0] = 0;
       tile.first.coordinate[0] -= digit<1, L::template kTiling<0>.vector>(Shape::row_start(row));
     }
-    stages(tile);
+    return tile;
   };
 
   const Index team = digit<kTeamSize>(block_index());
   if constexpr (Shape::kScope == Scope::grid) {
 #pragma unroll 1
-    for (Index turn = team; turn < tiles; turn += Shape::kTeams) run(turn);
+    for (Index turn = team; turn < tiles; turn += Shape::kTeams) {
+      Tile<L> tile = tile_at(turn);
+      tile.is_first = turn == team;
+      tile.has_next = turn + Shape::kTeams < tiles;
+      tile.next_first = tile_at(tile.has_next ? turn + Shape::kTeams : turn).first;
+      stages(tile);
+    }
   } else {
     // A block may write to a peer only once that has started; the first merge waits for this arrival.
     if constexpr (Shape::kScope == Scope::cluster) cluster_arrive_relaxed();
-    run(team);
+    Tile<L> tile = tile_at(team);
+    stages(tile);
   }
 }
 

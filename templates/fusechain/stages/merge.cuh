@@ -10,9 +10,12 @@ namespace fc {
 // How far a merge reaches. Within a block, the layout says which lanes and warps take part.
 enum class Scope { block, cluster, grid };
 
-// A product's loader warps take no part in the stages, so these have a barrier of their own.
+// A product's loader warps take no part in the stages, so each crew has a barrier of its own.
 template <class L>
 FC_DEVICE void sync_stages() {
+  if constexpr (L::Shape::kCrews > 1) {
+    if (L::crew() == 1) return sync_threads<L::kThreads, 2>();
+  }
   sync_threads<L::kThreads, 1>();
 }
 
@@ -202,7 +205,7 @@ class Merger {
   static FC_DEVICE void prefetch(const Tile<L>& tile, const Mail* mailboxes) {
     const Mail* const mail = mailboxes + first_mailbox(tile);
 #pragma unroll 1
-    for (int group = 2 * thread_index(); group < kGroups; group += 2 * L::kThreads) {
+    for (int group = 2 * L::thread(); group < kGroups; group += 2 * L::kThreads) {
       prefetch_to_l2(mail + part_of(tile) * kGroups + group);
       if (G::kRelay && part_of(tile) == 0) prefetch_to_l2(mail + kBlocks * kGroups + group);
     }
@@ -214,7 +217,7 @@ class Merger {
     bool active;
   };
 
-  static FC_DEVICE Scratch& scratch() { return *reinterpret_cast<Scratch*>(shared_memory() + G::kScratch); }
+  static FC_DEVICE Scratch& scratch() { return *reinterpret_cast<Scratch*>(crew_memory<L>() + G::kScratch); }
   static FC_DEVICE int group_of(int slot) {
     return (slot << count_bits(kKeptBits)) + select_bits<kKeptBits>(thread_index());
   }
@@ -228,7 +231,7 @@ class Merger {
   template <int Team = kTeam, int Groups = kGroups, class Body>
   static FC_DEVICE void for_each_team(Body body) {
 #pragma unroll 1
-    for (int first = warp_uniform(thread_index() & ~31); first < Groups * Team; first += L::kThreads) {
+    for (int first = warp_uniform(L::thread() & ~31); first < Groups * Team; first += L::kThreads) {
       const int lane = first + (thread_index() & 31);
       const bool active = Groups * Team % 32 == 0 || lane < Groups * Team;
       body(active ? digit<Team>(lane) : 0, Member{digit<1, Team>(lane), active});

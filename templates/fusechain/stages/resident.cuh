@@ -17,17 +17,14 @@ class Resident {
   static constexpr int kBatches = ceil_div(kSharedSteps, kStepsPerBatch);
 
  public:
-  FC_DEVICE Resident(const Tile<L>& tile, const typename A::Element* data) : data_(data) {
+  FC_DEVICE explicit Resident(const typename A::Element* data) : data_(data) {}
+  FC_DEVICE Resident(const Tile<L>& tile, const typename A::Element* data) : data_(data) { fetch(tile); }
+
+  // For one that lasts from tile to tile, and whose last stage calls `replace`.
+  FC_DEVICE void resume(const Tile<L>& tile) {
+    if (tile.is_first) return fetch(tile);
 #pragma unroll
-    for (int step = 0; step < kRegisterSteps; ++step) held_[step] = R::fetch(L::at_step(tile.first, step), data);
-    if constexpr (kSharedSteps > 0) {
-#pragma unroll 1
-      for (int step = 0; step < kSharedSteps; ++step) {
-        if (tile.has_step(kRegisterSteps + step))
-          copy(L::at_step(tile.first, kRegisterSteps + step), kRegisterSteps + step);
-        if ((step + 1) % kStepsPerBatch == 0 || step + 1 == kSharedSteps) commit_copies();
-      }
-    }
+    for (int batch = 0; batch < kBatches; ++batch) commit_copies();
   }
 
   FC_DEVICE auto at(const Chunk<L, Tier::registers>& chunk) const {
@@ -56,7 +53,34 @@ class Resident {
 
   FC_DEVICE auto at(const Chunk<L, Tier::revisited>& chunk) const { return R::fetch(chunk.first, data_).unpack(); }
 
+  // Reads a chunk for the last time, and sends for the next tile's in its place. Memory then reads one group while it
+  // writes another.
+  template <Tier T>
+  FC_DEVICE auto replace(const Chunk<L, T>& chunk, const Tile<L>& tile) {
+    const auto fragment = at(chunk);
+    const auto next = L::at_step(tile.next_first, chunk.step);
+    if constexpr (T == Tier::registers) {
+      if (tile.has_next) held_[chunk.step] = R::fetch(next, data_);
+    } else if constexpr (T == Tier::shared) {
+      if (tile.has_next) copy(next, chunk.step);
+    }
+    return fragment;
+  }
+
  private:
+  FC_DEVICE void fetch(const Tile<L>& tile) {
+#pragma unroll
+    for (int step = 0; step < kRegisterSteps; ++step) held_[step] = R::fetch(L::at_step(tile.first, step), data_);
+    if constexpr (kSharedSteps > 0) {
+#pragma unroll 1
+      for (int step = 0; step < kSharedSteps; ++step) {
+        if (tile.has_step(kRegisterSteps + step))
+          copy(L::at_step(tile.first, kRegisterSteps + step), kRegisterSteps + step);
+        if ((step + 1) % kStepsPerBatch == 0 || step + 1 == kSharedSteps) commit_copies();
+      }
+    }
+  }
+
   template <int Pending = kBatches - 1>
   static FC_DEVICE void wait_for_batch(int batch) {
     if (Pending == 0 || batch + Pending == kBatches - 1) return wait_copies<Pending>();
@@ -91,7 +115,7 @@ class Resident {
 // Keeps memory busy while a grid-resident block waits for the others, by starting on its next tile.
 template <class A, int Steps, class L>
 FC_DEVICE void prefetch_next(const Tile<L>& tile, const typename A::Element* data) {
-  if (tile.has_next) prefetch<A, L, Steps>(Tile<L>(tile.next_block), data);
+  if (tile.has_next) prefetch_steps<A, L>(tile.next_first, data, 0, Steps);
 }
 
 }  // namespace fc

@@ -68,11 +68,11 @@ class Statistic {
 
   static FC_DEVICE void prefetch(const Tile<L>& tile, const Mail* mailboxes) { Merge::prefetch(tile, mailboxes); }
 
-  FC_DEVICE void merge(Tile<L>& tile, Mail* mailboxes = nullptr) {
-    Merge::post(tile, states_, mailboxes);
-    Merge::collect(tile, states_, mailboxes);
+  FC_DEVICE void merge(Tile<L>& tile) {
+    Merge::post(tile, states_, nullptr);
+    Merge::collect(tile, states_, nullptr);
   }
-  // The same in halves, for a block with something to do while the others catch up.
+  // The same across the grid, in halves, since a block has something to do while the others catch up.
   FC_DEVICE void post(const Tile<L>& tile, Mail* mailboxes) { Merge::post(tile, states_, mailboxes); }
   FC_DEVICE void collect(Tile<L>& tile, Mail* mailboxes) { Merge::collect(tile, states_, mailboxes); }
 

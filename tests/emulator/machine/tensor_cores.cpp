@@ -52,12 +52,14 @@ void multiply(Operands type, const float* a, const float* b, int lane, int n, bo
 }
 
 std::vector<float> read_operand(Operands type, std::uint64_t descriptor, bool mn_major, int first_row, int rows) {
-  if (descriptor >> 46 != 1U << 16) fail("a wgmma descriptor without the 128-byte swizzle, or with a base offset");
+  const bool is_plain = descriptor >> 46 == 0 && !mn_major;
+  if (!is_plain && descriptor >> 46 != 1U << 16) fail("a wgmma descriptor with another swizzle, or with a base offset");
   const auto field = [&](int shift) { return static_cast<unsigned>(descriptor >> shift & 0x3FFF) << 4; };
   const unsigned start = field(0);
   const unsigned panel_bytes = field(16);
   const unsigned group_bytes = field(32);
-  if (start / kLineBytes % 8 != 0) fail("a wgmma operand at %u does not start on the first of eight lines", start);
+  if (!is_plain && start / kLineBytes % 8 != 0)
+    fail("a wgmma operand at %u does not start on the first of eight lines", start);
 
   const int size = element_bytes(type);
   const char* shared = shared_memory();
@@ -68,7 +70,10 @@ std::vector<float> read_operand(Operands type, std::uint64_t descriptor, bool mn
     for (int k = 0; k < depth(type); ++k) {
       const int line = mn_major ? k : row;
       const unsigned along = mn_major ? row / 64 * panel_bytes + row % 64 * size : k * size;
-      const unsigned offset = swizzle(start + line / 8 * group_bytes + line % 8 * kLineBytes + along) - kSharedBase;
+      const unsigned group = start + line / 8 * group_bytes;
+      const unsigned offset = (is_plain ? group + line % 8 * 16 + along / 16 * panel_bytes + along % 16
+                                        : swizzle(group + line % 8 * kLineBytes + along)) -
+                              kSharedBase;
       if (offset >= shared_bytes) fail("wgmma reads offset %d, outside shared memory", static_cast<int>(offset));
       unsigned bits = 0;
       std::memcpy(&bits, shared + offset, 2);

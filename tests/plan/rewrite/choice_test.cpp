@@ -63,7 +63,7 @@ TEST_CASE("each product of a chain is computed as it would be alone") {
   CHECK(apart.size() == 4);
   CHECK(schedules_of(together) == apart);
   CHECK(schedules_of(together, on("sm_90", MatmulMode::split, "split-k")).size() > apart.size());
-  CHECK(schedules_of(together, on("sm_90", MatmulMode::split, "as-written")).size() == 3);
+  CHECK(schedules_of(together, on("sm_90", MatmulMode::tf32, "as-written")).size() == 3);
 }
 
 TEST_CASE("each launch takes the one of several names that it can") {

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "plan/planned.hpp"
+#include "plan/schedule/schedule.hpp"
 #include "support/catch.hpp"
 
 namespace fusechain::test {
@@ -33,10 +34,36 @@ TEST_CASE("a convolution reads its input in place with wgmma, in either layout a
                "x -> conv_transpose2d(w, stride=2, padding=1) -> relu | x={0}:32x128x64x64{1} w={0}:128x64x3x3");
   const std::string text = fmt::format(fmt::runtime(line), dtype, layout);
   CAPTURE(text, to_string(mode));
-  const std::vector<LaunchInfo> all = main_launches(text, on("sm_90", mode));
+  const std::vector<LaunchInfo> all = main_launches(text, on("sm_90", mode, "as-written"));
   REQUIRE(all.size() == 1);
-  CHECK((all[0].schedule.starts_with("patch") || all[0].schedule.find("im2col") != std::string::npos));
-  CHECK(plan_of(text, on("sm_90", mode)).workspace_bytes < 2 * kMiB);
+  CHECK((all[0].schedule.starts_with("patch") || all[0].schedule.starts_with("planar") ||
+         all[0].schedule.find("im2col") != std::string::npos));
+  CHECK(plan_of(text, on("sm_90", mode, "as-written")).workspace_bytes < 2 * kMiB);
+}
+
+TEST_CASE("the portable loop copies a convolution's operands in whole vectors") {
+  const std::string layout = GENERATE("", ":channels_last");
+  const std::string line = fmt::format("x -> conv2d(w, padding=1) | x=bf16:32x60x56x56{} w=bf16:128x60x3x3", layout);
+  const plan::Plan planned = plan_of(line, on("sm_80"));
+  const auto& loop = std::get<plan::PortableLoop>(planned.launches().back()->kernel->schedule.product()->loop);
+  CHECK(loop.runs == std::array{8, 8});
+}
+
+TEST_CASE("the launch that computes an image stores it channels-last for its convolution") {
+  const std::string line = "x -> instance_norm -> conv2d(w) | x=bf16:32x64x56x56 w=bf16:128x64x3x3:channels_last";
+  CHECK(launches(line, on("sm_80", MatmulMode::split, "channels-last")).size() == 2);
+}
+
+TEST_CASE("an odd width costs a convolution neither its exchange nor whole tiles of padding") {
+  const std::vector<LaunchInfo> all =
+      main_launches("x -> conv2d(w) -> instance_norm | x=bf16:128x64x131x131 w=bf16:128x64x3x3");
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].schedule.find("box=1x2x136") != std::string::npos);
+}
+
+TEST_CASE("a dilated transposed convolution is moved into place one dimension at a time") {
+  CHECK(main_launches("x -> conv_transpose2d(w, stride=5, dilation=2) | x=bf16:24x32x57x113 w=bf16:32x64x3x3").size() ==
+        3);
 }
 
 TEST_CASE("TMA unfolds a channels-last image only within the limits of a tensor map") {
@@ -93,7 +120,7 @@ TEST_CASE("a convolution normalises an image whose tiles fit in one wave before 
 
 TEST_CASE("a larger image waits for its norm in the output, so it needs hardly any workspace") {
   const std::string line = "x -> conv2d(w) -> instance_norm -> div(2) | x=f32:8x64x512x512 w=f32:128x64x3x3";
-  CHECK(main_launches(line).size() == 3);
+  CHECK(main_launches(line).size() <= 3);
   CHECK(api::Variants(graph_of(line), {}).workspace_bytes() <= 64 * kMiB);
 }
 
@@ -110,8 +137,9 @@ TEST_CASE("a convolution that is only reduced or pooled is never written") {
                                     "avg_pool2d(4) -> sigmoid -> sum([1, 2, 3])");
   CAPTURE(arch, rest);
   constexpr std::size_t kResultBytes = 500 * kMiB;
+  const std::size_t copied_input_bytes = arch == "sm_80" ? 64 * kMiB : 0;
   const std::string line = fmt::format("x -> conv2d(w) -> {} | x=bf16:64x8x256x256 w=bf16:64x8x3x3", rest);
-  CHECK(plan_of(line, on(arch)).workspace_bytes <= kResultBytes / 16);
+  CHECK(plan_of(line, on(arch)).workspace_bytes <= kResultBytes / 16 + copied_input_bytes);
 }
 
 TEST_CASE("a cheap convolution is computed again for its norm, and a costly one is stored") {

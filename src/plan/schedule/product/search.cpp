@@ -13,7 +13,7 @@ constexpr int kBandRows = 16;
 /// How many clusters there are along one side.
 std::int64_t cluster_count(const Schedule& schedule, Side side) {
   const ProductSchedule& product = *schedule.product();
-  return ceil_div(tile_count(schedule, side), side == Side::row ? product.cluster_rows : product.cluster_columns);
+  return ceil_div(tile_count(schedule, side), side == Side::row ? product.cluster_rows : product.columns_together());
 }
 
 std::int64_t cluster_count(const Schedule& schedule) {
@@ -61,21 +61,23 @@ double ProductSearch::wasted_bytes(const Schedule& schedule) const {
   return StageModel(kernel, schedule, gpu).memory_bytes(schedule, true) - static_cast<double>(kernel.accessed_bytes());
 }
 
-TileTime ProductSearch::tile_time(const Schedule& schedule, const StageCost& stages, std::int64_t steps,
+TileTime ProductSearch::tile_time(const Schedule& schedule, const StageCost& stages,
+                                  const Timings::EpilogueWeights& weights, std::int64_t steps,
                                   double step_microseconds) const {
   const ProductSchedule& product = *schedule.product();
   const bool pipelined = product.queued_tiles() > 0;
-  const double staging = staging_microseconds(product) * (1 + kernel.stage_count());
+  const double staging = weights.staging * staging_microseconds(product) * (1 + kernel.stage_count());
   // A step takes at least its share of a trip to memory.
-  const double trip = gpu.memory_latency_us / (product.stages * schedule.blocks_per_sm);
-  const double multiply = static_cast<double>(steps) * std::max(step_microseconds, trip);
+  const double trip = gpu.product.ring_latency_us / (product.stages * schedule.blocks_per_sm);
+  const double multiply = static_cast<double>(steps) * overlapped({step_microseconds, trip});
   // An exchange also waits for the slowest of its main loops.
   const double straggling = schedule.across != 0 ? gpu.product.straggling_share * multiply : 0;
-  const double waiting = (stages.merge_microseconds + straggling + gpu.memory_latency_us) / schedule.blocks_per_sm;
+  const double waiting =
+      (weights.merge * stages.merge_microseconds + straggling + weights.waiting_us) / schedule.blocks_per_sm;
   const auto chunks = static_cast<double>(kernel.stage_count() * product_over(schedule, kAllAxes, &Tiling::slices) *
                                           product_over(schedule, kAllAxes, &Tiling::steps));
-  const double issue = stages.issue_microseconds + (pipelined ? gpu.product.lone_chunk_us * chunks : 0);
-  const double epilogue = staging + waiting + overlapped({issue, stages.transfer_microseconds});
+  const double issue = weights.issue * stages.issue_microseconds + (pipelined ? gpu.product.lone_chunk_us * chunks : 0);
+  const double epilogue = staging + waiting + overlapped({issue, weights.transfer * stages.transfer_microseconds});
   if (pipelined) {
     // The last tile's stages have no product to hide behind.
     const double beside = overlapped({multiply + staging, epilogue});
@@ -95,7 +97,7 @@ bool ProductSearch::check_wgmma() {
   if (kernel.product.value().is(MatmulMode::fma)) reason = "the mode fma rules out tensor cores; use split or tf32";
   if (!gpu_of(options.target.arch).has_wgmma) reason = "it needs sm_90, and the target is " + to_string(options.target);
   if (reason.empty()) return true;
-  for (const Key loop : {Key::hopper, Key::patch}) refuse(loop, reason);
+  for (const Key loop : {Key::hopper, Key::patch, Key::planar}) refuse(loop, reason);
   return false;
 }
 
@@ -104,7 +106,8 @@ void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudge
   for (budget.exchange = options.co_resident;; budget.exchange = false) {
     Schedule schedule;
     schedule.source = product;
-    const std::optional<StageCost> stages = lay_out_epilogue(kernel, schedule, budget, gpu);
+    const auto lay_out = budget.accumulator_bits.empty() ? lay_out_staged : lay_out_unstaged;
+    const std::optional<StageCost> stages = lay_out(kernel, schedule, budget, gpu);
     const bool again = budget.exchange && (!stages || schedule.across != 0);
     if (stages) visit(schedule, *stages);
     if (!again) return;
@@ -114,7 +117,8 @@ void ProductSearch::for_each_epilogue(const ProductSchedule& product, StageBudge
 std::optional<int> ProductSearch::place_ring(Schedule& schedule, Ring& ring, int stage_bytes, int most_stages,
                                              int own_bytes) const {
   ProductSchedule& product = *schedule.product();
-  const auto barrier_bytes = static_cast<int>(round_up(16 * (most_stages + ring.queued_tiles) + 8, 256));
+  const auto barrier_bytes =
+      static_cast<int>(round_up(16 * (most_stages + ring.queued_tiles + product.crews() - 1) + 8, 256));
   const int free_bytes = shared_bytes_each(options.target, schedule.blocks_per_sm) -
                          place_scratch(kernel, schedule, 0) - barrier_bytes - own_bytes;
   const int staged_bytes = product.staged_bytes * std::max(ring.queued_tiles, 1);
@@ -134,7 +138,8 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t down = cluster_count(schedule, Side::row);
   const std::int64_t across = cluster_count(schedule, Side::column);
   const std::int64_t count = cluster_count(schedule);
-  const std::int64_t resident = options.target.sm_count * schedule.blocks_per_sm / schedule.cluster_size;
+  const int per_block = product.crews() / product.crew_columns;
+  const std::int64_t resident = options.target.sm_count * schedule.blocks_per_sm * per_block / schedule.cluster_size;
   if (count > std::numeric_limits<int>::max() / 4) return false;
   product.band = product.patch() && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
 
@@ -156,13 +161,18 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t balanced = std::min(wave, round_up(ceil_div(count, ceil_div(count, wave)), together));
   const bool persistent = product.loop_word() != Key::portable || schedule.across != 0;
   const bool is_settled = std::ranges::none_of(schedule.dims, [&](const auto& dim) { return shrinks(kernel, dim); });
-  schedule.blocks = (!persistent ? count : is_settled ? balanced : wave) * schedule.cluster_size;
+  product.wave = !persistent ? count : is_settled ? balanced : wave;
+  schedule.blocks = product.wave * schedule.cluster_size;
+  // Tiles that wait for each other had better have their turns at the same time.
+  if (per_block > 1 && schedule.blocks > options.target.sm_count)
+    schedule.blocks =
+        std::min<std::int64_t>(round_up(ceil_div(product.wave, per_block), together), options.target.sm_count);
   return true;
 }
 
 double ProductSearch::later_microseconds(const Schedule& schedule) const {
   const ProductSchedule& product = *schedule.product();
-  double launches = schedule.across != 0 ? 1 : 0;
+  double launches = 0;
   double bytes = 0;
   for (const FactorSchedule* factor : {&product.a, &product.b}) {
     if (!factor->repacked || factor->access.array.is_constant) continue;
@@ -181,7 +191,7 @@ double ProductSearch::later_microseconds(const Schedule& schedule) const {
     // A matrix product's second pass measures slower than its bytes, which are few.
     bytes += read_again ? (product.patch() ? 2 : 3) * result_bytes : 0;
   }
-  return launches * gpu.launch_us + bytes / memory_rate(options.target);
+  return launches * launch_microseconds(options.target) + bytes / memory_rate(options.target);
 }
 
 // What device memory supplies: an operand that outgrows L2 comes again for each wave that needs it.
@@ -190,7 +200,8 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
   const auto rows = static_cast<double>(tile_count(schedule, Side::row));
   const auto columns = static_cast<double>(tile_count(schedule, Side::column));
   const auto band = static_cast<double>(product.band * product.cluster_rows);
-  const std::int64_t wave = std::min<std::int64_t>(schedule.blocks, options.target.sm_count * schedule.blocks_per_sm);
+  const std::int64_t wave =
+      std::min<std::int64_t>(schedule.blocks, options.target.sm_count * schedule.blocks_per_sm) * product.crews();
   const double wave_columns = std::clamp(static_cast<double>(wave) / band, 1.0, columns);
   const auto a = static_cast<double>(kernel.bytes(product.a.access));
   const auto b = static_cast<double>(kernel.bytes(product.b.access) * product.b.planes);
@@ -201,11 +212,17 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
 
 double ProductSearch::microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const {
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
-  const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms));
+  const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms) *
+                                                schedule.product()->crew_columns);
   const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + wasted_bytes;
-  const double rate =
-      std::min(gpu.product.memory_share * memory_rate(options.target), static_cast<double>(sms) * gpu.l2_bytes_per_us);
-  return overlapped({tiles_per_sm * tile(tiles_per_sm), bytes / rate}) + later_microseconds(schedule) +
+  const Key loop = schedule.product()->loop_word();
+  const double share = loop == Key::portable ? gpu.product.portable_memory_share : gpu.product.memory_share;
+  const double rate = std::min(share * memory_rate(options.target), static_cast<double>(sms) * gpu.l2_bytes_per_us);
+  const double powering =
+      loop == Key::hopper ? gpu.hopper.memory_share * operand_traffic(schedule) / rate / schedule.product()->b.planes
+                          : 0;
+  return overlapped({tiles_per_sm * tile(tiles_per_sm) + powering, bytes / rate}) + later_microseconds(schedule) +
+         (schedule.across != 0 ? gpu.product.exchange_us : 0) +
          (schedule.cluster_size > 1 ? gpu.product.cluster_us : 0);
 }
 
@@ -226,6 +243,7 @@ bool ProductSearch::offer(Schedule& schedule, const Words& words, const TilePric
   }
   const ProductSchedule& product = *schedule.product();
   schedule.microseconds = over_samples(schedule, price, wasted_bytes);
+  schedule.other_launch_microseconds = samples_.empty() ? later_microseconds(schedule) : 0;
   schedule.name = {product.loop_word(), {Key::tile, {product.rows, product.columns}}};
   schedule.name.insert(schedule.name.end(), words.begin(), words.end());
   for (int r = 0; r < std::ssize(schedule.scopes); ++r) schedule.name.emplace_back(residency(kernel, schedule, r));

@@ -48,7 +48,8 @@ class ProductSearch : public Candidates {
   bool offer(Schedule& schedule, const Words& words, const TilePrice& price, double wasted_bytes = 0);
 
   /// For a ring that takes `steps` of `step_microseconds`, where no warps gather.
-  [[nodiscard]] TileTime tile_time(const Schedule& schedule, const StageCost& stages, std::int64_t steps,
+  [[nodiscard]] TileTime tile_time(const Schedule& schedule, const StageCost& stages,
+                                   const Timings::EpilogueWeights& weights, std::int64_t steps,
                                    double step_microseconds) const;
   /// What shared memory takes to write, or to read, a staged tile once.
   [[nodiscard]] double staging_microseconds(const ProductSchedule& product) const;

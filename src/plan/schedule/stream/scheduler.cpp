@@ -284,11 +284,16 @@ class StreamSearch {
           static_cast<int>(std::min(tiles / size, target_.sm_count * sharing_.blocks_per_sm / size));
       schedule.blocks = schedule.stream()->teams * size;
       schedule.blocks_per_sm = sharing_.blocks_per_sm;
+      // Several teams keep memory busy for each other, and replacing would only put them in step, unless
+      // their last stage is slow of itself.
+      schedule.stream()->replaces =
+          tiles > schedule.blocks &&
+          (schedule.stream()->teams == 1 || cost.has_long_functions || model_.steps_through_parameters(schedule));
       // Only then is memory idle during the merge and L2 free. Otherwise a prefetch measures 1 to 5% slower.
       const int steps = schedule.dims[*stepped_].tiling.steps;
       const bool all_held = schedule.register_steps + schedule.shared_steps == steps;
       if (schedule.stream()->teams == 1 && schedule.blocks_per_sm == 1 && all_held && tiles > size)
-        schedule.stream()->prefetched_steps = std::min(schedule.register_steps, steps / 4);
+        schedule.stream()->prefetched_steps = steps * 7 / 16;
     }
     if (schedule.blocks < 1 || schedule.blocks > std::numeric_limits<int>::max()) return;
     schedule.microseconds = stream_microseconds(kernel_, model_, schedule, cost, target_,

@@ -16,6 +16,9 @@ struct RingCursor {
   int slot = 0;
   u32 lap = 0;
   FC_DEVICE RingCursor next() const { return slot + 1 < Slots ? RingCursor{slot + 1, lap} : RingCursor{0, lap ^ 1}; }
+  FC_DEVICE RingCursor after(int steps) const {
+    return {digit<1, Slots>(slot + steps), lap ^ digit<Slots, 2>(slot + steps)};
+  }
   FC_DEVICE RingCursor previous() const {
     return slot > 0 ? RingCursor{slot - 1, lap} : RingCursor{Slots - 1, lap ^ 1};
   }
@@ -39,7 +42,8 @@ struct RingBarriers {
 };
 
 // The ring of `Stage`s that one thread fills by TMA. It starts shared memory, and the staged tile may overlap its end.
-template <class P, class Stage>
+// `Readers` threads of each block read a stage.
+template <class P, class Stage, int Readers = kMultipliers>
 class StageRing {
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // The staged tile overlaps the ring from this stage on.
@@ -51,12 +55,12 @@ class StageRing {
   static FC_DEVICE Stage& stage(const Cursor& at) { return reinterpret_cast<Stage*>(shared_memory())[at.slot]; }
 
   static FC_DEVICE void init() {
-    barriers().init(1, kMultipliers / 32 * kCluster);
+    barriers().init(1, Readers / 32 * kCluster);
     barriers().staging_free.init(kMultipliers / 32 * kCluster);
     publish_barriers();
   }
 
-  // The planner leaves room here for the barriers of a queue of tiles.
+  // The planner leaves room here for the barriers of a queue of tiles, or of two crews.
   static FC_DEVICE char* past_barriers() { return reinterpret_cast<char*>(&barriers() + 1); }
 
   static FC_DEVICE void sync_cluster() {

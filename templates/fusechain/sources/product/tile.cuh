@@ -1,89 +1,17 @@
-// What the main loops share: the order of tiles, and the hand-over of a finished tile to the stages.
+// A finished tile of a product, as the stages see it.
 //
-// Accumulators go through shared memory, so the stages never see a tensor core's fragment layout. They use whichever
-// layout suits the output and the statistics, in rolled loops, with the accumulators' registers free for loads.
+// Accumulators that are *staged* go through shared memory. The stages then use whichever layout suits the output and
+// the statistics, in rolled loops, with the accumulators' registers free for loads. *Unstaged* ones spare that trip,
+// and the stages take the tensor core's layout.
 #pragma once
 
 #include "fusechain/primitives/mma.cuh"
+#include "fusechain/sources/product/tile_order.cuh"
 #include "fusechain/stages/resident.cuh"
 #include "fusechain/stages/statistic.cuh"
+#include "fusechain/stages/turned_store.cuh"
 
 namespace fc {
-
-// The defaults of a generated product. It adds, for its dimensions, which are rows (of A) and which columns (of B),
-// the tile's size, `row`, `column` and `batch` of a point, and where and with what pitch the tile is staged.
-struct ProductDefaults {
-  // A cluster's blocks take adjacent tiles, and share the operand that these have in common.
-  static constexpr int kClusterRows = 1;
-  static constexpr int kClusterColumns = 1;
-  // Where the stages have warps of their own, how many staged tiles may wait for them.
-  static constexpr int kQueuedTiles = 0;
-  // Whether every tile has the same B, and all of it stays in shared memory.
-  static constexpr bool kKeepsWeights = false;
-  // Whether a staged line is a column of the tile, because the output's fastest dimension is a row dimension.
-  static constexpr bool kTransposed = false;
-};
-
-template <class L>
-struct TilePlace {
-  typename L::Point block;
-  // A cluster at the edge may have a block with no tile of its own. That one repeats its peer's product, since TMA
-  // fills rows past the end at half the speed that it fetches others.
-  bool is_real;
-};
-
-// Tiles are numbered by cluster. They go down a band of `P::kBand` rows, then across, so that those in flight share
-// operands in L2.
-template <class L, class P>
-struct TileOrder {
-  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
-  static constexpr Dims kBatchDims = L::kAll & ~P::kRowDims & ~P::kColumnDims;
-
-  static FC_DEVICE int down() {
-    return digit<P::kClusterRows>(L::template blocks<P::kRowDims>() + P::kClusterRows - 1);
-  }
-  static FC_DEVICE int across() {
-    return digit<P::kClusterColumns>(L::template blocks<P::kColumnDims>() + P::kClusterColumns - 1);
-  }
-  static FC_DEVICE int count() { return L::template blocks<kBatchDims>() * down() * across(); }
-  static FC_DEVICE int first() { return digit<kCluster>(block_index()); }
-
-  static FC_DEVICE TilePlace<L> locate(int number) {
-    const int row_tiles = L::template blocks<P::kRowDims>();
-    const int column_tiles = L::template blocks<P::kColumnDims>();
-    const int rank = digit<1, kCluster>(block_index());
-    const int in_batch = digit(number, 1, down() * across());
-    const int top = digit(in_batch, P::kBand * across()) * P::kBand;
-    const u32 in_band = in_batch - top * across();
-    const u32 height = down() % P::kBand == 0 || top + P::kBand <= down() ? P::kBand : down() % P::kBand;
-    const int row = (top + in_band % height) * P::kClusterRows + rank % P::kClusterRows;
-    const int column = in_band / height * P::kClusterColumns + rank / P::kClusterRows;
-
-    auto block = L::template with_number<kBatchDims>({}, digit(number, down() * across()));
-    const bool below_end = row_tiles % P::kClusterRows != 0 && row == row_tiles;
-    const bool right_of_end = column_tiles % P::kClusterColumns != 0 && column == column_tiles;
-    block = L::template with_number<P::kRowDims>(block, row - below_end);
-    block = L::template with_number<P::kColumnDims>(block, column - right_of_end);
-    return {block, !below_end && !right_of_end};
-  }
-
-  // The block's next real tile, or this one if there is none.
-  static FC_DEVICE int after(int number) {
-    const int next = number + P::kBlocks / kCluster;
-    return next < count() && locate(next).is_real ? next : number;
-  }
-
-  // These call `body` with the number, or the place, of each of this block's tiles.
-  template <class Body>
-  static FC_DEVICE void for_each_number(Body body) {
-#pragma unroll 1
-    for (int number = first(); number < count(); number += P::kBlocks / kCluster) body(number);
-  }
-  template <class Body>
-  static FC_DEVICE void for_each(Body body) {
-    for_each_number([&](int number) { body(locate(number)); });
-  }
-};
 
 // The finished tile, in shared memory.
 template <class L, class P>
@@ -178,6 +106,29 @@ FC_DEVICE void run_stages(const TilePlace<L>& place, Stages& stages, Staging<L, 
     stages(tile);
   }
   if (!Slice::kIsOneChunk || !place.is_real) release();
+}
+
+// The last instructions may still be running, so that the stages can send for their parameters meanwhile.
+template <class L, class P, class Sums>
+struct UnstagedTile : Tile<L> {
+  FC_DEVICE auto product(const Tile<L>& /*chunk*/) const {
+    sums.finish();
+    Fragment<L, L::kAll> fragment;
+#pragma unroll
+    for (int slot = 0; slot < fragment.kSlots; ++slot) {
+      const auto point = L::template point<L::kAll>({}, slot);
+      fragment.value[slot] = sums.at(P::row(point), P::column(point));
+    }
+    return fragment;
+  }
+
+  Sums& sums;
+};
+
+template <class P, class L, class Stages, class Sums>
+FC_DEVICE void run_unstaged(const TilePlace<L>& place, Stages& stages, Sums& sums) {
+  UnstagedTile<L, P, Sums> tile = {Tile<L>(place.block), sums};
+  place.is_real ? stages(tile) : sums.finish();
 }
 
 }  // namespace fc

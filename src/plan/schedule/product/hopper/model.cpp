@@ -44,8 +44,10 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const double fetching = (fetched_rows(kernel, schedule, Side::row, is_one_wave, gpu) +
                            fetched_rows(kernel, schedule, Side::column, is_one_wave, gpu)) /
                           fitted.rows_per_us;
-  const double step = multiplying + fitted.fetch_share * fetching + std::max(0.0, fetching - tensor) / 2;
-  return product.stages < 4 ? fitted.short_ring_factor * step : step;
+  const double step = fitted.step_us + fitted.multiply_share * multiplying + fitted.fetch_share * fetching +
+                      fitted.excess_fetch_share * std::max(0.0, fetching - tensor);
+  return step * (product.stages < 4 ? fitted.short_ring_factor : 1) *
+         (schedule.cluster_size > 1 ? fitted.cluster_factor : 1);
 }
 
 }  // namespace fusechain::plan

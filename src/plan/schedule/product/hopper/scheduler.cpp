@@ -48,9 +48,13 @@ class HopperSearch {
   }
 
   void run() {
-    for (const int columns : {256, 224, 192, 160, 128, 96, 64, 32, 16}) {
-      const bool mostly_empty = columns > 16 && columns >= 2 * kernel_.capacity_of(sides_.b.rows);
-      if (mostly_empty || (is_split_ && columns > 128)) continue;
+    const std::int64_t extent = kernel_.capacity_of(sides_.b.rows);
+    for (int columns = is_split_ ? 128 : 256; columns > 0; columns -= 16) {
+      const bool mostly_empty = columns > 16 && columns >= 2 * extent;
+      // An odd multiple of 16 lays the stages out less well, so it has to spare a tile that the next narrower needs.
+      const bool spares_nothing =
+          columns > 16 && columns % 32 != 0 && ceil_div(extent, columns) == ceil_div(extent, columns - 16);
+      if (mostly_empty || spares_nothing) continue;
       try_tile(columns, false);
       const bool may_pipeline = !is_split_ && search_.may_pipeline(kPipelinedStageThreads);
       if (may_pipeline && columns <= kMostPipelinedColumns) try_tile(columns, true);
@@ -183,11 +187,10 @@ class HopperSearch {
     if (product.a.repacked || product.b.repacked) words.emplace_back(Key::repacked);
     const std::int64_t steps = ceil_div(product.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes);
     const auto price = [&](const Kernel& kernel, const Schedule& launched) {
-      return search_.tile_time(launched, stages, steps,
+      return search_.tile_time(launched, stages, search_.gpu.hopper.epilogue, steps,
                                hopper_step_microseconds(kernel, launched, search_.options.target));
     };
-    const double favour = schedule.across != 0 ? search_.gpu.hopper.exchange_favour : 1;
-    if (search_.offer(schedule, words, price)) search_.found.back().microseconds *= favour;
+    search_.offer(schedule, words, price);
   }
 
   ProductSearch& search_;

@@ -156,6 +156,15 @@ Bounds masks_of(const Windows& windows, AxisSet taps) {
   return masks;
 }
 
+/// Where a tile's lines are longer than the output's, their spare rows need no pixels of their own. If the others fit
+/// in a line of the tile's length, one instruction can run on through several lines.
+void trim_line(const Kernel& kernel, const Affine& within, AxisSet rows, Patch& patch) {
+  Axes real = patch.axes;
+  for (const int axis : members(rows)) real[axis] = std::min<std::int64_t>(real[axis], kernel.axes[axis].at_capacity());
+  const std::int64_t length = point_count(patch.axes, rows) * patch.interleave;
+  if (within.highest(real) < length && length % patch.pixel_run == 0) patch.axes.back() = length;
+}
+
 /// Gives the patch an axis for the sweep. Along the fastest, it starts and ends at multiples of a run. False if it has
 /// taps to mask, but some pixel serves more than one.
 bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
@@ -177,6 +186,7 @@ bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
   const int axis = static_cast<int>(patch.axes.size());
   patch.pixel_axes.push_back(axis);
   patch.axes.emplace_back(round_up(within.highest(patch.axes) + 1, is_fastest ? std::lcm(run, patch.interleave) : 1));
+  if (is_fastest && patch.is_planar) trim_line(kernel, within, rows, patch);
   const Affine position = start + Affine::of_axis(axis, step);
   patch.access.offset += position * sweep.stride;
 
@@ -280,8 +290,10 @@ std::int64_t least_share(const Kernel& kernel, const Sweep& sweep) {
   return rows.size() > 1 && kernel.axes[rows[0]] <= kLongestPool ? power_of_two_above(kernel.axes[rows[0]]) : 1;
 }
 
-std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares) {
+std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares,
+                                bool is_planar) {
   Patch patch;
+  patch.is_planar = is_planar;
   patch.windows = windows;
   patch.axes = kernel.axes;
   patch.access = windows.origin;
@@ -313,6 +325,42 @@ std::int64_t step_count(const Patch& patch) {
   std::int64_t steps = 0;
   for (const Phase& phase : patch.windows.phases) steps += step_count(patch, phase);
   return steps;
+}
+
+int neighbouring_rows(const Patch& patch, const std::vector<int>& rows) {
+  std::int64_t run = 1;
+  for (const int axis : rows) {
+    if (patch.axes[axis] > 1 && patch.pixel.stride(axis) != run * patch.interleave) break;
+    run *= patch.axes[axis];
+  }
+  return static_cast<int>(run);
+}
+
+std::vector<std::int64_t> whole_lines(const Kernel& kernel, const Windows& windows) {
+  const Sweep& fastest = windows.sweeps[0];
+  const std::vector<int> rows = rows_of(kernel, fastest);
+  if (rows.size() != 1) return {};
+  const Affine taps = fastest.position.without(~set_of(windows.tap_axes));
+  const std::int64_t reach = taps.highest(kernel.axes) - taps.lowest(kernel.axes);
+  const std::int64_t outputs = kernel.axes[rows[0]].at_capacity();
+  return {round_up(outputs, 8), round_up(outputs + reach / step_of(fastest, only(rows[0])), 8)};
+}
+
+bool may_pair_taps(const Kernel& kernel, const Patch& patch) {
+  return patch.windows.channels * kernel.product.value().element_bytes() <= kCellBytes && patch.interleave == 1 &&
+         patch.windows.phases.size() == 1 && std::ranges::is_sorted(tap_pixels(patch));
+}
+
+std::int64_t gathering_rounds(const Patch& patch, int element_bytes, int warps) {
+  const int registers_per_cell = patch.pixel_run * patch.channel_run * element_bytes < 4 ? 8 : 4;
+  // See kBytesInFlight in templates/fusechain/sources/product/patch/patch.cuh.
+  const int pieces_each = (patch.is_planar ? 48 : 32) / (registers_per_cell * patch.pixel_run);
+  return ceil_div(patch.pixels() / patch.pixel_run * patch.cells, std::int64_t{32} * warps * pieces_each);
+}
+
+std::int64_t patch_bytes(const Patch& patch, int planes) {
+  const int cells = (patch.is_planar ? patch.cells + patch.cells % 2 : patch.cells) * planes;
+  return kCellBytes * (patch.is_planar ? (patch.pixels() | 1) * cells : patch.pixels() * (cells | 1));
 }
 
 std::vector<int> tap_pixels(const Patch& patch) {

@@ -16,7 +16,8 @@ std::vector<int> row_axes(const Kernel& kernel, const Windows& windows);
 
 /// For tiles that hold up to `shares[s]` positions, a power of two, of each sweep. The caller chooses its cells. None
 /// if it is far too large.
-std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares);
+std::optional<Patch> make_patch(const Kernel& kernel, const Windows& windows, const std::vector<std::int64_t>& shares,
+                                bool is_planar);
 
 /// The least share of a sweep that holds all the positions that a tile can take, and the least that cuts through no
 /// pool's window.
@@ -29,11 +30,24 @@ std::int64_t chunk_count(const Kernel& kernel, const Patch& patch);
 std::int64_t step_count(const Patch& patch, const Phase& phase);
 std::int64_t step_count(const Patch& patch);
 
+/// How many of a tile's rows, whose axes these are, lie one after another in a planar patch.
+int neighbouring_rows(const Patch& patch, const std::vector<int>& rows);
+/// The lengths of a planar tile's line that hold a whole line of the output, and all the pixels that this reaches.
+std::vector<std::int64_t> whole_lines(const Kernel& kernel, const Windows& windows);
+/// Whether one cell holds all the channels, and an instruction can take the next tap's as its second.
+bool may_pair_taps(const Kernel& kernel, const Patch& patch);
+/// How often that many warps must fill their registers to gather a patch.
+std::int64_t gathering_rounds(const Patch& patch, int element_bytes, int warps);
+/// Of one patch, in shared memory.
+std::int64_t patch_bytes(const Patch& patch, int planes);
+
 /// For each phase and each of its taps, in the order of K, that tap's pixel for row 0.
 std::vector<int> tap_pixels(const Patch& patch);
 
 /// The time from one tile to the next. The gatherers always work beside the multipliers, and the stages do where tiles
 /// are queued for them.
 double patch_tile_microseconds(const ProductSearch& search, const Schedule& schedule, const StageCost& stages);
+/// The same where two crews take turns, given how many tiles an SM has.
+TileTime planar_tile_time(const ProductSearch& search, const Schedule& schedule, const StageCost& stages);
 
 }  // namespace fusechain::plan

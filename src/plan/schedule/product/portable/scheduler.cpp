@@ -9,17 +9,23 @@
 namespace fusechain::plan {
 namespace {
 
-constexpr int kPortableLineBytes = 64;
 constexpr int kLargestPool = 64;
+/// Of one SM. With more, a thread would lack registers.
+constexpr int kMostResidentThreads = 256;
 
 struct PortableTile {
   int rows;
   int columns;
   int threads;
   int warp_rows;
+
+  /// Whether a warp has 64 x 64 of it. That leaves no registers for splitting, nor for the addresses of short copies.
+  [[nodiscard]] bool fills_registers() const { return rows * columns >= 128 * threads; }
 };
-constexpr std::array kPortableTiles = {PortableTile{128, 128, 256, 2}, PortableTile{128, 64, 256, 4},
-                                       PortableTile{64, 64, 128, 2}, PortableTile{64, 16, 128, 4}};
+constexpr std::array kPortableTiles = {PortableTile{128, 256, 256, 2}, PortableTile{128, 128, 128, 2},
+                                       PortableTile{256, 64, 128, 4},  PortableTile{128, 128, 256, 2},
+                                       PortableTile{128, 64, 128, 2},  PortableTile{128, 32, 128, 4},
+                                       PortableTile{64, 64, 128, 2},   PortableTile{64, 16, 128, 4}};
 
 /// Whether the stages ignore what lies past the bound, as they do past the end of a ragged split of the columns.
 bool ends_result(const Kernel& kernel, const Bound& bound) {
@@ -74,47 +80,67 @@ void fit_copies(const FactorSchedule& factor, const Schedule& schedule, Side sid
   }
 }
 
-int factor_tile_bytes(const FactorSchedule& factor, int rows) {
-  return factor.k_major ? rows * (kPortableLineBytes + 16) : (rows + 8) * kPortableLineBytes;
-}
-
-double portable_step_microseconds(const Product& product, const ProductSchedule& tile, const Timings& gpu) {
+double step_microseconds(const Product& product, const Schedule& schedule, bool has_taps, const Target& target) {
+  const Timings& gpu = timings_of(target);
   const auto& fitted = gpu.portable;
-  const auto [a_run, b_run] = std::get<PortableLoop>(tile.loop).runs;
+  const ProductSchedule& tile = *schedule.product();
+  const auto& loop = std::get<PortableLoop>(tile.loop);
+  const double slices = loop.step_bytes / 32.0;
   const double area = tile.rows * tile.columns;
   const double tensor_cycles =
       area / fitted.values_per_tensor_cycle * (product.is(MatmulMode::split) ? fitted.split_factor : 1);
   const double arithmetic = product.is(MatmulMode::fma) ? area / fitted.values_per_fma_cycle : tensor_cycles;
-  const double line = kPortableLineBytes / static_cast<double>(product.element_bytes());
-  const double copies = tile.rows * line / a_run + tile.columns * line / b_run;
-  return (arithmetic + fitted.cycles_per_row * (tile.rows + tile.columns) + copies / fitted.copies_per_cycle) /
-         gpu.cycles_per_us;
+  const int fragment_rows = tile.rows * (schedule.threads / 32 / loop.warp_rows) + tile.columns * loop.warp_rows;
+  const double line = loop.step_bytes / static_cast<double>(product.element_bytes());
+  const double copies =
+      (tile.rows * line / loop.runs[0] + tile.columns * line / loop.runs[1]) * (has_taps ? fitted.window_factor : 1);
+  const bool copies_two_bytes = std::ranges::min(loop.runs) * product.element_bytes() < 4;
+  const bool shares_sm = schedule.blocks_per_sm > 1 && schedule.blocks > target.sm_count;
+  const double latency =
+      (fitted.step_cycles + (copies_two_bytes ? fitted.two_byte_step_cycles : 0)) / (shares_sm ? 2 : 1);
+  return (slices * (arithmetic + fitted.cycles_per_fragment_row * fragment_rows) + copies / fitted.copies_per_cycle +
+          latency) *
+         (has_taps ? fitted.convolution_factor : 1) / gpu.cycles_per_us;
 }
 
-void offer_portable(ProductSearch& search, Schedule& schedule, const StageCost& stages, int threads) {
+bool has_whole_copies(const Product& product, const PortableLoop& loop) {
+  return std::ranges::min(loop.runs) * product.element_bytes() == kVectorBytes;
+}
+
+void offer_portable(ProductSearch& search, Schedule schedule, const StageCost& stages, const PortableTile& shape,
+                    int step_bytes) {
   const Target& target = search.options.target;
   const Product& product = search.kernel.product.value();
   ProductSchedule& tile = *schedule.product();
-  auto& [a_run, b_run] = std::get<PortableLoop>(tile.loop).runs;
-  fit_copies(tile.a, schedule, Side::row, a_run);
-  fit_copies(tile.b, schedule, Side::column, b_run);
-  const int stage_bytes = factor_tile_bytes(tile.a, tile.rows) + factor_tile_bytes(tile.b, tile.columns);
-  const int free_bytes = target.shared_bytes_per_block - place_scratch(search.kernel, schedule, 0);
+  auto& loop = std::get<PortableLoop>(tile.loop);
+  fit_copies(tile.a, schedule, Side::row, loop.runs[0]);
+  fit_copies(tile.b, schedule, Side::column, loop.runs[1]);
+  const bool has_registers = has_whole_copies(product, loop) && !product.is(MatmulMode::split);
+  if ((shape.fills_registers() || step_bytes == kLineBytes) && !has_registers) return;
+  loop.step_bytes = step_bytes;
+
+  const int stage_bytes = (tile.rows + tile.columns) * step_bytes;
+  const int scratch_bytes = place_scratch(search.kernel, schedule, 0);
+  // Blocks that share an SM take turns at the tensor cores, which is worth more than a fourth stage.
+  const int least_bytes = std::max(3 * stage_bytes, tile.staged_bytes) + scratch_bytes;
+  schedule.blocks_per_sm = std::clamp(blocks_that_fit(target, least_bytes), 1, kMostResidentThreads / shape.threads);
+  const int free_bytes = shared_bytes_each(target, schedule.blocks_per_sm) - scratch_bytes;
   tile.stages = std::min(free_bytes / stage_bytes, 4);
-  if (tile.stages < 2 || tile.staged_bytes > free_bytes) return;
-  schedule.threads = threads;
+  if (tile.stages < (step_bytes == kLineBytes ? 3 : 2) || tile.staged_bytes > free_bytes) return;
+  schedule.threads = shape.threads;
   schedule.shared_bytes =
       place_scratch(search.kernel, schedule, std::max(tile.stages * stage_bytes, tile.staged_bytes));
-  schedule.blocks_per_sm = std::min(blocks_that_fit(target, schedule.shared_bytes), 256 / threads);
-  const std::int64_t steps = ceil_div(tile.depth_extent.at_capacity() * product.element_bytes(), kPortableLineBytes);
+
+  const std::int64_t steps = ceil_div(tile.depth_extent.at_capacity() * product.element_bytes(), step_bytes);
   const bool has_taps = spans(product.a.offset, tile.depth, search.kernel.axes).size() > 1;
-  const double step =
-      portable_step_microseconds(product, tile, search.gpu) * (has_taps ? search.gpu.portable.window_factor : 1);
   const auto price = [&](const Kernel& /*sample*/, const Schedule& launched) {
-    return search.tile_time(launched, stages, steps, step);
+    return search.tile_time(launched, stages, search.gpu.portable.epilogue, steps,
+                            step_microseconds(product, launched, has_taps, target));
   };
-  search.offer(schedule, {tile.swapped ? Key::swapped : Key::direct}, price,
-               has_taps ? search.wasted_bytes(schedule) : 0);
+  const Words words = {{Key::threads, {shape.threads}},
+                       {Key::depth, {step_bytes / product.element_bytes()}},
+                       tile.swapped ? Key::swapped : Key::direct};
+  search.offer(schedule, words, price, has_taps ? search.wasted_bytes(schedule) : 0);
 }
 
 }  // namespace
@@ -125,14 +151,19 @@ void search_portable(ProductSearch& search, bool swapped) {
   for (FactorSchedule* factor : {&product.a, &product.b}) gather_pools(kernel, factor->rows);
   const std::array runs = {choose_copies(kernel, product.depth, product.a),
                            choose_copies(kernel, product.depth, product.b)};
+  const Product& operands = kernel.product.value();
+  const bool is_plain_tensor = !operands.is(MatmulMode::split) && !operands.is(MatmulMode::fma);
   for (const PortableTile& tile : kPortableTiles) {
     const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel.capacity_of(product.b.rows);
     if (tile.threads > search.options.target.max_threads_per_block || mostly_empty) continue;
     product.rows = tile.rows;
     product.columns = tile.columns;
-    product.loop = PortableLoop{tile.warp_rows, runs};
+    const PortableLoop loop = {.warp_rows = tile.warp_rows, .runs = runs};
+    if (tile.fills_registers() && !(is_plain_tensor && has_whole_copies(operands, loop))) continue;
+    product.loop = loop;
     search.for_each_epilogue(product, {.threads = tile.threads}, [&](Schedule& schedule, const StageCost& stages) {
-      offer_portable(search, schedule, stages, tile.threads);
+      for (const int step_bytes : {kLineBytes, kLineBytes / 2})
+        offer_portable(search, schedule, stages, tile, step_bytes);
     });
   }
 }

@@ -1,60 +1,26 @@
 // Multiplying patches by a ring of weights with wgmma, each tap's pixels going straight from the patch to registers.
-//
-// K runs over chunks of channels (one patch each), phases, taps, and the cells of a pixel. A plain convolution has one
-// phase. A transposed one has a phase, with columns of its own, for each output position within a stride, and each of
-// those multiplies only the taps that reach it.
 #pragma once
 
 #include "fusechain/primitives/wgmma.cuh"
-#include "fusechain/sources/product/patch/patch.cuh"
-#include "fusechain/sources/product/ring.cuh"
+#include "fusechain/sources/product/patch/steps.cuh"
 #include "fusechain/sources/product/tile.cuh"
 
 namespace fc {
 
 // One thread's share of a tile. Two warpgroups take part, each with one or two parts of 64 rows.
-template <class L, class P, class A>
+template <class L, class P, class A, class Ring>
 class PatchMultiplier {
   using Pixels = Patch<L, P, A>;
-  static constexpr int kPhases = sizeof(A::kPhaseTaps) / sizeof(int);
+  using Steps = PatchSteps<L, P, A>;
+  using Distances = typename Steps::Distances;
+  template <int Number>
+  using Phase = typename Steps::template Phase<Number>;
+  static constexpr int kPhases = Steps::kPhases;
+  static constexpr int kWidth = Steps::kWidth;
+  static constexpr int kPlanes = Steps::kPlanes;
   static constexpr int kParts = P::kRows / 128;
 
-  // A step is a line of the weights: eight cells, for four instructions. Each phase starts a new one.
-  static constexpr int first_tap(int phase) { return phase == 0 ? 0 : first_tap(phase - 1) + A::kPhaseTaps[phase - 1]; }
-  static constexpr int first_step(int phase) {
-    return phase == 0 ? 0 : first_step(phase - 1) + ceil_div(A::kPhaseTaps[phase - 1] * A::kCells, 8);
-  }
-  template <int Number>
-  struct Phase {
-    static constexpr int kCells = A::kPhaseTaps[Number] * A::kCells;
-    static constexpr int kFirstTap = first_tap(Number);
-    static constexpr int kFirstStep = first_step(Number);
-  };
-
  public:
-  static constexpr int kWidth = P::kColumns / kPhases;
-  static constexpr int kPlanes = P::kSplit ? 2 : 1;
-  static constexpr int kSteps = first_step(kPhases);
-
-  struct Stage {
-    char b[kPlanes][kWidth * kLineBytes];
-  };
-  using Ring = StageRing<P, Stage>;
-  // For each step, how far its even cells and its odd ones lie from a row's first pixel. Half a warp reads each.
-  using Distances = Words<16>[kSteps][2];
-
-  template <int Threads, int Number = 0>
-  static FC_DEVICE void tabulate(Distances& distances) {
-    using F = Phase<Number>;
-#pragma unroll 1
-    for (int cell = thread_index(); cell < (F::kCells + 7) / 8 * 8; cell += Threads) {
-      const int real = cell < F::kCells ? cell : 0;
-      distances[F::kFirstStep + cell / 8][cell % 2].word[cell / 2 % 4] =
-          Pixels::place(A::pixel_of_tap(F::kFirstTap + real / A::kCells)) + real % A::kCells * 16;
-    }
-    if constexpr (Number + 1 < kPhases) tabulate<Threads, Number + 1>(distances);
-  }
-
   FC_DEVICE explicit PatchMultiplier(const Distances& distances) : table_(distances) {}
 
   // Calls `release_patch` once it is read, while the last batch multiplies.
@@ -128,13 +94,14 @@ class PatchMultiplier {
       if (P::kSplit && step % 2 == 1) finish(d), add(total, recent);
     }
     start_step<F::kCells - 8 * kWholeSteps>(d, weights, kWholeSteps);
-    if constexpr (F::kFirstStep + kWholeSteps + 1 == kSteps) release_patch();
+    if constexpr (F::kFirstStep + kWholeSteps + 1 == Steps::kCount) release_patch();
     finish(d);
     release(weights);
     weights = weights.next();
     if constexpr (P::kSplit) add(total, recent);
   }
 
+  // Half a warp reads the even cells, and half the odd ones.
   FC_DEVICE Words<16> look_up(int step) const { return load_words<16>(&table_[step][digit<16, 2>(thread_index())]); }
 
   template <class B, int I = 0>
@@ -156,7 +123,7 @@ class PatchMultiplier {
     if constexpr (Number == 0) Ring::wait_until_full(weights);
     wgmma_fence();
     const bool accumulates = !P::kSplit || step % 2 == 1 || B::kPlane + B::kFirst > 0;
-    issue<B>(d[B::kPart], Ring::stage(weights).b[B::kPlane], accumulates);
+    issue<B>(d[B::kPart], Ring::stage(weights).plane[B::kPlane], accumulates);
     wgmma_commit();
     if constexpr (Number == 0 || !B::kIsLast) wgmma_wait<1>();
     if constexpr (!B::kIsLast) load<Batch<kInstructions, Number + 1>>();

@@ -1,8 +1,8 @@
 // A patch: every input pixel that the windows of one tile touch, for some of the channels, in shared memory.
 //
-// A pixel's channels are adjacent there whatever their order in global memory, so a window's tap is a fixed distance
-// from its first, and ldmatrix reads any tap's fragment in place. Each element is fetched, rounded or split once, and
-// then serves every tap.
+// A pixel's channels are in cells of 16 bytes there whatever their order in global memory, so a window's tap is a fixed
+// distance from its first, and the tensor cores' operand for any tap is read in place. Each element is fetched, rounded
+// or split once, and then serves every tap.
 #pragma once
 
 #include "fusechain/core/functions.cuh"
@@ -19,8 +19,12 @@ struct PatchedFactor {
   // What one load fetches: adjacent pixels of one channel, or adjacent channels of one pixel.
   static constexpr int kPixelRun = 1;
   static constexpr int kChannelRun = 1;
+  // The gatherers form this many teams, each of which fills other patches.
+  static constexpr int kTeams = 1;
   // Pixels this far apart become neighbours, so that the rows of a strided convolution lie in different banks.
   static constexpr int kInterleave = 1;
+  // Whether each cell has a plane of all the pixels, as wgmma needs. Otherwise a pixel's cells are adjacent.
+  static constexpr bool kIsPlanar = false;
   template <class Point>
   static FC_DEVICE bool contains(const Point& /*corner*/, int /*pixel*/) {
     return true;
@@ -33,13 +37,17 @@ class Patch {
   using T = typename A::Element;
   static constexpr int kSize = sizeof(T);
   static constexpr int kCellChannels = 16 / kSize;
-  // Odd, so that eight pixels in a row cover all banks.
-  static constexpr int kPitch = (A::kCells * (P::kSplit ? 2 : 1) | 1) * 16;
+  // An instruction takes two cells of a planar patch, so a lone one has a plane of zeros after it.
+  static constexpr int kHeldCells = A::kIsPlanar ? A::kCells + A::kCells % 2 : A::kCells;
+  static constexpr int kAllCells = kHeldCells * (P::kSplit ? 2 : 1);
+  // Both pitches are odd, so that eight pixels in a row cover all banks, and so do eight cells.
+  static constexpr int kPitch = A::kIsPlanar ? 16 : (kAllCells | 1) * 16;
 
  public:
+  static constexpr int kCellPitch = A::kIsPlanar ? (A::kPixels | 1) * 16 : 16;
   static constexpr int kChannels = A::kCells * kCellChannels;
-  static constexpr int kPlaneBytes = A::kCells * 16;
-  static constexpr int kBytes = A::kPixels * kPitch;
+  static constexpr int kPlaneBytes = kHeldCells * kCellPitch;
+  static constexpr int kBytes = A::kIsPlanar ? kAllCells * kCellPitch : A::kPixels * kPitch;
 
   // It is additive where one of the pixels is a multiple of the interleave, as every row's is.
   static FC_DEVICE int place(int pixel) {
@@ -52,13 +60,13 @@ class Patch {
     int channel;
   };
 
-  // `Threads` threads fill a patch, each with up to 32 registers of loads in flight. That is too little to cover a trip
-  // to device memory, so while they wait they start the `next` patch on its way to L2. Loads of single elements
-  // keep them too busy for that.
+  // `Threads` threads fill a patch, each with up to `kBytesInFlight` of loads in its registers. That is too little to
+  // cover a trip to device memory, so while they wait they start the `next` patch on its way to L2. Loads of single
+  // elements keep them too busy for that.
   template <int Threads>
   static FC_DEVICE void fill(char* patch, const T* data, const Source& source, const Source& next, int thread) {
     constexpr int kWanted = ceil_div(kPieces, Threads);
-    constexpr int kRounds = ceil_div(kWanted, 128 / sizeof(Piece));
+    constexpr int kRounds = ceil_div(kWanted, kBytesInFlight / sizeof(Piece));
     constexpr int kBatch = ceil_div(kWanted, kRounds);
 #pragma unroll 1
     for (int round = 0; round < kRounds; ++round) {
@@ -80,6 +88,7 @@ class Patch {
   }
 
  private:
+  static constexpr int kBytesInFlight = A::kIsPlanar ? 192 : 128;  // the planar loop's loaders have more registers
   // One cell of each pixel of a run, as loaded.
   static constexpr int kLoadBytes = A::kPixelRun * A::kChannelRun * kSize;
   struct Piece {
@@ -156,7 +165,7 @@ class Patch {
     }
 #pragma unroll
     for (int i = 0; i < A::kPixelRun; ++i) {
-      put_cell(patch + place(pixel_of(number) + (i ^ twist)) + cell_of(number) * 16, cells[i]);
+      put_cell(patch + place(pixel_of(number) + (i ^ twist)) + cell_of(number) * kCellPitch, cells[i]);
     }
   }
 

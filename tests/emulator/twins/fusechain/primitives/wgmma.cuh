@@ -2,6 +2,8 @@
 
 #include "fusechain/primitives/mma.cuh"
 
+#define FC_WGMMA_WIDTH(...)
+
 namespace fc {
 
 template <int Registers>
@@ -17,6 +19,10 @@ inline void grow_registers() {
 inline u64 matrix_descriptor(const void* shared, int panel_bytes = 16) {
   const u64 start = (emu::shared_address(shared) & 0x3FFFF) >> 4;
   return start | u64(panel_bytes >> 4) << 16 | u64{1024 >> 4} << 32 | u64{1} << 62;
+}
+
+inline u64 plain_descriptor(const void* shared) {
+  return (emu::shared_address(shared) & 0x3FFFF) >> 4 | u64{128 >> 4} << 32;
 }
 
 using emu::wgmma_commit;
