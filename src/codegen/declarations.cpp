@@ -70,7 +70,7 @@ class DeclarationWriter {
     digit("vector", tiling.vector);
     digit("threads", tiling.threads);
     digit("repeats", tiling.repeats);
-    if (tiling.outer_threads > 1) text += fmt::format(", .lanes = {}", tiling.threads / tiling.outer_threads);
+    if (tiling.outer_threads > 1) text += fmt::format(", .lanes = {}", tiling.lanes());
     digit("steps", tiling.steps);
     digit("slices", tiling.slices);
     if (may_shrink && plan::shrinks(kernel_, dim)) return text + ", .blocks = kAsNeeded";
@@ -178,7 +178,7 @@ class DeclarationWriter {
     }
     out_.function_of_point("int", "place", join(terms, " + "));
     out_.line("static constexpr int kRoundSlots = {}, kWrittenRun = {}, kBuffer = {}, kBufferBytes = {};",
-              store.round_slots, store.written_run, schedule_.buffer_offset, plan::turning_bytes(schedule_));
+              store.round_slots, store.written_run, schedule_.turning_offset, plan::turning_bytes(schedule_));
     out_.close_struct();
   }
 

@@ -8,8 +8,6 @@ namespace fusechain::codegen {
 void write_declarations(Writer& out, const plan::ScheduledKernel& scheduled);
 
 /// The structs that a main loop takes: `Product`, and its operands `A` and `B`.
-/// Defines the wgmma instruction of the main loop, if it has one.
-void write_instruction_width(Writer& out, const plan::ProductSchedule& product);
 void write_product(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule);
 
 }  // namespace fusechain::codegen

@@ -4,6 +4,7 @@
 
 #include "codegen/declarations.hpp"
 #include "codegen/stages.hpp"
+#include "codegen/wgmma.hpp"
 
 namespace fusechain::codegen {
 namespace {
@@ -73,7 +74,7 @@ Source emit(const plan::Launch& launch) {
   out.line("// {}", launch.info.schedule);
   out.line("#include \"fusechain/sources/{}.cuh\"", schedule.product() ? fmt::format("product/{}/loop", loop) : source);
   out.blank();
-  if (schedule.product()) write_instruction_width(out, *schedule.product());
+  if (const int width = schedule.product() ? schedule.product()->instruction_width() : 0) write_wgmma(out, width);
   out.line("namespace {{");
   out.line("using namespace fc;");
   out.blank();

@@ -61,8 +61,8 @@ class ProductWriter {
 
   void write_loop(const plan::PlanarLoop& loop) {
     out_.constant("bool", "kSplit", mode() == MatmulMode::split);
-    out_.constant_unless(1, "int", "kCrewColumns", product_.crew_columns);
-    if (product_.crew_columns < loop.crews) out_.constant("int", "kCrewDistance", schedule_.blocks);
+    out_.constant_unless(1, "int", "kCrewColumns", loop.crew_columns);
+    if (loop.crew_columns < loop.crews) out_.constant("int", "kCrewDistance", schedule_.blocks);
     finish_tile(loop, loop.keeps_weights);
     write_patched(loop.patch);
     write_mapped("B", product_.b);
@@ -76,7 +76,7 @@ class ProductWriter {
     out_.constant_unless(1, "int", "kClusterRows", product_.cluster_rows);
     out_.constant_unless(1, "int", "kClusterColumns", product_.cluster_columns);
     out_.constant("int", "kStagingOffset", ring.staging_offset);
-    if (!schedule_.is_unstaged)
+    if (!schedule_.is_unstaged())
       out_.line("static constexpr int kPitch = {}, kStagedRun = {};", product_.pitch, product_.staged_run);
     if (ring.queued_tiles > 0) {
       out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", ring.queued_tiles, product_.staged_bytes);
@@ -197,24 +197,6 @@ class ProductWriter {
 };
 
 }  // namespace
-
-void write_instruction_width(Writer& out, const plan::ProductSchedule& product) {
-  const int width = product.instruction_width();
-  if (width == 0) return;
-  const int registers = width / 2;
-  const int tens = (registers - 1) / 10;
-  std::string names;
-  for (int ten = 0; ten < tens; ++ten) names += ten == 0 ? "FC_TEN() " : fmt::format("FC_TEN({}) ", ten);
-  for (int i = 10 * tens; i < registers; ++i) names += fmt::format("{}%{}", i == 10 * tens ? '"' : ',', i);
-  std::vector<std::string> rest;
-  for (int i = 0; i < 6; ++i) rest.push_back(std::to_string(registers + i));
-  for (int done = 0, size = 64; done < registers; done += size) {
-    while (done + size > registers) size /= 2;
-    rest.push_back(fmt::format("FC_D{}({})", size, done));
-  }
-  out.line("FC_WGMMA_WIDTH({}, {}\", {})", width, names, join(rest, ", "));
-  out.blank();
-}
 
 void write_product(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule) {
   ProductWriter(out, kernel, schedule).write();

@@ -109,20 +109,22 @@ class StageWriter {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       const auto* load = kernel_.values[id].as<plan::Load>();
       if (load == nullptr) continue;
-      if (!plan::is_bulk(kernel_, load->access)) {
-        const bool is_small =
-            plan::product_over(schedule_, load->access.varies(), &plan::Tiling::slots) <= kMostEarlySlots;
-        if (waiting_stage && last_wait(id) == waiting_stage && is_small && !is_looped(id)) write_value(id);
-        continue;
+      if (plan::is_bulk(kernel_, load->access)) {
+        if ((schedule_.product() ? last_wait(id) : std::nullopt) == waiting_stage) start_bulk_load(id, load->access);
+      } else if (waiting_stage && last_wait(id) == waiting_stage && !is_looped(id)) {
+        if (plan::product_over(schedule_, load->access.varies(), &plan::Tiling::slots) <= kMostEarlySlots)
+          write_value(id);
       }
-      if ((schedule_.product() ? last_wait(id) : std::nullopt) != waiting_stage) continue;
-      if (!schedule_.resident_offsets.contains(id)) {
-        if (!is_looped(id)) write_value(id);
-      } else if (replaces(schedule_)) {
-        out_.line("held{}.resume(tile);", id);
-      } else {
-        out_.line("const {} held{}(tile, {});", resident_type(scheduled_, id), id, pointer(load->access));
-      }
+    }
+  }
+
+  void start_bulk_load(ValueId id, const plan::Access& access) {
+    if (!schedule_.resident_offsets.contains(id)) {
+      if (!is_looped(id)) write_value(id);
+    } else if (replaces(schedule_)) {
+      out_.line("held{}.resume(tile);", id);
+    } else {
+      out_.line("const {} held{}(tile, {});", resident_type(scheduled_, id), id, pointer(access));
     }
   }
 

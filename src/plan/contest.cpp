@@ -8,7 +8,6 @@
 #include <fusechain/error.hpp>
 
 #include "plan/assemble/assemble.hpp"
-#include "plan/schedule/gpus.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -35,22 +34,20 @@ constexpr std::array<std::pair<Key, const char*>, 6> kRequirements = {{
 
 /// What a plan is judged by.
 struct Score {
-  Score(const Plan& plan, const Ranker& ranker) {
+  Score(const Plan& plan, const Ranker& ranker) : microseconds(estimated_microseconds(plan, ranker.options.target)) {
     for (const Step& step : plan.steps) {
       const auto* launch = std::get_if<Launch>(&step);
       if (launch == nullptr) continue;
       const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
       ++launches;
       nearest = std::min(nearest, match(schedule.name, ranker.wishes.names));
-      microseconds +=
-          schedule.microseconds - schedule.other_launch_microseconds + launch_microseconds(ranker.options.target);
       (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
     }
   }
 
   int launches = 0;
   Match nearest = Match::none;
-  double microseconds = 0;
+  double microseconds;
   int product_statistics = 0;  ///< launches that have any
   int stream_statistics = 0;
 };
@@ -124,6 +121,7 @@ class Contest {
       return;
     }
     if (!other) return;
+    // A form that saves a launch has no handicap.
     const double margin = other->launches < holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <

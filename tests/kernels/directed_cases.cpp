@@ -212,7 +212,7 @@ constexpr std::array kOthers = {
     "x -> linear(w) -> relu | x=bf16:136x200 w=bf16:264x200@0,0.07 --schedule=portable,tile=128x256,depth=64 "
     "--target=h100",
     "x -> transpose(0, 1) -> matmul(w) | x=f32:104x136 w=f32:104x136@0,0.1 --matmul=tf32 "
-    "--schedule=portable,tile=128x128,threads=128",
+    "--schedule=portable,tile=128x128,warps=4",
     "x -> conv3d(w, padding=1) -> amin(1) | x=f16:1x8x6x10x12 w=f16:24x8x3x3x3@0,0.06 --schedule=patch",
     "x -> conv1d(w, dilation=3, groups=2) -> gelu | x=bf16:2x24x333 w=bf16:40x12x5@0,0.125 --schedule=patch",
     "x -> conv2d(w) -> relu | x=f32:2x24x12x12 w=f32:160x24x1x1@0,0.25 --schedule=patch --matmul=tf32",

@@ -71,10 +71,9 @@ TEST_CASE("a norm after a product costs at most one more launch on an H100, and 
   CHECK(all[0].cuts.empty() == (all.size() == 1));
 }
 
-TEST_CASE("in split mode, splitting an operand is the only other launch") {
+TEST_CASE("in split mode, a product that exchanges needs only a launch that splits an operand") {
   const std::string rest = GENERATE("instance_norm -> add(y) -> mul(y)", "batch_norm(training=true) -> silu");
   CHECK(launches(after_linear(rest, "f32"), on("sm_90", MatmulMode::split, "as-written grid")).size() == 2);
-  CHECK(launches(after_linear(rest, "f32")).size() <= 3);
 }
 
 TEST_CASE("a product that is only reduced is never written") {

@@ -8,8 +8,8 @@
 
 #include <fusechain/error.hpp>
 
+#include "plan/assemble/assemble.hpp"
 #include "plan/planner.hpp"
-#include "plan/schedule/gpus.hpp"
 #include "plan/schedule/words.hpp"
 
 namespace fusechain::api {
@@ -64,10 +64,8 @@ class Search {
     std::optional<plan::Plan> plan = plan_with(words);
     if (!plan) return;
     TuningTrial trial = {words, {}};
-    for (const plan::Launch* launch : plan::launches_in(plan->steps)) {
-      trial.launches.push_back(launch->info.schedule);
-      trial.estimated_microseconds += launch->info.estimated_microseconds + plan::launch_microseconds(options_.target);
-    }
+    for (const plan::Launch* launch : plan::launches_in(plan->steps)) trial.launches.push_back(launch->info.schedule);
+    trial.estimated_microseconds = plan::estimated_microseconds(*plan, options_.target);
     if (!entries_.empty() && trial.estimated_microseconds > kHopeless * entries_[0].trial.estimated_microseconds)
       return;
     const auto is_same = [&](const Entry& entry) { return entry.trial.launches == trial.launches; };

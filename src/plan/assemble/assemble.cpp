@@ -4,6 +4,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "plan/schedule/gpus.hpp"
 #include "plan/schedule/stream/stream.hpp"
 
 namespace fusechain::plan {
@@ -139,6 +140,15 @@ Plan assemble(const ir::Graph& graph, Partition partition, Ranker& ranker) {
   borrow_outputs(plan);
   lay_out_workspace(plan);
   return plan;
+}
+
+double estimated_microseconds(const Plan& plan, const Target& target) {
+  double total = 0;
+  for (const Launch* launch : launches_in(plan.steps)) {
+    const Schedule& schedule = launch->kernel->schedule;
+    total += schedule.microseconds - schedule.other_launch_microseconds + launch_microseconds(target);
+  }
+  return total;
 }
 
 }  // namespace fusechain::plan

@@ -31,4 +31,7 @@ Size repacked_elements(const Kernel& kernel, const ProductSchedule& product, con
 /// Points `factor` at `copy` and returns the kernel that fills it.
 Kernel repack(const Kernel& kernel, const ProductSchedule& product, FactorSchedule& factor, const Array& copy);
 
+/// Of its steps.
+double estimated_microseconds(const Plan& plan, const Target& target);
+
 }  // namespace fusechain::plan

@@ -93,7 +93,7 @@ std::vector<TileRun> varying_tiles(const Kernel& kernel, const Schedule& schedul
   if (const ProductSchedule* product = schedule.product()) {
     runs[static_cast<int>(Side::row)].per_cluster = product->cluster_rows;
     runs[static_cast<int>(Side::column)].per_cluster = product->cluster_columns;
-    runs[static_cast<int>(Side::column)].per_block = product->crew_columns;
+    runs[static_cast<int>(Side::column)].per_block = product->crew_columns();
   }
   return runs;
 }

@@ -222,7 +222,7 @@ int turning_bytes(const Schedule& schedule) {
 }
 
 int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
-  schedule.buffer_offset = offset;
+  schedule.turning_offset = offset;
   offset += stage_threads(schedule) / 32 * turning_bytes(schedule);
   schedule.scratch_offsets.clear();
   for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
@@ -233,8 +233,8 @@ int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
     const std::int64_t copies = shape.warps + 1 + (scope == Scope::cluster ? shape.blocks : 0);
     offset += static_cast<int>(round_up(copies * shape.groups * field_count(kernel.reductions[r].combiner) * 4, 16));
   }
-  schedule.crew_bytes = offset - schedule.buffer_offset;
-  return schedule.buffer_offset + schedule.crews() * schedule.crew_bytes;
+  schedule.crew_bytes = offset - schedule.turning_offset;
+  return schedule.turning_offset + schedule.crews() * schedule.crew_bytes;
 }
 
 Key residency(const Kernel& kernel, const Schedule& schedule, int reduction) {

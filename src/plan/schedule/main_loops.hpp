@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <optional>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -127,17 +128,25 @@ struct HopperLoop : Ring {
   static constexpr Key kWord = Key::hopper;
 };
 
-struct PatchLoop : Ring {
-  static constexpr Key kWord = Key::patch;
+/// A loop whose loaders gather patches of A, and fetch B with TMA.
+struct GatheringLoop : Ring {
   Patch patch;
   bool keeps_weights = false;  ///< whether it fetches B once, for all its tiles
+
+  /// Otherwise one of the loaders' warps is busy with B.
+  [[nodiscard]] int gathering_warps() const { return keeps_weights ? 4 : 3; }
 };
 
-/// A patch loop whose instructions take the filters as their rows, and whose stages keep that layout.
-struct PlanarLoop : PatchLoop {
+struct PatchLoop : GatheringLoop {
+  static constexpr Key kWord = Key::patch;
+};
+
+/// Its instructions take the filters as their rows, and its stages keep that layout.
+struct PlanarLoop : GatheringLoop {
   static constexpr Key kWord = Key::planar;
   int run = 0;  ///< the pixels of one instruction
   int crews = 1;
+  int crew_columns = 1;  ///< two where the crews take adjacent tiles, and share their rows
 };
 
 struct ProductSchedule {
@@ -153,7 +162,6 @@ struct ProductSchedule {
   int stages = 0;
   int cluster_rows = 1;
   int cluster_columns = 1;
-  int crew_columns = 1;   ///< two where a block's crews take adjacent tiles, and share their rows
   std::int64_t wave = 1;  ///< the tiles in flight, of which those that a cluster or two crews share count as one
   std::int64_t band = 1;
   bool transposed = false;
@@ -164,26 +172,30 @@ struct ProductSchedule {
   [[nodiscard]] Key loop_word() const {
     return std::visit([](const auto& each) { return each.kWord; }, loop);
   }
-  /// Null unless the loop gathers patches.
-  [[nodiscard]] PatchLoop* patch_loop() {
-    return loop_word() == Key::planar ? &std::get<PlanarLoop>(loop) : std::get_if<PatchLoop>(&loop);
+  /// Null for the other loops.
+  [[nodiscard]] const PlanarLoop* planar() const { return std::get_if<PlanarLoop>(&loop); }
+  [[nodiscard]] const GatheringLoop* gathering_loop() const {
+    if (planar() != nullptr) return planar();
+    return std::get_if<PatchLoop>(&loop);
   }
-  [[nodiscard]] const PatchLoop* patch_loop() const {
-    return loop_word() == Key::planar ? &std::get<PlanarLoop>(loop) : std::get_if<PatchLoop>(&loop);
+  [[nodiscard]] GatheringLoop* gathering_loop() {
+    return const_cast<GatheringLoop*>(std::as_const(*this).gathering_loop());
   }
-  [[nodiscard]] const Patch* patch() const { return patch_loop() != nullptr ? &patch_loop()->patch : nullptr; }
-  [[nodiscard]] int crews() const { return loop_word() == Key::planar ? std::get<PlanarLoop>(loop).crews : 1; }
-  [[nodiscard]] int columns_together() const { return cluster_columns * crew_columns; }
+  [[nodiscard]] const Patch* patch() const { return gathering_loop() != nullptr ? &gathering_loop()->patch : nullptr; }
+  [[nodiscard]] int crews() const { return planar() != nullptr ? planar()->crews : 1; }
+  [[nodiscard]] int crew_columns() const { return planar() != nullptr ? planar()->crew_columns : 1; }
+  [[nodiscard]] int columns_together() const { return cluster_columns * crew_columns(); }
   [[nodiscard]] int queued_tiles() const {
     return std::visit([](const auto& each) { return each.queued_tiles; }, loop);
   }
   /// The N of the loop's wgmma instructions; zero if it has none.
   [[nodiscard]] int instruction_width() const {
-    if (const auto* planar = std::get_if<PlanarLoop>(&loop)) return planar->run;
+    if (planar() != nullptr) return planar()->run;
     return patch() != nullptr ? phase_columns() : loop_word() == Key::hopper ? columns : 0;
   }
-  /// The columns of one phase of a patch loop.
+  /// The columns of one phase of a loop that gathers.
   [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch()->windows.phases.size()); }
+  [[nodiscard]] int weight_stage_bytes() const { return phase_columns() * b.planes * kLineBytes; }
 };
 
 }  // namespace fusechain::plan

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "ir/spec.hpp"
-#include "plan/schedule/product/search.hpp"
+#include "plan/schedule/product/patch/search.hpp"
 #include "plan/schedule/stream/stream.hpp"
 #include "process/interrupt.hpp"
 
@@ -16,12 +16,18 @@ namespace {
 Candidates product_candidates(const Kernel& kernel, const Options& options) {
   ProductSearch search(kernel, options);
   const bool has_wgmma = search.check_wgmma();
-  const bool reads_image = has_wgmma && search_patches(search);
+  const std::optional<PatchSearch> patches = has_wgmma ? PatchSearch::of(search) : std::nullopt;
+  if (patches) {
+    search_patch(*patches);
+    search_planar(*patches);
+  }
+  // No launch may copy an image that a loop can read in place.
+  const bool reads_image = patches && patches->is_image && !search.found.empty();
   for (const bool swapped : {false, true}) {
     search_portable(search, swapped);
     if (has_wgmma) search_hopper(search, swapped, !reads_image);
   }
-  for (const Key loop : {Key::hopper, Key::patch, Key::portable})
+  for (const Key loop : {Key::hopper, Key::patch, Key::planar, Key::portable})
     search.refuse(loop, "none of its tiles fits in a block beside the stages");
   return std::move(static_cast<Candidates&>(search));
 }

@@ -19,6 +19,7 @@ struct Tiling {
   std::int64_t blocks = 1;
   int outer_threads = 1;  ///< the factor of `threads` that is slower than `repeats`
 
+  [[nodiscard]] int lanes() const { return threads / outer_threads; }
   [[nodiscard]] int slots() const { return vector * repeats; }
   [[nodiscard]] std::int64_t block_extent() const { return std::int64_t{slots()} * threads * steps * slices; }
 };
@@ -73,7 +74,6 @@ struct Schedule {
   AxisSet across = 0;         ///< of the dimensions along which clusters or the grid merge states
   int register_steps = 0;
   int shared_steps = 0;
-  bool is_unstaged = false;                  ///< whether the stages keep the layout of a product's accumulators
   std::map<int, TurnedStore> turned_stores;  ///< by position in `Kernel::stores`
   std::variant<StreamSchedule, ProductSchedule> source;
 
@@ -83,7 +83,7 @@ struct Schedule {
   int blocks_per_sm = 1;  ///< what the compiler must leave room for
   int shared_bytes = 0;
   int crew_bytes = 0;                       ///< of each crew's scratch memory
-  int buffer_offset = 0;                    ///< of the buffers of turned stores, which all share them
+  int turning_offset = 0;                   ///< of the buffers of turned stores, which all share them
   std::vector<int> scratch_offsets;         ///< of each reduction
   std::map<ValueId, int> resident_offsets;  ///< of each load that waits on the chip between stages
 
@@ -94,6 +94,8 @@ struct Schedule {
   [[nodiscard]] const ProductSchedule* product() const { return std::get_if<ProductSchedule>(&source); }
   /// How many sets of threads in a block run the stages, each on tiles of its own.
   [[nodiscard]] int crews() const { return product() != nullptr ? product()->crews() : 1; }
+  /// Whether the stages keep the layout of a product's accumulators.
+  [[nodiscard]] bool is_unstaged() const { return product() != nullptr && product()->planar() != nullptr; }
   [[nodiscard]] bool is_sliding() const { return stream() != nullptr && stream()->sliding; }
   [[nodiscard]] const Affine* skew() const {
     return stream() != nullptr && stream()->skew ? &*stream()->skew : nullptr;

@@ -209,13 +209,13 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
     const bool exchanges = schedule.scopes[r] == Scope::grid;
     // States take the places of accumulators that no later stage reads.
-    if (schedule.is_unstaged && product_passes_ == 1) continue;
+    if (schedule.is_unstaged() && product_passes_ == 1) continue;
     cost.registers += exchanges && schedule.product()
                           ? 2 * shape.slots
                           : shape.slots * (field_count(reduction.combiner) + 1) +
                                 (exchanges && (shape.slots > 1 || small_loads > chunk / 2) ? 16 : 0);
   }
-  if (!schedule.is_unstaged) {
+  if (!schedule.is_unstaged()) {
     cost.staged_microseconds =
         warps * visits(schedule, kAllAxes, product_passes_) * staged_cycles(schedule) / gpu_.cycles_per_us;
   }

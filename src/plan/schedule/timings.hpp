@@ -44,6 +44,7 @@ struct Timings {
     double l2_hit_bytes = 0.16, l2_miss_bytes = 0.9;  ///< of memory, that a byte read again counts for
     double issue_weight = 0.8, hiding_warps = 6, hiding_warps_sliding = 3, issue_in_life = 0.72, issue_in_stall = 0.2;
     double share_per_unrolled_step = 2e-3, share_with_parameters = 6e-3;
+    double prefetched_share = 0.4375;  ///< of its next tile, that a waiting block of the grid does best to fetch
     double l1_per_shared_byte = 1.1, parameter_pressure = 6.5, parameter_trips = 2.5, team_overlap = 0.15;
   } stream;
 
@@ -54,6 +55,8 @@ struct Timings {
     double ring_latency_us = 1.1;
     double straggling_share = 0.007, pipelined_exchange_factor = 1.08, taking_turns_factor = 1.13;
     double operand_l2_share = 0.4, merging_launches = 1.9, applying_launches = 4.7;
+    /// Over a result that a later launch normalises. That of a matrix product measures slower than its few bytes.
+    double image_passes = 2, matrix_passes = 3;
     /// Tiles come in short pieces of many rows, and the portable loop has few of them in flight.
     double memory_share = 0.9, portable_memory_share = 0.8;
   } product;

@@ -13,8 +13,8 @@ enum class Key : std::uint8_t {
   pointwise, thread, warp, block, cluster, grid, split, hopper, patch, planar, portable, direct, swapped, repacked,
   im2col, as_written, split_k, streamed, recomputed, channels_last, deferred, applied_later,
   pipelined, sliding,
-  threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, depth, cluster_shape, crews,  // KEY=AxB
-  box, channels,
+  threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, warps, depth, cluster_shape,  // KEY=AxB
+  crews, box, channels,
 };
 // clang-format on
 

@@ -91,7 +91,6 @@ struct Wgmma;
 #define FC_D16(i) FC_D8(i), FC_D8((i) + 8)
 #define FC_D32(i) FC_D16(i), FC_D16((i) + 16)
 #define FC_D64(i) FC_D32(i), FC_D32((i) + 32)
-#define FC_TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
 // clang-format on
 
 }  // namespace detail

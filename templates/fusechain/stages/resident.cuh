@@ -23,6 +23,7 @@ class Resident {
   // For one that lasts from tile to tile, and whose last stage calls `replace`.
   FC_DEVICE void resume(const Tile<L>& tile) {
     if (tile.is_first) return fetch(tile);
+      // The first group has all the copies of `replace`. The empty ones keep the count that `wait_for_batch` relies on.
 #pragma unroll
     for (int batch = 0; batch < kBatches; ++batch) commit_copies();
   }

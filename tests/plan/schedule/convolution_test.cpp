@@ -4,7 +4,7 @@
 #include <fmt/core.h>
 
 #include "plan/planned.hpp"
-#include "plan/schedule/schedule.hpp"
+#include "plan/schedule/product/search.hpp"
 #include "support/catch.hpp"
 
 namespace fusechain::test {
@@ -55,10 +55,22 @@ TEST_CASE("the launch that computes an image stores it channels-last for its con
 }
 
 TEST_CASE("an odd width costs a convolution neither its exchange nor whole tiles of padding") {
+  const plan::Plan planned = plan_of("x -> conv2d(w) -> instance_norm | x=bf16:128x64x131x131 w=bf16:128x64x3x3");
+  const plan::Schedule& schedule = planned.launches().back()->kernel->schedule;
+  REQUIRE(schedule.product() != nullptr);
+  CHECK(schedule.across != 0);
+  CHECK(plan::tile_count(schedule, plan::Side::row) * schedule.product()->rows < 128 * 129 * 129 * 11 / 10);
+}
+
+TEST_CASE("a convolution says why the planar loop cannot take it") {
   const std::vector<LaunchInfo> all =
-      main_launches("x -> conv2d(w) -> instance_norm | x=bf16:128x64x131x131 w=bf16:128x64x3x3");
-  REQUIRE(all.size() == 1);
-  CHECK(all[0].schedule.find("box=1x2x136") != std::string::npos);
+      main_launches("x -> conv2d(w, stride=2) | x=bf16:64x64x9x9 w=bf16:64x64x3x3", on("sm_90", MatmulMode::split, "as-written"));
+  CHECK(std::ranges::count(all[0].passed_over, "planar: no tile has 32 pixels that are neighbours in a patch") == 1);
+}
+
+TEST_CASE("asking for a number of threads leaves a product on its main loop") {
+  const std::string line = "x -> layer_norm([4096]) -> linear(w) | x=bf16:4096x4096 w=bf16:4096x4096";
+  CHECK(launches(line, on("sm_90", MatmulMode::split, "threads=256")).back().schedule.starts_with("hopper"));
 }
 
 TEST_CASE("a dilated transposed convolution is moved into place one dimension at a time") {

@@ -138,7 +138,7 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t down = cluster_count(schedule, Side::row);
   const std::int64_t across = cluster_count(schedule, Side::column);
   const std::int64_t count = cluster_count(schedule);
-  const int per_block = product.crews() / product.crew_columns;
+  const int per_block = product.crews() / product.crew_columns();
   const std::int64_t resident = options.target.sm_count * schedule.blocks_per_sm * per_block / schedule.cluster_size;
   if (count > std::numeric_limits<int>::max() / 4) return false;
   product.band = product.patch() && across == 1 ? 1 : std::min<std::int64_t>(down, kBandRows / product.cluster_rows);
@@ -188,8 +188,7 @@ double ProductSearch::later_microseconds(const Schedule& schedule) const {
         std::ranges::find_if(kernel.values, [](const Value& value) { return value.as<Accumulator>() != nullptr; });
     const bool read_again = stages[accumulator - kernel.values.begin()] >> (kernel.reductions[r].stage + 1) != 0;
     launches += read_again ? gpu.product.applying_launches : gpu.product.merging_launches;
-    // A matrix product's second pass measures slower than its bytes, which are few.
-    bytes += read_again ? (product.patch() ? 2 : 3) * result_bytes : 0;
+    if (read_again) bytes += (product.patch() ? gpu.product.image_passes : gpu.product.matrix_passes) * result_bytes;
   }
   return launches * launch_microseconds(options.target) + bytes / memory_rate(options.target);
 }
@@ -213,7 +212,7 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
 double ProductSearch::microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const {
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms) *
-                                                schedule.product()->crew_columns);
+                                                schedule.product()->crew_columns());
   const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + wasted_bytes;
   const Key loop = schedule.product()->loop_word();
   const double share = loop == Key::portable ? gpu.product.portable_memory_share : gpu.product.memory_share;

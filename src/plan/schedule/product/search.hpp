@@ -1,4 +1,4 @@
-// What the schedulers of the three main loops share: the stages, the order of tiles, and the estimate.
+// What the schedulers of the main loops share: the stages, the order of tiles, and the estimate.
 #pragma once
 
 #include <functional>
@@ -27,8 +27,12 @@ class ProductSearch : public Candidates {
   ProductSearch(const Kernel& kernel, const Options& options)
       : kernel(kernel), options(options), gpu(timings_of(options.target)) {}
 
-  /// Whether the sm_90 loops can run at all. If not, both are refused.
+  /// Whether the sm_90 loops can run at all. If not, they are refused.
   bool check_wgmma();
+  std::nullopt_t refuse_patches(std::string_view reason) {
+    refuse(Key::patch, reason);
+    return refuse(Key::planar, reason);
+  }
   /// Whether a block has room for the stages to have this many threads of their own.
   [[nodiscard]] bool may_pipeline(int stage_threads) const {
     return kWarpgroupLoopThreads + stage_threads <= options.target.max_threads_per_block;
@@ -73,7 +77,5 @@ class ProductSearch : public Candidates {
 /// With the product's operands in their own order, or `swapped`.
 void search_portable(ProductSearch& search, bool swapped);
 void search_hopper(ProductSearch& search, bool swapped, bool may_copy_input);
-/// True if the first operand is an image that the patch loop can read in place, so that no launch may copy it.
-bool search_patches(ProductSearch& search);
 
 }  // namespace fusechain::plan

@@ -8,13 +8,15 @@
 namespace fusechain::plan {
 namespace {
 
-/// Of a round of a turned store, for each lane.
+/// Of a round of a turned store, for each lane: half of its most sums in 16 bits, or a quarter in 32.
 constexpr int kRoundBytes = 136;
 /// With fewer for each lane, a store is too small to matter.
 constexpr int kLeastTurnedSlots = 4;
 /// The pitch of a buffer is an odd multiple of this, which puts those of a warp's eight rows of lanes in different
 /// banks.
 constexpr int kPaddingElements = 8;
+/// Of an accumulator's row.
+constexpr int kLanesInRow = 4;
 
 /// Gives the dimension those of the next `bits` that fall within its share. False if no tiling has them there.
 bool take_bits(const Share& share, std::span<const ThreadBit>& bits, Tiling& tiling) {
@@ -24,8 +26,8 @@ bool take_bits(const Share& share, std::span<const ThreadBit>& bits, Tiling& til
     if (bits[0].distance < unit || bits[0].distance >= unit * share.extent) break;
     const std::int64_t distance = bits[0].distance / unit;
     if (bits[0].distance % unit != 0 || share.extent % (2 * distance) != 0) return false;
-    if (tiling.threads == 1) tiling.vector = static_cast<int>(covered = distance);
-    tiling.repeats *= static_cast<int>(distance / covered);
+    // What lies between two bits is a thread's own.
+    (tiling.threads == 1 ? tiling.vector : tiling.repeats) *= static_cast<int>(distance / covered);
     tiling.threads *= 2;
     tiling.outer_threads *= tiling.repeats > 1 ? 2 : 1;
     covered = 2 * distance;
@@ -67,46 +69,57 @@ int round_slots(const Schedule& schedule, AxisSet varies, int limit) {
   return slots;
 }
 
+/// Spreads a round of these extents over a warp, in the order of memory. False if that leaves lanes idle.
+bool tile_round(const Kernel& kernel, const Schedule& schedule, const Access& access, const std::vector<int>& extents,
+                TurnedStore& store) {
+  const auto fills_warp =
+      static_cast<int>(power_of_two_below(std::reduce(extents.begin(), extents.end(), 1, std::multiplies<>()) / 32));
+  const auto fastest = std::ranges::find_if(extents, [](int extent) { return extent > 1; }) - extents.begin();
+  int free_lanes = 32;
+  for (int d = 0; d < std::ssize(extents); ++d) {
+    const Dimension& dim = schedule.dims[d];
+    Tiling& tiling = store.tilings.emplace_back();
+    if (d == fastest) {
+      const std::int64_t whole = std::gcd(kernel.extent_of(dim.axes).divisor(), std::int64_t{extents[d]});
+      tiling.vector = static_cast<int>(std::gcd(whole, std::int64_t{aligned_run(kernel, access, dim, fills_warp)}));
+      store.written_run = std::gcd(std::gcd(dim.tiling.vector, store.round_slots), 2);
+    }
+    // Lanes may reach past a line that is whole, since its extent then masks them.
+    const int vectors = extents[d] / tiling.vector;
+    const bool may_overshoot = d == fastest && extents[d] >= dim.extent;
+    tiling.threads = std::gcd(free_lanes, may_overshoot ? static_cast<int>(power_of_two_above(vectors)) : vectors);
+    tiling.repeats = static_cast<int>(ceil_div(vectors, tiling.threads));
+    tiling.blocks = dim.tiling.blocks * dim.tiling.block_extent() / extents[d];
+    free_lanes /= tiling.threads;
+  }
+  return free_lanes == 1;
+}
+
+void lay_out_buffer(const Schedule& schedule, const std::vector<int>& extents, int element_bytes, TurnedStore& store) {
+  std::int64_t elements = 1;
+  std::int64_t overshoot = 0;
+  int faster_threads = 1;
+  for (std::size_t d = 0; d < extents.size(); ++d) {
+    const int threads = schedule.dims[d].tiling.threads;
+    if (faster_threads == kLanesInRow && threads > 1) elements = round_up(elements, 8) | kPaddingElements;
+    faster_threads *= threads;
+    store.units.push_back(extents[d] > 1 ? static_cast<int>(elements) : 0);
+    elements *= extents[d];
+    overshoot += store.tilings[d].block_extent() - extents[d];
+  }
+  store.buffer_bytes = static_cast<int>(round_up((elements + overshoot) * element_bytes, kVectorBytes));
+}
+
 /// None if the store is better made as it is, or cannot be turned.
 std::optional<TurnedStore> turn(const Kernel& kernel, const Schedule& schedule, const Access& access) {
   const int size = size_of(access.array.dtype);
   TurnedStore store;
   store.round_slots = round_slots(schedule, access.varies(), kRoundBytes / std::max(size, 2));
   const std::optional<std::vector<int>> extents = round_extents(schedule, access.varies(), store.round_slots);
-  if (store.round_slots < kLeastTurnedSlots || !extents) return std::nullopt;
-
-  int free_lanes = 32;
-  int elements = 1;
-  int overshoot = 0;
-  int thread_stride = 1;
-  for (std::size_t d = 0; d < schedule.dims.size(); ++d) {
-    const Dimension& dim = schedule.dims[d];
-    const int extent = (*extents)[d];
-    Tiling& tiling = store.tilings.emplace_back();
-    const bool is_first = elements == 1 && extent > 1;
-    if (is_first) {
-      const std::int64_t whole = std::gcd(kernel.extent_of(dim.axes).divisor(), std::int64_t{extent});
-      const auto fills_warp = static_cast<int>(
-          power_of_two_below(std::reduce(extents->begin(), extents->end(), 1, std::multiplies<>()) / 32));
-      tiling.vector = static_cast<int>(std::gcd(whole, std::int64_t{aligned_run(kernel, access, dim, fills_warp)}));
-      store.written_run = std::gcd(std::gcd(dim.tiling.vector, store.round_slots), 2);
-    }
-    // Lanes may reach past a line that is whole, since its extent then masks them.
-    const int vectors = extent / tiling.vector;
-    const bool may_overshoot = is_first && extent >= dim.extent;
-    tiling.threads = std::gcd(free_lanes, may_overshoot ? static_cast<int>(power_of_two_above(vectors)) : vectors);
-    tiling.repeats = static_cast<int>(ceil_div(vectors, tiling.threads));
-    tiling.blocks = dim.tiling.blocks * dim.tiling.block_extent() / extent;
-    overshoot += static_cast<int>(tiling.block_extent()) - extent;
-    free_lanes /= tiling.threads;
-    if (thread_stride == 4 && dim.tiling.threads > 1)
-      elements = static_cast<int>(round_up(elements, 8)) | kPaddingElements;
-    thread_stride *= dim.tiling.threads;
-    store.units.push_back(extent > 1 ? elements : 0);
-    elements *= extent;
-  }
-  store.buffer_bytes = static_cast<int>(round_up(std::int64_t{elements + overshoot} * size, kVectorBytes));
-  return free_lanes == 1 ? std::optional(store) : std::nullopt;
+  if (store.round_slots < kLeastTurnedSlots || !extents || !tile_round(kernel, schedule, access, *extents, store))
+    return std::nullopt;
+  lay_out_buffer(schedule, *extents, size, store);
+  return store;
 }
 
 }  // namespace
@@ -119,7 +132,6 @@ std::optional<StageCost> lay_out_unstaged(const Kernel& kernel, Schedule& schedu
     if (!take_bits(share, bits, dim.tiling)) return std::nullopt;
   }
   if (!bits.empty()) return std::nullopt;
-  schedule.is_unstaged = true;
   set_scopes(kernel, schedule, budget.exchange);
   for (int s = 0; s < std::ssize(kernel.stores); ++s) {
     if (auto turned = turn(kernel, schedule, kernel.stores[s].access)) schedule.turned_stores[s] = std::move(*turned);

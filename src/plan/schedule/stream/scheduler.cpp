@@ -293,7 +293,7 @@ class StreamSearch {
       const int steps = schedule.dims[*stepped_].tiling.steps;
       const bool all_held = schedule.register_steps + schedule.shared_steps == steps;
       if (schedule.stream()->teams == 1 && schedule.blocks_per_sm == 1 && all_held && tiles > size)
-        schedule.stream()->prefetched_steps = steps * 7 / 16;
+        schedule.stream()->prefetched_steps = static_cast<int>(steps * timings_of(target_).stream.prefetched_share);
     }
     if (schedule.blocks < 1 || schedule.blocks > std::numeric_limits<int>::max()) return;
     schedule.microseconds = stream_microseconds(kernel_, model_, schedule, cost, target_,

@@ -128,7 +128,8 @@ struct UnstagedTile : Tile<L> {
 template <class P, class L, class Stages, class Sums>
 FC_DEVICE void run_unstaged(const TilePlace<L>& place, Stages& stages, Sums& sums) {
   UnstagedTile<L, P, Sums> tile = {Tile<L>(place.block), sums};
-  place.is_real ? stages(tile) : sums.finish();
+  if (place.is_real) return stages(tile);
+  sums.finish();
 }
 
 }  // namespace fc

@@ -1,16 +1,9 @@
-#include "plan/schedule/product/patch/patch.hpp"
+#include "plan/schedule/product/patch/model.hpp"
 
 #include <algorithm>
 
 namespace fusechain::plan {
 namespace {
-
-/// One role's part in a tile. L1 and shared memory are one unit, which moves a line a cycle for all roles together and
-/// limits most convolutions.
-struct Work {
-  double microseconds;  ///< with the SM to itself
-  double line_microseconds;
-};
 
 Work multiplying(const ProductSchedule& product, const PatchLoop& loop, double chunks, const Timings& gpu) {
   const Patch& patch = loop.patch;
@@ -35,27 +28,20 @@ Work multiplying(const ProductSchedule& product, const PatchLoop& loop, double c
           lines};
 }
 
-/// For one patch of a tile.
-double instruction_count(const ProductSchedule& product, const PlanarLoop& loop) {
-  std::int64_t pairs = 0;
-  for (const Phase& phase : loop.patch.windows.phases) pairs += ceil_div(phase.taps() * loop.patch.cells, 2);
-  return static_cast<double>(pairs * product.b.planes * (product.rows / loop.run) * (2 / loop.crews));
+Work finishing(const Schedule& schedule, const StageCost& stages, const Timings& gpu) {
+  const auto& fitted = gpu.patch;
+  const auto& weights = schedule.product()->queued_tiles() > 0 ? fitted.beside_product : fitted.after_product;
+  const double merging =
+      (schedule.across != 0 ? weights.exchange : fitted.local_merge_weight) * stages.merge_microseconds;
+  return {fitted.stages_start_us + weights.issue * stages.issue_microseconds +
+              weights.transfer * stages.transfer_microseconds + fitted.lines_weight * stages.staged_microseconds +
+              merging,
+          stages.staged_microseconds + fitted.lines_weight * stages.transfer_microseconds};
 }
 
-Work multiplying(const ProductSchedule& product, const PlanarLoop& loop, double chunks, const Timings& gpu) {
-  const double instructions = chunks * instruction_count(product, loop);
-  const double steps = chunks * static_cast<double>(step_count(loop.patch));
-  const double refills = loop.keeps_weights ? 0 : steps;
-  // An instruction reads 16 lines of weights, and one for every four of its pixels.
-  const double read = 16 + loop.run / 4.0;
-  const double drains = product.b.planes == 2 && loop.crews > 1 ? steps / 2 : 0;
-  return {overlapped({instructions * std::max(loop.run / 2.0, read) / gpu.tensor_cycles_per_us,
-                      refills * gpu.planar.refill_us / std::max(product.stages - 2, 1)}) +
-              (drains + 1) * gpu.planar.drain_cycles / gpu.cycles_per_us,
-          (instructions * read + refills * product.phase_columns() * product.b.planes) / gpu.cycles_per_us};
-}
+}  // namespace
 
-Work gathering(const ProductSchedule& product, const PatchLoop& loop, double chunks, int element_bytes,
+Work gathering(const ProductSchedule& product, const GatheringLoop& loop, double chunks, int element_bytes,
                const Timings& gpu) {
   const Patch& patch = loop.patch;
   const auto cells = static_cast<double>(patch.pixels() * patch.cells);
@@ -70,23 +56,10 @@ Work gathering(const ProductSchedule& product, const PatchLoop& loop, double chu
                         2 * segments * (1 + segment_bytes / kLineBytes);
   const double lines = chunks * cycles / gpu.cycles_per_us;
 
-  const int warps = (loop.keeps_weights ? 4 : 3) / patch.teams;
+  const int warps = loop.gathering_warps() / patch.teams;
   const double rounds = static_cast<double>(gathering_rounds(patch, element_bytes, warps)) / patch.teams;
   return {chunks * rounds * (product.b.planes == 2 ? gpu.patch.split_round_us : gpu.patch.round_us) + lines / 2, lines};
 }
-
-Work finishing(const Schedule& schedule, const StageCost& stages, const Timings& gpu) {
-  const auto& fitted = gpu.patch;
-  const auto& weights = schedule.product()->queued_tiles() > 0 ? fitted.beside_product : fitted.after_product;
-  const double merging =
-      (schedule.across != 0 ? weights.exchange : fitted.local_merge_weight) * stages.merge_microseconds;
-  return {fitted.stages_start_us + weights.issue * stages.issue_microseconds +
-              weights.transfer * stages.transfer_microseconds + fitted.lines_weight * stages.staged_microseconds +
-              merging,
-          stages.staged_microseconds + fitted.lines_weight * stages.transfer_microseconds};
-}
-
-}  // namespace
 
 double patch_tile_microseconds(const ProductSearch& search, const Schedule& schedule, const StageCost& stages) {
   const Timings& gpu = search.gpu;
@@ -98,7 +71,7 @@ double patch_tile_microseconds(const ProductSearch& search, const Schedule& sche
   const Work finish = finishing(schedule, stages, gpu);
   const double staged_lines = search.staging_microseconds(product);
   const double staging = gpu.patch.staging_weight * staged_lines;
-  const int stage_bytes = product.phase_columns() * product.b.planes * kLineBytes;
+  const int stage_bytes = product.weight_stage_bytes();
   // Stages that take the tile in one chunk are done with its shared memory at once.
   const bool occupies = chunk_elements(schedule) * kConsumerThreads < product.rows * product.columns;
 
@@ -120,40 +93,6 @@ double patch_tile_microseconds(const ProductSearch& search, const Schedule& sche
   const bool restarts = occupies && loop.staging_offset < stage_bytes;
   return overlapped(
       {product_time + staging + finish.microseconds + (restarts ? gpu.patch.restart_us : 0), gather.microseconds});
-}
-
-TileTime planar_tile_time(const ProductSearch& search, const Schedule& schedule, const StageCost& stages) {
-  const Timings& gpu = search.gpu;
-  const auto& fitted = gpu.planar;
-  const ProductSchedule& product = *schedule.product();
-  const auto& loop = std::get<PlanarLoop>(product.loop);
-  const auto chunks = static_cast<double>(chunk_count(search.kernel, loop.patch));
-  const Work multiply = multiplying(product, loop, chunks, gpu);
-  const Work gather = gathering(product, loop, chunks, search.kernel.product.value().element_bytes(), gpu);
-  const Kernel& kernel = search.kernel;
-  const auto is_large_load = [&](const Value& value) {
-    return value.as<Load>() != nullptr && is_bulk(kernel, value.as<Load>()->access);
-  };
-  const bool stores_much =
-      std::ranges::any_of(kernel.stores, [&](const Store& store) { return is_bulk(kernel, store.access); });
-  const bool is_crowded = stages.has_long_functions && stores_much;
-  const double issue = stages.issue_microseconds * (is_crowded ? fitted.crowded_factor : 1);
-  const double transfer_weight =
-      fitted.weights.transfer + (std::ranges::any_of(kernel.values, is_large_load) ? fitted.load_weight : 0);
-  const double finish =
-      fitted.weights.issue * issue + transfer_weight * (stages.transfer_microseconds + stages.staged_microseconds) +
-      (schedule.across != 0 ? fitted.weights.exchange : fitted.local_merge_weight) * stages.merge_microseconds;
-  const double gathered_lines = gather.line_microseconds / product.crew_columns;
-  const double lines = multiply.line_microseconds + gathered_lines + stages.staged_microseconds +
-                       gpu.patch.lines_weight * stages.transfer_microseconds;
-  // Crews in one exchange wait for each other's turns.
-  const bool in_step = schedule.across != 0 && product.crew_columns == 1 && product.band > schedule.blocks;
-  const double each =
-      overlapped({multiply.microseconds, (multiply.microseconds * (in_step ? 2 : 1) + finish) / loop.crews,
-                  fitted.gather_factor * gather.microseconds / product.crew_columns, fitted.lines_factor * lines,
-                  fitted.busy_issue * issue + fitted.busy_gather * gathered_lines +
-                      fitted.instruction_cycles * chunks * instruction_count(product, loop) / gpu.cycles_per_us});
-  return [=](double tiles) { return each + (finish + gather.microseconds / chunks) / tiles; };
 }
 
 }  // namespace fusechain::plan

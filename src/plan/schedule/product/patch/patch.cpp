@@ -210,7 +210,7 @@ bool add_sweep(const Kernel& kernel, const Sweep& sweep, Patch& patch) {
 
 std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule& sides) {
   const Kernel& kernel = search.kernel;
-  const auto refuse = [&](const std::string& reason) { return search.refuse(Key::patch, reason); };
+  const auto refuse = [&](const std::string& reason) { return search.refuse_patches(reason); };
   const char* const irregular = "a view has mixed up the dimensions of its first operand";
   const Product& product = kernel.product.value();
   const AxisSet rows = set_of(sides.a.rows);

@@ -44,10 +44,4 @@ std::int64_t patch_bytes(const Patch& patch, int planes);
 /// For each phase and each of its taps, in the order of K, that tap's pixel for row 0.
 std::vector<int> tap_pixels(const Patch& patch);
 
-/// The time from one tile to the next. The gatherers always work beside the multipliers, and the stages do where tiles
-/// are queued for them.
-double patch_tile_microseconds(const ProductSearch& search, const Schedule& schedule, const StageCost& stages);
-/// The same where two crews take turns, given how many tiles an SM has.
-TileTime planar_tile_time(const ProductSearch& search, const Schedule& schedule, const StageCost& stages);
-
 }  // namespace fusechain::plan

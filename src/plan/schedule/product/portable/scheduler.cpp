@@ -19,7 +19,7 @@ struct PortableTile {
   int threads;
   int warp_rows;
 
-  /// Whether a warp has 64 x 64 of it. That leaves no registers for splitting, nor for the addresses of short copies.
+  /// Whether a warp has 64 x 64 of it.
   [[nodiscard]] bool fills_registers() const { return rows * columns >= 128 * threads; }
 };
 constexpr std::array kPortableTiles = {PortableTile{128, 256, 256, 2}, PortableTile{128, 128, 128, 2},
@@ -103,8 +103,10 @@ double step_microseconds(const Product& product, const Schedule& schedule, bool 
          (has_taps ? fitted.convolution_factor : 1) / gpu.cycles_per_us;
 }
 
-bool has_whole_copies(const Product& product, const PortableLoop& loop) {
-  return std::ranges::min(loop.runs) * product.element_bytes() == kVectorBytes;
+/// Splitting takes registers, and so do the addresses of short copies. Neither leaves room for a deep step, or for a
+/// tile that fills them.
+bool has_spare_registers(const Product& product, const PortableLoop& loop) {
+  return std::ranges::min(loop.runs) * product.element_bytes() == kVectorBytes && !product.is(MatmulMode::split);
 }
 
 void offer_portable(ProductSearch& search, Schedule schedule, const StageCost& stages, const PortableTile& shape,
@@ -115,8 +117,8 @@ void offer_portable(ProductSearch& search, Schedule schedule, const StageCost& s
   auto& loop = std::get<PortableLoop>(tile.loop);
   fit_copies(tile.a, schedule, Side::row, loop.runs[0]);
   fit_copies(tile.b, schedule, Side::column, loop.runs[1]);
-  const bool has_registers = has_whole_copies(product, loop) && !product.is(MatmulMode::split);
-  if ((shape.fills_registers() || step_bytes == kLineBytes) && !has_registers) return;
+  const bool is_deep = step_bytes == kLineBytes;
+  if ((shape.fills_registers() || is_deep) && !has_spare_registers(product, loop)) return;
   loop.step_bytes = step_bytes;
 
   const int stage_bytes = (tile.rows + tile.columns) * step_bytes;
@@ -126,7 +128,7 @@ void offer_portable(ProductSearch& search, Schedule schedule, const StageCost& s
   schedule.blocks_per_sm = std::clamp(blocks_that_fit(target, least_bytes), 1, kMostResidentThreads / shape.threads);
   const int free_bytes = shared_bytes_each(target, schedule.blocks_per_sm) - scratch_bytes;
   tile.stages = std::min(free_bytes / stage_bytes, 4);
-  if (tile.stages < (step_bytes == kLineBytes ? 3 : 2) || tile.staged_bytes > free_bytes) return;
+  if (tile.stages < (is_deep ? 3 : 2) || tile.staged_bytes > free_bytes) return;
   schedule.threads = shape.threads;
   schedule.shared_bytes =
       place_scratch(search.kernel, schedule, std::max(tile.stages * stage_bytes, tile.staged_bytes));
@@ -137,7 +139,7 @@ void offer_portable(ProductSearch& search, Schedule schedule, const StageCost& s
     return search.tile_time(launched, stages, search.gpu.portable.epilogue, steps,
                             step_microseconds(product, launched, has_taps, target));
   };
-  const Words words = {{Key::threads, {shape.threads}},
+  const Words words = {{Key::warps, {shape.threads / 32}},
                        {Key::depth, {step_bytes / product.element_bytes()}},
                        tile.swapped ? Key::swapped : Key::direct};
   search.offer(schedule, words, price, has_taps ? search.wasted_bytes(schedule) : 0);
@@ -152,14 +154,13 @@ void search_portable(ProductSearch& search, bool swapped) {
   const std::array runs = {choose_copies(kernel, product.depth, product.a),
                            choose_copies(kernel, product.depth, product.b)};
   const Product& operands = kernel.product.value();
-  const bool is_plain_tensor = !operands.is(MatmulMode::split) && !operands.is(MatmulMode::fma);
   for (const PortableTile& tile : kPortableTiles) {
     const bool mostly_empty = tile.columns > 16 && tile.columns >= 4 * kernel.capacity_of(product.b.rows);
     if (tile.threads > search.options.target.max_threads_per_block || mostly_empty) continue;
     product.rows = tile.rows;
     product.columns = tile.columns;
     const PortableLoop loop = {.warp_rows = tile.warp_rows, .runs = runs};
-    if (tile.fills_registers() && !(is_plain_tensor && has_whole_copies(operands, loop))) continue;
+    if (tile.fills_registers() && (operands.is(MatmulMode::fma) || !has_spare_registers(operands, loop))) continue;
     product.loop = loop;
     search.for_each_epilogue(product, {.threads = tile.threads}, [&](Schedule& schedule, const StageCost& stages) {
       for (const int step_bytes : {kLineBytes, kLineBytes / 2})

@@ -47,13 +47,16 @@ class PatchSteps {
     for (int cell = thread_index(); cell < (F::kCells + 7) / 8 * 8; cell += Threads) {
       u32 entry = distance<F>(cell < F::kCells ? cell : 0);
       if constexpr (A::kIsPlanar)
-        entry = entry / 16 | (cell + 1 < F::kCells ? distance<F>(cell + 1) - entry : Pixels::kCellPitch) / 16 << 16;
+        entry = descriptor_step(entry, cell + 1 < F::kCells ? distance<F>(cell + 1) - entry : Pixels::kCellPitch);
       distances[F::kFirstStep + cell / 8][cell % 2].word[cell / 2 % 4] = entry;
     }
     if constexpr (Number + 1 < kPhases) tabulate<Threads, Number + 1>(distances);
   }
 
  private:
+  // What moves a plain descriptor's start by `bytes`, and puts its second cell `gap` bytes after the first.
+  static FC_DEVICE u32 descriptor_step(u32 bytes, u32 gap) { return bytes / 16 | gap / 16 << 16; }
+
   template <class F>
   static FC_DEVICE u32 distance(int cell) {
     return Pixels::place(A::pixel_of_tap(F::kFirstTap + cell / A::kCells)) + cell % A::kCells * Pixels::kCellPitch;

@@ -67,10 +67,10 @@ class FactorTile {
     const int k = slice * 2 * kHalf;
     if constexpr (F::kKMajor) {
       const int own = place(row_of(lane >> 3) + (lane & 7), k + k_of(lane >> 3));
-      load_matrices<false>(fragment, bytes_ + row * kLineBytes + own);
+      load_matrices<false>(fragment, bytes_ + row * kPitchBytes + own);
     } else if constexpr (kSize == 2) {
       const int own = place(k_of(lane >> 3) + (lane & 7), row + row_of(lane >> 3));
-      load_matrices<true>(fragment, bytes_ + k * kLineBytes + own);
+      load_matrices<true>(fragment, bytes_ + k * kPitchBytes + own);
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) fragment[i] = word(k + k_of(i) + (lane & 3), row + row_of(i) + (lane >> 2));
@@ -85,18 +85,18 @@ class FactorTile {
  private:
   static constexpr int kLines = F::kKMajor ? Rows : kDepth;
   static constexpr int kLine = F::kKMajor ? kDepth : Rows;
-  static constexpr int kLineBytes = kLine * kSize;
+  static constexpr int kPitchBytes = kLine * kSize;
 
   // The lines that one fragment reads have their 16-byte pieces in different orders, and so cover all banks.
   static FC_DEVICE int place(int line, int position) {
-    constexpr int kPieces = kLineBytes < 128 ? kLineBytes / 16 : 8;
+    constexpr int kPieces = kPitchBytes < 128 ? kPitchBytes / 16 : 8;
     constexpr int kPiecesRead = !F::kKMajor && kSize == 4 ? 2 : 1;
-    return line * kLineBytes + (position * kSize ^ digit<8 / kPieces, kPieces / kPiecesRead>(line) * kPiecesRead * 16);
+    return line * kPitchBytes + (position * kSize ^ digit<8 / kPieces, kPieces / kPiecesRead>(line) * kPiecesRead * 16);
   }
 
   FC_DEVICE u32 word(int line, int position) const { return load_words<4>(bytes_ + place(line, position)).word[0]; }
 
-  alignas(16) char bytes_[kLines * kLineBytes];
+  alignas(16) char bytes_[kLines * kPitchBytes];
 };
 
 }  // namespace fc

@@ -48,7 +48,10 @@ FC_DEVICE void portable_product(const typename A::Element* a, const typename B::
     for (int step = 0; step < steps; ++step) {
       multiplier.multiply(
           stage_of(step), [&](int part) { fill(step + P::kStages - 1, part); },
-          [&]() -> const Stage& { return commit_copies(), wait_for(step + 1); });
+          [&]() -> const Stage& {
+            commit_copies();
+            return wait_for(step + 1);
+          });
     }
     prepare_stages(tile, prepare);
     sync_stages<L>();
