@@ -23,11 +23,14 @@ ROWS, COLUMNS = 512, 2048
 DEPTHS = (64, 512, 4096, 32768)
 MODES = ("split", "tf32", "fma", "bf16")
 DATA = ("signed", "positive", "wide", "tiny")
-SCHEDULES = {"default": "", "portable": "portable", "patch": "patch"}
-MAIN_LOOPS = ("hopper", "patch", "portable")
+SCHEDULES = {"default": "", "portable": "portable", "patch": "patch", "planar": "planar"}
+MAIN_LOOPS = ("hopper", "patch", "planar", "portable")
 
-# The same sums as a linear layer's, for the main loop of convolutions.
-_AS_CONVOLUTION = "x -> unflatten(1, [-1, 2]) -> conv1d(w -> unflatten(1, [-1, 2])) -> squeeze(2)"
+# The same sums as a linear layer's, for the main loops of convolutions.
+_AS_CONVOLUTION = (
+    "x -> transpose(0, 1) -> unsqueeze(0) -> conv1d(w -> unsqueeze(2), padding=1)"
+    f" -> narrow(2, 1, {ROWS}) -> squeeze(0) -> transpose(0, 1)"
+)
 _SPECIAL_DEPTH = 512
 _LARGEST = torch.finfo(torch.float32).max
 # Zero, numbers that tf32 holds exactly, and numbers that it rounds up and down.
@@ -44,7 +47,7 @@ class Product:
 
     @classmethod
     def compile(cls, mode: str, depth: int, schedule: str) -> "Product":
-        chain = _AS_CONVOLUTION if schedule == "patch" else "x -> linear(w)"
+        chain = _AS_CONVOLUTION if schedule in ("patch", "planar") else "x -> linear(w)"
         function = fusechain.jit(chain, matmul="split" if mode == "bf16" else mode, schedule=schedule)
         program = function.specialize(*(f"{_dtype(mode)}:{rows}x{depth}" for rows in (ROWS, COLUMNS)))
         return cls(function, next(launch.schedule for launch in program.launches() if launch.family == "contract"))
