@@ -123,7 +123,8 @@ def test_no_launch_of_resnet50_only_repacks(layout, monkeypatch):
     programs, plan = [], fusechain.Function.plan
     monkeypatch.setattr(fusechain.Function, "plan", lambda *args, out: programs.append(plan(*args, out=out)))
     model = networks.resnet50().eval().to(torch.bfloat16, memory_format=layout)
-    compiled(model, freeze=True)(torch.empty(1, 3, 224, 224, dtype=torch.bfloat16, memory_format=layout))
+    # Its last planes are 8 x 8. Those of 7 x 7 would be worth a copy of their own, which is no weight's.
+    compiled(model, freeze=True)(torch.empty(1, 3, 256, 256, dtype=torch.bfloat16, memory_format=layout))
     [program] = programs
     assert ["repack operand"] in [each.operators for each in program.preparations()]
     assert ["repack operand"] not in [each.operators for each in program.launches()]

@@ -74,9 +74,15 @@ NodeId Graph::intern(Node node) {
   if (is_new) {
     changes_.push_back(change_of(node));
     nodes_.push_back(std::move(node));
-    lineages_.push_back(trace_lineage(*this, entry->second));
+    lineages_.push_back(trace_lineage(*this, nodes_.back(), entry->second));
   }
   return entry->second;
+}
+
+void Graph::lay_out_as(NodeId x, const Node& original) {
+  lineages_[x] = trace_lineage(*this, original, x);
+  // A further reshape looks past this one.
+  if (is_view((*this)[x], View::Kind::reshape)) lineages_[(*this)[x].operands[0]] = lineages_[x];
 }
 
 NodeId Graph::input(GraphInput input) {

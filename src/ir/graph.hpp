@@ -162,6 +162,9 @@ class Graph {
   /// Adds a node as it is, unless an equal one exists: for copying from another graph.
   NodeId intern(Node node);
 
+  /// Gives `x`, and what is built on it from now on, the lineage that `original` would have in its place.
+  void lay_out_as(NodeId x, const Node& original);
+
   /// What `x` is a broadcast of, or else `x`.
   [[nodiscard]] NodeId unexpanded(NodeId x) const;
 

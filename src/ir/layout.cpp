@@ -67,8 +67,7 @@ std::optional<NodeId> input_shaped(const Graph& graph, const std::vector<NodeId>
 
 }  // namespace
 
-Lineage trace_lineage(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
+Lineage trace_lineage(const Graph& graph, const Node& node, NodeId id) {
   if (const auto* view = node.as<View>(); view != nullptr && view->kind == View::Kind::permute) return {id};
   if (node.as<Input>() != nullptr && !node.shape.empty()) {
     return {id, std::make_shared<std::vector<NodeId>>(may_overlap_itself(spec_of_input(graph, id)) ? 0 : 1, id)};

@@ -11,8 +11,8 @@ namespace fusechain::ir {
 Strides natural_strides(const Graph& graph, NodeId id);
 /// The node's dtype and shape with its natural strides.
 Spec natural_spec(const Graph& graph, NodeId id);
-/// The lineage of `id`, given those of all earlier nodes.
-Lineage trace_lineage(const Graph& graph, NodeId id);
+/// The lineage of `node` at `id`, given those of all earlier nodes.
+Lineage trace_lineage(const Graph& graph, const Node& node, NodeId id);
 /// Whether two elements may share an address. Dimensions that interleave count as overlapping.
 bool may_overlap_itself(const Spec& spec);
 

@@ -14,6 +14,8 @@ Rewritten rewrite(const Graph& graph, const std::function<std::optional<NodeId>(
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     copy.set_origin(graph[id].origin);
     const std::optional<NodeId> replacement = replace(result, id);
+    // The permutes within another form of a product must not decide the layout of all that follows.
+    if (replacement && graph[id].as<Contract>() != nullptr) copy.lay_out_as(*replacement, result.rewired(graph[id]));
     result.copies.push_back(replacement ? *replacement : copy.intern(result.rewired(graph[id])));
     result.sources.resize(copy.nodes().size(), id);
   }

@@ -121,8 +121,8 @@ class Contest {
       return;
     }
     if (!other) return;
-    // A form that saves a launch has no handicap.
-    const double margin = other->launches < holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
+    // Only a further launch is held against a form.
+    const double margin = other->launches <= holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <
         std::tuple(!is_forced(holder.word), holder.score.nearest, margin * holder.score.microseconds);

@@ -54,6 +54,15 @@ TEST_CASE("the launch that computes an image stores it channels-last for its con
   CHECK(launches(line, on("sm_80", MatmulMode::split, "channels-last")).size() == 2);
 }
 
+TEST_CASE("the layers after a product in another form stay channels-last") {
+  const std::string form = GENERATE("split-k", "channels-last");
+  const std::string line =
+      "x -> conv2d(w) -> relu -> conv2d(u) | x=bf16:1x1024x14x14:channels_last w=bf16:64x1024x3x3 u=bf16:64x64x1x1";
+  const plan::Plan planned = plan_of(line, on("sm_80", MatmulMode::split, form));
+  const plan::Product& last = planned.launches().back()->kernel->kernel.product.value();
+  CHECK(last.a.offset.stride(plan::members(last.depth)[0]) == 1);
+}
+
 TEST_CASE("an odd width costs a convolution neither its exchange nor whole tiles of padding") {
   const plan::Plan planned = plan_of("x -> conv2d(w) -> instance_norm | x=bf16:128x64x131x131 w=bf16:128x64x3x3");
   const plan::Schedule& schedule = planned.launches().back()->kernel->schedule;
@@ -63,8 +72,8 @@ TEST_CASE("an odd width costs a convolution neither its exchange nor whole tiles
 }
 
 TEST_CASE("a convolution says why the planar loop cannot take it") {
-  const std::vector<LaunchInfo> all =
-      main_launches("x -> conv2d(w, stride=2) | x=bf16:64x64x9x9 w=bf16:64x64x3x3", on("sm_90", MatmulMode::split, "as-written"));
+  const std::vector<LaunchInfo> all = main_launches("x -> conv2d(w, stride=2) | x=bf16:64x64x9x9 w=bf16:64x64x3x3",
+                                                    on("sm_90", MatmulMode::split, "as-written"));
   CHECK(std::ranges::count(all[0].passed_over, "planar: no tile has 32 pixels that are neighbours in a patch") == 1);
 }
 
