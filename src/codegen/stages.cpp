@@ -133,6 +133,10 @@ class StageWriter {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       if (kernel_.values[id].as<plan::Load>() != nullptr && !is_looped(id) && (stages_[id] & 1) != 0) write_value(id);
     }
+    // Taking unstaged sums frees the last places in the rings, which the other crew may need to reach an exchange.
+    for (ValueId id = 0; schedule_.is_unstaged() && id < std::ssize(kernel_.values); ++id) {
+      if (kernel_.values[id].as<plan::Accumulator>() != nullptr) write_value(id);
+    }
   }
 
   void write_stage(int stage) {

@@ -196,6 +196,13 @@ constexpr std::array kOthers = {
     "--schedule=im2col,pipelined --matmul=tf32",
     "x -> permute([0, 2, 1]) -> conv1d(w, padding=16, dilation=15) | x=bf16:1x300x64 w=bf16:16x64x3@0,0.07 "
     "--schedule=im2col",
+    // Turned stores of bytes, and of a statistic of several images.
+    "x -> conv2d(w, padding=1) -> gt(0) | x=bf16:2x8x8x64 w=bf16:64x8x3x3@0,0.1 --schedule=planar,box=1x4x64",
+    "x -> conv1d(w, padding=1) -> instance_norm(m, v) | x=bf16:8x8x64 w=bf16:64x8x3@0,0.1 m=f32:64 v=f32:64@2,0.1 "
+    "--schedule=planar,box=4x64 --target=h100",
+    // An exchange of both crews that does not need their sums.
+    "x -> conv2d(w, padding=1) -> add(y) -> mul(y -> mean([2, 3], keepdim=true)) | x=bf16:2x160x12x64 "
+    "w=bf16:64x160x3x3@0,0.05 y=bf16:2x64x12x64 --schedule=planar,grid",
     "x -> conv2d(w) -> amin(1) -> tanh | x=bf16:3x16x10x64 w=bf16:64x16x3x3@0,0.1 --schedule=planar",
     "x -> conv2d(w) -> avg_pool2d(4) -> gt(0) | x=f16:2x8x18x66 w=f16:40x8x3x3@0,0.125 --schedule=planar",
     "x -> conv2d(w) -> instance_norm | x=bf16:3x8x7x131@0,1,inf w=bf16:72x8x3x3@0,0.125 --schedule=planar,box=1x2x136 "

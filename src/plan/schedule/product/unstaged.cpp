@@ -12,8 +12,8 @@ namespace {
 constexpr int kRoundBytes = 136;
 /// With fewer for each lane, a store is too small to matter.
 constexpr int kLeastTurnedSlots = 4;
-/// The pitch of a buffer is an odd multiple of this, which puts those of a warp's eight rows of lanes in different
-/// banks.
+/// The pitch of a buffer is an odd multiple of this, or of a longer vector, which puts those of a warp's eight rows of
+/// lanes in different banks.
 constexpr int kPaddingElements = 8;
 /// Of an accumulator's row.
 constexpr int kLanesInRow = 4;
@@ -96,12 +96,13 @@ bool tile_round(const Kernel& kernel, const Schedule& schedule, const Access& ac
 }
 
 void lay_out_buffer(const Schedule& schedule, const std::vector<int>& extents, int element_bytes, TurnedStore& store) {
+  const std::int64_t padding = std::max(kPaddingElements, kVectorBytes / element_bytes);
   std::int64_t elements = 1;
   std::int64_t overshoot = 0;
   int faster_threads = 1;
   for (std::size_t d = 0; d < extents.size(); ++d) {
     const int threads = schedule.dims[d].tiling.threads;
-    if (faster_threads == kLanesInRow && threads > 1) elements = round_up(elements, 8) | kPaddingElements;
+    if (faster_threads == kLanesInRow && threads > 1 && elements > 1) elements = round_up(elements, padding) | padding;
     faster_threads *= threads;
     store.units.push_back(extents[d] > 1 ? static_cast<int>(elements) : 0);
     elements *= extents[d];
