@@ -26,10 +26,11 @@ DATA = ("signed", "positive", "wide", "tiny")
 SCHEDULES = {"default": "", "portable": "portable", "patch": "patch", "planar": "planar"}
 MAIN_LOOPS = ("hopper", "patch", "planar", "portable")
 
-# The same sums as a linear layer's, for the main loops of convolutions.
+# The same sums as a linear layer's, for the main loops of convolutions. The sum with zero and the padding keep both
+# transpositions in launches of their own.
 _AS_CONVOLUTION = (
-    "x -> transpose(0, 1) -> unsqueeze(0) -> conv1d(w -> unsqueeze(2), padding=1)"
-    f" -> narrow(2, 1, {ROWS}) -> squeeze(0) -> transpose(0, 1)"
+    "x -> transpose(0, 1) -> add(0) -> unsqueeze(0) -> conv1d(w -> unsqueeze(2))"
+    f" -> pad([0, 1]) -> narrow(2, 0, {ROWS}) -> squeeze(0) -> transpose(0, 1)"
 )
 _SPECIAL_DEPTH = 512
 _LARGEST = torch.finfo(torch.float32).max
