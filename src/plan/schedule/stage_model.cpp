@@ -210,10 +210,11 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     const bool exchanges = schedule.scopes[r] == Scope::grid;
     // States take the places of accumulators that no later stage reads.
     if (schedule.is_unstaged() && product_passes_ == 1) continue;
+    // A stream's exchange has registers of its own, unless one state and a plain formula leave it those of the chunk.
+    const bool is_plain = shape.slots == 1 && small_loads <= chunk / 2 && !cost.has_long_functions;
     cost.registers += exchanges && schedule.product()
                           ? 2 * shape.slots
-                          : shape.slots * (field_count(reduction.combiner) + 1) +
-                                (exchanges && (shape.slots > 1 || small_loads > chunk / 2) ? 16 : 0);
+                          : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges && !is_plain ? 16 : 0);
   }
   if (!schedule.is_unstaged()) {
     cost.staged_microseconds =

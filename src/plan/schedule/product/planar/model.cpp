@@ -11,7 +11,8 @@ namespace {
 double instruction_count(const ProductSchedule& product, const PlanarLoop& loop) {
   std::int64_t pairs = 0;
   for (const Phase& phase : loop.patch.windows.phases) pairs += ceil_div(phase.taps() * loop.patch.cells, 2);
-  return static_cast<double>(pairs * product.b.planes * (product.rows / loop.run) * (2 / loop.crews));
+  const int runs = product.rows / loop.run;
+  return static_cast<double>(pairs * product.b.planes * runs) * 2 / loop.crews;
 }
 
 Work multiplying(const ProductSchedule& product, const PlanarLoop& loop, double chunks, const Timings& gpu) {
