@@ -61,7 +61,6 @@ class PatchScheduler {
       const bool has_clusters = search_.options.co_resident && search_.options.target.max_cluster_size >= 2;
       patches_.for_each_chunk_size(layout, 1, [&](Schedule& schedule) {
         if (!place(schedule, pipelined)) return false;
-        patches_.form_teams(*schedule.product());
         offer(schedule, stages, waste, 1);
         if (has_clusters && !schedule.product()->gathering_loop()->keeps_weights &&
             tile_count(schedule, Side::row) >= 2)

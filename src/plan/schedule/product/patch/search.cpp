@@ -119,25 +119,6 @@ std::optional<int> PatchSearch::kept_stages(const Schedule& schedule) const {
   return static_cast<int>(steps);
 }
 
-// Crews that share their patches are a whole tile apart, so those must all be there at once.
-std::int64_t PatchSearch::least_patches(const ProductSchedule& product) const {
-  return product.crew_columns() > 1 ? chunk_count(kernel, *product.patch()) + 1 : 2;
-}
-
-// A patch that is too small to fill the gatherers' registers would have them wait for memory with little in flight.
-// Each team needs places of its own in the ring, since crews do not free them in order.
-void PatchSearch::form_teams(ProductSchedule& product) const {
-  Patch& patch = product.gathering_loop()->patch;
-  const int warps = product.gathering_loop()->gathering_warps();
-  for (int teams = warps; teams > 1 && patch.teams == 1; --teams) {
-    const int copies = patch.copies / teams * teams;
-    if (warps % teams != 0 || copies < std::max<std::int64_t>(2 * teams, least_patches(product))) continue;
-    if (gathering_rounds(patch, element_bytes, warps / teams) > 1) continue;
-    patch.teams = teams;
-    patch.copies = copies;
-  }
-}
-
 Words PatchSearch::words(const Patch& patch) const {
   std::vector<std::int64_t> box;
   for (const int axis : sides.a.rows) box.insert(box.begin(), patch.axes[axis]);

@@ -30,8 +30,6 @@ class PatchSearch {
   bool place(Schedule& schedule, int patches, int stages, int clear) const;
   /// How many stages hold all the weights that a block needs; none if they are not worth trying to keep.
   [[nodiscard]] std::optional<int> kept_stages(const Schedule& schedule) const;
-  [[nodiscard]] std::int64_t least_patches(const ProductSchedule& product) const;
-  void form_teams(ProductSchedule& product) const;
 
   [[nodiscard]] Words words(const Patch& patch) const;
   [[nodiscard]] int phases() const { return static_cast<int>(windows.phases.size()); }

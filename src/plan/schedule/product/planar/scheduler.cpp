@@ -38,10 +38,30 @@ PatchSearch::Patches planar_boxes(const PatchSearch& patches, int rows) {
   return best;
 }
 
+/// Crews that share their patches are a whole tile apart, so those must all be there at once.
+std::int64_t least_patches(const Kernel& kernel, const ProductSchedule& product) {
+  return product.crew_columns() > 1 ? chunk_count(kernel, *product.patch()) + 1 : 2;
+}
+
+/// A patch that is too small to fill the gatherers' registers would have them wait for memory with little in flight.
+/// Each team needs places of its own in the ring, since crews do not free them in order.
+void form_teams(const PatchSearch& patches, ProductSchedule& product) {
+  Patch& patch = product.gathering_loop()->patch;
+  const int warps = product.gathering_loop()->gathering_warps();
+  for (int teams = warps; teams > 1 && patch.teams == 1; --teams) {
+    const int copies = patch.copies / teams * teams;
+    if (warps % teams != 0 || copies < std::max<std::int64_t>(2 * teams, least_patches(patches.kernel, product)))
+      continue;
+    if (gathering_rounds(patch, patches.element_bytes, warps / teams) > 1) continue;
+    patch.teams = teams;
+    patch.copies = copies;
+  }
+}
+
 /// Keeps the weights if they fit, and then takes as many patches as do.
 bool place_rings(const PatchSearch& patches, Schedule& schedule) {
   auto& loop = std::get<PlanarLoop>(schedule.product()->loop);
-  const std::int64_t least = patches.least_patches(*schedule.product());
+  const std::int64_t least = least_patches(patches.kernel, *schedule.product());
   const std::optional<int> kept = patches.kept_stages(schedule);
   for (int copies = kMostPatches; kept && copies >= least; --copies) {
     loop.keeps_weights = patches.place(schedule, copies, *kept, *kept);
@@ -62,7 +82,7 @@ void offer_planar(const PatchSearch& patches, Schedule& schedule, const StageCos
   for (loop.crew_columns = 1; loop.crew_columns <= most_columns; ++loop.crew_columns) {
     patches.for_each_chunk_size(schedule, may_pair_taps(search.kernel, loop.patch) ? 1 : 2, [&](Schedule& candidate) {
       if (!place_rings(patches, candidate)) return false;
-      patches.form_teams(*candidate.product());
+      form_teams(patches, *candidate.product());
       Words words = patches.words(*candidate.product()->patch());
       words.push_back({Key::crews, {loop.crews / loop.crew_columns, loop.crew_columns}});
       const auto price = [&](const auto&...) { return planar_tile_time(search, candidate, stages); };
