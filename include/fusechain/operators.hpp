@@ -210,6 +210,27 @@ template <class = void>
 Value mean(const Value& x, const IntList& dim, bool keepdim = false) {
   return mean(x, dim, ReduceOptions{.keepdim = keepdim});
 }
+/// The product.
+Value prod(const Value& x, const ReduceOptions& options = {});
+Value prod(const Value& x, const IntList& dim, const ReduceOptions& options);
+template <class = void>
+Value prod(const Value& x, const IntList& dim, bool keepdim = false) {
+  return prod(x, dim, ReduceOptions{.keepdim = keepdim});
+}
+/// Whether some element is not zero.
+Value any(const Value& x, const ReduceOptions& options = {});
+Value any(const Value& x, const IntList& dim, const ReduceOptions& options);
+template <class = void>
+Value any(const Value& x, const IntList& dim, bool keepdim = false) {
+  return any(x, dim, ReduceOptions{.keepdim = keepdim});
+}
+/// Whether no element is zero.
+Value all(const Value& x, const ReduceOptions& options = {});
+Value all(const Value& x, const IntList& dim, const ReduceOptions& options);
+template <class = void>
+Value all(const Value& x, const IntList& dim, bool keepdim = false) {
+  return all(x, dim, ReduceOptions{.keepdim = keepdim});
+}
 /// The largest element, or NaN if any is.
 Value amax(const Value& x, const ReduceOptions& options = {});
 Value amax(const Value& x, const IntList& dim, const ReduceOptions& options);
@@ -245,6 +266,30 @@ template <class = void>
 Value std(const Value& x, const IntList& dim) {
   return fusechain::std(x, dim, VarianceOptions{});
 }
+
+// Scans along `dim`.
+
+/// The sum of the elements up to each one.
+Value cumsum(const Value& x, std::int64_t dim, const ScanOptions& options = {});
+/// Their product.
+Value cumprod(const Value& x, std::int64_t dim, const ScanOptions& options = {});
+/// Their `logsumexp`.
+Value logcumsumexp(const Value& x, std::int64_t dim);
+
+// Losses.
+
+/// The squared difference.
+Value mse_loss(const Value& x, const Value& target, const LossOptions& options = {});
+/// The distance, rounded off to a parabola below `beta`.
+Value smooth_l1_loss(const Value& x, const Value& target, const SmoothL1LossOptions& options = {});
+/// The Kullback-Leibler divergence, where `x` holds logarithms.
+Value kl_div(const Value& x, const Value& target, const KlDivOptions& options = {});
+/// The cross entropy of `sigmoid(x)`, without overflow.
+Value binary_cross_entropy_with_logits(const Value& x, const Value& target,
+                                       const BinaryCrossEntropyOptions& options = {});
+/// By how much `positive` fails to be a margin nearer to `anchor` than `negative` is, along the last dimension.
+Value triplet_margin_loss(const Value& anchor, const Value& positive, const Value& negative,
+                          const TripletMarginLossOptions& options = {});
 
 // Pools over [N, C, spatial...] or [C, spatial...].
 

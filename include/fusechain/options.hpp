@@ -164,7 +164,7 @@ struct ReduceOptions {
   detail::ByName by_name{};
   IntList dim{};
   bool keepdim = false;
-  std::optional<DType> dtype{};  ///< casts the input first; only `sum` and `mean` take it
+  std::optional<DType> dtype{};  ///< casts the input first; only `sum`, `mean` and `prod` take it
 };
 
 /// Options of `var` and `std`. The dimensions are given here or by position; without any, all are reduced.
@@ -173,6 +173,50 @@ struct VarianceOptions {
   IntList dim{};
   double correction = 1;
   bool keepdim = false;
+};
+
+/// Options of `cumsum` and `cumprod`.
+struct ScanOptions {
+  detail::ByName by_name{};
+  std::optional<DType> dtype{};  ///< casts the input first
+};
+
+/// Options of `mse_loss`. A reduction is "mean", "sum" or "none".
+struct LossOptions {
+  detail::ByName by_name{};
+  std::string reduction = "mean";
+};
+
+/// Options of `smooth_l1_loss`.
+struct SmoothL1LossOptions {
+  detail::ByName by_name{};
+  std::string reduction = "mean";
+  double beta = 1;
+};
+
+/// Options of `kl_div`.
+struct KlDivOptions {
+  detail::ByName by_name{};
+  std::string reduction = "mean";  ///< or "batchmean", which divides the sum by the input's first extent
+  bool log_target = false;
+};
+
+/// Options of `binary_cross_entropy_with_logits`.
+struct BinaryCrossEntropyOptions {
+  detail::ByName by_name{};
+  Operand weight{};
+  std::string reduction = "mean";
+  Operand pos_weight{};
+};
+
+/// Options of `triplet_margin_loss`.
+struct TripletMarginLossOptions {
+  detail::ByName by_name{};
+  Operand margin = 1.0;
+  double p = 2;
+  Operand eps = 1e-6;
+  bool swap = false;
+  std::string reduction = "mean";
 };
 
 /// Options of the max pools.

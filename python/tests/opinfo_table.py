@@ -33,7 +33,7 @@ COMPOSITES = """
     linalg.multi_dot linalg.norm linalg.vecdot norm norm.fro norm.inf outer repeat_interleave
     special.ndtr square sum_to_size tensordot tile trapezoid true_divide vstack
     nn.functional.cosine_similarity nn.functional.interpolate.area
-    nn.functional.kl_div nn.functional.l1_loss nn.functional.local_response_norm nn.functional.margin_ranking_loss
+    nn.functional.l1_loss nn.functional.local_response_norm nn.functional.margin_ranking_loss
     nn.functional.multilabel_soft_margin_loss nn.functional.normalize nn.functional.poisson_nll_loss
     nn.functional.softmin nn.functional.softsign nn.functional.tanhshrink
 """

@@ -80,13 +80,29 @@ def norms() -> Iterator[Example]:
 
 
 def reductions() -> Iterator[Example]:
-    names = ("sum", "mean", "amax", "amin", "logsumexp", "var", "std")
+    names = ("sum", "mean", "amax", "amin", "logsumexp", "var", "std", "any", "all")
     options = ("", "1", "dim=-1, keepdim=true", "[0, 2]", "dim=[2, 0, 1], keepdim=true")
     calls = [f"{name}({how})" for name in names for how in options]
     calls += [f"{name}(1, {how})" for name in ("var", "std") for how in ("false", "correction=0", "correction=2")]
     yield from examples([*calls, 'sum(1, dtype="f32")', 'mean(dtype="f32")'], x="3x4x5")
     yield from examples([f"{name}(1)" for name in names], x="6x1")
-    yield from examples([f"{name}(1)" for name in ("sum", "mean", "logsumexp", "var")], x="3x0")
+    yield from examples([f"{name}(1)" for name in ("sum", "mean", "logsumexp", "var", "prod", "any", "all")], x="3x0")
+    yield from examples(["prod", "prod(1)", "prod(dim=-1, keepdim=true)", "gt(1) -> any(1)", "lt(1) -> all(0)"], x="3x4x5")
+    scans = [f"{name}({dim})" for name in ("cumsum", "cumprod", "logcumsumexp") for dim in (0, 1, -1)]
+    for shape in ("3x4x5", "6x1", "3x0"):
+        yield from examples([*scans, 'cumsum(1, dtype="f32")'], x=shape)
+
+
+def losses() -> Iterator[Example]:
+    calls = [
+        *("mse_loss(y", "smooth_l1_loss(y", "smooth_l1_loss(y, beta=0.3", "smooth_l1_loss(y, beta=0.0"),
+        *("kl_div(y -> relu", "kl_div(y, log_target=true", "binary_cross_entropy_with_logits(y -> sigmoid"),
+        "binary_cross_entropy_with_logits(y -> sigmoid, g, pos_weight=b",
+        *("triplet_margin_loss(y, z", "triplet_margin_loss(y, z, 0.5, 1.0, 0.1, true", "triplet_margin_loss(y, z, p=3"),
+    ]
+    calls = [f'{call}, reduction="{how}")' for call in calls for how in ("mean", "sum", "none")]
+    shapes = dict.fromkeys("xyz", "3x4x5") | dict.fromkeys("gb", "5")
+    return examples([*calls, 'kl_div(y -> relu, reduction="batchmean")'], **shapes)
 
 
 def pools() -> Iterator[Example]:
@@ -137,7 +153,7 @@ BROADCASTS = [
     ("m -> where(x, y)", {"m": "3x1", "x": "4", "y": ""}),
     ("x -> masked_fill(m, y)", {"x": "3x4", "m": "4", "y": ""}),
 ]
-STRUCTURED = [*norms(), *reductions(), *pools(), *products(), *views()]
+STRUCTURED = [*norms(), *reductions(), *losses(), *pools(), *products(), *views()]
 
 
 def each(cases: list[Example]) -> pytest.MarkDecorator:

@@ -69,6 +69,16 @@ Named named(const NormalizeOptions& o) { return {{"p", o.p}, {"dim", o.dim}, {"e
 Named named(const SoftmaxOptions& o) { return {{"dim", o.dim}, {"dtype", o.dtype}}; }
 Named named(const ReduceOptions& o) { return {{"dim", o.dim}, {"keepdim", o.keepdim}, {"dtype", o.dtype}}; }
 Named named(const VarianceOptions& o) { return {{"dim", o.dim}, {"correction", o.correction}, {"keepdim", o.keepdim}}; }
+Named named(const ScanOptions& o) { return {{"dtype", o.dtype}}; }
+Named named(const LossOptions& o) { return {{"reduction", o.reduction}}; }
+Named named(const SmoothL1LossOptions& o) { return {{"reduction", o.reduction}, {"beta", o.beta}}; }
+Named named(const KlDivOptions& o) { return {{"reduction", o.reduction}, {"log_target", o.log_target}}; }
+Named named(const BinaryCrossEntropyOptions& o) {
+  return {{"weight", o.weight}, {"reduction", o.reduction}, {"pos_weight", o.pos_weight}};
+}
+Named named(const TripletMarginLossOptions& o) {
+  return {{"margin", o.margin}, {"p", o.p}, {"eps", o.eps}, {"swap", o.swap}, {"reduction", o.reduction}};
+}
 Named named(const MaxPoolOptions& o) {
   return {{"stride", o.stride}, {"padding", o.padding}, {"dilation", o.dilation}, {"ceil_mode", o.ceil_mode}};
 }
@@ -230,6 +240,18 @@ Value mean(const Value& x, const ReduceOptions& options) { return record("mean",
 Value mean(const Value& x, const IntList& dim, const ReduceOptions& options) {
   return record("mean", {x, dim}, named(options));
 }
+Value prod(const Value& x, const ReduceOptions& options) { return record("prod", {x}, named(options)); }
+Value prod(const Value& x, const IntList& dim, const ReduceOptions& options) {
+  return record("prod", {x, dim}, named(options));
+}
+Value any(const Value& x, const ReduceOptions& options) { return record("any", {x}, named(options)); }
+Value any(const Value& x, const IntList& dim, const ReduceOptions& options) {
+  return record("any", {x, dim}, named(options));
+}
+Value all(const Value& x, const ReduceOptions& options) { return record("all", {x}, named(options)); }
+Value all(const Value& x, const IntList& dim, const ReduceOptions& options) {
+  return record("all", {x, dim}, named(options));
+}
 Value amax(const Value& x, const ReduceOptions& options) { return record("amax", {x}, named(options)); }
 Value amax(const Value& x, const IntList& dim, const ReduceOptions& options) {
   return record("amax", {x, dim}, named(options));
@@ -249,6 +271,29 @@ Value var(const Value& x, const IntList& dim, const VarianceOptions& options) {
 Value std(const Value& x, const VarianceOptions& options) { return record("std", {x}, named(options)); }
 Value std(const Value& x, const IntList& dim, const VarianceOptions& options) {
   return record("std", {x, dim}, named(options));
+}
+Value cumsum(const Value& x, std::int64_t dim, const ScanOptions& options) {
+  return record("cumsum", {x, dim}, named(options));
+}
+Value cumprod(const Value& x, std::int64_t dim, const ScanOptions& options) {
+  return record("cumprod", {x, dim}, named(options));
+}
+Value logcumsumexp(const Value& x, std::int64_t dim) { return record("logcumsumexp", {x, dim}); }
+Value mse_loss(const Value& x, const Value& target, const LossOptions& options) {
+  return record("mse_loss", {x, target}, named(options));
+}
+Value smooth_l1_loss(const Value& x, const Value& target, const SmoothL1LossOptions& options) {
+  return record("smooth_l1_loss", {x, target}, named(options));
+}
+Value kl_div(const Value& x, const Value& target, const KlDivOptions& options) {
+  return record("kl_div", {x, target}, named(options));
+}
+Value binary_cross_entropy_with_logits(const Value& x, const Value& target, const BinaryCrossEntropyOptions& options) {
+  return record("binary_cross_entropy_with_logits", {x, target}, named(options));
+}
+Value triplet_margin_loss(const Value& anchor, const Value& positive, const Value& negative,
+                          const TripletMarginLossOptions& options) {
+  return record("triplet_margin_loss", {anchor, positive, negative}, named(options));
 }
 Value max_pool1d(const Value& x, const IntList& kernel_size, const MaxPoolOptions& options) {
   return record("max_pool1d", {x, kernel_size}, named(options));

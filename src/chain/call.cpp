@@ -213,7 +213,7 @@ DType Call::result_dtype() const {
   return input;
 }
 
-/// Rebuilds the operator's last Map or Reduce, and the reshapes and expands after it, with another dtype.
+/// Rebuilds the operator's last Map, Reduce or Scan, and the reshapes and expands after it, with another dtype.
 ir::NodeId Call::retype(ir::NodeId id, DType dtype) const {
   const ir::Node node = graph_[id];
   if (node.dtype == dtype) return id;
@@ -227,6 +227,8 @@ ir::NodeId Call::retype(ir::NodeId id, DType dtype) const {
       if (view->kind == ir::View::Kind::expand) return graph_.expand(retype(node.operands[0], dtype), node.shape);
     } else if (const auto* reduce = node.as<ir::Reduce>()) {
       return graph_.reduce(reduce->statistic, node.operands[0], reduce->dims, dtype);
+    } else if (const auto* scan = node.as<ir::Scan>()) {
+      return graph_.scan(scan->statistic, node.operands[0], scan->dim, dtype);
     } else if (const auto* map = node.as<ir::Map>(); map != nullptr && map->function != Function::round_to) {
       return graph_.map(map->function, node.operands, dtype);
     }

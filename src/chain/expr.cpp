@@ -101,6 +101,8 @@ Expr Expr::reduce(Statistic statistic, std::vector<int> dims) const {
   return {*graph_, graph_->reduce(statistic, node_, std::move(dims), f32)};
 }
 
+Expr Expr::scan(Statistic statistic, int dim) const { return {*graph_, graph_->scan(statistic, node_, dim, f32)}; }
+
 Expr Expr::contract(const Expr& other, ir::Contract contract) const {
   const Shape both = broadcast_shape(shape(), other.shape());
   const ir::NodeId a = broadcast_to(both).node_;
@@ -172,6 +174,14 @@ Expr pow(const Expr& x, const Expr& exponent) {
   if (power == -1.0) return 1 / x;
   if (power == -2.0) return 1 / (x * x);
   return map(Function::pow, {x, exponent});
+}
+
+Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims) {
+  if (p == INFINITY) return abs(x).reduce(Statistic::max, dims);
+  if (p == -INFINITY) return abs(x).reduce(Statistic::min, dims);
+  if (p == 0) return map(Function::not_equal, {x, 0}).reduce(Statistic::sum, dims);
+  if (p == 2) return fast_sqrt((x * x).reduce(Statistic::sum, dims));
+  return pow(pow(abs(x), p).reduce(Statistic::sum, dims), 1 / p);
 }
 
 }  // namespace fusechain::chain

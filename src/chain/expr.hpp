@@ -45,6 +45,7 @@ class Expr {
   [[nodiscard]] Expr narrow(int dim, const Size& start, const Size& length) const;
   [[nodiscard]] Expr window(const ir::Window& window, const Size& positions, std::int64_t taps) const;
   [[nodiscard]] Expr reduce(Statistic statistic, std::vector<int> dims) const;
+  [[nodiscard]] Expr scan(Statistic statistic, int dim) const;
   /// Broadcasts both operands. The result has their dtype.
   [[nodiscard]] Expr contract(const Expr& other, ir::Contract contract) const;
   [[nodiscard]] Expr round(DType dtype) const;
@@ -88,5 +89,7 @@ inline Expr fast_exp(const Expr& x) { return map(Function::fast_exp, {x}); }
 inline Expr sigmoid(const Expr& x) { return map(Function::sigmoid, {x}); }
 /// Small constant exponents become products, roots and quotients, as in PyTorch.
 Expr pow(const Expr& x, const Expr& exponent);
+/// The p-norm over `dims`, whose extents become 1.
+Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims);
 
 }  // namespace fusechain::chain

@@ -12,7 +12,7 @@ const std::vector<Operator>& operators() {
   static const auto& kTable = *new auto([] {
     std::vector<Operator> table;
     for (const auto section : {arithmetic_operators, activation_operators, norm_operators, reduction_operators,
-                               pool_operators, product_operators, view_operators}) {
+                               loss_operators, pool_operators, product_operators, view_operators}) {
       for (Operator& op : section()) table.push_back(std::move(op));
     }
     return table;

@@ -75,7 +75,8 @@ class DeclarationWriter {
     digit("slices", tiling.slices);
     if (may_shrink && plan::shrinks(kernel_, dim)) return text + ", .blocks = kAsNeeded";
     digit("blocks", tiling.blocks);
-    return schedule_.skew() && &dim == schedule_.dims.data() ? text + ", .skewed = true" : text;
+    if (schedule_.skew() && &dim == schedule_.dims.data()) text += ", .skewed = true";
+    return tiling.interleaved ? text + ", .interleaved = true" : text;
   }
 
   void write_extents() {
@@ -193,7 +194,7 @@ class DeclarationWriter {
     if (schedule_.scopes[r] == plan::Scope::cluster) out_.constant("Scope", "kScope", "Scope::cluster");
     if (schedule_.scopes[r] == plan::Scope::grid) {
       out_.constant("Scope", "kScope", "Scope::grid");
-      out_.constant_if_set("bool", "kRelay", plan::merge_shape(schedule_, reduction).relays);
+      out_.constant_if_set("bool", "kRelay", !reduction.is_scan() && plan::merge_shape(schedule_, reduction).relays);
     }
     out_.constant_if_set("int", "kScratch", schedule_.scratch_offsets[r]);
     write_bounds(reduction.bounds);

@@ -73,6 +73,7 @@ Source emit(const plan::Launch& launch) {
   out.line("// {}", launch.info.operators.empty() ? "copy" : join(launch.info.operators, ", "));
   out.line("// {}", launch.info.schedule);
   out.line("#include \"fusechain/sources/{}.cuh\"", schedule.product() ? fmt::format("product/{}/loop", loop) : source);
+  if (launch.kernel->kernel.has_scan()) out.line("#include \"fusechain/stages/scan.cuh\"");
   out.blank();
   if (const int width = schedule.product() ? schedule.product()->instruction_width() : 0) write_wgmma(out, width);
   out.line("namespace {{");

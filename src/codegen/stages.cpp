@@ -17,7 +17,9 @@ constexpr int kMaxNesting = 5;
 constexpr int kMostEarlySlots = 4;
 
 std::string statistic_type(const plan::Kernel& kernel, std::size_t r) {
-  return fmt::format("Statistic<L, {}, {}>", device_type(kernel.reductions[r].combiner), group_struct(r));
+  const plan::Reduction& reduction = kernel.reductions[r];
+  return fmt::format("{}<L, {}, {}>", reduction.is_scan() ? "Scan" : "Statistic", device_type(reduction.combiner),
+                     group_struct(r));
 }
 
 std::string mailboxes(const plan::ScheduledKernel& scheduled, const Parameters& parameters, std::size_t r) {
@@ -45,6 +47,12 @@ class StageWriter {
   void write() {
     start_loads(std::nullopt);
     if (schedule_.product()) start_parameters();
+    for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+      if (!kernel_.reductions[r].is_scan()) continue;
+      const bool has_mail = schedule_.scopes[r] == plan::Scope::grid;
+      out_.line("{} scan{}(tile{});", statistic_type(kernel_, r), r,
+                has_mail ? ", " + mailboxes(scheduled_, parameters_, r) : "");
+    }
     for (stage_ = 0; stage_ < kernel_.stage_count(); ++stage_) write_stage(stage_);
   }
 
@@ -91,7 +99,13 @@ class StageWriter {
   }
 
   /// Whether the reduction is an exchange among the blocks of the grid, which spend most of it waiting.
-  [[nodiscard]] bool waits(std::size_t r) const { return schedule_.scopes[r] == plan::Scope::grid; }
+  [[nodiscard]] bool waits(std::size_t r) const {
+    return schedule_.scopes[r] == plan::Scope::grid && !kernel_.reductions[r].is_scan();
+  }
+  /// A scan is a value like any other, so no stage ends with it.
+  [[nodiscard]] bool ends(std::size_t r, int stage) const {
+    return kernel_.reductions[r].stage == stage && !kernel_.reductions[r].is_scan();
+  }
 
   /// The last stage that waits before the value is needed.
   [[nodiscard]] std::optional<int> last_wait(ValueId id) const {
@@ -143,7 +157,7 @@ class StageWriter {
     bool has_loop = false;
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       const plan::Reduction& reduction = kernel_.reductions[r];
-      if (reduction.stage != stage) continue;
+      if (!ends(r, stage)) continue;
       out_.line("{} statistic{};", statistic_type(kernel_, r), r);
       has_loop |= is_looped(reduction.reduced);
     }
@@ -154,13 +168,13 @@ class StageWriter {
 
     write_sinks(stage, false);
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
-      if (kernel_.reductions[r].stage != stage || !waits(r)) continue;
+      if (!ends(r, stage) || !waits(r)) continue;
       out_.line("statistic{}.post(tile, {});", r, mailboxes(scheduled_, parameters_, r));
     }
     start_loads(stage);
     if (stage == 0 && schedule_.stream() && schedule_.stream()->prefetched_steps > 0) prefetch_next();
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
-      if (kernel_.reductions[r].stage == stage) write_merge(r);
+      if (ends(r, stage)) write_merge(r);
     }
   }
 
@@ -170,7 +184,7 @@ class StageWriter {
     // Unrolled, a product's steps send for all their parameters at once.
     if ((reading >> stage & 1) == 0)
       return schedule_.product() && reading != 0 ? "for_each_held_step" : "for_each_step";
-    return std::countr_zero(reading) == stage ? "for_each_held_step" : "for_each_held_step_again";
+    return std::countr_zero(reading) == stage || kernel_.has_scan() ? "for_each_held_step" : "for_each_held_step_again";
   }
 
   void prefetch_next() {
@@ -190,16 +204,27 @@ class StageWriter {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
       if (kernel_.values[id].as<plan::Load>() != nullptr && (stages_[id] >> stage & 1) != 0) write_value(id);
     }
+    if (kernel_.has_scan()) prefetch_next_step(stage);
     write_sinks(stage, true);
     written_ = outside;
     chunk_ = "tile";
     out_.close(");");
   }
 
+  /// Memory would otherwise be idle while a scan's threads wait for each other.
+  void prefetch_next_step(int stage) {
+    for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
+      const auto* load = kernel_.values[id].as<plan::Load>();
+      if (load == nullptr || std::countr_zero(stages_[id]) != stage || !is_looped(id)) continue;
+      if (plan::is_bulk(kernel_, load->access) && !schedule_.resident_offsets.contains(id))
+        out_.line("prefetch_next_step<{}>(chunk, {});", load_struct(kernel_, id), pointer(load->access));
+    }
+  }
+
   void write_sinks(int stage, bool looped) {
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       const plan::Reduction& reduction = kernel_.reductions[r];
-      if (reduction.stage != stage || is_looped(reduction.reduced) != looped) continue;
+      if (!ends(r, stage) || is_looped(reduction.reduced) != looped) continue;
       std::vector<std::string> operands;
       for (const ValueId operand : reduction.operands) operands.push_back(write_value(operand));
       out_.line("statistic{}.add{}({}, {});", r, reduction.of_partials ? "_partials" : "", chunk_,
@@ -249,6 +274,11 @@ class StageWriter {
     if (const auto* result = value.as<plan::Result>()) {
       const std::string_view combiner = device_type(kernel_.reductions[result->reduction].combiner);
       return fmt::format("statistic{}.get<&{}::{}>()", result->reduction, combiner, ir::to_string(result->statistic));
+    }
+    if (const auto* prefix = value.as<plan::Prefix>()) {
+      return fmt::format("scan{}.next<&{}::{}>({}, {})", prefix->reduction,
+                         device_type(kernel_.reductions[prefix->reduction].combiner), ir::to_string(prefix->statistic),
+                         chunk_, write_value(value.operands[0]));
     }
     if (const auto* pad = value.as<plan::Pad>()) {
       return fmt::format("pad<{}>({}, {}, {})", region_struct(id), chunk_, write_value(value.operands[0]),

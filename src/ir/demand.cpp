@@ -90,6 +90,22 @@ Line Group::neighbours(std::int64_t position, std::int64_t most) const {
   return {line(position, 0).start, axis.stride, std::min(most, axis.extent - position % axis.extent)};
 }
 
+std::vector<Line> scanned_lines(const Node& node, const Positions& positions) {
+  const auto dim = static_cast<std::size_t>(node.as<Scan>()->dim);
+  const std::int64_t extent = node.shape[dim];
+  const std::int64_t stride = row_major_strides(node.shape)[dim];
+  Positions starts;
+  for (const Positions::Run& run : positions.runs()) {
+    for (std::int64_t at = run.begin; at < run.end; ++at) starts.add({at - at / stride % extent * stride, 1, 1});
+  }
+  starts.settle();
+  std::vector<Line> lines;
+  for (const Positions::Run& run : starts.runs()) {
+    for (std::int64_t start = run.begin; start < run.end; ++start) lines.push_back({start, stride, extent});
+  }
+  return lines;
+}
+
 Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request>& requests, double limit) {
   Demand demand{std::vector<Positions>(graph.nodes().size())};
   const auto need = [&](NodeId id, const Line& line) {
@@ -109,8 +125,15 @@ Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request
     wanted.settle();
     if (wanted.size() == 0) continue;
     const Node& node = graph.nodes()[index];
+    if (node.as<Scan>() != nullptr) {
+      for (const Line& line : scanned_lines(node, wanted)) {
+        if ((demand.work += kScatterWork * static_cast<double>(line.count)) > limit) return demand;
+        wanted.add(line);
+      }
+      wanted.settle();
+    }
     const Group group(graph, node);
-    const bool is_map = node.as<Map>() != nullptr;
+    const bool is_map = node.as<Map>() != nullptr || node.as<Scan>() != nullptr;  // of whole lines, by now
     demand.work +=
         static_cast<double>(wanted.size()) *
         (is_map ? kMapWork : static_cast<double>(group.size()) + kLineWork * static_cast<double>(group.lines()));

@@ -57,8 +57,11 @@ class Group {
   std::int64_t lines_ = 1;
 };
 
+/// The whole lines of a Scan that have any of these positions.
+std::vector<Line> scanned_lines(const Node& node, const Positions& positions);
+
 struct Demand {
-  std::vector<Positions> positions;  ///< for each node; empty unless it is a Map, Reduce or Contract
+  std::vector<Positions> positions;  ///< for each node; empty unless it is computed
   double work = 0;                   ///< roughly in element reads
 };
 

@@ -28,6 +28,7 @@ struct Fingerprint {
   void add_field(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }
   void add_field(const Map& p) { add(p.function); }
   void add_field(const Reduce& p) { add(p.statistic, p.dims); }
+  void add_field(const Scan& p) { add(p.statistic, p.dim); }
   void add_field(const Contract& p) {
     add(p.dims, p.mode.has_value(), p.mode.value_or(MatmulMode::split), p.is_repeat);
   }

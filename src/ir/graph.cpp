@@ -39,6 +39,7 @@ double statistic_of_nothing(Statistic statistic) {
     case Combiner::max: return -std::numeric_limits<double>::infinity();
     case Combiner::min: return std::numeric_limits<double>::infinity();
     case Combiner::moments: return std::numeric_limits<double>::quiet_NaN();
+    case Combiner::product: return 1;
     default: return 0;
   }
 }
@@ -193,6 +194,13 @@ NodeId Graph::reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType
   Shape shape = reduced_shape((*this)[x].shape, dims);
   if (is_empty((*this)[x].shape)) return constant(statistic_of_nothing(statistic), std::move(shape), dtype);
   return intern({Reduce{statistic, std::move(dims)}, {x}, std::move(shape), dtype, origin_});
+}
+
+NodeId Graph::scan(Statistic statistic, NodeId x, int dim, DType dtype) {
+  const Shape shape = (*this)[x].shape;
+  require(dim >= 0 && dim < std::ssize(shape), "a scan's dimension is out of range");
+  if (shape[static_cast<std::size_t>(dim)] == 1) return map(Function::identity, {x}, dtype);
+  return intern({Scan{statistic, dim}, {x}, shape, dtype, origin_});
 }
 
 NodeId Graph::contract(NodeId a, NodeId b, Contract contract, DType dtype) {

@@ -72,6 +72,12 @@ struct Reduce {
   std::vector<int> dims;
 };
 
+/// At each element, a statistic of those up to it along `dim`: the sum, the product or log_sum_exp.
+struct Scan {
+  Statistic statistic;
+  int dim;
+};
+
 /// The sum over `dims` (ascending, possibly none) of the product of two operands of one shape and dtype, which are
 /// usually expanded views. The extents of `dims` become 1.
 struct Contract {
@@ -81,7 +87,7 @@ struct Contract {
   bool is_repeat = false;
 };
 
-using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract>;
+using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan>;
 
 struct Node {
   Primitive primitive;
@@ -98,8 +104,10 @@ struct Node {
   }
 };
 
-/// Whether the node is a Reduce or a Contract, either of which exactly one kernel computes.
-inline bool is_anchor(const Node& node) { return node.as<Reduce>() != nullptr || node.as<Contract>() != nullptr; }
+/// Whether the node is a Reduce, a Scan or a Contract, each of which exactly one kernel computes.
+inline bool is_anchor(const Node& node) {
+  return node.as<Reduce>() != nullptr || node.as<Scan>() != nullptr || node.as<Contract>() != nullptr;
+}
 /// Whether the node is a View or a Window, which compute nothing.
 inline bool is_view(const Node& node) { return node.as<View>() != nullptr || node.as<Window>() != nullptr; }
 
@@ -157,6 +165,7 @@ class Graph {
   NodeId window(NodeId x, const Window& window, const Size& positions, std::int64_t taps);
   NodeId map(Function function, std::vector<NodeId> operands, DType dtype);
   NodeId reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype);
+  NodeId scan(Statistic statistic, NodeId x, int dim, DType dtype);
   NodeId contract(NodeId a, NodeId b, Contract contract, DType dtype);
 
   /// Adds a node as it is, unless an equal one exists: for copying from another graph.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "ir/demand.hpp"
 #include "ir/extents.hpp"
@@ -30,6 +31,14 @@ std::vector<std::vector<std::int64_t>> strides_of(const std::vector<Source>& sou
   return strides;
 }
 
+/// The next element of a Scan.
+double continued(Statistic statistic, double so_far, double x) {
+  if (statistic == Statistic::sum) return so_far + x;
+  if (statistic == Statistic::product) return so_far * x;
+  if (std::isinf(x) && x == so_far) return x;
+  return std::max(so_far, x) + std::log1p(std::exp(-std::abs(so_far - x)));
+}
+
 class Interpreter {
  public:
   Interpreter(const Graph& graph, const std::vector<Source>& sources)
@@ -52,8 +61,9 @@ class Interpreter {
     for (std::size_t index = 0; index < positions_.size(); ++index) {
       if (positions_[index].size() == 0) continue;
       const Node& node = graph_.nodes()[index];
-      values_[index] =
-          node.as<Map>() != nullptr ? compute_map(node, positions_[index]) : compute_groups(node, positions_[index]);
+      values_[index] = node.as<Map>() != nullptr    ? compute_map(node, positions_[index])
+                       : node.as<Scan>() != nullptr ? compute_scan(node, positions_[index])
+                                                    : compute_groups(node, positions_[index]);
       for (const NodeId operand : node.operands) {
         if (last_use[holder(operand)] == index) values_[holder(operand)] = std::vector<double>();
       }
@@ -104,6 +114,23 @@ class Interpreter {
       for_each_chunk({run.begin, 1, run.end - run.begin}, [&](const Line& chunk) {
         read_operands(node, chunk);
         for (std::int64_t i = 0; i < chunk.count; ++i) *out++ = meaning(a[i], b[i], c[i], node.dtype);
+      });
+    }
+    return values;
+  }
+
+  std::vector<double> compute_scan(const Node& node, const Positions& wanted) {
+    std::vector<double> values(static_cast<std::size_t>(wanted.size()));
+    for (const Line& line : scanned_lines(node, wanted)) {
+      std::optional<double> so_far;
+      for_each_chunk(line, [&](const Line& chunk) {
+        read_operands(node, chunk);
+        for (std::int64_t i = 0, position = chunk.start; i < chunk.count; ++i, position += chunk.step) {
+          const double x = buffers_[0][static_cast<std::size_t>(i)];
+          so_far = so_far ? continued(node.as<Scan>()->statistic, *so_far, x) : x;
+          const Positions::Run& run = wanted.run_of(position);
+          values[static_cast<std::size_t>(run.rank + position - run.begin)] = *so_far;
+        }
       });
     }
     return values;
@@ -167,6 +194,7 @@ class Interpreter {
     if (reduce == nullptr) return sum([&](std::int64_t i) { return a[i] * b[i]; });
     switch (combiner_of(reduce->statistic)) {
       case Combiner::sum: return sum([&](std::int64_t i) { return a[i]; });
+      case Combiner::product: return fold(1, [&](double total, std::int64_t i) { return total * a[i]; });
       case Combiner::max: return extreme(Function::maximum, -kInfinity);
       case Combiner::min: return extreme(Function::minimum, kInfinity);
       case Combiner::moments: {

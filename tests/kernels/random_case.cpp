@@ -290,6 +290,8 @@ class Generator {
 
   std::string reduction() {
     Shape dims = shuffled(iota(shape().size()));
+    if (!dims.empty() && random_.one_in(4))
+      return fmt::format("{}({})", random_.one_in(3) ? "tanh -> logcumsumexp" : "cumsum", dims[0]);
     if (!dims.empty()) dims.resize(random_.between(1, std::ssize(dims)));
     const std::string name = random_.pick({"sum", "mean", "amax", "amin", "var", "std", "logsumexp"});
     if (random_.one_in(3)) return fmt::format("{}({}, keepdim=true) -> sub({})", name, list(dims), values_.back().name);

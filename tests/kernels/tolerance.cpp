@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -142,9 +143,37 @@ Estimate exp_sum(std::span<const Estimate> group) {
   return computed(total, inherited, (16 + 2 * summation_units(std::ssize(group))) * kUnit * total);
 }
 
+// Each factor costs one rounding, in whatever order they are taken.
+Estimate times(Estimate a, Estimate b) {
+  const double product = a.value * b.value;
+  const double inherited = std::abs(a.value) * b.error + std::abs(b.value) * a.error + a.error * b.error;
+  return computed(product, std::isnan(inherited) ? a.error + b.error : inherited, 2 * kUnit * std::abs(product));
+}
+
+// Turns a line into its prefixes.
+void scan(Statistic statistic, std::span<Estimate> line) {
+  if (statistic == Statistic::product) {
+    std::partial_sum(line.begin(), line.end(), line.begin(), times);
+    return;
+  }
+  const double units = summation_units(std::ssize(line));
+  const bool is_sum = statistic == Statistic::sum;
+  double total = 0;
+  double magnitude = 0;
+  double inherited = 0;
+  for (Estimate& x : line) {
+    total += is_sum ? x.value : std::exp(x.value);
+    magnitude = is_sum ? magnitude + std::abs(x.value) : std::max(magnitude, std::abs(x.value));
+    inherited = is_sum ? inherited + x.error : std::max(inherited, x.error);
+    x = is_sum ? computed(total, inherited, units * kUnit * magnitude)
+               : computed(std::log(total), inherited, (64 + 2 * units + 8 * magnitude) * kUnit);
+  }
+}
+
 Estimate reduce(Statistic statistic, std::span<const Estimate> group) {
   switch (statistic) {
     case Statistic::sum: return sum(group);
+    case Statistic::product: return std::accumulate(group.begin(), group.end(), Estimate{1, 0}, times);
     case Statistic::max: return extreme(group, 1);
     case Statistic::min: return extreme(group, -1);
     case Statistic::peak: return peak(group);
@@ -273,6 +302,17 @@ struct Propagation {
       elements[i] = reduce(reduction.statistic, std::span(grouped).subspan(i * size, size));
     }
     return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Scan& scanned) const {
+    const Field moved = with_last(operands[0], {scanned.dim});
+    Field lines(moved.shape, moved.elements());
+    const std::size_t size = node.shape[scanned.dim].at_capacity();
+    for (std::size_t first = 0; first < lines.storage->size(); first += size)
+      scan(scanned.statistic, std::span(*lines.storage).subspan(first, size));
+    std::rotate(lines.strides.begin() + scanned.dim, lines.strides.end() - 1, lines.strides.end());
+    lines.shape = node.shape;
+    return lines;
   }
 
   Field operator()(const ir::Contract& contract) const {

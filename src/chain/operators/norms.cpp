@@ -134,14 +134,6 @@ Expr rms_norm(Call& c) {
   return affine(c, x * rsqrt(mean_square + eps), dims.front(), x.rank());
 }
 
-Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims) {
-  if (p == kInfinity) return abs(x).reduce(Statistic::max, dims);
-  if (p == -kInfinity) return abs(x).reduce(Statistic::min, dims);
-  if (p == 0) return map(Function::not_equal, {x, 0}).reduce(Statistic::sum, dims);
-  if (p == 2) return fast_sqrt((x * x).reduce(Statistic::sum, dims));
-  return pow(pow(abs(x), p).reduce(Statistic::sum, dims), 1 / p);
-}
-
 Expr normalize(Call& c) {
   const Expr x = c.input();
   return x * fast_div(1, maximum(vector_norm(x, c.number("p"), c.reduced_dims("dim", x.rank())), c["eps"]));

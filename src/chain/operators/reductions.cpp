@@ -24,6 +24,14 @@ Expr sum(const Expr& x, const Axes& dims, const Call& /*c*/) { return x.reduce(S
 /// Not Statistic::mean, since a sum treats infinities as PyTorch does.
 Expr mean(const Expr& x, const Axes& dims, const Call& c) { return sum(x, dims, c) / x.count_as_number(dims); }
 
+Expr product(const Expr& x, const Axes& dims, const Call& /*c*/) { return x.reduce(Statistic::product, dims); }
+
+/// The extreme of nothing is an infinity, which is on the right side of zero.
+template <Statistic kExtreme>
+Expr truth(const Expr& x, const Axes& dims, const Call& /*c*/) {
+  return map(Function::not_equal, {x, 0.0}).reduce(kExtreme, dims) > 0.0;
+}
+
 template <Statistic kExtreme>
 Expr extreme(const Expr& x, const Axes& dims, const Call& /*c*/) {
   if (x.count(dims) == 0) {
@@ -48,6 +56,15 @@ Expr variance(const Expr& x, const Axes& dims, const Call& c) {
 
 Expr deviation(const Expr& x, const Axes& dims, const Call& c) { return sqrt(variance(x, dims, c)); }
 
+Operator scan(std::string_view name, std::vector<Parameter> options, Statistic statistic) {
+  options.insert(options.begin(), {input_tensor(), {"dim", Kind::integer}});
+  return {name, std::move(options), Result::floating, [=](Call& c) {
+            const Expr x = c.input();
+            const int dim = c.dim("dim", x.rank());
+            return x.rank() == 0 ? x : x.scan(statistic, dim);
+          }};
+}
+
 }  // namespace
 
 std::vector<Operator> reduction_operators() {
@@ -58,11 +75,17 @@ std::vector<Operator> reduction_operators() {
   return {
       reduction("sum", {keepdim, optional_dtype()}, floating, sum),
       reduction("mean", {keepdim, optional_dtype()}, float_input, mean),
+      reduction("prod", {keepdim, optional_dtype()}, floating, product),
+      reduction("any", {keepdim}, mask, truth<Statistic::max>),
+      reduction("all", {keepdim}, mask, truth<Statistic::min>),
       reduction("amax", {keepdim}, like_input, extreme<Statistic::max>),
       reduction("amin", {keepdim}, like_input, extreme<Statistic::min>),
       reduction("logsumexp", {keepdim}, floating, logsumexp),
       reduction("var", corrected, float_input, variance),
       reduction("std", corrected, float_input, deviation),
+      scan("cumsum", {optional_dtype()}, Statistic::sum),
+      scan("cumprod", {optional_dtype()}, Statistic::product),
+      scan("logcumsumexp", {}, Statistic::log_sum_exp),
   };
 }
 

@@ -17,6 +17,7 @@ std::vector<Operator> arithmetic_operators();
 std::vector<Operator> activation_operators();
 std::vector<Operator> norm_operators();
 std::vector<Operator> reduction_operators();
+std::vector<Operator> loss_operators();
 std::vector<Operator> pool_operators();
 std::vector<Operator> product_operators();
 std::vector<Operator> view_operators();

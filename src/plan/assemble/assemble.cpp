@@ -93,7 +93,10 @@ class Assembler {
       scheduled.mail_offsets.push_back(mailboxes);
       if (schedule.scopes[r] != Scope::grid) continue;
       const MergeShape shape = merge_shape(schedule, scheduled.kernel.reductions[r]);
-      mailboxes += product_over(schedule, kAllAxes, &Tiling::blocks) / shape.blocks * (shape.blocks + 1) * shape.groups;
+      const bool is_scan = scheduled.kernel.reductions[r].is_scan();
+      const std::int64_t rows =
+          is_scan ? shape.blocks * product_over(schedule, kAllAxes, &Tiling::steps) : shape.blocks + 1;
+      mailboxes += product_over(schedule, kAllAxes, &Tiling::blocks) / shape.blocks * rows * shape.groups;
     }
 
     if (mailboxes == 0) return;

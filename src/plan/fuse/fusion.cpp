@@ -46,7 +46,7 @@ class Growth {
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
       join(root, builder_.contract(root, index, default_mode));
     } else {
-      join(root, builder_.reduce(root, index, limits_.split.contains(root)));
+      join(root, summarise(root, index));
     }
     adopt_visited();
   }
@@ -88,6 +88,11 @@ class Growth {
     sinks_reached_ += ledger_.open_sinks(node).size();
   }
 
+  Index summarise(ir::NodeId node, const Index& operand_index) {
+    if (graph_[node].as<ir::Scan>() != nullptr) return builder_.scan(node, operand_index);
+    return builder_.reduce(node, operand_index, limits_.split.contains(node));
+  }
+
   /// A prologue's nodes are members too, which brings in sibling outputs and statistics.
   void adopt_visited() {
     for (; adopted_ < builder_.visited().size(); ++adopted_) {
@@ -108,11 +113,11 @@ class Growth {
     if (definition.as<ir::Map>() != nullptr) return admit_map(node);
 
     const Index& operand_index = members_.at(definition.operands[0]);
-    if (definition.as<ir::Reduce>() != nullptr) {
+    if (is_anchor(definition)) {
       if (ledger_.pending_merge(node) != nullptr) return;
       is_full_ = builder_.kernel().reductions.size() >= kMaxReductions && !has_sibling(node);
       if (is_full_) throw Refusal{"the kernel has enough statistics", {}};
-      return join(node, builder_.reduce(node, operand_index, limits_.split.contains(node)));
+      return join(node, summarise(node, operand_index));
     }
     // A window may split an axis raggedly, which only a pool that joins is worth.
     const auto is_pool = [&](ir::NodeId user) {

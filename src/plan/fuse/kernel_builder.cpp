@@ -161,21 +161,38 @@ Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, Matmu
   return index;
 }
 
-Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool split) {
-  const auto& reduce = std::get<ir::Reduce>(graph_[node].primitive);
+Reduction KernelBuilder::reduction_of(ir::NodeId node, const Index& operand_index, ir::Statistic statistic,
+                                      const std::vector<int>& dims) {
   const ir::NodeId operand = graph_[node].operands[0];
   Index index = operand_index;
   Reduction reduction;
-  reduction.combiner = ir::combiner_of(reduce.statistic);
+  reduction.combiner = ir::combiner_of(statistic);
   reduction.operands = {value(operand, operand_index)};
   reduction.stage = kernel_.values[reduction.operands[0]].stage;
-  reduction.reduced = drop(index, reduce.dims);
+  reduction.reduced = drop(index, dims);
   reduction.kept = varies(index);
+  for (const int dim : dims) require(reduction.bounds, {operand_index[dim], graph_[operand].shape[dim]}, kernel_.axes);
+  return reduction;
+}
+
+Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool split) {
+  const auto& reduce = std::get<ir::Reduce>(graph_[node].primitive);
+  Reduction reduction = reduction_of(node, operand_index, reduce.statistic, reduce.dims);
   reduction.is_split = split;
-  for (const int dim : reduce.dims) {
-    require(reduction.bounds, {operand_index[dim], graph_[operand].shape[dim]}, kernel_.axes);
-  }
+  Index index = operand_index;
+  drop(index, reduce.dims);
   publish(node, share(std::move(reduction)), index);
+  return index;
+}
+
+Index KernelBuilder::scan(ir::NodeId node, const Index& index) {
+  if (kernel_.product) throw Refusal{"a scan needs its elements in order, which a product's tiles are not", {}};
+  const auto& scan = std::get<ir::Scan>(graph_[node].primitive);
+  Reduction reduction = reduction_of(node, index, scan.statistic, {scan.dim});
+  reduction.order = index[scan.dim].axes_by_stride();
+  const int shared = share(reduction);
+  reduction_nodes_[shared].push_back(node);
+  anchors_[node] = {index, intern(Prefix{shared, scan.statistic}, reduction.operands)};
   return index;
 }
 
@@ -218,7 +235,8 @@ void KernelBuilder::publish(ir::NodeId node, int reduction, const Index& index) 
 ValueId KernelBuilder::intern(Operation operation, std::vector<ValueId> operands) {
   const auto [entry, is_new] = interned_.try_emplace({operation, operands}, 0);
   if (is_new) {
-    const bool is_anchor = std::holds_alternative<Result>(operation) || std::holds_alternative<Accumulator>(operation);
+    const bool is_anchor = std::holds_alternative<Result>(operation) || std::holds_alternative<Prefix>(operation) ||
+                           std::holds_alternative<Accumulator>(operation);
     exclusive_.push_back(is_anchor || std::ranges::any_of(operands, [&](ValueId id) { return exclusive_[id]; }));
     instructions_ += instructions_of(operation);
     entry->second = kernel_.add(std::move(operation), std::move(operands));

@@ -47,6 +47,7 @@ class KernelBuilder {
   /// These make an anchor's result available, at the index they return and no other.
   Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode);
   Index reduce(ir::NodeId node, const Index& operand_index, bool split);
+  Index scan(ir::NodeId node, const Index& index);
   Index merge(const PendingMerge& pending, const Index& index_with_parts);
 
   /// A measure of the code so far, for one element.
@@ -57,7 +58,7 @@ class KernelBuilder {
   [[nodiscard]] bool is_exclusive(ValueId value) const { return exclusive_[value]; }
   /// Every node and index asked for so far, in order.
   [[nodiscard]] const std::deque<Visit>& visited() const { return visited_; }
-  /// The Reduce nodes that each reduction serves.
+  /// The Reduce or Scan nodes that each reduction serves.
   [[nodiscard]] const std::vector<std::vector<ir::NodeId>>& reduction_nodes() const { return reduction_nodes_; }
   Kernel& kernel() { return kernel_; }
 
@@ -78,6 +79,8 @@ class KernelBuilder {
     std::vector<Sweep> sweeps;
   };
   [[nodiscard]] Factor factor(ir::NodeId node, const Index& index) const;
+  Reduction reduction_of(ir::NodeId node, const Index& operand_index, ir::Statistic statistic,
+                         const std::vector<int>& dims);
   int share(Reduction reduction);
   void publish(ir::NodeId node, int reduction, const Index& index);
   ValueId intern(Operation operation, std::vector<ValueId> operands = {});

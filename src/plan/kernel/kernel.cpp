@@ -18,6 +18,8 @@ ValueId Kernel::add(Operation operation, std::vector<ValueId> operands) {
     value.varies = reductions[result->reduction].kept;
     value.stage = reductions[result->reduction].stage + 1;
   }
+  if (const auto* prefix = value.as<Prefix>())
+    value.varies = reductions[prefix->reduction].kept | reductions[prefix->reduction].reduced;
   values.push_back(std::move(value));
   return static_cast<ValueId>(values.size()) - 1;
 }
@@ -87,6 +89,8 @@ int Kernel::stage_count() const {
   for (const Reduction& reduction : reductions) last = std::max(last, reduction.stage);
   return last + 1;
 }
+
+bool Kernel::has_scan() const { return std::ranges::any_of(reductions, &Reduction::is_scan); }
 
 std::vector<const Access*> Kernel::accesses() const {
   std::vector<const Access*> all;

@@ -92,12 +92,20 @@ struct Result {
   friend std::strong_ordering operator<=>(const Result&, const Result&) = default;
 };
 
+/// The statistic of `Kernel::reductions[reduction]`, which is a scan, over its operand's elements so far. It needs no
+/// further stage.
+struct Prefix {
+  int reduction;
+  ir::Statistic statistic;
+  friend std::strong_ordering operator<=>(const Prefix&, const Prefix&) = default;
+};
+
 /// The result of `Kernel::product`.
 struct Accumulator {
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
-using Operation = std::variant<Load, Literal, Scalar, Count, Apply, SplitWord, Pad, Result, Accumulator>;
+using Operation = std::variant<Load, Literal, Scalar, Count, Apply, SplitWord, Pad, Result, Prefix, Accumulator>;
 
 struct Value {
   Operation operation;
@@ -133,6 +141,10 @@ struct Reduction {
   /// Whether it ends in partials instead of a Result. The planner places them once the schedule says how many.
   bool is_split = false;
   Partials partials;
+  /// Of a scan, the reduced axes in the order that it takes them, fastest first.
+  std::vector<int> order;
+
+  [[nodiscard]] bool is_scan() const { return !order.empty(); }
   friend std::strong_ordering operator<=>(const Reduction&, const Reduction&) = default;
 };
 
@@ -187,6 +199,7 @@ struct Kernel {
   /// Those that it needs at launch.
   [[nodiscard]] std::set<ir::Variable> variables() const;
   [[nodiscard]] int stage_count() const;
+  [[nodiscard]] bool has_scan() const;
   /// Its loads, then its stores.
   [[nodiscard]] std::vector<const Access*> accesses() const;
   /// The size of the memory that `access` touches, at capacity.

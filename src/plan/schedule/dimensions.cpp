@@ -61,6 +61,11 @@ std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& 
     dim.axes.push_back(axis);
     dim.extent *= kernel.axes[axis].at_capacity();
   }
+  for (Dimension& dim : dims) {
+    for (const Reduction& reduction : kernel.reductions) {
+      if (reduction.is_scan() && reduction.reduced == dim.set()) dim.axes = reduction.order;
+    }
+  }
   return dims;
 }
 
@@ -230,7 +235,9 @@ int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
     const MergeShape shape = merge_shape(schedule, kernel.reductions[r]);
     const Scope scope = schedule.scopes[r];
     if (shape.warps == 1 && scope != Scope::cluster && scope != Scope::grid) continue;
-    const std::int64_t copies = shape.warps + 1 + (scope == Scope::cluster ? shape.blocks : 0);
+    const std::int64_t copies = kernel.reductions[r].is_scan()
+                                    ? std::int64_t{2} * shape.warps
+                                    : shape.warps + 1 + (scope == Scope::cluster ? shape.blocks : 0);
     offset += static_cast<int>(round_up(copies * shape.groups * field_count(kernel.reductions[r].combiner) * 4, 16));
   }
   schedule.crew_bytes = offset - schedule.turning_offset;

@@ -17,7 +17,8 @@ struct Tiling {
   int steps = 1;
   int slices = 1;
   std::int64_t blocks = 1;
-  int outer_threads = 1;  ///< the factor of `threads` that is slower than `repeats`
+  int outer_threads = 1;     ///< the factor of `threads` that is slower than `repeats`
+  bool interleaved = false;  ///< whether `blocks` is faster than `steps`
 
   [[nodiscard]] int lanes() const { return threads / outer_threads; }
   [[nodiscard]] int slots() const { return vector * repeats; }

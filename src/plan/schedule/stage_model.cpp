@@ -22,6 +22,15 @@ double merge_instructions(const Reduction& reduction, const MergeShape& shape, S
   return merges * one_merge + (leaves_warp ? 2 * fields * shape.slots + gpu.instructions.leave_warp : 0);
 }
 
+/// What a step of a scan takes beyond one merge: each element's prefix, the lanes' for each repeat, and each warp's
+/// total.
+double scan_instructions(const Schedule& schedule, const Reduction& scan, const MergeShape& shape, const Timings& gpu) {
+  const double one_merge = field_count(scan.combiner) == 1 ? 1 : gpu.instructions.merge_state;
+  const double shuffles = std::log2(product_over(schedule, scan.reduced, &Tiling::lanes)) *
+                          static_cast<double>(product_over(schedule, scan.reduced, &Tiling::repeats));
+  return one_merge * (chunk_elements(schedule) + 3 * shape.slots * (shuffles + shape.warps - 1));
+}
+
 double merge_microseconds(const MergeShape& shape, Scope scope, int threads, const Timings& gpu) {
   const auto& merge = gpu.merge;
   const auto blocks = static_cast<double>(shape.blocks);
@@ -203,9 +212,14 @@ StageCost StageModel::cost(const Schedule& schedule) const {
   for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
     const Reduction& reduction = kernel_.reductions[r];
     const MergeShape shape = merge_shape(schedule, reduction);
-    const auto slices = static_cast<double>(product_over(schedule, kAllAxes, &Tiling::slices));
-    issued += instructions.merge_weight * slices * merge_instructions(reduction, shape, schedule.scopes[r], gpu_);
-    cost.merge_microseconds += slices * merge_microseconds(shape, schedule.scopes[r], threads, gpu_);
+    // A scan merges in every step, and holds a state for each element meanwhile.
+    const double merges = visits(schedule, reduction.is_scan() ? reduction.reduced : 0, 1);
+    if (reduction.is_scan()) {
+      issued += merges * scan_instructions(schedule, reduction, shape, gpu_);
+      cost.registers += chunk * (field_count(reduction.combiner) - 1);
+    }
+    issued += instructions.merge_weight * merges * merge_instructions(reduction, shape, schedule.scopes[r], gpu_);
+    cost.merge_microseconds += merges * merge_microseconds(shape, schedule.scopes[r], threads, gpu_);
     // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
     const bool exchanges = schedule.scopes[r] == Scope::grid;
     // States take the places of accumulators that no later stage reads.

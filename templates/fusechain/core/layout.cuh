@@ -20,7 +20,8 @@ struct Tiling {
   int steps = 1;        // iterations of a stage's loop; above 1 in at most one dimension
   int slices = 1;       // runs of all the stages over one product tile
   i64 blocks = 1;
-  bool skewed = false;  // vectors start where memory is aligned, which may be before coordinate 0
+  bool skewed = false;       // vectors start where memory is aligned, which may be before coordinate 0
+  bool interleaved = false;  // blocks are faster than steps, so that all of them advance together
 
   constexpr int slots() const { return vector * repeats; }
   constexpr int step_extent() const { return vector * threads * repeats; }
@@ -181,10 +182,12 @@ struct LayoutOver {
   }
   static FC_DEVICE Point at_step(const Point& first, Index step) { return {(first[D] + step * kStepExtent<D>)...}; }
 
-  // The steps from this one on lie wholly past an extent that varies.
+  // The steps from this one on lie wholly past an extent that varies. Interleaved blocks all end together.
   static FC_DEVICE Index end_step(const Point& block) {
     constexpr Index kUnit = (kStepExtent<D> + ...);
-    const Index left = ((kStepExtent<D> > 0 ? extent<D>() + kSkew<D> - block[D] * kBlockExtent<D> : 0) + ...);
+    const Index left =
+        ((kStepExtent<D> > 0 ? extent<D>() + kSkew<D> - (kTiling<D>.interleaved ? 0 : block[D] * kBlockExtent<D>) : 0) +
+         ...);
     return (left + kUnit - 1) / kUnit;
   }
 
@@ -221,11 +224,15 @@ struct LayoutOver {
   template <int Dim>
   static constexpr Index kOuterExtent = kTiling<Dim>.slots() * kTiling<Dim>.lanes;
   template <int Dim>
-  static constexpr Index kStepExtent = kTiling<Dim>.steps > 1 ? kTiling<Dim>.step_extent() : 0;
+  static constexpr Index kStepExtent = kTiling<Dim>.steps == 1
+                                           ? 0
+                                           : kTiling<Dim>.step_extent() *
+                                                 (kTiling<Dim>.interleaved ? kTiling<Dim>.blocks : 1);
   template <int Dim>
   static constexpr Index kSliceExtent = kTiling<Dim>.slice_extent();
   template <int Dim>
-  static constexpr Index kBlockExtent = kTiling<Dim>.block_extent();
+  static constexpr Index kBlockExtent = kTiling<Dim>.interleaved ? kTiling<Dim>.step_extent()
+                                                                 : kTiling<Dim>.block_extent();
   template <int Dim>
   static constexpr u32 kSliceStride = ((D < Dim ? kTiling<D>.slices : 1) * ...);
   template <Dims Over, int Dim>

@@ -20,6 +20,18 @@ struct Sum {
   FC_DEVICE float sum() const { return state[0]; }
 };
 
+struct Multiply {
+  float state[1] = {1.0f};
+
+  template <int N>
+  FC_DEVICE void add(const float (&values)[N], const bool (&valid)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) state[0] *= valid[i] ? values[i] : 1.0f;
+  }
+  FC_DEVICE void merge(const Multiply& other) { state[0] *= other.state[0]; }
+  FC_DEVICE float product() const { return state[0]; }
+};
+
 template <bool Largest>
 struct Extreme {
   float state[1] = {Largest ? -infinity() : infinity()};
@@ -121,6 +133,7 @@ struct LogSumExp {
 
   FC_DEVICE float peak() const { return is_finite(state[0]) ? state[0] : 0.0f; }
   FC_DEVICE float exp_sum() const { return state[1]; }
+  FC_DEVICE float log_sum_exp() const { return peak() + logf(exp_sum()); }
 };
 
 template <class Combiner>

@@ -13,6 +13,7 @@ from fusechain._torch.rules import (
     copies,
     joins,
     logic,
+    losses,
     norms,
     pools,
     products,
@@ -22,7 +23,7 @@ from fusechain._torch.rules import (
 from fusechain._torch.rules.common import Rule
 from fusechain._torch.steps import functional_name
 
-_FAMILIES = (activations, arithmetic, copies, joins, logic, norms, pools, products, reductions, views)
+_FAMILIES = (activations, arithmetic, copies, joins, logic, losses, norms, pools, products, reductions, views)
 RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 

@@ -1,4 +1,4 @@
-"""Reductions."""
+"""Reductions and scans."""
 
 import math
 from typing import Any
@@ -13,8 +13,8 @@ def _reduce(c: Call, operator: str, x: Expr | None = None, **options: Any) -> Ex
     return (c.converted() if x is None else x)(operator, dim=c.dim, keepdim=c.keepdim, **options)
 
 
-def _sum(c: Call) -> Expr:
-    return _reduce(c, "sum")("cast", "bool") if c.dtype == "bool" else _reduce(c, "sum")
+def _accumulate(c: Call, operator: str) -> Expr:
+    return _reduce(c, operator)("cast", "bool") if c.dtype == "bool" else _reduce(c, operator)
 
 
 def _extreme(pairwise: str, reduction: str) -> Rule:
@@ -45,21 +45,17 @@ def _vector_norm(c: Call, order: float) -> Expr:
     return _reduce(c, "sum", (x if order == 2 else x("abs"))("pow", order))("pow", 1 / order)
 
 
-def _loss(errors: Expr, c: Call) -> Expr:
-    return (errors, errors("mean"), errors("sum"))[int(c.reduction)]
-
-
 RULES: dict[str, Rule] = {
-    "sum": _sum,
+    **{name: lambda c: _accumulate(c, c.op.name) for name in ("sum", "prod")},
     **{name: lambda c: _reduce(c, c.op.name) for name in ("mean", "amax", "amin", "logsumexp")},
     **{name: lambda c: _spread(c, c.op.name) for name in ("var", "std")},
     "var_mean": lambda c: (_spread(c, "var"), _reduce(c, "mean")),
     "std_mean": lambda c: (_spread(c, "std"), _reduce(c, "mean")),
     "max": _extreme("maximum", "amax"),
     "min": _extreme("minimum", "amin"),
-    "any": lambda c: _truth(c, "amax"),
-    "all": lambda c: _truth(c, "amin"),
+    "any": lambda c: _truth(c, "any"),
+    "all": lambda c: _truth(c, "all"),
     "aminmax": lambda c: (_reduce(c, "amin"), _reduce(c, "amax")),
     "linalg_vector_norm": lambda c: _vector_norm(c, c.ord),
-    "mse_loss": lambda c: _loss(Expr("sub", *c.promoted("self", "target"))("square"), c),
+    **{name: lambda c: c.converted()(c.op.name, c.dim) for name in ("cumsum", "cumprod", "logcumsumexp")},
 }

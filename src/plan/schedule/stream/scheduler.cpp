@@ -132,7 +132,7 @@ class StreamSearch {
       }
       for (const int blocks_per_sm : {1, 2}) add_grid_sharings(schedule, blocks_per_sm, all);
     }
-    if (reductions[0].of_partials) return all;
+    if (reductions[0].of_partials || reductions[0].is_scan()) return all;
     std::set<std::int64_t> parts;
     for (const int steps : {1, 4, 16, 64}) parts.insert(ceil_div(per_thread, std::int64_t{steps} * room(schedule)));
     const std::int64_t others = product_over(schedule, ~dim.set(), &Tiling::blocks);
@@ -253,7 +253,7 @@ class StreamSearch {
     set_scopes(schedule);
     const auto uses = [&](Scope scope) { return std::ranges::count(schedule.scopes, scope) > 0; };
     const bool cooperates = sharing_.scope == Scope::cluster || sharing_.scope == Scope::grid;
-    if (cooperates && !uses(sharing_.scope)) return;
+    if ((cooperates && !uses(sharing_.scope)) || !lay_out_scans(kernel_, schedule)) return;
 
     int offset = 0;
     for (const auto& reread : schedule.register_steps + schedule.shared_steps > 0 ? model_.rereads(schedule)
@@ -287,7 +287,7 @@ class StreamSearch {
       // Several teams keep memory busy for each other, and replacing would only put them in step, unless
       // their last stage is slow of itself.
       schedule.stream()->replaces =
-          tiles > schedule.blocks &&
+          tiles > schedule.blocks && !kernel_.has_scan() &&
           (schedule.stream()->teams == 1 || cost.has_long_functions || model_.steps_through_parameters(schedule));
       // Only then is memory idle during the merge and L2 free. Otherwise a prefetch measures 1 to 5% slower.
       const int steps = schedule.dims[*stepped_].tiling.steps;
@@ -338,6 +338,7 @@ class StreamSearch {
 void refuse_scopes(const Kernel& kernel, const Options& options, Candidates& candidates) {
   const Reduction& first = kernel.reductions[0];
   const std::int64_t group = point_count(kernel.axes, first.reduced);
+  if (kernel.has_scan()) candidates.refuse(Key::cluster, "a scan spans a block or the grid");
   if (options.target.max_cluster_size < 2)
     candidates.refuse(Key::cluster, to_string(options.target) + " has no clusters");
   for (const Key scope : {Key::thread, Key::warp, Key::block, Key::cluster, Key::grid}) {
@@ -348,6 +349,7 @@ void refuse_scopes(const Kernel& kernel, const Options& options, Candidates& can
     candidates.refuse(scope, fmt::format("no tiling gives a group of {} values to {} {}", group,
                                          scope == Key::grid ? "the" : "one", to_string(scope)));
   }
+  if (kernel.has_scan()) candidates.refuse(Key::split, "a scan cannot leave partials");
   candidates.refuse(Key::split, first.of_partials
                                     ? "partials are merged in one launch"
                                     : fmt::format("a group of {} values is too small to divide among blocks", group));

@@ -15,6 +15,9 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel);
 /// outputs. None unless the kernel's first reduction is over small windows of its largest load.
 std::vector<Schedule> sliding_tilings(const Kernel& kernel, int threads);
 
+/// Gives each scanned dimension the order of digits that a scan needs. False if the tiling does not suit one.
+bool lay_out_scans(const Kernel& kernel, Schedule& schedule);
+
 /// The time of a stream with `occupancy` blocks on each SM. Where the schedule proposes a split, that includes the
 /// launches which would merge and apply the statistics.
 double stream_microseconds(const Kernel& kernel, const StageModel& model, const Schedule& schedule,

@@ -1,0 +1,84 @@
+#include "chain/operators/table.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+/// `terms` gives the loss of each element or sample, which the `reduction` argument then summarises.
+Operator loss(std::string_view name, std::vector<Parameter> parameters, Expr (*terms)(const Call& c)) {
+  parameters.insert(parameters.begin(), input_tensor());
+  return {name, std::move(parameters), Result::floating, [=](Call& c) {
+            const Expr each = terms(c);
+            if (c.word("reduction") == "none") return each;
+            const std::vector<int> dims = dim_range(0, each.rank());
+            const Expr total = each.reduce(Statistic::sum, dims).squeeze(dims);
+            if (c.word("reduction") == "mean") return total / each.count_as_number(dims);
+            const bool is_per_sample = c.word("reduction") == "batchmean" && c.input().rank() > 0;
+            return is_per_sample ? total / c.input().count_as_number({0}) : total;
+          }};
+}
+
+Expr squared_error(const Call& c) { return pow(c.input() - c["target"], 2); }
+
+Expr smooth_error(const Call& c) {
+  const double beta = c.number("beta");
+  if (beta < 0) throw InputError(fmt::format("'beta' must not be negative, got {}", beta));
+  const Expr distance = abs(c.input() - c["target"]);
+  return beta == 0 ? distance : select(distance < beta, distance * distance * (0.5 / beta), distance - 0.5 * beta);
+}
+
+Expr divergence(const Call& c) {
+  const Expr target = c["target"];
+  if (c.flag("log_target")) return map(Function::exp, {target}) * (target - c.input());
+  return select(map(Function::equal, {target, 0.0}), 0.0, target * log(target)) - target * c.input();
+}
+
+Expr binary_cross_entropy(const Call& c) {
+  const Expr x = c.input();
+  const Expr target = c.shaped("target", x.shape());
+  const auto weight = [&](std::string_view name) { return c.has(name) ? c[name].broadcast_to(x.shape()) : Expr(1); };
+  const Expr log_sigmoid = minimum(x, 0.0) - map(Function::log1p, {fast_exp(0.0 - abs(x))});
+  const Expr positive = c.has("pos_weight") ? (weight("pos_weight") - 1) * target + 1 : Expr(1);
+  return ((1 - target) * x - positive * log_sigmoid) * weight("weight");
+}
+
+Expr triplet_margin(const Call& c) {
+  const Expr anchor = c.input();
+  if (c["positive"].rank() != anchor.rank() || c["negative"].rank() != anchor.rank()) {
+    throw InputError(fmt::format("the input, 'positive' and 'negative' must have one rank, got {}, {} and {}",
+                                 anchor.rank(), c["positive"].rank(), c["negative"].rank()));
+  }
+  const std::vector<int> last = dim_range(std::max(anchor.rank() - 1, 0), anchor.rank());
+  const auto distance = [&](const Expr& a, const Expr& b) {
+    return vector_norm(a - b + c["eps"], c.number("p"), last).squeeze(last);
+  };
+  Expr apart = distance(anchor, c["negative"]);
+  if (c.flag("swap")) apart = minimum(apart, distance(c["positive"], c["negative"]));
+  return maximum(c["margin"] + distance(anchor, c["positive"]) - apart, 0.0);
+}
+
+}  // namespace
+
+std::vector<Operator> loss_operators() {
+  const Parameter target = {"target", Kind::operand};
+  const Parameter reduction = {"reduction", Kind::word, std::string("mean"), {"mean", "sum", "none"}};
+  Parameter or_batch_mean = reduction;
+  or_batch_mean.words.emplace_back("batchmean");
+  return {
+      loss("mse_loss", {target, reduction}, squared_error),
+      loss("smooth_l1_loss", {target, reduction, {"beta", Kind::number, 1.0}}, smooth_error),
+      loss("kl_div", {target, or_batch_mean, {"log_target", Kind::flag, false}}, divergence),
+      loss("binary_cross_entropy_with_logits",
+           {target, optional_tensor("weight"), reduction, optional_tensor("pos_weight")}, binary_cross_entropy),
+      loss("triplet_margin_loss",
+           {{"positive", Kind::operand},
+            {"negative", Kind::operand},
+            {"margin", Kind::scalar, 1.0},
+            {"p", Kind::number, 2.0},
+            {"eps", Kind::scalar, 1e-6},
+            {"swap", Kind::flag, false},
+            reduction},
+           triplet_margin),
+  };
+}
+
+}  // namespace fusechain::chain
