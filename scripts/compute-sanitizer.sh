@@ -22,6 +22,8 @@ cases=(
   "grid|x -> batch_norm(training=true)|--in x=bf16:40000x64"
   "grid vector=8|x -> batch_norm(training=true)|--in x=bf16:12x8x101x101"
   "split|x -> group_norm(4) -> silu|--in x=f32:2x40x64x64:channels_last"
+  "block|x -> softmax(1) -> cumsum(1)|--in x=f32:3x20001"
+  "grid|x -> logcumsumexp(0)|--in x=f32:90000x4"
   "hopper grid|$norm|$(product bf16 328)"
   "hopper cluster=2x1 grid|$norm|$(product f32 328)"
   "hopper cluster=1x2 split|$norm|$(product f32 328) --matmul tf32"

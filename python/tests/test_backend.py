@@ -99,16 +99,16 @@ def writes_a_part(x: Any, y: Any) -> Any:
 
 def writes_around_pytorch(x: Any, y: Any) -> Any:
     h = x * y
-    x.cumsum_(0)
-    sums = y.cumsum(1)
+    x.renorm_(2, 0, 3.0)
+    sums = y.renorm(2, 1, 3.0)
     row = sums[0]
     sums.relu_()
     y.add_(1)
-    return h + x + row, y.cumsum(0).exp_().view(-1) + 1
+    return h + x + row, y.renorm(2, 0, 3.0).exp_().view(-1) + 1
 
 
 def reshapes_around_pytorch(x: Any, y: Any) -> Any:
-    sums = x.cumsum(0)
+    sums = x.renorm(2, 0, 3.0)
     h = sums + y
     sums.t_()
     return h + sums, (h * 2).unfold(1, 2, 1).sum(-1), h[:, ::3] + 1
@@ -190,7 +190,7 @@ def test_orders_reads_and_updates_of_statistics() -> None:
             before = self.norm.running_var[None] * 2
             h = self.norm(self.norm(x) * 3)
             self.norm(h + 1)  # only for its effect
-            return h * self.norm.running_var.view(1, 4) + before, self.norm.running_mean.cumsum(0)
+            return h * self.norm.running_var.view(1, 4) + before, self.norm.running_mean.msort()
 
     check(Model(), torch.randn(8, 4), strict=False)
 
@@ -333,7 +333,7 @@ def test_runs_in_inference_mode() -> None:
 @pytest.mark.parametrize(
     ("middle", "reason"),
     [
-        (lambda h: h.cumsum(1), "there is no rule for cumsum"),
+        (lambda h: h.renorm(2, 1, 3.0), "there is no rule for renorm"),
         (lambda h: h.double().sin().float(), "there are no kernels for torch.float64"),
         (lambda h: h.div(0.3, rounding_mode="floor"), "rounding_mode='floor'"),
         (lambda h: h.max(1)[1].float(), "the indices of max are used"),
@@ -363,8 +363,8 @@ def test_shapes_that_depend_on_data_stay_in_pytorch(launches: list[str]) -> None
 
 
 def test_an_independent_operator_does_not_cut_a_chain() -> None:
-    assert fused(lambda x: x.relu() + x.cumsum(0), images()) == [["relu", "add"]]
-    assert fused(lambda x: (h := x.relu()) + h.cumsum(0), images()) == [["relu"], ["add"]]
+    assert fused(lambda x: x.relu() + x.renorm(2, 0, 3.0), images()) == [["relu", "add"]]
+    assert fused(lambda x: (h := x.relu()) + h.renorm(2, 0, 3.0), images()) == [["relu"], ["add"]]
 
 
 def test_a_chain_without_kernels_stays_in_pytorch(launches: list[str], monkeypatch: pytest.MonkeyPatch) -> None:

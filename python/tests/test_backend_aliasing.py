@@ -60,7 +60,7 @@ def test_arguments_may_overlap_in_one_call_and_not_in_the_next(function, name, d
 
 
 def through_set(x, y):
-    h = y.cumsum(0)
+    h = y.msort()
     x.set_(h)
     return (h.mul_(2) + x,)
 

@@ -74,7 +74,7 @@ def test_each_set_of_weights_has_a_function_of_its_own(functions):
 
     def model(x, layers):
         for layer in layers:
-            x = layer(x).cumsum(0)
+            x = layer(x).renorm(2, 0, 3.0)
         return x
 
     models = [[nn.Linear(4, 4) for _ in range(2)] for _ in range(2)]

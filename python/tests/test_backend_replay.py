@@ -48,7 +48,7 @@ def without_gradients(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: F.dropout(x.cumsum(0)) * torch.tensor(2.0), None),
+        (lambda x: F.dropout(x.renorm(2, 0, 3.0)) * torch.tensor(2.0), None),
         (lambda x: ((h := x + 1).t(), h, x.shape[0]), None),
         (lambda x: x.mul_(2) + 1, "the graph changes"),
         (lambda x: x.t(), "may share memory with an argument"),
@@ -163,7 +163,7 @@ def test_replays_a_model_and_its_statistics(is_training, replays):
 
 @pytest.mark.gpu
 def test_replays_kept_operators_and_results_that_share_memory(replays):
-    check_calls(lambda x: ((h := x.relu().cumsum(0) + 1), h[1:, ::2]), [(images().cuda(),) for _ in range(5)])
+    check_calls(lambda x: ((h := x.relu().renorm(2, 0, 3.0) + 1), h[1:, ::2]), [(images().cuda(),) for _ in range(5)])
     assert len(replays) >= 3
 
 

@@ -60,7 +60,7 @@ FOR_ALL_VALUES = {
     "as_a_number": lambda x: (x * x.shape[0] + x.numel() / 7, x.shape[0] + 1),
     "only_in_the_result": lambda x: x[0].exp().expand(x.shape[0], 6) + torch.ones(x.shape[0], 1, device=x.device),
     "views_of_a_result": lambda x: ((h := x.exp())[-1], h.t()[1:], h),
-    "around_pytorch": lambda x: x.exp().cumsum(0).flip(0).log(),
+    "around_pytorch": lambda x: x.exp().renorm(2, 0, 3.0).flip(0).log(),
     "in_place": lambda x: x.mul_(2).t() + 1,
 }
 

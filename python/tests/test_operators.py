@@ -87,7 +87,9 @@ def reductions() -> Iterator[Example]:
     yield from examples([*calls, 'sum(1, dtype="f32")', 'mean(dtype="f32")'], x="3x4x5")
     yield from examples([f"{name}(1)" for name in names], x="6x1")
     yield from examples([f"{name}(1)" for name in ("sum", "mean", "logsumexp", "var", "prod", "any", "all")], x="3x0")
-    yield from examples(["prod", "prod(1)", "prod(dim=-1, keepdim=true)", "gt(1) -> any(1)", "lt(1) -> all(0)"], x="3x4x5")
+    yield from examples(
+        ["prod", "prod(1)", "prod(dim=-1, keepdim=true)", "gt(1) -> any(1)", "lt(1) -> all(0)"], x="3x4x5"
+    )
     scans = [f"{name}({dim})" for name in ("cumsum", "cumprod", "logcumsumexp") for dim in (0, 1, -1)]
     for shape in ("3x4x5", "6x1", "3x0"):
         yield from examples([*scans, 'cumsum(1, dtype="f32")'], x=shape)

@@ -102,7 +102,7 @@ def test_a_step_sees_eagers_roundings_across_what_stays_in_pytorch(name: str, de
 
 
 def test_a_smooth_operator_in_pytorch_asks_for_no_rounding() -> None:
-    assert "cast" not in text_of(lambda x: (x * x / 300).cumsum(0).exp(), values(300, 1, dtype=torch.float16))
+    assert "cast" not in text_of(lambda x: (x * x / 300).msort().exp(), values(300, 1, dtype=torch.float16))
 
 
 def test_a_step_sees_a_float32_overflow(device: str) -> None:

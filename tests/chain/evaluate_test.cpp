@@ -74,6 +74,19 @@ TEST_CASE("a sample equals the whole evaluation at its indices") {
   }
 }
 
+TEST_CASE("chosen elements of scans equal the whole evaluation") {
+  const Chain chain = Chain::parse("x -> sigmoid -> cumsum(1) -> logcumsumexp(0) -> add(1)");
+  const auto inputs = testing::wavy_inputs(chain, "f32:5x40x30");
+  const HostTensor& x = inputs.at("x");
+  const HostView view = {x.spec, [&](std::int64_t offset) { return x.values[static_cast<std::size_t>(offset)]; }};
+  const std::vector<double> whole = evaluate(chain, inputs).outputs.at("out").values;
+  const Sample sample = Evaluator(chain, {{"x", view}}).sample("out", 2e5);
+  CHECK(sample.indices.size() < whole.size());
+  for (std::size_t i = 0; i < sample.indices.size(); ++i) {
+    CHECK(sample.values[i] == whole[static_cast<std::size_t>(sample.indices[i])]);
+  }
+}
+
 TEST_CASE("a sample of a huge product reads only its groups") {
   std::int64_t reads = 0;
   const HostView::Reader reader = [&](std::int64_t offset) {

@@ -45,7 +45,7 @@ TEST_CASE("the C++ operators record the calls of chain text") {
   CHECK_RECORDS(fc::normalize(fc::rms_norm(x, 8, {.weight = w})), "x -> rms_norm(8, w) -> normalize");
   CHECK_RECORDS(fc::softmax(x, {.dim = 1, .dtype = fc::f32}), R"(x -> softmax(dim=1, dtype="f32"))");
   CHECK_RECORDS(fc::sum(x, {0, 1}), "x -> sum(dim=[0, 1])");
-  CHECK_RECORDS(fc::any(fc::prod(fc::cumsum(x, 1), 0)), "x -> cumsum(dim=1) -> prod(dim=0) -> any");
+  CHECK_RECORDS(fc::any(fc::prod(fc::cumsum(x, 1), 0)), "x -> cumsum(1) -> prod(dim=0) -> any");
   CHECK_RECORDS(fc::smooth_l1_loss(x, x, {.beta = 0.5}), "x -> smooth_l1_loss(x, beta=0.5)");
   CHECK_RECORDS(fc::amax(fc::mean(x, 0, true)), "x -> mean(dim=0, keepdim=true) -> amax");
   CHECK_RECORDS(fc::std(x, {.dim = 1, .correction = 0}), "x -> std(dim=1, correction=0)");

@@ -76,6 +76,17 @@ TEST_CASE("in split mode, a product that exchanges needs only a launch that spli
   CHECK(launches(after_linear(rest, "f32"), on("sm_90", MatmulMode::split, "as-written grid")).size() == 2);
 }
 
+TEST_CASE("a scan is one launch that reads and writes once, whatever its lines") {
+  const std::string line =
+      GENERATE("x -> cumsum(1) | x=f32:8192x8192", "x -> cumsum(0) | x=f32:8192x8192",
+               "x -> cumprod(0) | x=f32:67108864", "x -> softmax(1) -> cumsum(1) | x=f32:2048x32768");
+  CAPTURE(line);
+  const std::vector<LaunchInfo> all = launches(line);
+  REQUIRE(all.size() == 1);
+  CHECK(all[0].bytes_moved == std::int64_t{512} * kMiB);
+  CHECK(all[0].blocks >= 128);
+}
+
 TEST_CASE("a product that is only reduced is never written") {
   const std::string arch = GENERATE("sm_80", "sm_90");
   const std::string rest =

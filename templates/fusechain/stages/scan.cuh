@@ -134,15 +134,19 @@ class Scan {
     for (int kept = 0; kept < kSlots; ++kept) {
       if (rank == 0) post_words(mail + part_ * kGroups + group_of(kept), Mail::of(totals[kept]));
     }
-#pragma unroll
-    for (int kept = 0; kept < kSlots; ++kept) {
 #pragma unroll 1
-      for (int part = rank; part < kBlocks; part += kThreads) {
-        Combiner posted;
-        while (!Mail{poll_words(mail + part * kGroups + group_of(kept))}.read(posted)) {
-        }
-        sums[kept].merge(posted);
-        if (part < part_) sums[kSlots + kept].merge(posted);
+    for (int part = rank; part < kBlocks; part += kThreads) {
+      Combiner posted[kSlots];
+      for (bool arrived = false; !arrived;) {
+        arrived = true;
+#pragma unroll
+        for (int kept = 0; kept < kSlots; ++kept)
+          arrived &= Mail{poll_words(mail + part * kGroups + group_of(kept))}.read(posted[kept]);
+      }
+#pragma unroll
+      for (int kept = 0; kept < kSlots; ++kept) {
+        sums[kept].merge(posted[kept]);
+        if (part < part_) sums[kSlots + kept].merge(posted[kept]);
       }
     }
 #pragma unroll

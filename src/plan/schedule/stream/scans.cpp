@@ -7,8 +7,8 @@
 namespace fusechain::plan {
 namespace {
 
-/// For a thread, in each step of a scan across the grid.
-constexpr std::int64_t kMostPolls = 8;
+/// To the mailboxes, one after another, in each step of a scan across the grid.
+constexpr std::int64_t kMostTrips = 5;
 
 /// Lanes between a thread's repeats cost shuffles for each repeat, so they are there only to cover whole lines.
 int inner_lanes(std::span<const Dimension> faster, const Tiling& tiling) {
@@ -32,9 +32,7 @@ bool lay_out_scans(const Kernel& kernel, Schedule& schedule) {
     if (dim == schedule.dims.end() || schedule.is_sliding() || scope == Scope::cluster || scope == Scope::split)
       return false;
     Tiling& tiling = dim->tiling;
-    if (merge_shape(schedule, scan).slots * ceil_div(tiling.blocks, tiling.threads) > kMostPolls &&
-        scope == Scope::grid)
-      return false;
+    if (scope == Scope::grid && ceil_div(tiling.blocks, tiling.threads) > kMostTrips) return false;
     tiling.outer_threads = tiling.threads / inner_lanes(std::span(schedule.dims.begin(), dim), tiling);
     tiling.interleaved = scope == Scope::grid;
   }
