@@ -32,12 +32,12 @@ _FUSED = """
     {a}.amax({d},keepdim=True) {a}@{b} torch.cat([{a},{b}],{d}) torch.stack([{a},{b}],{d}) {h}.float() {a}.bfloat16()
     torch.ones_like({a}) (2**{a}>3).float() (F.logsigmoid({a})<-1).float() ({a}.softmax({d})>0.3137).float()
     F.pad({a},[1,1]) F.max_pool2d({a},2) F.conv2d({a},{b}).round() F.interpolate({a},scale_factor=2)
-    F.pixel_shuffle({a},2)
+    F.pixel_shuffle({a},2) {a}.cumsum({d})
     (F.group_norm({a},2)>0.3137).float() (F.batch_norm({a},None,None,training=True)>0.3137).float()
     (F.layer_norm({a},{a}.shape[-1:])>0.3137).float() {a}*torch.tensor(2.0) {a}.max({d})[0] {a}.masked_fill({b}>0,1)
 """
 _KEPT = """
-    {a}.cumsum({d}) {a}.roll(1,{d}) {a}.flip({d}) {a}//({b}.abs()+1) {a}.sort({d})[0] {a}.tril() {a}.remainder(3)
+    {a}.roll(1,{d}) {a}.flip({d}) {a}//({b}.abs()+1) {a}.sort({d})[0] {a}.tril() {a}.remainder(3)
     {a}.double().float() {z}*2 ({i}&MAGNITUDE).view(torch.float32) mislaid({a}) {a}.cummax({d})[0] {a}[[1,0]]
 """
 _WRITES = """
