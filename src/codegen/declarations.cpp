@@ -60,7 +60,7 @@ class DeclarationWriter {
     return largest > kLargestNarrowIndex;
   }
 
-  [[nodiscard]] std::string tiling_text(const plan::Dimension& dim, bool may_shrink = true) const {
+  [[nodiscard]] std::string tiling_text(const plan::Dimension& dim, bool may_shrink) const {
     const plan::Tiling& tiling = dim.tiling;
     const ir::Size extent = kernel_.extent_of(dim.axes);
     std::string text = fmt::format(".extent = {}{}", extent.divisor(), extent.varies() ? ", .varies = true" : "");
@@ -79,6 +79,12 @@ class DeclarationWriter {
     return tiling.interleaved ? text + ", .interleaved = true" : text;
   }
 
+  void write_tilings(const std::vector<plan::Dimension>& dims, bool may_shrink) {
+    out_.open("static constexpr Tiling kTilings[] =");
+    for (const plan::Dimension& dim : dims) out_.line("{{{}}},", tiling_text(dim, may_shrink));
+    out_.close(";");
+  }
+
   void write_extents() {
     ir::Shape extents;
     for (const plan::Dimension& dim : schedule_.dims) extents.push_back(kernel_.extent_of(dim.axes));
@@ -93,9 +99,7 @@ class DeclarationWriter {
   void write_shape() {
     out_.open(fmt::format("struct Shape : {}Defaults", schedule_.product() ? "Shape" : "Stream"));
     if (needs_wide_index()) out_.line("using Index = i64;");
-    out_.open("static constexpr Tiling kTilings[] =");
-    for (const plan::Dimension& dim : schedule_.dims) out_.line("{{{}}},", tiling_text(dim));
-    out_.close(";");
+    write_tilings(schedule_.dims, /*may_shrink=*/true);
     write_extents();
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);
@@ -169,9 +173,7 @@ class DeclarationWriter {
     out_.constant_if_set("int", "kAlong", run.along);
     out_.constant_unless(1, "int", "kRun", run.length);
     out_.open("struct Turned : Shape");
-    out_.open("static constexpr Tiling kTilings[] =");
-    for (const plan::Dimension& dim : turned.dims) out_.line("{{{}}},", tiling_text(dim, false));
-    out_.close(";");
+    write_tilings(turned.dims, /*may_shrink=*/false);
     out_.close(";");
     std::vector<std::string> terms;
     for (std::size_t d = store.units.size(); d-- > 0;) {

@@ -52,17 +52,10 @@ class ProductWriter {
     write_mapped("B", product_.b);
   }
 
-  void write_loop(const plan::PatchLoop& loop) {
+  void write_loop(const plan::GatheringLoop& loop) {
     out_.constant("bool", "kSplit", mode() == MatmulMode::split);
-    finish_tile(loop, loop.keeps_weights);
-    write_patched(loop.patch);
-    write_mapped("B", product_.b);
-  }
-
-  void write_loop(const plan::PlanarLoop& loop) {
-    out_.constant("bool", "kSplit", mode() == MatmulMode::split);
-    out_.constant_unless(1, "int", "kCrewColumns", loop.crew_columns);
-    if (loop.crew_columns < loop.crews) out_.constant("int", "kCrewDistance", schedule_.blocks);
+    out_.constant_unless(1, "int", "kCrewColumns", product_.crew_columns());
+    if (product_.crew_columns() < product_.crews()) out_.constant("int", "kCrewDistance", schedule_.blocks);
     finish_tile(loop, loop.keeps_weights);
     write_patched(loop.patch);
     write_mapped("B", product_.b);

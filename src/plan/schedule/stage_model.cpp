@@ -220,10 +220,10 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     }
     issued += instructions.merge_weight * merges * merge_instructions(reduction, shape, schedule.scopes[r], gpu_);
     cost.merge_microseconds += merges * merge_microseconds(shape, schedule.scopes[r], threads, gpu_);
-    // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
-    const bool exchanges = schedule.scopes[r] == Scope::grid;
     // States take the places of accumulators that no later stage reads.
     if (schedule.is_unstaged() && product_passes_ == 1) continue;
+    // Before a product's exchange nothing is stored, and the exchange takes the registers that the chunk had.
+    const bool exchanges = schedule.scopes[r] == Scope::grid;
     // A stream's exchange has registers of its own, unless one state and a plain formula leave it those of the chunk.
     const bool is_plain = shape.slots == 1 && small_loads <= chunk / 2 && !cost.has_long_functions;
     cost.registers += exchanges && schedule.product()

@@ -213,13 +213,13 @@ double ProductSearch::microseconds(const Schedule& schedule, const TileTime& til
   const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms) *
                                                 schedule.product()->crew_columns());
-  const double bytes = operand_traffic(schedule) + static_cast<double>(kernel.accessed_bytes()) + wasted_bytes;
+  const double operand_bytes = operand_traffic(schedule);
+  const double bytes = operand_bytes + static_cast<double>(kernel.accessed_bytes()) + wasted_bytes;
   const Key loop = schedule.product()->loop_word();
   const double share = loop == Key::portable ? gpu.product.portable_memory_share : gpu.product.memory_share;
   const double rate = std::min(share * memory_rate(options.target), static_cast<double>(sms) * gpu.l2_bytes_per_us);
   const double powering =
-      loop == Key::hopper ? gpu.hopper.memory_share * operand_traffic(schedule) / rate / schedule.product()->b.planes
-                          : 0;
+      loop == Key::hopper ? gpu.hopper.memory_share * operand_bytes / rate / schedule.product()->b.planes : 0;
   return overlapped({tiles_per_sm * tile(tiles_per_sm) + powering, bytes / rate}) + later_microseconds(schedule) +
          (schedule.across != 0 ? gpu.product.exchange_us : 0) +
          (schedule.cluster_size > 1 ? gpu.product.cluster_us : 0);

@@ -1,6 +1,5 @@
 // Stages in the layout of a tensor core's accumulators, and the stores that must leave it.
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "plan/schedule/product/epilogue.hpp"

@@ -9,9 +9,7 @@ Work multiplying(const ProductSchedule& product, const PatchLoop& loop, double c
   const Patch& patch = loop.patch;
   const int parts = product.rows / 128;
   const double width = product.phase_columns();
-  std::int64_t per_warpgroup = 0;
-  for (const Phase& phase : patch.windows.phases) per_warpgroup += ceil_div(phase.taps() * patch.cells, 2);
-  const double instructions = chunks * static_cast<double>(2 * per_warpgroup * parts * product.b.planes);
+  const double instructions = chunks * static_cast<double>(2 * cell_pairs(patch) * parts * product.b.planes);
   const double steps = loop.keeps_weights ? 0 : chunks * static_cast<double>(step_count(patch));
 
   // An instruction reads 16 lines of pixels, and one for every four of its columns.

@@ -327,6 +327,12 @@ std::int64_t step_count(const Patch& patch) {
   return steps;
 }
 
+std::int64_t cell_pairs(const Patch& patch) {
+  std::int64_t pairs = 0;
+  for (const Phase& phase : patch.windows.phases) pairs += ceil_div(phase.taps() * patch.cells, 2);
+  return pairs;
+}
+
 int neighbouring_rows(const Patch& patch, const std::vector<int>& rows) {
   std::int64_t run = 1;
   for (const int axis : rows) {

@@ -29,6 +29,8 @@ std::int64_t chunk_count(const Kernel& kernel, const Patch& patch);
 /// How many lines of weights one patch is multiplied with: in one phase, and in all.
 std::int64_t step_count(const Patch& patch, const Phase& phase);
 std::int64_t step_count(const Patch& patch);
+/// How many instructions one patch takes along K, at two cells each.
+std::int64_t cell_pairs(const Patch& patch);
 
 /// How many of a tile's rows, whose axes these are, lie one after another in a planar patch.
 int neighbouring_rows(const Patch& patch, const std::vector<int>& rows);

@@ -9,10 +9,8 @@ namespace {
 
 /// For one patch of a tile.
 double instruction_count(const ProductSchedule& product, const PlanarLoop& loop) {
-  std::int64_t pairs = 0;
-  for (const Phase& phase : loop.patch.windows.phases) pairs += ceil_div(phase.taps() * loop.patch.cells, 2);
   const int runs = product.rows / loop.run;
-  return static_cast<double>(pairs * product.b.planes * runs) * 2 / loop.crews;
+  return static_cast<double>(cell_pairs(loop.patch) * product.b.planes * runs) * 2 / loop.crews;
 }
 
 Work multiplying(const ProductSchedule& product, const PlanarLoop& loop, double chunks, const Timings& gpu) {
