@@ -21,6 +21,8 @@ namespace fusechain {
 struct HostTensor {
   TensorSpec spec;
   std::vector<double> values;
+  /// For an integer dtype, the same values without rounding. An input may have these instead of `values`.
+  std::vector<std::int64_t> integers{};
 };
 
 /// What `evaluate` returns, by name. The specs are those that a program would have.
@@ -29,7 +31,7 @@ struct Evaluation {
   std::map<std::string, HostTensor> updated;  ///< the inputs that the chain changes in place
 };
 
-/// Computes every result of `chain`.
+/// Computes every result of `chain`. An index that is out of range is an InputError with its value and position.
 Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>& inputs,
                     const std::map<std::string, double>& scalars = {});
 
@@ -45,8 +47,9 @@ struct HostView {
 
 /// Some elements of a result.
 struct Sample {
-  std::vector<std::int64_t> indices;  ///< ascending positions in row-major order of the shape
-  std::vector<double> values;         ///< one for each index
+  std::vector<std::int64_t> indices;     ///< ascending positions in row-major order of the shape
+  std::vector<double> values;            ///< one for each index
+  std::vector<std::int64_t> integers{};  ///< for an integer dtype, the same without rounding
 };
 
 /// Computes chosen elements of results that are too large to evaluate whole. The cost is that of the elements they
@@ -67,6 +70,9 @@ class Evaluator {
   [[nodiscard]] const TensorSpec& spec(std::string_view result) const;
   /// The elements of a result at `indices`, which are positions in row-major order of its shape.
   [[nodiscard]] std::vector<double> at(std::string_view result, std::span<const std::int64_t> indices) const;
+  /// The same without rounding, for a result of an integer dtype.
+  [[nodiscard]] std::vector<std::int64_t> integers_at(std::string_view result,
+                                                      std::span<const std::int64_t> indices) const;
   /// The whole result if it has at most 2^22 elements and about `work` element reads suffice. Otherwise its first and
   /// last elements and seeded random ones, each with as much of the rows and columns through it as is cheap. One
   /// element is computed at any cost.

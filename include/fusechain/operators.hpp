@@ -6,6 +6,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include <fusechain/chain.hpp>
 #include <fusechain/options.hpp>
@@ -23,6 +25,20 @@ Value sub(const Operand& a, const Operand& b, const AddOptions& options = {});
 Value mul(const Operand& a, const Operand& b);
 /// a / b.
 Value div(const Operand& a, const Operand& b);
+Value div(const Operand& a, const Operand& b, const DivOptions& options);
+/// a / b, rounded down.
+Value floor_divide(const Operand& a, const Operand& b);
+/// What that leaves, which has the sign of b.
+Value remainder(const Operand& a, const Operand& b);
+/// What rounding towards zero leaves, which has the sign of a.
+Value fmod(const Operand& a, const Operand& b);
+/// The bit operations of integers. The first four take masks too.
+Value bitwise_not(const Value& x);
+Value bitwise_and(const Operand& a, const Operand& b);
+Value bitwise_or(const Operand& a, const Operand& b);
+Value bitwise_xor(const Operand& a, const Operand& b);
+Value bitwise_left_shift(const Operand& a, const Operand& b);
+Value bitwise_right_shift(const Operand& a, const Operand& b);
 /// a to the power b.
 Value pow(const Operand& a, const Operand& b);
 /// The smaller operand, or NaN if either is.
@@ -104,6 +120,13 @@ inline Value operator+(const Operand& a, const Operand& b) { return add(a, b); }
 inline Value operator-(const Operand& a, const Operand& b) { return sub(a, b); }
 inline Value operator*(const Operand& a, const Operand& b) { return mul(a, b); }
 inline Value operator/(const Operand& a, const Operand& b) { return div(a, b); }
+inline Value operator%(const Operand& a, const Operand& b) { return fusechain::remainder(a, b); }
+inline Value operator&(const Operand& a, const Operand& b) { return bitwise_and(a, b); }
+inline Value operator|(const Operand& a, const Operand& b) { return bitwise_or(a, b); }
+inline Value operator^(const Operand& a, const Operand& b) { return bitwise_xor(a, b); }
+inline Value operator<<(const Value& a, const Operand& b) { return bitwise_left_shift(a, b); }
+inline Value operator>>(const Value& a, const Operand& b) { return bitwise_right_shift(a, b); }
+inline Value operator~(const Value& x) { return bitwise_not(x); }
 inline Value operator<(const Operand& a, const Operand& b) { return lt(a, b); }
 inline Value operator<=(const Operand& a, const Operand& b) { return le(a, b); }
 inline Value operator>(const Operand& a, const Operand& b) { return gt(a, b); }
@@ -267,6 +290,20 @@ Value std(const Value& x, const IntList& dim) {
   return fusechain::std(x, dim, VarianceOptions{});
 }
 
+struct ValuesAndIndices {
+  Value values;
+  Value indices;
+};
+
+/// The position of the first largest element, or of the first NaN. Without `dim` it counts in row-major order.
+Value argmax(const Value& x, std::optional<std::int64_t> dim = std::nullopt, bool keepdim = false);
+/// The same for the smallest.
+Value argmin(const Value& x, std::optional<std::int64_t> dim = std::nullopt, bool keepdim = false);
+/// `amax` and `argmax`.
+ValuesAndIndices max(const Value& x, std::int64_t dim, bool keepdim = false);
+/// `amin` and `argmin`.
+ValuesAndIndices min(const Value& x, std::int64_t dim, bool keepdim = false);
+
 // Scans along `dim`.
 
 /// The sum of the elements up to each one.
@@ -275,9 +312,17 @@ Value cumsum(const Value& x, std::int64_t dim, const ScanOptions& options = {});
 Value cumprod(const Value& x, std::int64_t dim, const ScanOptions& options = {});
 /// Their `logsumexp`.
 Value logcumsumexp(const Value& x, std::int64_t dim);
+/// The largest of them, and its last position.
+ValuesAndIndices cummax(const Value& x, std::int64_t dim);
+/// The same for the smallest.
+ValuesAndIndices cummin(const Value& x, std::int64_t dim);
 
 // Losses.
 
+/// Minus the element of [N, C, ...] or [C] at each sample's class.
+Value nll_loss(const Value& x, const Value& target, const NllLossOptions& options = {});
+/// `nll_loss` of `log_softmax`. A floating target of the shape of x holds probabilities.
+Value cross_entropy(const Value& x, const Value& target, const CrossEntropyOptions& options = {});
 /// The squared difference.
 Value mse_loss(const Value& x, const Value& target, const LossOptions& options = {});
 /// The distance, rounded off to a parabola below `beta`.
@@ -325,6 +370,15 @@ template <class = void>
 Value avg_pool3d(const Value& x, const IntList& kernel_size, const IntList& stride, const IntList& padding = 0) {
   return avg_pool3d(x, kernel_size, AvgPoolOptions{.stride = stride, .padding = padding});
 }
+/// The mean, or the largest element, of windows that cover the input and give `output_size`.
+Value adaptive_avg_pool1d(const Value& x, const IntList& output_size);
+Value adaptive_avg_pool2d(const Value& x, const IntList& output_size);
+Value adaptive_avg_pool3d(const Value& x, const IntList& output_size);
+Value adaptive_max_pool1d(const Value& x, const IntList& output_size);
+Value adaptive_max_pool2d(const Value& x, const IntList& output_size);
+Value adaptive_max_pool3d(const Value& x, const IntList& output_size);
+/// [N, C, spatial...] at another size.
+Value interpolate(const Value& x, const InterpolateOptions& options);
 
 // Products. Both operands have one dtype.
 
@@ -374,8 +428,90 @@ Value expand(const Value& x, const IntList& size);
 /// `length` positions of `dim`, from `start` on.
 Value narrow(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t length);
 Value narrow(const Value& x, std::int64_t dim, const IntList& start, const IntList& length);
+/// One position of `dim`, which it drops.
+Value select(const Value& x, std::int64_t dim, const IntList& index);
+/// `start:end:step` of one dimension.
+Value slice(const Value& x, const SliceOptions& options);
+/// Equal pieces, of which the last may be shorter. It is an error if the extent gives fewer.
+std::vector<Value> chunk(const Value& x, std::int64_t chunks, std::int64_t dim = 0);
+/// Pieces of these sizes, which add up to the extent.
+std::vector<Value> split(const Value& x, const IntList& sizes, std::int64_t dim = 0);
+
+// Rearrangements.
+
+/// Reverses `dims`.
+Value flip(const Value& x, const IntList& dims);
+/// Moves the elements along `dims`, or else in row-major order, and brings those that leave back at the start.
+Value roll(const Value& x, const IntList& shifts, const IntList& dims = {});
+/// Joins along `dim`.
+Value cat(const std::vector<Value>& tensors, std::int64_t dim = 0);
+/// Joins along a new dimension.
+Value stack(const std::vector<Value>& tensors, std::int64_t dim = 0);
 /// Surrounds `x` with `value`. `pad` has the amounts before and after the last dimension, then those of the one before
 /// it, and so on. A negative amount crops.
 Value pad(const Value& x, const IntList& pad, double value = 0);
+Value pad(const Value& x, const IntList& pad, const PadOptions& options);
+
+// Indices. One that is out of range stops the kernel as a failed assertion does. Only `index` and `index_put` take
+// negative ones.
+
+/// A number, or a formula of the chain's varying extents such as "past + length".
+struct Limit {
+  template <class Number>
+  Limit(Number value) requires std::is_arithmetic_v<Number> : number(value) {}
+  Limit(const char* text) : formula(text) {}
+
+  Operand number;
+  std::string formula;
+};
+
+/// start, start + step, ..., short of `end`.
+Value arange(Chain& chain, const Limit& end, const ArangeOptions& options = {});
+Value arange(Chain& chain, const Limit& start, const Limit& end, const Limit& step = 1,
+             const ArangeOptions& options = {});
+/// Zeroes what lies above, or below, a diagonal of the last two dimensions.
+Value tril(const Value& x, const IntList& diagonal = 0);
+Value triu(const Value& x, const IntList& diagonal = 0);
+/// A further dimension, with 1 at each index and 0 elsewhere.
+Value one_hot(const Value& indices, const IntList& num_classes);
+/// The row of `weight` for each index.
+Value embedding(const Value& indices, const Value& weight);
+/// For each element of `index`, that of x in the same place, but at that position of `dim`.
+Value gather(const Value& x, std::int64_t dim, const Value& index);
+/// The positions of `dim` that the vector `index` lists.
+Value index_select(const Value& x, std::int64_t dim, const Value& index);
+/// x[i, :, j] is `index(x, {i, std::nullopt, j})`.
+Value index(const Value& x, const std::vector<std::optional<Value>>& indices);
+
+// Writes. Each returns the new value of x. Those whose names end in an underscore also store it, and touch no other
+// element, so x must be an input or a view of one. Of several values for one place, any may stay.
+
+/// Every element.
+Value copy_(const Value& x, const Operand& src);  // NOLINT(*-identifier-naming)
+/// What `slice` reads.
+Value slice_scatter(const Value& x, const Value& src, const SliceOptions& options);
+/// What `index_select` reads.
+Value index_copy(const Value& x, std::int64_t dim, const Value& index, const Value& source);
+Value index_copy_(const Value& x, std::int64_t dim, const Value& index,
+                  const Value& source);  // NOLINT(*-identifier-naming)
+/// What `index` reads.
+Value index_put(const Value& x, const std::vector<std::optional<Value>>& indices, const Operand& values);
+Value index_put_(const Value& x, const std::vector<std::optional<Value>>& indices,
+                 const Operand& values);  // NOLINT(*-identifier-naming)
+/// What `gather` reads.
+Value scatter(const Value& x, std::int64_t dim, const Value& index, const Operand& src);
+Value scatter_(const Value& x, std::int64_t dim, const Value& index,
+               const Operand& src);  // NOLINT(*-identifier-naming)
+
+// Random numbers.
+
+/// Uniform in [0, 1). See `DropoutOptions` for the seed and the offset.
+Value rand(Chain& chain, const IntList& size, const Operand& seed, const Operand& offset = {});
+/// Zeroes each element with probability p, and scales the others by 1 / (1 - p).
+Value dropout(const Value& x, const DropoutOptions& options);
+/// The same for whole channels.
+Value dropout1d(const Value& x, const DropoutOptions& options);
+Value dropout2d(const Value& x, const DropoutOptions& options);
+Value dropout3d(const Value& x, const DropoutOptions& options);
 
 }  // namespace fusechain

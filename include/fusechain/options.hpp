@@ -26,9 +26,13 @@ struct Operand {
     if (value) held = *value;
   }
   template <class Number>
-  Operand(Number number) requires std::is_arithmetic_v<Number> : held(static_cast<double>(number)) {}
+  Operand(Number number) requires std::is_arithmetic_v<Number> : held(static_cast<double>(number)) {
+    if constexpr (std::is_integral_v<Number>) {
+      if (std::in_range<std::int64_t>(+number)) held = static_cast<std::int64_t>(number);
+    }
+  }
 
-  std::variant<std::monostate, Value, double> held;
+  std::variant<std::monostate, Value, double, std::int64_t> held;
 };
 
 /// One integer or several: dimensions, extents, or a size for each spatial dimension.
@@ -217,6 +221,70 @@ struct TripletMarginLossOptions {
   Operand eps = 1e-6;
   bool swap = false;
   std::string reduction = "mean";
+};
+
+/// Options of `nll_loss`.
+struct NllLossOptions {
+  detail::ByName by_name{};
+  Operand weight{};  ///< of each class
+  std::int64_t ignore_index = -100;
+  std::string reduction = "mean";
+};
+
+/// Options of `cross_entropy`.
+struct CrossEntropyOptions {
+  detail::ByName by_name{};
+  Operand weight{};  ///< of each class
+  std::int64_t ignore_index = -100;
+  std::string reduction = "mean";
+  double label_smoothing = 0;
+};
+
+/// Options of `div`.
+struct DivOptions {
+  detail::ByName by_name{};
+  std::optional<std::string> rounding_mode{};  ///< "trunc" or "floor"
+};
+
+/// Options of `arange`.
+struct ArangeOptions {
+  detail::ByName by_name{};
+  std::optional<DType> dtype{};  ///< by default int64 if the limits and the step are integers, and else f32
+};
+
+/// The part of one dimension that `slice` and `slice_scatter` take, as in Python.
+struct SliceOptions {
+  detail::ByName by_name{};
+  std::int64_t dim = 0;
+  IntList start{};
+  IntList end{};
+  std::int64_t step = 1;
+};
+
+/// Options of `pad`.
+struct PadOptions {
+  detail::ByName by_name{};
+  std::string mode = "constant";  ///< or "reflect", "replicate" or "circular"
+  double value = 0;
+};
+
+/// Options of `interpolate`, which needs `size` or `scale_factor`.
+struct InterpolateOptions {
+  detail::ByName by_name{};
+  IntList size{};
+  std::vector<double> scale_factor{};  ///< one, or one for each spatial dimension
+  std::string mode = "nearest";        ///< or "nearest-exact", "linear", "bilinear", "trilinear" or "area"
+  std::optional<bool> align_corners{};
+  bool recompute_scale_factor = false;
+};
+
+/// Options of the dropouts. The same seed and offset give the same choices.
+struct DropoutOptions {
+  detail::ByName by_name{};
+  Operand p = 0.5;
+  bool training = true;
+  Operand seed{};    ///< an integer, or an int64 value without dimensions; training needs it
+  Operand offset{};  ///< the same; by default the number of the chain's earlier draws
 };
 
 /// Options of the max pools.

@@ -69,7 +69,7 @@ class Torch(Framework):
         name = str(tensor.dtype).removeprefix("torch.")
         dtype = next((ours for ours, theirs in dtype_names.items() if theirs == name), None)
         if dtype is None:
-            raise InputError(f"expected float32, float16, bfloat16 or bool, got {name}")
+            raise InputError(f"expected float32, float16, bfloat16, bool, int64, int32, int8 or uint8, got {name}")
         return TensorSpec(dtype, [int(extent) for extent in tensor.shape], [int(step) for step in tensor.stride()])
 
     def require_memory(self, tensor: Any, start: int, size: int) -> None:

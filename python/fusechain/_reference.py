@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 
 class HostTensor(NamedTuple):
-    """A result in float64, beside the spec that a kernel would give it."""
+    """A result in float64, or in int64 if it is of integers, beside the spec that a kernel would give it."""
 
     spec: _core.TensorSpec
-    values: NDArray[np.float64]
+    values: NDArray[np.float64] | NDArray[np.int64]
 
 
 class Evaluation(NamedTuple):

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <memory>
 #include <utility>
@@ -31,18 +32,22 @@ nb::object to_numpy(std::vector<T> values) {
 }
 
 /// Appends the elements from dimension `dim` inwards in row-major order.
-void gather(const Borrowed& array, std::size_t dim, std::int64_t offset, std::vector<double>& values) {
+void gather(const Borrowed& array, std::size_t dim, std::int64_t offset, HostTensor& tensor) {
   const TensorSpec& spec = array.spec;
   const std::int64_t extent = spec.rank() > 0 ? spec.shape()[dim] : 1;
   const std::int64_t stride = spec.rank() > 0 ? spec.strides()[dim] : 0;
   if (dim + 1 < spec.rank()) {
-    for (std::int64_t i = 0; i < extent; ++i) gather(array, dim + 1, offset + i * stride, values);
+    for (std::int64_t i = 0; i < extent; ++i) gather(array, dim + 1, offset + i * stride, tensor);
     return;
   }
   process::check_interrupt();
-  const std::size_t start = values.size();
-  values.resize(start + static_cast<std::size_t>(extent));
-  ir::load_elements(spec.dtype(), array.data, offset, stride, extent, values.data() + start);
+  std::array<ir::Element, 256> elements;
+  for (std::int64_t done = 0; done < extent; done += std::ssize(elements)) {
+    const std::int64_t count = std::min(std::ssize(elements), extent - done);
+    ir::load_elements(spec.dtype(), array.data, offset + done * stride, stride, count, elements.data());
+    for (const ir::Element element : std::span(elements).first(count))
+      is_integer(spec.dtype()) ? tensor.integers.push_back(element.whole()) : tensor.values.push_back(element.real());
+  }
 }
 
 /// DLPack does not say how large a buffer is, but one that runs into unmapped pages would crash its reader.
@@ -92,7 +97,9 @@ struct HostCall {
 };
 
 nb::object to_python(HostTensor tensor) {
-  const nb::object values = to_numpy(std::move(tensor.values)).attr("reshape")(to_tuple(tensor.spec.shape()));
+  const nb::object flat =
+      is_integer(tensor.spec.dtype()) ? to_numpy(std::move(tensor.integers)) : to_numpy(std::move(tensor.values));
+  const nb::object values = flat.attr("reshape")(to_tuple(tensor.spec.shape()));
   return nb::make_tuple(TensorSpec(tensor.spec), values);
 }
 
@@ -103,7 +110,7 @@ nb::tuple evaluate_whole(std::string text, const nb::args& args, const nb::kwarg
     std::map<std::string, HostTensor> inputs;
     for (const auto& [name, array] : call.arrays) {
       HostTensor& input = inputs[name] = {array.spec, {}};
-      if (array.spec.elements() > 0) gather(array, 0, 0, input.values);
+      if (array.spec.elements() > 0) gather(array, 0, 0, input);
     }
     return evaluate(call.chain, inputs, call.scalars);
   });
@@ -126,13 +133,17 @@ class HostEvaluator {
 
   [[nodiscard]] nb::object at(std::string_view result, const std::vector<std::int64_t>& indices) const {
     call_.require_memory();
+    if (is_integer(spec(result).dtype()))
+      return to_numpy(without_gil([&] { return evaluator_.integers_at(result, indices); }));
     return to_numpy(without_gil([&] { return evaluator_.at(result, indices); }));
   }
 
   [[nodiscard]] nb::tuple sample(std::string_view result, double work) const {
     call_.require_memory();
     Sample sample = without_gil([&] { return evaluator_.sample(result, work); });
-    return nb::make_tuple(to_numpy(std::move(sample.indices)), to_numpy(std::move(sample.values)));
+    return nb::make_tuple(to_numpy(std::move(sample.indices)), is_integer(spec(result).dtype())
+                                                                   ? to_numpy(std::move(sample.integers))
+                                                                   : to_numpy(std::move(sample.values)));
   }
 
  private:

@@ -14,7 +14,7 @@ with getattr(torch.backends, "__allow_nonbracketed_mutation")():  # or the impor
     from torch.testing._internal.common_methods_invocations import op_db
 
 OPINFOS = {info.full_name: info for info in op_db}
-DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.bool)
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.bool, torch.int64, torch.int32, torch.int8, torch.uint8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,9 +67,12 @@ class Source:
         return self._shuffled(each.sample_input for each in make(self.info, self.device)) if make else []
 
     def special_values(self) -> Iterable[Case]:
-        """Whether padding times an infinite weight counts is up to each kernel, so filters keep their values."""
+        """Whether padding times an infinite weight counts is up to each kernel, so filters keep their values.
+
+        So do integers that may be indices.
+        """
         cases = self.samples() if self.dtype != torch.bool else []
-        if "conv" in self.info.name:
+        if "conv" in self.info.name or not (self.dtype.is_floating_point or self.is_elementwise):
             return (case.with_changed(case.args[0], self._with_special_values) for case in cases)
         return (case.mapped(self._with_special_values) for case in cases)
 
@@ -93,8 +96,12 @@ class Source:
 
     def _with_special_values(self, x: Any) -> Any:
         """Whether a sum overflows depends on its order, so only elementwise operators get the edges of the range."""
-        if not x.is_floating_point() or x.numel() == 0:
+        if not isinstance(x, torch.Tensor) or x.numel() == 0 or not (x.is_floating_point() or x.dtype == self.dtype):
             return x
+        if not x.is_floating_point():
+            limits = torch.iinfo(x.dtype)
+            edges = x.new_tensor([limits.max, limits.max - 1, limits.max // 3, limits.min + 1, limits.min // 2 + 1])
+            return torch.where(torch.rand_like(x, dtype=torch.float32) < 0.5, x, edges[torch.randint_like(x, 5).long()])
         values, count = [math.nan, math.inf, -math.inf, 0.0, -0.0], 1
         if self.is_elementwise:
             limits = torch.finfo(x.dtype)

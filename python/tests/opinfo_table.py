@@ -14,24 +14,32 @@ SPELLED_OTHERWISE = {
     "zero": "zero_",
     "round.default": "round",
     "split": "split",
+    "cross_entropy_loss": "nn.functional.cross_entropy",
+    "nll_loss_nd": "nn.functional.nll_loss",
+    "index": "__getitem__",
+    "upsample_linear1d": "nn.functional.interpolate.linear",
+    "upsample_bilinear2d": "nn.functional.interpolate.bilinear",
+    "upsample_trilinear3d": "nn.functional.interpolate.trilinear",
+    **{f"upsample_nearest{n}d": "nn.functional.interpolate.nearest" for n in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{n}d": "nn.functional.interpolate.nearest-exact" for n in (1, 2, 3)},
 }
 
 WITHOUT_OPINFO = {
     **dict.fromkeys(("_reshape_alias", "_unsafe_view"), "it has no OpInfo, and its rule is that of `view`"),
     **dict.fromkeys(("alias", "detach"), "it has no OpInfo, and changes nothing"),
-    **{f"upsample_nearest{n}d": "no sample has a whole factor; test_rules.py has them" for n in (1, 2, 3)},
+    **dict.fromkeys(("dropout", "feature_dropout"), "its numbers are not eager's; test_backend_indexing.py has it"),
+    **dict.fromkeys(("__lshift_", "__ilshift_", "__rshift_", "__irshift_"), "its rule is that of the named shift"),
     "round.out": "its rule is that of `round.default`",
     "convolution": "it has no OpInfo, and its rule is that of `conv2d` and its kin",
     "copy": "it has no OpInfo; test_rules.py converts between all dtypes with it",
-    "index_put": "its samples have integer indices, and the rule takes a mask; layer_models.py has that",
 }
 
 # PyTorch composes these of operators that have rules.
 COMPOSITES = """
-    __radd__ __rand__ __rdiv__ __rmatmul__ __rmul__ __ror__ __rpow__ __rsub__ __rxor__ bfloat16 bool cartesian_prod
+    __radd__ __rmod__ fliplr flipud __rand__ __rdiv__ __rmatmul__ __rmul__ __ror__ __rpow__ __rsub__ __rxor__ bfloat16 bool cartesian_prod
     column_stack diff dstack einsum float hstack inner isclose isfinite isreal kron linalg.matrix_norm
     linalg.multi_dot linalg.norm linalg.vecdot norm norm.fro norm.inf outer repeat_interleave
-    special.ndtr square sum_to_size tensordot tile trapezoid true_divide vstack
+    special.ndtr square sum_to_size take_along_dim tensordot tile trapezoid true_divide vstack
     nn.functional.cosine_similarity nn.functional.interpolate.area
     nn.functional.l1_loss nn.functional.local_response_norm nn.functional.margin_ranking_loss
     nn.functional.multilabel_soft_margin_loss nn.functional.normalize nn.functional.poisson_nll_loss
@@ -46,8 +54,8 @@ VIEWS = """
 
 # Variants with an option that stays in PyTorch, or for other kernels than ours.
 NEVER_FUSED = """
-    bmm.triton_optimized div.floor_rounding div.trunc_rounding index_put nn.functional.batch_norm.without_cudnn
-    nn.functional.pad.replicate_negative nn.functional.silu.complex round.decimals_0 round.decimals_3
+    bmm.triton_optimized nn.functional.batch_norm.without_cudnn
+    nn.functional.silu.complex round.decimals_0 round.decimals_3
     round.decimals_neg_3
 """
 

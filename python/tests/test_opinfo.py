@@ -93,8 +93,6 @@ def function_of(name: str) -> Callable[..., Any]:
         views = operator(x * x, *args, **kwargs)
         return views * views if isinstance(views, torch.Tensor) else [view * view for view in views]
 
-    if name.endswith("reduction_with_dim"):
-        return lambda *args, **kwargs: operator(*args, **kwargs).values  # a chain gives no indices
     if name == "nn.functional.rrelu":
         return F.rrelu  # type: ignore[no-any-return]  # the OpInfo's wrapper sets a seed, which breaks the graph
     return between_operators if name in VIEWS.split() else operator
@@ -130,7 +128,9 @@ def difference(actual: Any, expected: Any, truth: Any, name: str, case: Case) ->
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"expected {expected.dtype}{list(expected.shape)}, got {actual.dtype}{list(actual.shape)}"
     if expected.dtype not in TOLERANCES or expected.numel() == 0:
-        return None if torch.allclose(actual, expected, equal_nan=True) else f"expected {expected}, got {actual}"
+        is_inexact = expected.is_floating_point() or expected.is_complex()
+        is_same = torch.allclose(actual, expected, equal_nan=True) if is_inexact else torch.equal(actual, expected)
+        return None if is_same else f"expected {expected}, got {actual}"
 
     # Between the parts of a composite, and ahead of an `out`, eager rounds to the dtypes of the inputs.
     inputs = case.tensors if "out" in case.kwargs or not rules_of(name) else []

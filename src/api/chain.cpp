@@ -27,6 +27,11 @@ const chain::Description& ChainAccess::description(const Chain& chain) {
   return chain.state_ ? chain.state_->description : kEmpty;
 }
 
+std::shared_ptr<ChainState> ChainAccess::state(Chain& chain) {
+  writable(chain.state_);
+  return chain.state_;
+}
+
 Value ChainAccess::value(std::shared_ptr<ChainState> state, chain::ValueId id) {
   Value value;
   value.chain_ = std::move(state);

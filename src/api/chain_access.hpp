@@ -16,6 +16,7 @@ struct ChainState {
 
 struct ChainAccess {
   static const chain::Description& description(const Chain& chain);
+  static std::shared_ptr<ChainState> state(Chain& chain);
   static Value value(std::shared_ptr<ChainState> state, chain::ValueId id);
   /// The value's place in `state`, which becomes the value's own chain if it is null. Errors start with `user`.
   static chain::ValueId locate(const Value& value, std::shared_ptr<ChainState>& state, std::string_view user);

@@ -24,22 +24,27 @@ struct NamedResult {
 };
 
 ir::Source source_of(const std::string& name, const HostTensor& tensor) {
-  if (std::ssize(tensor.values) != tensor.spec.elements()) {
+  const DType dtype = tensor.spec.dtype();
+  const bool is_exact = is_integer(dtype) && !tensor.integers.empty();
+  if (const auto count = is_exact ? std::ssize(tensor.integers) : std::ssize(tensor.values);
+      count != tensor.spec.elements()) {
     throw InputError(fmt::format("the input '{}' is {} and needs {} values, got {}", name, to_string(tensor.spec),
-                                 tensor.spec.elements(), tensor.values.size()));
+                                 tensor.spec.elements(), count));
   }
-  return ir::dense_source(ir::sizes_of(tensor.spec.shape()), tensor.values);
+  const ir::Shape shape = ir::sizes_of(tensor.spec.shape());
+  return is_exact ? ir::dense_source(shape, tensor.integers, dtype) : ir::dense_source(shape, tensor.values, dtype);
 }
 
 ir::Source source_of(const std::string& name, const HostView& view) {
   ir::Source source{view.spec.strides().to_vector(), nullptr};
   if (const auto* memory = std::get_if<const void*>(&view.data); memory != nullptr && *memory != nullptr) {
-    source.read = [dtype = view.spec.dtype(), data = *memory](const ir::Line& offsets, double* out) {
+    source.read = [dtype = view.spec.dtype(), data = *memory](const ir::Line& offsets, ir::Element* out) {
       ir::load_elements(dtype, data, offsets.start, offsets.step, offsets.count, out);
     };
   } else if (const auto* reader = std::get_if<HostView::Reader>(&view.data); reader != nullptr && *reader) {
-    source.read = [read = *reader](const ir::Line& offsets, double* out) {
-      for (std::int64_t i = 0; i < offsets.count; ++i) out[i] = read(offsets.start + i * offsets.step);
+    source.read = [dtype = view.spec.dtype(), read = *reader](const ir::Line& offsets, ir::Element* out) {
+      for (std::int64_t i = 0; i < offsets.count; ++i)
+        out[i] = ir::element_of(dtype, read(offsets.start + i * offsets.step));
     };
   } else if (view.spec.elements() > 0) {
     throw InputError(fmt::format("the data of the input '{}' is null", name));
@@ -51,8 +56,9 @@ ir::Source scalar_source(const std::string& name, const Scalars& scalars) {
   const auto found = scalars.find(name);
   if (found == scalars.end())
     throw InputError(fmt::format("the chain reads the scalar '{}', which was not given", name));
-  return {{},
-          [value = found->second](const ir::Line& offsets, double* out) { std::fill_n(out, offsets.count, value); }};
+  return {{}, [value = ir::Element(found->second)](const ir::Line& offsets, ir::Element* out) {
+            std::fill_n(out, offsets.count, value);
+          }};
 }
 
 /// A lowered chain with its inputs.
@@ -95,12 +101,13 @@ Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>&
   const Problem problem(chain, inputs, scalars);
   std::vector<ir::NodeId> nodes;
   for (const NamedResult& result : problem.results) nodes.push_back(result.node);
-  std::vector<std::vector<double>> values = ir::interpret(problem.graph, problem.sources, nodes);
+  std::vector<ir::Results> values = ir::interpret(problem.graph, problem.sources, nodes);
 
   Evaluation evaluation;
   for (std::size_t i = 0; i < values.size(); ++i) {
     auto& tensors = i < problem.graph.outputs.size() ? evaluation.outputs : evaluation.updated;
-    tensors[problem.results[i].name] = {problem.results[i].spec, std::move(values[i])};
+    tensors[problem.results[i].name] = {problem.results[i].spec, std::move(values[i].values),
+                                        std::move(values[i].integers)};
   }
   return evaluation;
 }
@@ -116,6 +123,17 @@ struct Evaluator::State {
     }
     throw InputError(fmt::format("the chain has no result '{}'{}", name, chain::suggest_or_list(name, names)));
   }
+
+  [[nodiscard]] ir::Results at(std::string_view result, std::span<const std::int64_t> indices) const {
+    const NamedResult& found = find(result);
+    const std::int64_t elements = found.spec.elements();
+    for (const std::int64_t index : indices) {
+      if (index < 0 || index >= elements) {
+        throw InputError(fmt::format("'{}' has {} elements, so it has no index {}", result, elements, index));
+      }
+    }
+    return ir::interpret_at(problem.graph, problem.sources, found.node, indices);
+  }
 };
 
 Evaluator::Evaluator(const Chain& chain, const std::map<std::string, HostView>& inputs, const Scalars& scalars)
@@ -130,21 +148,19 @@ std::vector<std::string> Evaluator::results() const {
 const TensorSpec& Evaluator::spec(std::string_view result) const { return state_->find(result).spec; }
 
 std::vector<double> Evaluator::at(std::string_view result, std::span<const std::int64_t> indices) const {
-  const NamedResult& found = state_->find(result);
-  const std::int64_t elements = found.spec.elements();
-  for (const std::int64_t index : indices) {
-    if (index < 0 || index >= elements) {
-      throw InputError(fmt::format("'{}' has {} elements, so it has no index {}", result, elements, index));
-    }
-  }
-  return ir::interpret_at(state_->problem.graph, state_->problem.sources, found.node, indices);
+  return state_->at(result, indices).values;
+}
+
+std::vector<std::int64_t> Evaluator::integers_at(std::string_view result, std::span<const std::int64_t> indices) const {
+  if (!is_integer(spec(result).dtype()))
+    throw InputError(fmt::format("'{}' is {}, so it has no integers", result, to_string(spec(result))));
+  return state_->at(result, indices).integers;
 }
 
 Sample Evaluator::sample(std::string_view result, double work) const {
-  Sample sample;
-  sample.indices = ir::choose_sample(state_->problem.graph, state_->find(result).node, work);
-  sample.values = at(result, sample.indices);
-  return sample;
+  std::vector<std::int64_t> indices = ir::choose_sample(state_->problem.graph, state_->find(result).node, work);
+  ir::Results found = state_->at(result, indices);
+  return {std::move(indices), std::move(found.values), std::move(found.integers)};
 }
 
 }  // namespace fusechain

@@ -1,51 +1,14 @@
-// Each function hands its arguments to the operator table, which checks them as it does those of chain text.
+// The C++ functions of the operators that compute. Those that index are in index_operators.cpp.
 #include <fusechain/operators.hpp>
 
-#include <fmt/core.h>
-
-#include <fusechain/error.hpp>
-
-#include "api/chain_access.hpp"
-#include "chain/operator.hpp"
+#include "api/record.hpp"
 #include "ir/function.hpp"
 
 namespace fusechain {
 namespace {
 
-/// An argument whose value, if it is one, has not been looked up in a chain yet.
-struct Given {
-  Given(Value given) : value(std::move(given)) {}
-  Given(const Operand& operand) {
-    if (const auto* held = std::get_if<Value>(&operand.held)) value = *held;
-    if (const auto* number = std::get_if<double>(&operand.held)) literal = *number;
-  }
-  Given(double number) : literal(number) {}
-  Given(std::int64_t integer) : literal(static_cast<double>(integer)) {}
-  Given(bool flag) : literal(flag) {}
-  Given(std::string word) : literal(std::move(word)) {}
-  Given(const char* word) : Given(std::string(word != nullptr ? word : "")) {}
-  Given(DType dtype) : Given(std::string(to_string(dtype))) {}
-  Given(MatmulMode mode) : Given(std::string(to_string(mode))) {}
-  Given(const IntList& list) : literal(list.values) {
-    if (list.values.size() == 1 && std::in_range<int>(list.values[0])) literal = static_cast<double>(list.values[0]);
-    if (!list.formulas.empty()) literal = list.formulas;
-  }
-  Given(const Padding& padding) : Given(std::visit([](const auto& held) { return Given(held); }, padding.held)) {}
-  template <class T>
-  Given(const std::optional<T>& option) {
-    if (option) *this = Given(*option);
-  }
-
-  /// Whether an option holding this says nothing.
-  [[nodiscard]] bool is_unset() const {
-    return !value && (literal == chain::Argument() || literal == chain::Argument(chain::Integers()));
-  }
-
-  std::optional<Value> value;
-  chain::Argument literal;
-};
-
-using Named = std::vector<std::pair<const char*, Given>>;
+using api::Named;
+using api::record;
 
 Named named(const AddOptions& o) { return {{"alpha", o.alpha}}; }
 Named named(const ClampOptions& o) { return {{"min", o.min}, {"max", o.max}}; }
@@ -100,26 +63,6 @@ Named named(const ConvTransposeOptions& o) {
 }
 Named named(const FlattenOptions& o) { return {{"start_dim", o.start_dim}, {"end_dim", o.end_dim}}; }
 
-Value record(std::string_view name, const std::vector<Given>& positional, const Named& options = {}) {
-  std::shared_ptr<detail::ChainState> state;
-  const auto resolve = [&](const Given& given) -> chain::Argument {
-    if (given.value) return detail::ChainAccess::locate(*given.value, state, name);
-    return given.literal;
-  };
-  std::vector<chain::Argument> arguments;
-  arguments.reserve(positional.size());
-  for (const Given& given : positional) arguments.push_back(resolve(given));
-  // A trailing `{}` leaves its parameter free for the options to fill.
-  while (!arguments.empty() && arguments.back() == chain::Argument()) arguments.pop_back();
-  chain::NamedArguments named_arguments;
-  for (const auto& [parameter, given] : options) {
-    if (!given.is_unset()) named_arguments.emplace_back(parameter, resolve(given));
-  }
-  if (!state) throw InputError(fmt::format("{}: at least one operand must be a value of a chain", name));
-  const chain::ValueId id = state->description.call(chain::find_operator(name), std::move(arguments), named_arguments);
-  return detail::ChainAccess::value(state, id);
-}
-
 }  // namespace
 
 #define FUSECHAIN_DEFINE_1(name) \
@@ -137,6 +80,18 @@ Value sub(const Operand& a, const Operand& b, const AddOptions& options) {
 }
 Value mul(const Operand& a, const Operand& b) { return record("mul", {a, b}); }
 Value div(const Operand& a, const Operand& b) { return record("div", {a, b}); }
+Value div(const Operand& a, const Operand& b, const DivOptions& options) {
+  return record("div", {a, b}, {{"rounding_mode", options.rounding_mode}});
+}
+FUSECHAIN_DEFINE_2(floor_divide)
+FUSECHAIN_DEFINE_2(remainder)
+FUSECHAIN_DEFINE_2(fmod)
+FUSECHAIN_DEFINE_2(bitwise_and)
+FUSECHAIN_DEFINE_2(bitwise_or)
+FUSECHAIN_DEFINE_2(bitwise_xor)
+FUSECHAIN_DEFINE_2(bitwise_left_shift)
+FUSECHAIN_DEFINE_2(bitwise_right_shift)
+FUSECHAIN_DEFINE_1(bitwise_not)
 Value pow(const Operand& a, const Operand& b) { return record("pow", {a, b}); }
 Value minimum(const Operand& a, const Operand& b) { return record("minimum", {a, b}); }
 Value maximum(const Operand& a, const Operand& b) { return record("maximum", {a, b}); }
@@ -279,6 +234,13 @@ Value cumprod(const Value& x, std::int64_t dim, const ScanOptions& options) {
   return record("cumprod", {x, dim}, named(options));
 }
 Value logcumsumexp(const Value& x, std::int64_t dim) { return record("logcumsumexp", {x, dim}); }
+Value nll_loss(const Value& x, const Value& target, const NllLossOptions& options) {
+  return record("nll_loss", {x, target, options.weight, options.ignore_index, options.reduction});
+}
+Value cross_entropy(const Value& x, const Value& target, const CrossEntropyOptions& options) {
+  return record("cross_entropy",
+                {x, target, options.weight, options.ignore_index, options.reduction, options.label_smoothing});
+}
 Value mse_loss(const Value& x, const Value& target, const LossOptions& options) {
   return record("mse_loss", {x, target}, named(options));
 }
@@ -375,9 +337,6 @@ Value narrow(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t 
 }
 Value narrow(const Value& x, std::int64_t dim, const IntList& start, const IntList& length) {
   return record("narrow", {x, dim, start, length});
-}
-Value pad(const Value& x, const IntList& pad, double value) {
-  return record("pad", {x, pad, std::string("constant"), value});
 }
 
 }  // namespace fusechain

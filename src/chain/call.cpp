@@ -1,6 +1,8 @@
 #include "chain/call.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <stdexcept>
@@ -12,7 +14,6 @@
 #include "ir/layout.hpp"
 
 namespace fusechain::chain {
-namespace {
 
 int wrap_dim(std::string_view name, std::int64_t dim, int rank) {
   const int bound = std::max(rank, 1);
@@ -22,21 +23,14 @@ int wrap_dim(std::string_view name, std::int64_t dim, int rank) {
   return static_cast<int>(dim < 0 ? dim + bound : dim);
 }
 
-}  // namespace
-
-Call::Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, const Extents& extents,
-           bool rounds_numbers)
-    : graph_(graph),
-      step_(step),
-      values_(values),
-      extents_(extents),
-      rounds_numbers_(rounds_numbers),
-      dtype_(result_dtype()) {}
+Call::Call(Progress& progress, const Step& step, const Extents& extents, bool rounds_numbers)
+    : progress_(progress), step_(step), extents_(extents), rounds_numbers_(rounds_numbers), dtype_(result_dtype()) {}
 
 Lowered Call::lower() {
   bool is_number = !has("dtype");
   for (std::size_t i = 0; i < step_.arguments.size(); ++i) {
     const Lowered* value = lowered(step_.arguments[i]);
+    is_number = is_number && !std::holds_alternative<Values>(step_.arguments[i]);
     if (value == nullptr) continue;
     is_number = is_number && value->is_number;
     const Parameter& parameter = step_.op->parameters[i];
@@ -50,9 +44,22 @@ Lowered Call::lower() {
     throw InputError(
         fmt::format("a tensor has at most {} dimensions, but the result has {}", Dims::kMaxRank, result.rank()));
   }
-  const bool is_literal = result.rank() == 0 && result.constant().has_value();
+  const bool is_literal = result.rank() == 0 && result.constant() && !is_integer(result.dtype());
   const ir::NodeId node = is_literal ? graph_.constant(*result.constant(), {}, dtype_) : retype(result.node(), dtype_);
-  return {node, is_number && result.rank() == 0 && dtype_ == f32};
+  const Lowered* source = step_.op->result == Result::view ? lowered(step_.arguments[0]) : nullptr;
+  if (source == nullptr || !source->viewed) return {node, is_number && result.rank() == 0 && dtype_ == f32};
+  return {.node = node,
+          .viewed = source->viewed,
+          .base = step_.op->writes_in_place() ? viewed_input().node() : source->base};
+}
+
+int Call::which_of(std::int64_t count) const {
+  if (count != step_.results) {
+    throw InputError(fmt::format("has {} result{} here, but {} named{}", count, count == 1 ? "" : "s",
+                                 step_.results == 1 ? "1 is" : fmt::format("{} are", step_.results),
+                                 step_.results == 1 ? ": write a name for each, as in a, b = x -> chunk(2)" : ""));
+  }
+  return step_.result;
 }
 
 const Argument* Call::find(std::string_view name) const {
@@ -69,7 +76,7 @@ const Argument& Call::argument(std::string_view name) const {
 
 Lowered* Call::lowered(const Argument& argument) const {
   const auto* value = std::get_if<ValueId>(&argument);
-  return value != nullptr ? &values_[static_cast<std::size_t>(value->index)] : nullptr;
+  return value != nullptr ? &progress_.values[static_cast<std::size_t>(value->index)] : nullptr;
 }
 
 bool Call::has(std::string_view name) const {
@@ -78,15 +85,51 @@ bool Call::has(std::string_view name) const {
 }
 
 Expr Call::input() const {
-  const Expr x = (*this)[step_.op->parameters[0].name];
+  const Expr x = in_working_type((*this)[step_.op->parameters[0].name]);
   // Widening changes no value, and so needs no node.
   return has("dtype") && dtype_ != f32 && dtype_ != x.dtype() ? x.round(dtype_) : x;
 }
 
+Expr Call::given(std::string_view name) const {
+  if (const Lowered* value = lowered(argument(name))) return {graph_, value->node};
+  if (const auto* whole = std::get_if<std::int64_t>(&argument(name))) return {graph_, graph_.count(*whole, int64)};
+  return {graph_, word(name).empty() ? graph_.constant(number(name), {}, f32) : graph_.count(extents(name)[0], int64)};
+}
+
+DType Call::working_dtype() const { return step_.op->result == Result::mask ? promoted_dtype() : dtype_; }
+
+Expr Call::in_working_type(const Expr& x) const {
+  return is_integer(working_dtype()) ? x.as(working_dtype()) : is_integer(x.dtype()) ? x.as(f32) : x;
+}
+
 Expr Call::operator[](std::string_view name) const {
+  const Kind kind = std::ranges::find(step_.op->parameters, name, &Parameter::name)->kind;
   const Lowered* value = lowered(argument(name));
-  const Expr x(graph_, value != nullptr ? value->node : graph_.constant(number(name), {}, f32));
-  return rounds_numbers_ && (value == nullptr || value->is_number) ? x.round(f32) : x;
+  Expr x = given(name);
+  if (kind == Kind::scalar && value == nullptr && is_integer(dtype_)) {
+    // As in PyTorch, a negative number may wrap around to an unsigned dtype.
+    const double wanted = std::trunc(dtype_ == uint8 ? std::abs(number(name)) : number(name));
+    if (ir::round_to(dtype_, wanted) != wanted)
+      throw InputError(fmt::format("'{}' must fit {}, got {}", name, fusechain::to_string(dtype_), number(name)));
+  }
+  if (kind == Kind::tensor) return rounds_numbers_ && value->is_number ? x.round(f32) : x;
+  if (is_integer(working_dtype())) return x.as(working_dtype());
+  if (value == nullptr && x.constant()) x = x.full({}, *x.constant());
+  return rounds_numbers_ && (value == nullptr || value->is_number) ? x.round(f32) : in_working_type(x);
+}
+
+Expr Call::whole(std::string_view name) const {
+  const Expr x = given(name);
+  if (is_integer(x.dtype())) return x;
+  if (lowered(argument(name)) == nullptr && std::fmod(number(name), 1) == 0) return x.full({}, number(name), int64);
+  throw InputError(fmt::format("'{}' must have an integer dtype, got {}", name, fusechain::to_string(x.dtype())));
+}
+
+std::vector<std::optional<Expr>> Call::tensors(std::string_view name) const {
+  std::vector<std::optional<Expr>> list;
+  for (const std::optional<ValueId>& item : std::get<Values>(argument(name)))
+    list.push_back(item ? std::optional(Expr(graph_, lowered(*item)->node)) : std::nullopt);
+  return list;
 }
 
 Expr Call::shaped(std::string_view name, const Shape& shape) const {
@@ -98,9 +141,21 @@ Expr Call::shaped(std::string_view name, const Shape& shape) const {
   return x;
 }
 
-double Call::number(std::string_view name) const { return std::get<double>(argument(name)); }
+double Call::number(std::string_view name) const {
+  const auto* whole = std::get_if<std::int64_t>(&argument(name));
+  return whole != nullptr ? static_cast<double>(*whole) : std::get<double>(argument(name));
+}
 
-std::int64_t Call::integer(std::string_view name) const { return static_cast<std::int64_t>(number(name)); }
+Numbers Call::numbers(std::string_view name) const {
+  if (const auto* list = std::get_if<Numbers>(&argument(name))) return *list;
+  if (const auto* list = std::get_if<Integers>(&argument(name))) return {list->begin(), list->end()};
+  return {number(name)};
+}
+
+std::int64_t Call::integer(std::string_view name) const {
+  const auto* whole = std::get_if<std::int64_t>(&argument(name));
+  return whole != nullptr ? *whole : static_cast<std::int64_t>(number(name));
+}
 
 Integers Call::integers(std::string_view name) const {
   if (const auto* list = std::get_if<Integers>(&argument(name))) return *list;
@@ -164,59 +219,100 @@ void Call::update(std::string_view name, const Expr& value) {
   if (target == nullptr || target->slot < 0) {
     throw InputError(fmt::format("'{}' is updated in place, so it must be an input, not a computed value", name));
   }
-  const int slot = target->slot;
-  const ir::GraphInput& input = graph_.inputs[static_cast<std::size_t>(slot)];
-  const ir::Spec& spec = input.spec;
+  if (const DType dtype = graph_[target->node].dtype; dtype == boolean || is_integer(dtype))
+    throw InputError(
+        fmt::format("'{}' is updated in place, so it must be floating, got {}", name, fusechain::to_string(dtype)));
+  update(name, *target, value);
+}
+
+void Call::update(std::string_view name, Lowered& target, const Expr& value) {
+  const ir::GraphInput& input = graph_.inputs[static_cast<std::size_t>(target.slot)];
   if (input.is_constant)
     throw InputError(fmt::format("'{}' is updated in place, so '{}' cannot be constant", name, input.name));
-  if (spec.dtype == boolean || ir::may_overlap_itself(spec)) {
-    throw InputError(fmt::format("'{}' is updated in place, so it must be floating and not overlap itself, got {}",
-                                 name, fusechain::to_string(spec.exact())));
+  if (ir::may_overlap_itself(input.spec)) {
+    throw InputError(fmt::format("'{}' is updated in place, so it must not overlap itself, got {}", name,
+                                 fusechain::to_string(input.spec.exact())));
   }
-  target->node = retype(value.node(), spec.dtype);
-  std::erase_if(graph_.updates, [&](const ir::Update& earlier) { return earlier.slot == slot; });
-  graph_.updates.push_back({slot, target->node});
+  target.node = target.base = retype(value.node(), input.spec.dtype);
+  std::erase_if(graph_.updates, [&](const ir::Update& earlier) { return earlier.slot == target.slot; });
+  graph_.updates.push_back({target.slot, target.node});
+}
+
+const Lowered& Call::written_view() const {
+  const Lowered& view = *lowered(step_.arguments[0]);
+  if (!view.viewed) throw InputError("it writes in place, so it needs an input or a view of one, not a computed value");
+  return view;
+}
+
+Expr Call::viewed_input() const { return {graph_, lowered(written_view().viewed.value())->node}; }
+
+Expr Call::viewed_alike(const Expr& whole) const {
+  std::vector<ir::Node> views;
+  for (ir::NodeId id = written_view().node; id != written_view().base; id = graph_[id].operands[0]) {
+    if (graph_[id].as<ir::View>() == nullptr) throw InputError("cannot write through this view of a running statistic");
+    views.push_back(graph_[id]);
+  }
+  ir::NodeId id = whole.node();
+  for (auto view = views.rbegin(); view != views.rend(); ++view) {
+    if (view->as<ir::View>()->kind == ir::View::Kind::expand)
+      throw InputError("cannot write to an expanded view, whose elements share their memory");
+    id = graph_.intern({view->primitive, {id}, view->shape, whole.dtype(), view->origin});
+  }
+  return {graph_, id};
+}
+
+Expr Call::update_viewed_input(const Expr& whole) {
+  const Expr view = viewed_alike(whole);
+  update("input", *lowered(written_view().viewed.value()), whole);
+  return view;
 }
 
 DType Call::promoted_dtype() const {
-  // Floating operands with dimensions decide; else those without; else a number makes it f32.
-  std::optional<DType> dimensioned;
-  std::optional<DType> dimensionless;
-  bool has_number = false;
+  // Tensors with dimensions, those without, and numbers. A later one counts only if it is of a higher kind.
+  std::array<DType, 3> ranks = {boolean, boolean, boolean};
   for (std::size_t i = 0; i < step_.arguments.size(); ++i) {
     const Argument& operand = step_.arguments[i];
-    if ((i > 0 && step_.op->parameters[i].kind != Kind::operand) || std::holds_alternative<None>(operand)) continue;
-    const Lowered* value = lowered(operand);
-    if (value == nullptr || value->is_number) {
-      has_number = true;
-    } else if (const ir::Node& node = graph_[value->node]; node.dtype != boolean) {
-      std::optional<DType>& widest = node.shape.empty() ? dimensionless : dimensioned;
-      widest = widest.value_or(node.dtype) == node.dtype ? node.dtype : f32;
+    if ((i > 0 && !decides_dtype(step_.op->parameters[i].kind)) || std::holds_alternative<None>(operand)) continue;
+    if (values_in(operand).empty()) ranks[2] = promote(ranks[2], std::holds_alternative<double>(operand) ? f32 : int64);
+    for (const ValueId id : values_in(operand)) {
+      const ir::Node& node = graph_[lowered(id)->node];
+      DType& rank = ranks[lowered(id)->is_number ? 2 : node.shape.empty() ? 1 : 0];
+      rank = promote(rank, node.dtype);
     }
   }
-  return dimensioned.value_or(dimensionless.value_or(has_number ? f32 : boolean));
+  const auto kind = [](DType dtype) { return dtype == boolean ? 0 : is_integer(dtype) ? 1 : 2; };
+  const DType tensors = kind(ranks[1]) > kind(ranks[0]) ? ranks[1] : ranks[0];
+  if (kind(ranks[2]) <= kind(tensors)) return tensors;
+  // Numbers make no integers of their own accord, which programs from before the integer dtypes rely on.
+  return step_.op->parameters[0].kind == Kind::quantity ? ranks[2] : f32;
 }
 
 DType Call::result_dtype() const {
-  if (has("dtype")) return parse_dtype(word("dtype"));
+  const Result result = step_.op->result;
   const Lowered* first = lowered(step_.arguments[0]);
-  const DType input = first != nullptr ? graph_[first->node].dtype : f32;
-  switch (step_.op->result) {
-    case Result::promoted: return promoted_dtype();
-    case Result::floating: return promoted_dtype() == boolean ? f32 : promoted_dtype();
-    case Result::mask: return boolean;
-    case Result::float_input:
-      if (input == boolean) throw InputError("the input must be f32, f16 or bf16, got bool; cast it first");
-      break;
-    case Result::like_input: break;
+  const DType input = has("dtype") ? parse_dtype(word("dtype")) : first != nullptr ? graph_[first->node].dtype : f32;
+  const bool is_floating = input != boolean && !is_integer(input);
+  if ((result == Result::float_input && !is_floating) || (result == Result::number_input && input == boolean)) {
+    throw InputError(fmt::format("{} must be f32, f16{}, got {}{}", has("dtype") ? "'dtype'" : "the input",
+                                 result == Result::float_input ? " or bf16" : ", bf16 or an integer",
+                                 fusechain::to_string(input), has("dtype") ? "" : "; cast it first"));
   }
-  return input;
+  if (has("dtype")) return input;
+  switch (result) {
+    case Result::promoted: return promoted_dtype();
+    case Result::numeric: return promoted_dtype() == boolean ? f32 : promoted_dtype();
+    case Result::floating: return promoted_dtype() == boolean || is_integer(promoted_dtype()) ? f32 : promoted_dtype();
+    case Result::accumulated: return is_floating ? input : int64;
+    case Result::mask: return boolean;
+    default: return input;
+  }
 }
 
 /// Rebuilds the operator's last Map, Reduce or Scan, and the reshapes and expands after it, with another dtype.
 ir::NodeId Call::retype(ir::NodeId id, DType dtype) const {
   const ir::Node node = graph_[id];
   if (node.dtype == dtype) return id;
+  if (is_integer(node.dtype) || is_integer(dtype)) return Expr(graph_, id).as(dtype).node();
   const bool is_argument = std::any_of(step_.arguments.begin(), step_.arguments.end(), [&](const Argument& argument) {
     const Lowered* value = lowered(argument);
     return value != nullptr && value->node == id;

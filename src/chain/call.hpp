@@ -18,40 +18,63 @@ struct Lowered {
   ir::NodeId node;
   bool is_number = false;  ///< made of numbers and launch scalars only, so it promotes no dtype
   int slot = -1;           ///< of a tensor input
+  /// If it is a tensor input or a view of one: that input, and the node that the input had when the view was taken.
+  std::optional<ValueId> viewed{};
+  ir::NodeId base = 0;
 };
+
+/// What the earlier steps have left.
+struct Progress {
+  ir::Graph graph;
+  std::vector<Lowered> values;  ///< one for each
+  std::int64_t draws = 0;       ///< how many of them drew random numbers
+};
+
+/// A dimension that the argument `name` gives, counted from the front. As in PyTorch, rank 0 counts as rank 1.
+int wrap_dim(std::string_view name, std::int64_t dim, int rank);
 
 /// One use of an operator, as its lowering sees it. Arguments are found by parameter name.
 class Call {
  public:
-  /// `values` has an entry for each earlier step. With `rounds_numbers`, its numbers are float32 in the interpreter
-  /// too.
-  Call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, const Extents& extents, bool rounds_numbers);
+  /// With `rounds_numbers`, its numbers are float32 in the interpreter too.
+  Call(Progress& progress, const Step& step, const Extents& extents, bool rounds_numbers);
 
   /// Runs the operator's lowering and gives the result its dtype.
   Lowered lower();
 
   /// The dtype of the result.
   [[nodiscard]] DType dtype() const { return dtype_; }
+  /// For an operator whose `Result` does not say it.
+  void set_dtype(DType dtype) { dtype_ = dtype; }
+  /// Which result to build. The call must have named `count`.
+  [[nodiscard]] int which_of(std::int64_t count) const;
+  /// Another number at each call within a chain.
+  std::int64_t next_draw() { return progress_.draws++; }
   /// What PyTorch promotes the operands to.
   [[nodiscard]] DType promoted_dtype() const;
   /// Whether the argument is anything but `none`.
   [[nodiscard]] bool has(std::string_view name) const;
   /// The first argument, cast to the `dtype` argument if there is one.
   [[nodiscard]] Expr input() const;
-  /// A tensor, operand or scalar.
+  /// A tensor as it is. An operand, a scalar or a quantity is an integer if and only if the operator computes with
+  /// those.
   [[nodiscard]] Expr operator[](std::string_view name) const;
+  /// A tensor, or a number, that must be an integer.
+  [[nodiscard]] Expr whole(std::string_view name) const;
+  [[nodiscard]] std::vector<std::optional<Expr>> tensors(std::string_view name) const;
   /// A tensor that must have `shape`.
   [[nodiscard]] Expr shaped(std::string_view name, const Shape& shape) const;
   [[nodiscard]] double number(std::string_view name) const;
+  [[nodiscard]] Numbers numbers(std::string_view name) const;
   [[nodiscard]] std::int64_t integer(std::string_view name) const;
   [[nodiscard]] Integers integers(std::string_view name) const;
-  /// Of a parameter of the kind `size` or `sizes`.
+  /// Of a parameter of the kind `size` or `sizes`, or of a `quantity` that is an integer.
   [[nodiscard]] Shape extents(std::string_view name) const;
   [[nodiscard]] bool flag(std::string_view name) const;
   /// Empty if the argument is no string.
   [[nodiscard]] std::string_view word(std::string_view name) const;
 
-  /// A dimension of a tensor of `rank`, counted from the front. As in PyTorch, rank 0 counts as rank 1.
+  /// As `wrap_dim`.
   [[nodiscard]] int dim(std::string_view name, int rank) const;
   /// Distinct dimensions, in the order given.
   [[nodiscard]] std::vector<int> dims(std::string_view name, int rank) const;
@@ -62,18 +85,29 @@ class Call {
 
   /// Stores `value` over the input that the argument names. Later operators read the new value.
   void update(std::string_view name, const Expr& value);
+  /// The input of which the first argument is a view, or which it is, with its present value.
+  [[nodiscard]] Expr viewed_input() const;
+  /// Takes the same view of another tensor of that input's shape.
+  [[nodiscard]] Expr viewed_alike(const Expr& whole) const;
+  /// Updates that input, and returns the view of its new value.
+  Expr update_viewed_input(const Expr& whole);
 
  private:
   [[nodiscard]] const Argument* find(std::string_view name) const;
   [[nodiscard]] const Argument& argument(std::string_view name) const;
   /// Null for a literal.
   [[nodiscard]] Lowered* lowered(const Argument& argument) const;
+  [[nodiscard]] Expr given(std::string_view name) const;
+  [[nodiscard]] DType working_dtype() const;
+  [[nodiscard]] Expr in_working_type(const Expr& x) const;
+  [[nodiscard]] const Lowered& written_view() const;
+  void update(std::string_view name, Lowered& target, const Expr& value);
   [[nodiscard]] DType result_dtype() const;
   [[nodiscard]] ir::NodeId retype(ir::NodeId id, DType dtype) const;
 
-  ir::Graph& graph_;
+  Progress& progress_;
+  ir::Graph& graph_ = progress_.graph;
   const Step& step_;
-  std::vector<Lowered>& values_;
   const Extents& extents_;
   bool rounds_numbers_;
   DType dtype_;

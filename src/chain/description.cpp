@@ -17,9 +17,22 @@
 namespace fusechain::chain {
 namespace {
 
+/// Each has a copy of the arguments, which may list a size for each.
+constexpr int kMostResults = 4096;
+
 template <class T>
 bool holds(const Argument& argument) {
   return std::holds_alternative<T>(argument);
+}
+
+bool is_number(const Argument& argument) { return holds<double>(argument) || holds<std::int64_t>(argument); }
+
+/// Only where a number decides a dtype does 2 differ from 2.0.
+void forget_spelling(Kind kind, Argument& argument) {
+  const auto* whole = std::get_if<std::int64_t>(&argument);
+  if (whole == nullptr || decides_dtype(kind)) return;
+  const auto number = static_cast<double>(*whole);
+  if (std::abs(number) < 0x1p53 || kind != Kind::scalar) argument = number;
 }
 
 bool is_integer(const Argument& argument) {
@@ -30,15 +43,18 @@ bool is_integer(const Argument& argument) {
 bool accepts(const Parameter& parameter, const Argument& argument) {
   if (holds<None>(argument)) return parameter.fallback && holds<None>(*parameter.fallback);
   if (const auto* word = std::get_if<std::string>(&argument)) {
-    if (parameter.kind == Kind::size || parameter.kind == Kind::sizes)
+    if (parameter.kind == Kind::size || parameter.kind == Kind::sizes || parameter.kind == Kind::quantity)
       return parse_formulas(*word).size() == 1 || parameter.kind == Kind::sizes;
     return std::find(parameter.words.begin(), parameter.words.end(), *word) != parameter.words.end();
   }
   switch (parameter.kind) {
     case Kind::tensor: return holds<ValueId>(argument);
+    case Kind::tensors: return holds<Values>(argument) && !values_in(argument).empty();
     case Kind::operand:
-    case Kind::scalar: return holds<ValueId>(argument) || holds<double>(argument);
-    case Kind::number: return holds<double>(argument);
+    case Kind::scalar: return holds<ValueId>(argument) || is_number(argument);
+    case Kind::number:
+    case Kind::quantity: return is_number(argument);
+    case Kind::numbers: return is_number(argument) || holds<Integers>(argument) || holds<Numbers>(argument);
     case Kind::integer:
     case Kind::size: return is_integer(argument);
     case Kind::integers:
@@ -58,7 +74,10 @@ std::string expectation(const Parameter& parameter) {
     case Kind::tensor: return "a tensor";
     case Kind::operand: return "a tensor or a number";
     case Kind::scalar: return "a number or a scalar";
-    case Kind::number: return "a number";
+    case Kind::tensors: return "a list of tensors, as in [a, b]";
+    case Kind::number:
+    case Kind::quantity: return "a number";
+    case Kind::numbers: return "a number or a list of numbers";
     case Kind::integer:
     case Kind::size: return "an integer";
     case Kind::integers:
@@ -96,6 +115,8 @@ std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> 
   std::vector<std::string_view> names;
   for (const Parameter& parameter : op.parameters) names.push_back(parameter.name);
 
+  for (std::size_t i = 0; i < positional.size(); ++i)
+    forget_spelling(op.parameters[std::min(i, names.size() - 1)].kind, positional[i]);
   gather_trailing_integers(op, positional);
   if (positional.size() > names.size()) {
     throw error(
@@ -109,7 +130,7 @@ std::vector<Argument> match_arguments(const Operator& op, std::vector<Argument> 
       throw error(fmt::format("has no argument '{}'{}", name, suggest_or_list(name, {names.begin() + 1, names.end()})));
     }
     if (given[index]) throw error(fmt::format("'{}' is given twice", name));
-    given[index] = argument;
+    forget_spelling(op.parameters[index].kind, given[index].emplace(argument));
   }
 
   std::vector<Argument> arguments;
@@ -138,7 +159,20 @@ std::string to_string(const Argument& argument) {
   if (const auto* flag = std::get_if<bool>(&argument)) return *flag ? "true" : "false";
   if (const auto* word = std::get_if<std::string>(&argument)) return fmt::format("\"{}\"", *word);
   if (const auto* list = std::get_if<Integers>(&argument)) return ir::format_list(*list);
-  return holds<None>(argument) ? "none" : "a tensor";
+  if (const auto* whole = std::get_if<std::int64_t>(&argument)) return std::to_string(*whole);
+  if (const auto* list = std::get_if<Numbers>(&argument)) return fmt::format("[{}]", fmt::join(*list, ", "));
+  return holds<None>(argument) ? "none" : holds<Values>(argument) ? "a list of tensors" : "a tensor";
+}
+
+std::vector<ValueId> values_in(const Argument& argument) {
+  if (const auto* value = std::get_if<ValueId>(&argument)) return {*value};
+  std::vector<ValueId> values;
+  if (const auto* list = std::get_if<Values>(&argument)) {
+    for (const std::optional<ValueId>& item : *list) {
+      if (item) values.push_back(*item);
+    }
+  }
+  return values;
 }
 
 ValueId Description::input(std::string_view name, bool is_scalar) {
@@ -155,8 +189,16 @@ ValueId Description::input(std::string_view name, bool is_scalar) {
   return value;
 }
 
-ValueId Description::call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named) {
-  return append({&op, match_arguments(op, std::move(positional), named)});
+ValueId Description::call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named,
+                          int results) {
+  if (results != 1 && !op.has_several_results)
+    throw InputError(fmt::format("{}: has 1 result, not {}", op.name, results));
+  if (results < 1 || results > kMostResults)
+    throw InputError(fmt::format("{}: may have from 1 to {} results, got {}", op.name, kMostResults, results));
+  Step step = {.op = &op, .arguments = match_arguments(op, std::move(positional), named), .results = results};
+  const ValueId first = append(step);
+  while (++step.result < results) append(step);
+  return first;
 }
 
 void Description::output(std::string_view name, ValueId value) {
@@ -182,6 +224,10 @@ void Description::mark_constant(std::string_view input) {
   const int slot = tensor_slot(input, "constant");
   if (varying_slots_.contains(slot)) refuse_both_marks(input);
   constants_.insert(slot);
+}
+
+bool Description::writes_in_place() const {
+  return std::ranges::any_of(steps_, [](const Step& step) { return step.op != nullptr && step.op->writes_in_place(); });
 }
 
 int Description::tensor_slot(std::string_view name, std::string_view mark) const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -28,17 +29,26 @@ struct ValueId {
 
 using None = std::monostate;
 using Integers = std::vector<std::int64_t>;
-using Argument = std::variant<None, ValueId, double, bool, std::string, Integers>;
+using Numbers = std::vector<double>;
+using Values = std::vector<std::optional<ValueId>>;
+/// A number is an `int64_t` where being written as an integer matters, or where no double holds it.
+using Argument = std::variant<None, ValueId, double, std::int64_t, bool, std::string, Integers, Numbers, Values>;
 using NamedArguments = std::vector<std::pair<std::string, Argument>>;
 
 /// A literal as chain text writes it; for a value, "a tensor".
 std::string to_string(const Argument& argument);
+
+/// The value that it is, or those that it lists.
+std::vector<ValueId> values_in(const Argument& argument);
 
 /// Makes one value: reads the input `slot`, or calls an operator on earlier values.
 struct Step {
   const Operator* op = nullptr;     ///< null for an input
   std::vector<Argument> arguments;  ///< one per parameter, defaults filled in
   int slot = 0;
+  /// A call with several results is a step for each, one after another.
+  int result = 0;
+  int results = 1;
 };
 
 struct Output {
@@ -58,8 +68,9 @@ class Description {
  public:
   /// Declares an input, or finds the one of that name.
   ValueId input(std::string_view name, bool is_scalar);
-  /// Matches the arguments to the operator's parameters as Python would, and checks their kinds.
-  ValueId call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named = {});
+  /// Matches the arguments to the operator's parameters as Python would, and checks their kinds. Returns the first
+  /// result.
+  ValueId call(const Operator& op, std::vector<Argument> positional, const NamedArguments& named = {}, int results = 1);
   void output(std::string_view name, ValueId value);
   void mark_varying(std::string_view input, std::int64_t dim, std::string_view formula);
   void mark_constant(std::string_view input);
@@ -68,6 +79,8 @@ class Description {
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
   [[nodiscard]] const std::vector<Output>& outputs() const { return outputs_; }
   [[nodiscard]] const std::vector<Varying>& varying() const { return varying_; }
+  /// Whether it has an operator such as `copy_`, and so needs no output.
+  [[nodiscard]] bool writes_in_place() const;
   /// The slots of the constant inputs.
   [[nodiscard]] const std::set<int>& constants() const { return constants_; }
   const Step& operator[](ValueId value) const { return steps_[static_cast<std::size_t>(value.index)]; }

@@ -42,12 +42,12 @@ Size Expr::count(const std::vector<int>& dims) const {
 
 Expr Expr::count_as_number(const std::vector<int>& dims) const {
   const Size size = count(dims);
-  return size.varies() ? Expr(*graph_, graph_->count(size)) : Expr(static_cast<double>(size));
+  return size.varies() ? number(size, f32) : Expr(static_cast<double>(size));
 }
 
 std::optional<double> Expr::constant() const {
   if (graph_ == nullptr) return literal_;
-  if (const auto* constant = (*graph_)[node_].as<ir::Constant>()) return constant->value;
+  if (const auto* constant = (*graph_)[node_].as<ir::Constant>()) return ir::to_double(dtype(), constant->value);
   return std::nullopt;
 }
 
@@ -98,10 +98,14 @@ Expr Expr::window(const ir::Window& window, const Size& positions, std::int64_t 
 }
 
 Expr Expr::reduce(Statistic statistic, std::vector<int> dims) const {
-  return {*graph_, graph_->reduce(statistic, node_, std::move(dims), f32)};
+  const DType type = ir::computed_type(dtype());
+  return {*graph_, graph_->reduce(statistic, (is_integer(type) ? as(type) : *this).node_, std::move(dims), type)};
 }
 
-Expr Expr::scan(Statistic statistic, int dim) const { return {*graph_, graph_->scan(statistic, node_, dim, f32)}; }
+Expr Expr::scan(Statistic statistic, int dim) const {
+  const DType type = ir::computed_type(dtype());
+  return {*graph_, graph_->scan(statistic, (is_integer(type) ? as(type) : *this).node_, dim, type)};
+}
 
 Expr Expr::contract(const Expr& other, ir::Contract contract) const {
   const Shape both = broadcast_shape(shape(), other.shape());
@@ -110,27 +114,80 @@ Expr Expr::contract(const Expr& other, ir::Contract contract) const {
   return {*graph_, graph_->contract(a, b, std::move(contract), dtype())};
 }
 
-Expr Expr::round(DType dtype) const { return {*graph_, graph_->map(Function::round_to, {node_}, dtype)}; }
+Expr Expr::round(DType dtype) const {
+  if (is_integer(dtype)) return as(dtype);
+  return {*graph_, graph_->map(Function::round_to, {is_integer(this->dtype()) ? as(f32).node_ : node_}, dtype)};
+}
 
-Expr Expr::full(Shape shape, double value) const { return {*graph_, graph_->constant(value, std::move(shape), f32)}; }
+Expr Expr::as(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  const bool converts = is_integer(dtype) || is_integer(this->dtype());
+  return {*graph_, graph_->map(converts ? ir::conversion(this->dtype(), dtype) : Function::identity, {node_}, dtype)};
+}
+
+Expr Expr::full(Shape shape, double value, DType dtype) const {
+  return {*graph_, graph_->constant(value, std::move(shape), dtype)};
+}
+
+Expr Expr::iota(const Shape& shape, DType dtype) const {
+  ir::check_extents(shape);
+  return Expr(*graph_, graph_->iota(ir::element_count(shape), dtype)).reshape(shape);
+}
+
+Expr Expr::position_in(const std::vector<int>& dims, DType dtype) const {
+  Shape extents(shape().size(), 1);
+  for (const int dim : dims) extents[dim] = extent(dim);
+  return iota(extents, dtype);
+}
 
 Expr map(Function function, const std::vector<Expr>& operands) {
   ir::Graph* graph = nullptr;
   Shape shape;
-  std::vector<double> literals;
+  std::vector<ir::Element> literals;
   for (const Expr& x : operands) {
     if (x.graph_ != nullptr) graph = x.graph_;
     shape = broadcast_shape(shape, x.shape());
-    literals.push_back(x.literal_);
+    literals.emplace_back(x.literal_);
   }
-  if (graph == nullptr) return ir::apply(function, literals, f32);
+  if (graph == nullptr) return ir::apply(function, literals, f32).real();
 
-  std::vector<ir::NodeId> nodes;
-  nodes.reserve(operands.size());
-  for (const Expr& x : operands) {
-    nodes.push_back(x.graph_ != nullptr ? x.broadcast_to(shape).node_ : graph->constant(x.literal_, shape, f32));
+  const std::size_t conditions = function == Function::select ? 1 : 0;
+  DType type = boolean;
+  for (const Expr& x : std::span(operands).subspan(conditions)) {
+    if (x.graph_ != nullptr || std::fmod(x.literal_, 1) != 0) type = promote(type, x.dtype());
   }
-  return {*graph, graph->map(function, std::move(nodes), f32)};
+  const std::optional<Function> whole = is_integer(type) ? ir::on_integers(function) : std::nullopt;
+  std::vector<ir::NodeId> nodes;
+  for (const Expr& x : operands) {
+    const DType wanted = whole && nodes.size() >= conditions ? type : f32;
+    const bool converts = is_integer(wanted) || is_integer(x.dtype());
+    nodes.push_back(x.graph_ == nullptr ? graph->constant(x.literal_, shape, wanted)
+                                        : (converts ? x.as(wanted) : x).broadcast_to(shape).node_);
+  }
+  function = whole.value_or(function);
+  return {*graph, graph->map(function, std::move(nodes), ir::row_of(function).gives_integer ? type : f32)};
+}
+
+DType promote(DType a, DType b) {
+  if (a == b || b == boolean) return a;
+  if (a == boolean) return b;
+  if (is_integer(a) != is_integer(b)) return is_integer(a) ? b : a;
+  if (size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
+  return is_integer(a) ? int32 : f32;
+}
+
+Expr concat(const std::vector<Expr>& pieces, int dim) {
+  // Each piece lengthens the choice that every load makes, so more of them are joined in groups.
+  constexpr std::size_t kMostPieces = 32;
+  std::vector<ir::NodeId> nodes;
+  const std::size_t each = (pieces.size() + kMostPieces - 1) / kMostPieces;
+  for (auto first = pieces.begin(); first != pieces.end();) {
+    const auto last =
+        first + std::min<std::ptrdiff_t>(each == 1 ? 1 : std::max(each, kMostPieces), pieces.end() - first);
+    nodes.push_back((each == 1 ? *first : concat({first, last}, dim)).node());
+    first = last;
+  }
+  return {pieces[0].graph(), pieces[0].graph().concat(std::move(nodes), dim)};
 }
 
 Shape broadcast_shape(const Shape& a, const Shape& b) {
@@ -164,16 +221,29 @@ Expr operator/(const Expr& a, const Expr& b) {
 
 Expr fast_div(const Expr& a, const Expr& b) { return quotient(Function::fast_div, a, b); }
 
+Expr abs(const Expr& x) {
+  if (!is_integer(x.dtype())) return map(Function::abs, {x});
+  return x.dtype() == uint8 ? x : maximum(x, 0.0 - x);
+}
+
 Expr pow(const Expr& x, const Expr& exponent) {
   const double power = exponent.rank() == 0 ? exponent.constant().value_or(NAN) : NAN;  // NaN equals no case below
   if (power == 1.0) return x;
   if (power == 2.0) return x * x;
   if (power == 3.0) return x * x * x;
+  if (is_integer(x.dtype()) && is_integer(exponent.dtype())) return map(Function::pow, {x, exponent});
   if (power == 0.5) return sqrt(x);
   if (power == -0.5) return rsqrt(x);
   if (power == -1.0) return 1 / x;
   if (power == -2.0) return 1 / (x * x);
   return map(Function::pow, {x, exponent});
+}
+
+Exponentials exponentials(const Expr& x, const std::vector<int>& dims) {
+  const Expr peak = x.reduce(Statistic::peak, dims);
+  const Expr sum = x.reduce(Statistic::exp_sum, dims);
+  // Only +inf in a group makes its sum infinite, and PyTorch then gives NaN for the whole group.
+  return {peak, select(sum < INFINITY, sum, NAN)};
 }
 
 Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims) {

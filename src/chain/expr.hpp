@@ -15,7 +15,7 @@ using ir::Size;
 using ir::Statistic;
 
 /// A node of a graph under construction, or a literal that joins the graph of the node it is combined with.
-/// Arithmetic broadcasts, and yields f32.
+/// Arithmetic broadcasts, and yields f32 unless it is on integers and whole literals alone.
 class Expr {
  public:
   Expr(ir::Graph& graph, ir::NodeId node) : graph_(&graph), node_(node) {}
@@ -43,14 +43,28 @@ class Expr {
   /// Adds leading dimensions and expands. Throws InputError if the shape does not allow it.
   [[nodiscard]] Expr broadcast_to(const Shape& target) const;
   [[nodiscard]] Expr narrow(int dim, const Size& start, const Size& length) const;
+  [[nodiscard]] Expr step(int dim, std::int64_t step) const { return {*graph_, graph_->step(node_, dim, step)}; }
+  [[nodiscard]] Expr flip(const std::vector<int>& dims) const { return {*graph_, graph_->flip(node_, dims)}; }
   [[nodiscard]] Expr window(const ir::Window& window, const Size& positions, std::int64_t taps) const;
   [[nodiscard]] Expr reduce(Statistic statistic, std::vector<int> dims) const;
   [[nodiscard]] Expr scan(Statistic statistic, int dim) const;
   /// Broadcasts both operands. The result has their dtype.
   [[nodiscard]] Expr contract(const Expr& other, ir::Contract contract) const;
+  /// As a cast does.
   [[nodiscard]] Expr round(DType dtype) const;
-  /// A constant in the same graph.
-  [[nodiscard]] Expr full(Shape shape, double value) const;
+  /// With that dtype, but rounded only if it is an integer.
+  [[nodiscard]] Expr as(DType dtype) const;
+
+  /// These make a node of the same graph.
+  [[nodiscard]] Expr full(Shape shape, double value, DType dtype = f32) const;
+  [[nodiscard]] Expr number(const Size& size, DType dtype = int64) const {
+    return {*graph_, graph_->count(size, dtype)};
+  }
+  /// The positions of row-major order, in `shape`.
+  [[nodiscard]] Expr iota(const Shape& shape, DType dtype = int64) const;
+  /// The row-major position within `dims` of each of its elements. The other extents are 1.
+  [[nodiscard]] Expr position_in(const std::vector<int>& dims, DType dtype = int64) const;
+  [[nodiscard]] ir::Graph& graph() const { return *graph_; }
 
   friend Expr map(Function function, const std::vector<Expr>& operands);
 
@@ -61,6 +75,10 @@ class Expr {
 };
 
 Expr map(Function function, const std::vector<Expr>& operands);
+/// As in PyTorch. It has no int16, so int8 with uint8 gives int32.
+DType promote(DType a, DType b);
+/// The pieces have one dtype.
+Expr concat(const std::vector<Expr>& pieces, int dim);
 /// The shape that both broadcast to. Throws InputError if there is none.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 /// first, first + 1, ..., end - 1.
@@ -75,12 +93,14 @@ Expr operator/(const Expr& a, const Expr& b);
 Expr fast_div(const Expr& a, const Expr& b);
 inline Expr operator<(const Expr& a, const Expr& b) { return map(Function::less, {a, b}); }
 inline Expr operator>(const Expr& a, const Expr& b) { return b < a; }
+inline Expr equal(const Expr& a, const Expr& b) { return map(Function::equal, {a, b}); }
+inline Expr not_equal(const Expr& a, const Expr& b) { return map(Function::not_equal, {a, b}); }
 inline Expr minimum(const Expr& a, const Expr& b) { return map(Function::minimum, {a, b}); }
 inline Expr maximum(const Expr& a, const Expr& b) { return map(Function::maximum, {a, b}); }
 inline Expr select(const Expr& condition, const Expr& a, const Expr& b) {
   return map(Function::select, {condition, a, b});
 }
-inline Expr abs(const Expr& x) { return map(Function::abs, {x}); }
+Expr abs(const Expr& x);
 inline Expr sqrt(const Expr& x) { return map(Function::sqrt, {x}); }
 inline Expr fast_sqrt(const Expr& x) { return map(Function::fast_sqrt, {x}); }
 inline Expr rsqrt(const Expr& x) { return map(Function::rsqrt, {x}); }
@@ -89,6 +109,12 @@ inline Expr fast_exp(const Expr& x) { return map(Function::fast_exp, {x}); }
 inline Expr sigmoid(const Expr& x) { return map(Function::sigmoid, {x}); }
 /// Small constant exponents become products, roots and quotients, as in PyTorch.
 Expr pow(const Expr& x, const Expr& exponent);
+/// What a softmax over `dims` is made of. Their extents become 1.
+struct Exponentials {
+  Expr peak;
+  Expr sum;  ///< of exp(x - peak)
+};
+Exponentials exponentials(const Expr& x, const std::vector<int>& dims);
 /// The p-norm over `dims`, whose extents become 1.
 Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims);
 

@@ -128,7 +128,7 @@ Token Lexer::scan_word() {
   return token(Token::Type::name, std::string(word));
 }
 
-double Lexer::scan_number() {
+Argument Lexer::scan_number() {
   const bool negative = eat("-");
   if (!negative) eat("+");
   const std::string_view rest = text_.substr(position_);
@@ -143,6 +143,11 @@ double Lexer::scan_number() {
   const std::string_view spelling = text_.substr(start_, position_ - start_);
   if (position_ != number_end) fail(start_, fmt::format("'{:.40}' is not a number", spelling));
   if (error != std::errc()) fail(start_, fmt::format("the number {:.40} is out of range", spelling));
+  std::int64_t whole = 0;
+  const std::string_view digits = spelling.substr(spelling.starts_with('+') ? 1 : 0);
+  const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), whole);
+  // No integer is minus zero.
+  if (failure == std::errc() && end == digits.data() + digits.size() && (whole < 0) == negative) return whole;
   return negative ? -value : value;
 }
 

@@ -52,7 +52,7 @@ class Lexer {
   std::size_t skip_blanks();
   Token scan();
   Token scan_word();
-  double scan_number();
+  Argument scan_number();
   std::string scan_quoted();
   [[nodiscard]] Token token(Token::Type type, Argument value = {}) const;
 

@@ -28,7 +28,7 @@ void refuse_unknown(const Specs& specs, const std::vector<std::string_view>& nam
 }
 
 void check_names(const Description& description, const Specs& inputs, const Specs& outputs) {
-  if (description.outputs().empty()) throw InputError("the chain has no output");
+  if (description.outputs().empty() && !description.writes_in_place()) throw InputError("the chain has no output");
   std::vector<std::string_view> names;
   for (const ChainInput& input : description.inputs()) {
     if (!input.is_scalar) {
@@ -48,16 +48,21 @@ void check_names(const Description& description, const Specs& inputs, const Spec
   refuse_unknown(outputs, names, "output");
 }
 
-Lowered lower_input(ir::Graph& graph, const Description& description, int slot, const ir::Spec& spec) {
+Lowered lower_input(Progress& progress, const Description& description, int slot, const ir::Spec& spec) {
   const auto& [name, is_scalar] = description.inputs()[static_cast<std::size_t>(slot)];
-  graph.set_origin({});
-  return {graph.input({name, spec, is_scalar, description.constants().contains(slot)}), is_scalar,
-          is_scalar ? -1 : slot};
+  progress.graph.set_origin({});
+  const ir::NodeId node = progress.graph.input({name, spec, is_scalar, description.constants().contains(slot)});
+  if (is_scalar) return {node, true};
+  return {node, false, slot, ValueId{static_cast<int>(progress.values.size())}, node};
 }
 
 bool is_discontinuous(const Step& step) {
-  const bool casts_to_bool = std::count(step.arguments.begin(), step.arguments.end(), Argument("bool")) > 0;
-  return step.op != nullptr && (step.op->result == Result::mask || step.op->rounds_to_whole || casts_to_bool);
+  const bool casts_to_whole = std::ranges::any_of(step.arguments, [](const Argument& argument) {
+    const auto* word = std::get_if<std::string>(&argument);
+    const DType dtype = word != nullptr ? ir::find_dtype(*word).value_or(f32) : f32;
+    return dtype == boolean || is_integer(dtype) || argument == Argument("floor") || argument == Argument("trunc");
+  });
+  return step.op != nullptr && (step.op->result == Result::mask || step.op->rounds_to_whole || casts_to_whole);
 }
 
 /// For each step, whether a discontinuous one depends on it. The last bits of its numbers then matter: a float32 0.3,
@@ -67,8 +72,7 @@ std::vector<bool> find_sensitive(const std::vector<Step>& steps) {
   for (std::size_t i = steps.size(); i-- > 0;) {
     sensitive[i] = sensitive[i] || is_discontinuous(steps[i]);
     for (const Argument& argument : steps[i].arguments) {
-      const auto* value = std::get_if<ValueId>(&argument);
-      if (value != nullptr && sensitive[i]) sensitive[value->index] = true;
+      for (const ValueId value : values_in(argument)) sensitive[value.index] = sensitive[value.index] || sensitive[i];
     }
   }
   return sensitive;
@@ -84,11 +88,10 @@ Lowered interrupt_views(ir::Graph& graph, Lowered value) {
           value.is_number};
 }
 
-Lowered lower_call(ir::Graph& graph, const Step& step, std::vector<Lowered>& values, const Extents& extents,
-                   bool is_sensitive) {
-  graph.set_origin(std::string(step.op->name));
+Lowered lower_call(Progress& progress, const Step& step, const Extents& extents, bool is_sensitive) {
+  progress.graph.set_origin(std::string(step.op->name));
   try {
-    return interrupt_views(graph, Call(graph, step, values, extents, is_sensitive).lower());
+    return interrupt_views(progress.graph, Call(progress, step, extents, is_sensitive).lower());
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", step.op->name, error.what()));
   } catch (ir::Constraint& constraint) {
@@ -136,19 +139,19 @@ ir::Graph lower(const Description& description, const Specs& inputs, const Specs
 }
 
 ir::Graph lower(const Description& description, const std::vector<ir::Spec>& inputs, const Extents& extents) {
-  ir::Graph graph;
-  std::vector<Lowered> values;
+  Progress progress;
+  auto& [graph, values, draws] = progress;
   const std::vector<bool> sensitive = find_sensitive(description.steps());
   for (const Step& step : description.steps()) {
-    values.push_back(step.op != nullptr ? lower_call(graph, step, values, extents, sensitive[values.size()])
-                                        : lower_input(graph, description, step.slot, inputs[step.slot]));
+    values.push_back(step.op != nullptr ? lower_call(progress, step, extents, sensitive[values.size()])
+                                        : lower_input(progress, description, step.slot, inputs[step.slot]));
   }
   for (const Output& output : description.outputs()) {
     const ir::NodeId node = values[static_cast<std::size_t>(output.value.index)].node;
     graph.outputs.push_back({output.name, node, ir::natural_spec(graph, node)});
   }
   graph.set_origin({});
-  return graph;
+  return std::move(graph);
 }
 
 }  // namespace fusechain::chain

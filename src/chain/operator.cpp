@@ -12,7 +12,8 @@ const std::vector<Operator>& operators() {
   static const auto& kTable = *new auto([] {
     std::vector<Operator> table;
     for (const auto section : {arithmetic_operators, activation_operators, norm_operators, reduction_operators,
-                               loss_operators, pool_operators, product_operators, view_operators}) {
+                               loss_operators, pool_operators, product_operators, view_operators, join_operators,
+                               indexing_operators, writing_operators, resampling_operators, random_operators}) {
       for (Operator& op : section()) table.push_back(std::move(op));
     }
     return table;
@@ -23,11 +24,13 @@ const std::vector<Operator>& operators() {
 const Operator& find_operator(std::string_view name) {
   static const auto& kByName = *new auto([] {
     std::map<std::string, const Operator*> by_name;
-    for (const Operator& op : operators()) by_name[fold_name(op.name)] = &op;
+    for (const Operator& op : operators()) by_name[fold_name(op.name) + (op.writes_in_place() ? "_" : "")] = &op;
     by_name["swish"] = by_name["silu"];
     return by_name;
   }());
-  if (const auto found = kByName.find(fold_name(name)); found != kByName.end()) return *found->second;
+  for (const char* ending : {name.ends_with('_') ? "_" : "", ""}) {
+    if (const auto found = kByName.find(fold_name(name) + ending); found != kByName.end()) return *found->second;
+  }
 
   std::vector<std::string_view> names;
   for (const Operator& op : operators()) names.push_back(op.name);

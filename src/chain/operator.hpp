@@ -16,10 +16,13 @@ class Expr;
 
 /// What a parameter accepts. It also accepts `none` if that is its default.
 enum class Kind : std::uint8_t {
-  tensor,   ///< a value
-  operand,  ///< a value or a number; takes part in dtype promotion
-  scalar,   ///< a number, or a value without dimensions
-  number,   ///< a number that shapes the lowering, so it cannot wait for the launch
+  tensor,    ///< a value
+  tensors,   ///< a list of values, with `none` for a gap; they take part in dtype promotion
+  operand,   ///< a value or a number; takes part in dtype promotion
+  scalar,    ///< a number, or a value without dimensions
+  number,    ///< a number that shapes the lowering, so it cannot wait for the launch
+  numbers,   ///< a list, or one number
+  quantity,  ///< a number, or a string with a formula of named extents; takes part in dtype promotion
   integer,
   integers,  ///< a list, or one integer
   size,      ///< an integer, or a string with a formula of named extents
@@ -28,6 +31,10 @@ enum class Kind : std::uint8_t {
   word,     ///< one of `Parameter::words`
   padding,  ///< `integers`, or one of `Parameter::words`
 };
+
+constexpr bool decides_dtype(Kind kind) {
+  return kind == Kind::tensors || kind == Kind::operand || kind == Kind::quantity;
+}
 
 struct Parameter {
   std::string_view name;
@@ -38,25 +45,46 @@ struct Parameter {
 
 /// How the dtype of an operator's result follows from its arguments. A `dtype` argument overrides it.
 enum class Result : std::uint8_t {
-  promoted,     ///< PyTorch's promotion of the operands
-  floating,     ///< the same, but f32 in place of bool
-  mask,         ///< bool
-  like_input,   ///< that of the first argument
-  float_input,  ///< the same, and bool is refused
+  promoted,      ///< PyTorch's promotion of the operands
+  numeric,       ///< the same, but f32 in place of bool
+  floating,      ///< the same, and in place of an integer too
+  accumulated,   ///< that of the first argument, but int64 in place of bool or an integer
+  mask,          ///< bool
+  like_input,    ///< that of the first argument
+  view,          ///< the same, and writing to the result writes to that argument
+  number_input,  ///< the same as `like_input`, and bool is refused
+  float_input,   ///< the same, and so is an integer
 };
 
 struct Operator {
   std::string_view name;
   std::vector<Parameter> parameters;
   Result result;
-  /// Checks shapes and builds the result in f32. The caller gives it its dtype, and names the operator in errors.
+  /// Checks shapes and builds the result, in f32 if it is floating. The caller gives it its dtype, and names the
+  /// operator in errors.
   std::function<Expr(Call&)> lower;
   bool rounds_to_whole = false;
+  bool has_several_results = false;
+
+  /// Whether it writes to its first argument.
+  [[nodiscard]] bool writes_in_place() const { return name.ends_with('_'); }
 };
+
+/// The operator jumps at some value of an operand.
+inline Operator with_steps(Operator op) {
+  op.rounds_to_whole = true;
+  return op;
+}
+/// Its lowering asks `Call::which_of` for the result to build.
+inline Operator with_several_results(Operator op) {
+  op.has_several_results = true;
+  return op;
+}
 
 /// Every operator.
 const std::vector<Operator>& operators();
-/// Ignores case and underscores. An unknown name throws InputError with the nearest one.
+/// Ignores case and underscores, but for the last of an operator that writes in place. An unknown name throws
+/// InputError with the nearest one.
 const Operator& find_operator(std::string_view name);
 
 }  // namespace fusechain::chain

@@ -28,8 +28,8 @@ class Parser {
     }
     if (accept(keyword_return)) {
       returned_names();
-    } else if (last_) {
-      output(*last_);
+    } else if (!last_.empty()) {
+      for (const Named& result : last_) output(result);
     } else {
       unexpected("a chain, such as x -> relu");
     }
@@ -58,11 +58,30 @@ class Parser {
       do {
         is_varying ? varying_input() : constant_input();
       } while (accept(comma));
+    } else if (at(name) && following().type == comma) {
+      unpack();
     } else if (const std::optional<std::string> target = label()) {
-      last_ = {*target, pipe(0), offset};
-      names_[*target] = last_->value;
+      last_ = {{*target, pipe(0), offset}};
+      names_[*target] = last_[0].value;
     } else {
-      last_ = {"out", pipe(0), offset};
+      last_ = {{"out", pipe(0), offset}};
+    }
+  }
+
+  /// Reads `a, b = x -> chunk(2)`. As the last statement, it makes them all outputs.
+  void unpack() {
+    std::vector<Token> targets;
+    do {
+      targets.push_back(expect(name, "a name"));
+    } while (accept(comma));
+    expect(equals, "',' or '='");
+    Argument value = head(0);
+    if (!at(arrow)) unexpected("'->' and an operator with several results");
+    while (accept(arrow)) value = call(std::move(value), 0, static_cast<int>(targets.size()));
+    last_.clear();
+    for (ValueId result = std::get<ValueId>(value); const Token& target : targets) {
+      last_.push_back({text_of(target), result, target.offset});
+      names_[text_of(target)] = ValueId{result.index++};
     }
   }
 
@@ -87,10 +106,10 @@ class Parser {
   }
 
   void returned_names() {
-    do {
+    for (bool has_more = at(name) || !description_.writes_in_place(); has_more; has_more = accept(comma)) {
       const Token returned = expect(name, "the name of an output");
       output({text_of(returned), look_up(returned), returned.offset});
-    } while (accept(comma));
+    }
     if (!at(separator) && !at(end)) unexpected("',' or the end of the text, since return takes only names");
     skip_separators();
     if (!at(end)) unexpected("nothing after return");
@@ -106,15 +125,15 @@ class Parser {
 
   Argument pipe(int depth) {
     if (depth > kMaxNesting) lexer_.fail(current_.offset, fmt::format("pipes may nest at most {} deep", kMaxNesting));
-    Argument value = head();
+    Argument value = head(depth);
     while (accept(arrow)) value = call(std::move(value), depth);
     return value;
   }
 
-  Argument head() {
+  Argument head(int depth) {
     if (at(literal)) return take().value;
-    if (accept(open_bracket)) return integers(close_bracket, "',' or ']'");
-    if (accept(open_paren)) return integers(close_paren, "',' or ')'");
+    if (accept(open_bracket)) return list(close_bracket, "',' or ']'", depth);
+    if (accept(open_paren)) return list(close_paren, "',' or ')'", depth);
     const Token token = expect(name, "a name or a number");
     if (at(open_paren)) {
       lexer_.fail(token.offset, fmt::format("an operator's input is piped into it, as in x -> {:.40}", token.spelling));
@@ -132,16 +151,38 @@ class Parser {
     return value;
   }
 
-  Integers integers(Token::Type closing, std::string_view expected) {
-    Integers list;
+  /// The first item decides whether it is a list of numbers or of values.
+  Argument list(Token::Type closing, std::string_view expected, int depth) {
+    const bool has_values =
+        !at(closing) && (!at(literal) || std::holds_alternative<None>(current_.value) || following().type == arrow);
+    Values values;
+    Integers integers;
+    Numbers numbers;
     while (!accept(closing)) {
-      list.push_back(integer());
+      if (has_values) {
+        values.push_back(listed_value(depth));
+      } else if (const auto* number = std::get_if<double>(&current_.value);
+                 number != nullptr && current_.spelling.find_first_of(".eE") != std::string_view::npos) {
+        numbers.push_back(std::get<double>(take().value));
+      } else {
+        numbers.push_back(static_cast<double>(integers.emplace_back(integer())));
+      }
       if (!accept(comma) && !at(closing)) unexpected(expected);
     }
-    return list;
+    if (has_values) return values;
+    return integers.size() == numbers.size() ? Argument(integers) : numbers;
   }
 
-  ValueId call(Argument piped, int depth) {
+  std::optional<ValueId> listed_value(int depth) {
+    const std::size_t offset = current_.offset;
+    const Argument item = pipe(depth + 1);
+    if (const auto* value = std::get_if<ValueId>(&item)) return *value;
+    if (!std::holds_alternative<None>(item)) lexer_.fail(offset, "expected a tensor or none, got " + to_string(item));
+    return std::nullopt;
+  }
+
+  /// `results` is for the last call of a pipe.
+  ValueId call(Argument piped, int depth, int results = 1) {
     const Token callee = expect(name, "an operator");
     const Operator* op = located(callee.offset, [&] { return &find_operator(text_of(callee)); });
     std::vector<Argument> positional = {std::move(piped)};
@@ -157,7 +198,8 @@ class Parser {
         if (!accept(comma) && !at(close_paren)) unexpected("',' or ')'");
       }
     }
-    return located(callee.offset, [&] { return description_.call(*op, std::move(positional), named); });
+    return located(callee.offset,
+                   [&] { return description_.call(*op, std::move(positional), named, at(arrow) ? 1 : results); });
   }
 
   Argument look_up(const Token& token) {
@@ -227,7 +269,7 @@ class Parser {
   std::map<std::string, Argument> names_;
   // Applied at the end, so that a mark does not decide the order of the inputs. Each comes with its offset.
   std::vector<std::pair<std::size_t, std::function<void()>>> marks_;
-  std::optional<Named> last_;  // the output if there is no return
+  std::vector<Named> last_;  // the outputs if there is no return
 };
 
 }  // namespace

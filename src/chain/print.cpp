@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -27,9 +28,10 @@ class Printer {
         of(value).name = spell_name(description.inputs()[static_cast<std::size_t>(step.slot)].name);
         continue;
       }
+      if (step.result > 0) continue;
       calls_.push_back(value);
       for (const Argument& argument : step.arguments) {
-        if (const auto* used = std::get_if<ValueId>(&argument)) ++of(*used).uses;
+        for (const ValueId used : values_in(argument)) ++of(used).uses;
       }
     }
   }
@@ -38,20 +40,22 @@ class Printer {
     std::string pipe;
     for (std::size_t i = 0; i < calls_.size(); ++i) {
       const ValueId value = calls_[i];
-      if (pipe.empty()) pipe = spell(description_[value].arguments[0]);
+      if (pipe.empty()) pipe = spell(description_[value], 0);
       pipe += " -> " + spell_call(description_[value]);
+      if (description_[value].results > 1) {
+        assign(name_results(value), std::exchange(pipe, {}));
+        continue;
+      }
       const bool is_last = i + 1 == calls_.size();
       if (!is_last && of(value).uses == 1 && description_[calls_[i + 1]].arguments[0] == Argument(value)) continue;
       if (is_last && is_sole_output(value)) {
         const std::string name = spell_name(description_.outputs()[0].name);
         return declarations() + marks() + body_ + (name == "out" ? "" : name + " = ") + pipe;
       }
-      if (of(value).name.empty()) of(value).name = fresh_name();
-      assign(of(value).name, pipe);
-      pipe.clear();
+      assign(name_results(value), std::exchange(pipe, {}));
     }
     const std::string returned = name_outputs();
-    return declarations() + marks() + body_ + "return " + returned;
+    return declarations() + marks() + body_ + (returned.empty() ? "return" : "return " + returned);
   }
 
  private:
@@ -75,9 +79,32 @@ class Printer {
     return name;
   }
 
+  std::string name_results(ValueId first) {
+    std::string names;
+    for (ValueId value = first; value.index < first.index + description_[first].results; ++value.index) {
+      if (of(value).name.empty()) of(value).name = fresh_name();
+      names += (names.empty() ? "" : ", ") + of(value).name;
+    }
+    return names;
+  }
+
   void assign(const std::string& name, const std::string& value) { body_ += fmt::format("{} = {}\n", name, value); }
 
+  std::string spell(const Step& step, std::size_t position) {
+    const Argument& argument = step.arguments[position];
+    const std::string text = spell(argument);
+    const bool reads_as_integer =
+        std::holds_alternative<double>(argument) && text.find_first_not_of("-0123456789") == std::string::npos;
+    return reads_as_integer && decides_dtype(step.op->parameters[position].kind) ? text + ".0" : text;
+  }
+
   std::string spell(const Argument& argument) {
+    if (const auto* list = std::get_if<Values>(&argument)) {
+      std::string items;
+      for (const std::optional<ValueId>& item : *list)
+        items += (items.empty() ? "" : ", ") + (item ? spell(*item) : "none");
+      return "[" + items + "]";
+    }
     const auto* value = std::get_if<ValueId>(&argument);
     if (value == nullptr) return to_string(argument);
     if (const Step& step = description_[*value]; step.op == nullptr && !of(*value).mentioned) {
@@ -99,7 +126,7 @@ class Printer {
       if (is_default) continue;
       if (!list.empty()) list += ", ";
       if (!by_position) list += fmt::format("{}=", parameter.name);
-      list += spell(step.arguments[i]);
+      list += spell(step, i);
     }
     return list.empty() ? std::string(step.op->name) : fmt::format("{}({})", step.op->name, list);
   }

@@ -10,8 +10,6 @@
 
 #include <fusechain/error.hpp>
 
-#include "ir/elements.hpp"
-
 namespace fusechain::cli {
 namespace {
 
@@ -54,7 +52,16 @@ Array::Array(const TensorSpec& spec, std::span<const std::byte> pattern)
   fill({data(), spec.bytes()}, pattern);
 }
 
-double Array::get(std::int64_t index) const { return ir::load_element(spec_.dtype(), data(), offset(index)); }
+ir::Element Array::element(std::int64_t index) const {
+  ir::Element found;
+  ir::load_elements(spec_.dtype(), data(), offset(index), 1, 1, &found);
+  return found;
+}
+
+void Array::set_integer(std::int64_t index, std::int64_t value) {
+  if (!is_integer(spec_.dtype())) return set(index, static_cast<double>(value));
+  ir::store_element(spec_.dtype(), data(), offset(index), ir::Element(value));
+}
 
 void Array::set(std::int64_t index, double value) { ir::store_element(spec_.dtype(), data(), offset(index), value); }
 

@@ -10,6 +10,8 @@
 
 #include <fusechain/tensor_spec.hpp>
 
+#include "ir/elements.hpp"
+
 namespace fusechain::cli {
 
 /// A tensor in host memory, byte for byte as the device holds it.
@@ -23,9 +25,11 @@ class Array {
   [[nodiscard]] const std::byte* data() const { return bytes_.get(); }
 
   /// The element at a position in row-major order of the shape.
-  [[nodiscard]] double get(std::int64_t index) const;
-  /// Rounds `value` to the dtype.
+  [[nodiscard]] ir::Element element(std::int64_t index) const;
+  [[nodiscard]] double get(std::int64_t index) const { return ir::to_double(spec_.dtype(), element(index)); }
+  /// These convert `value` to the dtype as a cast does.
   void set(std::int64_t index, double value);
+  void set_integer(std::int64_t index, std::int64_t value);
 
  private:
   struct Free {

@@ -38,7 +38,13 @@ Comparison compare(const Array& result, const Sample& expected, double tolerance
     const double got = result.get(expected.indices[i]);
     const double difference = got - expected.values[i];
     if (std::isfinite(difference)) squared_errors += difference * difference;
-    if (const double error = scaled_error(dtype, got, expected.values[i], typical); error > comparison.error) {
+    double error = scaled_error(dtype, got, expected.values[i], typical);
+    if (is_integer(dtype)) {
+      const std::int64_t wanted = expected.integers.empty() ? ir::truncate_to(dtype, expected.values[i])
+                                                            : ir::wrap_to(dtype, expected.integers[i]);
+      error = result.element(expected.indices[i]).whole() == wanted ? 0 : std::numeric_limits<double>::infinity();
+    }
+    if (error > comparison.error) {
       comparison.error = error;
       comparison.worst_index = expected.indices[i];
       comparison.worst_got = got;

@@ -15,7 +15,7 @@ namespace fusechain::cli {
 struct Comparison {
   std::int64_t elements = 0;  ///< how many were compared
   /// The largest |got - expected| / (|expected| + root mean square of expected). Infinite where only one of the two
-  /// is finite.
+  /// is finite, or where integers differ.
   double error = 0;
   double relative_l2 = 0;  ///< leaving out the NaNs and infinities that match
   double tolerance = 0;

@@ -37,9 +37,10 @@ Program plan_for_launch(const Arguments& arguments, const Problem& problem) {
 Arrays evaluate_on_cpu(const Problem& problem, const Arrays& inputs) {
   std::map<std::string, HostTensor> wide;
   for (const auto& [name, array] : inputs) {
-    std::vector<double> values(array.spec().elements());
-    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = array.get(i);
-    wide[name] = {array.spec(), std::move(values)};
+    HostTensor& tensor = wide[name] = {array.spec(), {}};
+    for (std::int64_t i = 0; i < array.spec().elements(); ++i)
+      is_integer(array.spec().dtype()) ? tensor.integers.push_back(array.element(i).whole())
+                                       : tensor.values.push_back(array.get(i));
   }
   Evaluation evaluation = evaluate(problem.chain(), wide, problem.scalars());
   evaluation.outputs.merge(evaluation.updated);
@@ -47,7 +48,8 @@ Arrays evaluate_on_cpu(const Problem& problem, const Arrays& inputs) {
   Arrays results;
   for (const auto& [name, tensor] : evaluation.outputs) {
     Array& array = results.emplace(name, problem.result_spec(name, tensor.spec)).first->second;
-    for (std::int64_t i = 0; i < std::ssize(tensor.values); ++i) array.set(i, tensor.values[i]);
+    for (std::int64_t i = 0; i < std::ssize(tensor.values); ++i)
+      tensor.integers.empty() ? array.set(i, tensor.values[i]) : array.set_integer(i, tensor.integers[i]);
   }
   return results;
 }

@@ -23,7 +23,10 @@ constexpr std::int64_t kChunkElements = 1 << 16;
 
 DType nearest_dtype(const NpyHeader& header) {
   if (header.kind == NumberKind::boolean) return boolean;
-  return header.kind == NumberKind::floating && header.element_size == 2 ? f16 : f32;
+  if (header.kind == NumberKind::floating) return header.element_size == 2 ? f16 : f32;
+  const bool is_signed = header.kind == NumberKind::integer;
+  if (header.element_size == 1) return is_signed ? int8 : uint8;
+  return header.element_size <= (is_signed ? 4 : 2) ? int32 : int64;
 }
 
 /// Exact where a double can be. Otherwise the lost bits leave a trace, so that rounding it to a dtype rounds once.
@@ -33,16 +36,20 @@ double widen(std::uint64_t magnitude) {
   return static_cast<double>(magnitude);
 }
 
-double decode_integer(const NpyHeader& header, const char* bytes) {
+void decode_integer(const NpyHeader& header, const char* bytes, Array& array, std::int64_t index) {
   const bool negative = header.kind == NumberKind::integer && (bytes[header.element_size - 1] & 0x80) != 0;
   std::uint64_t bits = negative ? ~std::uint64_t{0} : 0;
   std::memcpy(&bits, bytes, header.element_size);
-  return negative ? -widen(-bits) : widen(bits);
+  const DType dtype = array.spec().dtype();
+  if (!is_integer(dtype)) return array.set(index, negative ? -widen(-bits) : widen(bits));
+  const auto value = static_cast<std::int64_t>(bits);
+  if (ir::wrap_to(dtype, value) != value || (value < 0) != negative)
+    throw InputError(fmt::format("the element {} does not fit {}",
+                                 negative ? std::to_string(value) : std::to_string(bits), to_string(dtype)));
+  array.set_integer(index, value);
 }
 
-double decode_little_endian(const NpyHeader& header, const char* bytes) {
-  if (header.kind == NumberKind::integer || header.kind == NumberKind::unsigned_integer)
-    return decode_integer(header, bytes);
+double decode_real(const NpyHeader& header, const char* bytes) {
   const auto as = [&](auto value) {
     std::memcpy(&value, bytes, sizeof value);
     return static_cast<double>(value);
@@ -109,6 +116,7 @@ Array NpyReader::read(const TensorSpec& spec) {
   Array array(spec);
   const TensorSpec transposed = fortran_to_row_major(spec.shape());
   const int size = header_.element_size;
+  const bool has_integers = header_.kind == NumberKind::integer || header_.kind == NumberKind::unsigned_integer;
   for (std::int64_t first = 0; first < spec.elements(); first += kChunkElements) {
     const std::int64_t count = std::min(kChunkElements, spec.elements() - first);
     std::string chunk = source_->read(count * size);
@@ -117,7 +125,11 @@ Array NpyReader::read(const TensorSpec& spec) {
       char* element = &chunk[i * size];
       if (header_.big_endian) std::reverse(element, element + size);
       const std::int64_t index = header_.fortran_order ? element_offset(transposed, first + i) : first + i;
-      array.set(index, decode_little_endian(header_, element));
+      try {
+        has_integers ? decode_integer(header_, element, array, index) : array.set(index, decode_real(header_, element));
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("'{}': {}", source_->name(), error.what()));
+      }
     }
   }
   source_->finish();
@@ -130,7 +142,10 @@ void write_npy(const std::string& path, const Array& array) {
   const int size = size_of(dtype);
 
   // Version 1.0: the header's length in two bytes, then the header, padded to start the data at a multiple of 64.
-  const NumberKind kind = dtype == boolean ? NumberKind::boolean : NumberKind::floating;
+  const NumberKind kind = dtype == boolean    ? NumberKind::boolean
+                          : dtype == uint8    ? NumberKind::unsigned_integer
+                          : is_integer(dtype) ? NumberKind::integer
+                                              : NumberKind::floating;
   std::string header = to_string(NpyHeader{.kind = kind, .element_size = size, .shape = spec.shape()});
   header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
   OutputFile file(path);
@@ -141,7 +156,7 @@ void write_npy(const std::string& path, const Array& array) {
   for (std::int64_t first = 0; first < spec.elements(); first += kChunkElements) {
     const std::int64_t count = std::min(kChunkElements, spec.elements() - first);
     std::string chunk(count * size, '\0');
-    for (std::int64_t i = 0; i < count; ++i) ir::store_element(dtype, chunk.data(), i, array.get(first + i));
+    for (std::int64_t i = 0; i < count; ++i) ir::store_element(dtype, chunk.data(), i, array.element(first + i));
     file.write(chunk);
   }
   file.commit();

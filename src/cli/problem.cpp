@@ -9,6 +9,7 @@
 
 #include <fusechain/error.hpp>
 
+#include "api/lower.hpp"
 #include "chain/text.hpp"
 #include "cli/file.hpp"
 #include "cli/npz.hpp"
@@ -65,6 +66,25 @@ void mark_varying(Chain& chain, const std::string& place, const std::string& ext
   if (error != std::errc() || end != place.data() + place.size())
     throw InputError(fmt::format("--varying: expected NAME:DIM=EXTENT, such as x:0=batch, got '{}={}'", place, extent));
   chain.mark_varying(place.substr(0, colon), dim, extent);
+}
+
+/// The shortest extent that indices made from this input look into.
+std::int64_t limit_of_integers(const ir::Graph& graph, const std::string& name) {
+  constexpr std::int64_t kWithoutIndices = 100;
+  std::optional<std::int64_t> limit;
+  std::vector<bool> follows;
+  for (const ir::Node& node : graph.nodes()) {
+    for (const auto& [indices, dim] : checked_indices(node)) {
+      const std::int64_t extent = graph[node.operands[0]].shape[dim];
+      if (follows[indices]) limit = std::min(limit.value_or(extent), extent);
+    }
+    const auto* input = node.as<ir::Input>();
+    follows.push_back(input != nullptr ? graph.inputs[input->slot].name == name
+                                       : std::ranges::any_of(node.operands, [&](ir::NodeId operand) {
+                                           return follows[operand] && is_integer(graph[operand].dtype);
+                                         }));
+  }
+  return limit.value_or(kWithoutIndices);
 }
 
 /// Every name given to `option` must be in `known`, which `kind` describes, as in "an input".
@@ -135,11 +155,15 @@ TensorSpec Problem::result_spec(const std::string& name, const TensorSpec& compu
 }
 
 Arrays Problem::make_inputs(std::uint64_t seed) {
+  chain::Specs input_specs;
+  for (const std::string& name : tensors_) input_specs[name] = specs_.at(name);
+  const ir::Graph graph = api::lower(chain_, input_specs);
   Arrays inputs;
   for (const std::string& name : tensors_) {
     const TensorSpec& spec = specs_.at(name);
     const auto file = files_.find(name);
-    inputs.emplace(name, file != files_.end() ? file->second.read(spec) : random_input(name, spec, seed));
+    inputs.emplace(name, file != files_.end() ? file->second.read(spec)
+                                              : random_input(name, spec, seed, limit_of_integers(graph, name)));
   }
   return inputs;
 }

@@ -1,6 +1,7 @@
 #include "codegen/declarations.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 
@@ -28,10 +29,8 @@ class DeclarationWriter {
         const bool read_once = std::has_single_bit(stages[id]) || plan::stepped_dimension(schedule_) == nullptr ||
                                schedule_.resident_offsets.contains(id);
         write_access(load_struct(kernel_, id), load->access, true, read_once);
-      } else if (const auto* pad = kernel_.values[id].as<plan::Pad>()) {
-        out_.open(fmt::format("struct {} : Region<{}>", region_struct(id), dims_text(plan::varies(pad->bounds))));
-        write_bounds(pad->bounds);
-        out_.close_struct();
+      } else {
+        write_value(kernel_.values[id], value_struct(kernel_, id));
       }
     }
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
@@ -125,26 +124,100 @@ class DeclarationWriter {
     if (!bounds.empty()) out_.function_of_point("bool", "contains", bounds_text(bounds, point_, kernel_.axes));
   }
 
+  void write_value(const plan::Value& value, const std::string& name) {
+    if (const auto* draw = value.as<plan::Draw>()) {
+      start_access(name, draw->numbers, value.varies);
+      write_run(plan::run_of(kernel_, schedule_, draw->numbers));
+    } else if (const auto* pad = value.as<plan::Pad>()) {
+      out_.open(fmt::format("struct {} : Region<{}>", name, dims_text(plan::varies(pad->bounds))));
+      write_bounds(pad->bounds);
+    } else if (const auto* position = value.as<plan::Position>()) {
+      out_.open(fmt::format("struct {} : Region<{}>", name, dims_text(value.varies)));
+      out_.function_of_point(storage_type(value.type), "at", position_text(position->position, point_, kernel_.axes));
+    } else if (const auto* confine = value.as<plan::Confine>()) {
+      out_.open(fmt::format("struct {} : Region<{}>", name, dims_text(value.varies)));
+      out_.constant("IndexRange", "kRange",
+                    std::array{"IndexRange::trusted", "IndexRange::checked",
+                               "IndexRange::wrapping"}[static_cast<int>(confine->range)]);
+      out_.size(storage_type(value.type), "extent", confine->extent);
+      write_bounds(confine->bounds);
+    } else {
+      return;
+    }
+    out_.close_struct();
+  }
+
+  /// Each term in which the pieces differ picks its factor, so that a piece costs little more than its comparison.
+  void write_pieces(const plan::Access& access) {
+    const std::vector<plan::Piece> pieces = access.all_pieces();
+    std::string choice;
+    std::string parameters;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      parameters += fmt::format(", auto of{}", i);
+      choice += i + 1 < pieces.size() ? fmt::format("at < {} ? of{} : ", size_text(pieces[i + 1].start), i)
+                                      : fmt::format("of{}", i);
+    }
+    out_.line("using Data = Pieces<Element, {}>;", pieces.size());
+    out_.open(fmt::format("static FC_DEVICE auto pick([[maybe_unused]] const L::Point& p{})", parameters));
+    out_.line("const auto at = {};", position_text(access.seam, point_, kernel_.axes));
+    out_.line("return {};", choice);
+    out_.close();
+
+    const auto is_large = [&](const plan::Piece& piece) {
+      return std::max(piece.offset.highest(kernel_.axes).at_capacity(),
+                      -piece.offset.lowest(kernel_.axes).at_capacity()) > kLargestNarrowIndex / 4;
+    };
+    const bool is_wide = std::ranges::any_of(pieces, is_large);
+    plan::Affine common = access.offset + plan::Affine(-access.offset.offset());
+    const auto picked = [&](const auto& factor_of) {
+      std::vector<std::string> factors;
+      for (const plan::Piece& piece : pieces) factors.push_back(size_text(factor_of(piece.offset)));
+      return fmt::format(fmt::runtime(is_wide ? "i64{{pick(p, {})}}" : "pick(p, {})"), join(factors, ", "));
+    };
+    std::vector<std::string> terms = {picked([](const plan::Affine& offset) { return offset.offset(); })};
+    for (int axis = 0; axis < std::ssize(kernel_.axes); ++axis) {
+      const auto stride_of = [&](const plan::Affine& offset) { return offset.stride(axis); };
+      if (std::ranges::all_of(pieces,
+                              [&](const plan::Piece& piece) { return stride_of(piece.offset) == stride_of(common); }))
+        continue;
+      terms.push_back(
+          fmt::format("{} * {}", picked(stride_of), position_text(plan::Affine::of_axis(axis), point_, kernel_.axes)));
+      common = common.without(plan::only(axis));
+    }
+    terms.push_back(position_text(common, point_, kernel_.axes));
+    out_.function_of_point("auto", "offset", join(terms, " + "));
+  }
+
+  void write_run(const plan::Run& run) {
+    if (run.length == 1) return;
+    out_.constant_if_set("int", "kAlong", run.along);
+    out_.constant("int", "kRun", run.length);
+    out_.constant_if_set("bool", "kRunIsUniform", run.uniform);
+    out_.constant_if_set("bool", "kRunIsReversed", run.reversed);
+  }
+
   void start_access(const std::string& name, const plan::Access& access, plan::AxisSet over) {
     out_.open(fmt::format("struct {} : Access<{}, {}>", name, storage_type(access.array.dtype), dims_text(over)));
-    out_.function_of_point("auto", "offset", position_text(access.offset, point_, kernel_.axes));
+    if (access.pieces.empty()) {
+      out_.function_of_point("auto", "offset", position_text(access.offset, point_, kernel_.axes));
+    } else {
+      write_pieces(access);
+    }
     write_bounds(access.bounds);
   }
 
   [[nodiscard]] bool is_linear(const plan::Access& access) const {
-    return std::ranges::all_of(schedule_.dims, [&](const plan::Dimension& dim) {
-      return dim.tiling.slots() == 1 || plan::spans(access.offset, dim.axes, kernel_.axes).size() <= 1;
-    });
+    return access.is_plain() && std::ranges::all_of(schedule_.dims, [&](const plan::Dimension& dim) {
+             return dim.tiling.slots() == 1 || plan::spans(access.offset, dim.axes, kernel_.axes).size() <= 1;
+           });
   }
 
   void write_access(const std::string& name, const plan::Access& access, bool is_load, bool touched_once) {
     start_access(name, access, access.varies());
     out_.constant_if_set("bool", "kIsLinear", plan::has_constant_offsets(schedule_) && is_linear(access));
     const plan::Run run = plan::run_of(kernel_, schedule_, access);
+    write_run(run);
     if (run.length > 1) {
-      out_.constant_if_set("int", "kAlong", run.along);
-      out_.constant("int", "kRun", run.length);
-      out_.constant_if_set("bool", "kRunIsUniform", run.uniform);
       const bool partial_runs = (run.along == 0 && schedule_.skew()) ||
                                 !is_multiple(kernel_.extent_of(schedule_.dims[run.along].axes), run.length);
       if (is_load && !run.uniform && partial_runs && !is_multiple(access.array.elements, run.length))

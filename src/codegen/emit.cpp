@@ -1,5 +1,6 @@
 #include "codegen/emit.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "codegen/declarations.hpp"
@@ -20,12 +21,16 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
     };
     declarations = {type(product->a) + " a", type(product->b) + " b"};
   }
-  std::map<plan::BufferId, DType> dtypes;  // partials are f32, the default
-  for (const plan::Access* access : scheduled.kernel.accesses()) dtypes[access->array.buffer] = access->array.dtype;
+  std::map<plan::BufferId, DType> dtypes;
+  for (const plan::Access* access : scheduled.kernel.accesses()) {
+    for (const plan::Piece& piece : access->all_pieces()) dtypes[piece.array.buffer] = piece.array.dtype;
+  }
   std::set<plan::BufferId> outs;
   for (const plan::Store& store : scheduled.kernel.stores) outs.insert(store.access.array.buffer);
   for (const plan::Reduction& reduction : scheduled.kernel.reductions) {
-    if (reduction.is_split) outs.insert(reduction.partials.first.array.buffer);
+    if (!reduction.is_split) continue;
+    outs.insert(reduction.partials.first.array.buffer);
+    dtypes[reduction.partials.first.array.buffer] = reduction.type;
   }
   int inputs = 0;
   int outputs = 0;
@@ -74,6 +79,11 @@ Source emit(const plan::Launch& launch) {
   out.line("// {}", launch.info.schedule);
   out.line("#include \"fusechain/sources/{}.cuh\"", schedule.product() ? fmt::format("product/{}/loop", loop) : source);
   if (launch.kernel->kernel.has_scan()) out.line("#include \"fusechain/stages/scan.cuh\"");
+  const auto draws = [](const plan::Value& value) {
+    return value.as<plan::Draw>() != nullptr ||
+           (value.as<plan::Apply>() != nullptr && value.as<plan::Apply>()->function == ir::Function::uniform);
+  };
+  if (std::ranges::any_of(launch.kernel->kernel.values, draws)) out.line("#include \"fusechain/stages/random.cuh\"");
   out.blank();
   if (const int width = schedule.product() ? schedule.product()->instruction_width() : 0) write_wgmma(out, width);
   out.line("namespace {{");

@@ -16,9 +16,22 @@ constexpr int kMaxNesting = 5;
 // Of a parameter that waits in registers during an exchange.
 constexpr int kMostEarlySlots = 4;
 
+std::string combiner_type(const plan::Reduction& reduction) {
+  const std::string_view name = device_type(reduction.combiner);
+  return field_count(reduction.combiner) > 1 ? std::string(name)
+                                             : fmt::format("{}<{}>", name, storage_type(reduction.type));
+}
+
+/// What a load or store takes for its memory, but for the offsets of an indirect one.
+std::string data_of(const Parameters& parameters, const plan::Access& access) {
+  std::vector<std::string> pointers;
+  for (const plan::Piece& piece : access.all_pieces()) pointers.push_back(parameters.pointers.at(piece.array.buffer));
+  return pointers.size() == 1 ? pointers[0] : fmt::format("pieces({})", join(pointers, ", "));
+}
+
 std::string statistic_type(const plan::Kernel& kernel, std::size_t r) {
   const plan::Reduction& reduction = kernel.reductions[r];
-  return fmt::format("{}<L, {}, {}>", reduction.is_scan() ? "Scan" : "Statistic", device_type(reduction.combiner),
+  return fmt::format("{}<L, {}, {}>", reduction.is_scan() ? "Scan" : "Statistic", combiner_type(reduction),
                      group_struct(r));
 }
 
@@ -73,8 +86,10 @@ class StageWriter {
   [[nodiscard]] static bool is_function(const plan::Value& value) {
     return value.as<plan::Apply>() != nullptr || value.as<plan::SplitWord>() != nullptr;
   }
-  [[nodiscard]] const std::string& pointer(const plan::Access& access) const {
-    return parameters_.pointers.at(access.array.buffer);
+  [[nodiscard]] std::string pointer(const plan::Access& access) const { return data_of(parameters_, access); }
+  /// A load that needs no other value, and so can start at any time.
+  [[nodiscard]] const plan::Load* direct_load(ValueId id) const {
+    return kernel_.values[id].operands.empty() ? kernel_.values[id].as<plan::Load>() : nullptr;
   }
 
   /// A function with one user, which varies over no more than it does, becomes part of that user's expression.
@@ -121,7 +136,7 @@ class StageWriter {
   /// so that latencies overlap.
   void start_loads(std::optional<int> waiting_stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
-      const auto* load = kernel_.values[id].as<plan::Load>();
+      const plan::Load* load = direct_load(id);
       if (load == nullptr) continue;
       if (plan::is_bulk(kernel_, load->access)) {
         if ((schedule_.product() ? last_wait(id) : std::nullopt) == waiting_stage) start_bulk_load(id, load->access);
@@ -196,7 +211,8 @@ class StageWriter {
 
   void write_loop(int stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
-      if (!is_looped(id) && !inlined_[id] && !is_number(id) && (stages_[id] >> stage & 1) != 0) write_value(id);
+      const bool is_fragment = !inlined_[id] && !is_number(id) && kernel_.values[id].as<plan::Placed>() == nullptr;
+      if (is_fragment && !is_looped(id) && (stages_[id] >> stage & 1) != 0) write_value(id);
     }
     out_.open(fmt::format("tile.{}([&](auto chunk)", loop_of(stage)));
     chunk_ = "chunk";
@@ -214,7 +230,7 @@ class StageWriter {
   /// Memory would otherwise be idle while a scan's threads wait for each other.
   void prefetch_next_step(int stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
-      const auto* load = kernel_.values[id].as<plan::Load>();
+      const plan::Load* load = direct_load(id);
       if (load == nullptr || std::countr_zero(stages_[id]) != stage || !is_looped(id)) continue;
       if (plan::is_bulk(kernel_, load->access) && !schedule_.resident_offsets.contains(id))
         out_.line("prefetch_next_step<{}>(chunk, {});", load_struct(kernel_, id), pointer(load->access));
@@ -235,12 +251,23 @@ class StageWriter {
     for (std::size_t s = 0; s < kernel_.stores.size(); ++s) {
       const plan::Store& store = kernel_.stores[s];
       if (kernel_.values[store.value].stage != stage || is_looped(store.access.varies()) != looped) continue;
-      stores.emplace_back(s, write_value(store.value));
+      stores.emplace_back(s, stored_arguments(store));
     }
-    for (const auto& [s, value] : stores) {
-      out_.line("{}<{}>({}, {}, {});", schedule_.turned_stores.contains(static_cast<int>(s)) ? "store_turned" : "store",
-                store_struct(s), chunk_, pointer(kernel_.stores[s].access), value);
+    for (const auto& [s, arguments] : stores) {
+      out_.line("{}<{}>({}, {});", schedule_.turned_stores.contains(static_cast<int>(s)) ? "store_turned" : "store",
+                store_struct(s), chunk_, arguments);
     }
+  }
+
+  std::string stored_arguments(const plan::Store& store) {
+    if (!store.access.is_indirect()) return fmt::format("{}, {}", pointer(store.access), write_value(store.value));
+    const std::vector<ValueId>& placed = kernel_.values[store.value].operands;
+    const std::string data = indirect(store.access, placed[1]);
+    return fmt::format("{}, {}", data, write_value(placed[0]));
+  }
+
+  std::string indirect(const plan::Access& access, ValueId offsets) {
+    return fmt::format("indirect({}, {})", pointer(access), write_value(offsets));
   }
 
   void write_merge(std::size_t r) {
@@ -268,21 +295,31 @@ class StageWriter {
         const bool is_last_read = stages_[id] >> (stage_ + 1) == 0;
         return fmt::format("held{}.{}", id, replaces(schedule_) && is_last_read ? "replace(chunk, tile)" : "at(chunk)");
       }
-      return fmt::format("load<{}>({}, {})", load_struct(kernel_, id), chunk_, pointer(load->access));
+      return fmt::format("load<{}>({}, {})", load_struct(kernel_, id), chunk_,
+                         value.operands.empty() ? pointer(load->access) : indirect(load->access, value.operands[0]));
     }
     if (value.as<plan::Accumulator>() != nullptr) return fmt::format("tile.product({})", chunk_);
     if (const auto* result = value.as<plan::Result>()) {
-      const std::string_view combiner = device_type(kernel_.reductions[result->reduction].combiner);
+      const std::string combiner = combiner_type(kernel_.reductions[result->reduction]);
       return fmt::format("statistic{}.get<&{}::{}>()", result->reduction, combiner, ir::to_string(result->statistic));
     }
     if (const auto* prefix = value.as<plan::Prefix>()) {
       return fmt::format("scan{}.next<&{}::{}>({}, {})", prefix->reduction,
-                         device_type(kernel_.reductions[prefix->reduction].combiner), ir::to_string(prefix->statistic),
-                         chunk_, write_value(value.operands[0]));
+                         combiner_type(kernel_.reductions[prefix->reduction]), ir::to_string(prefix->statistic), chunk_,
+                         write_value(value.operands[0]));
     }
     if (const auto* pad = value.as<plan::Pad>()) {
-      return fmt::format("pad<{}>({}, {}, {})", region_struct(id), chunk_, write_value(value.operands[0]),
-                         float_literal(pad->fill));
+      return fmt::format("pad<{}>({}, {}, {})", value_struct(kernel_, id), chunk_, write_value(value.operands[0]),
+                         literal_text(pad->fill));
+    }
+    if (value.as<plan::Position>() != nullptr)
+      return fmt::format("positions<{}>({})", value_struct(kernel_, id), chunk_);
+    if (value.as<plan::Confine>() != nullptr)
+      return fmt::format("confine<{}>({}, {})", value_struct(kernel_, id), chunk_, write_value(value.operands[0]));
+    if (value.as<plan::Draw>() != nullptr) {
+      const std::string seed = write_value(value.operands[0]);
+      return fmt::format("draw<{}>({}, {}, {})", value_struct(kernel_, id), chunk_, seed,
+                         write_value(value.operands[1]));
     }
     std::vector<ValueId> fragments;
     const std::string body = expression_of(id, fragments).text;
@@ -291,7 +328,7 @@ class StageWriter {
     std::vector<std::string> declarations;
     for (const ValueId fragment : fragments) {
       names.push_back(write_value(fragment));
-      declarations.push_back(fmt::format("float x{}", fragment));
+      declarations.push_back(fmt::format("{} x{}", storage_type(kernel_.values[fragment].type), fragment));
     }
     return fmt::format("map([{}]({}) {{ return {}; }}, {})", parameters_.scalars.empty() ? "" : "&",
                        join(declarations, ", "), body, join(names, ", "));
@@ -302,7 +339,10 @@ class StageWriter {
     if (const auto* scalar = value.as<plan::Scalar>()) return {parameters_.scalars.at(scalar->slot)};
     if (const auto* count = value.as<plan::Count>())
       return {fmt::format("static_cast<float>({})", size_text(count->size))};
-    if (const auto* literal = value.as<plan::Literal>()) return {float_literal(*literal), literal->bits >> 31 != 0};
+    if (const auto* literal = value.as<plan::Literal>()) {
+      const std::string text = literal_text(*literal);
+      return {text, text.starts_with('-')};
+    }
 
     const auto* apply = value.as<plan::Apply>();
     const std::string_view pattern = apply != nullptr                     ? ir::row_of(apply->function).cuda
@@ -344,7 +384,14 @@ std::string load_struct(const plan::Kernel& kernel, ValueId load) {
   const auto is_load = [](const plan::Value& value) { return value.as<plan::Load>() != nullptr; };
   return fmt::format("Load{}", std::count_if(kernel.values.begin(), kernel.values.begin() + load, is_load));
 }
-std::string region_struct(ValueId pad) { return fmt::format("Unpadded{}", pad); }
+std::string value_struct(const plan::Kernel& kernel, ValueId value) {
+  const plan::Value& definition = kernel.values[value];
+  const char* kind = definition.as<plan::Pad>() != nullptr        ? "Unpadded"
+                     : definition.as<plan::Position>() != nullptr ? "Position"
+                     : definition.as<plan::Confine>() != nullptr  ? "Index"
+                                                                  : "Numbers";
+  return fmt::format("{}{}", kind, value);
+}
 std::string store_struct(std::size_t store) { return fmt::format("Store{}", store); }
 std::string group_struct(std::size_t reduction) { return fmt::format("Group{}", reduction); }
 std::string partials_struct(std::size_t reduction) { return fmt::format("Partials{}", reduction); }
@@ -363,7 +410,7 @@ void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const
     const bool is_awaited =
         stepped != nullptr && (load->access.varies() & stepped->set()) != 0 && !scheduled.schedule.product()->patch();
     if (!is_awaited && !plan::is_bulk(kernel, load->access)) continue;
-    out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), parameters.pointers.at(load->access.array.buffer));
+    out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), data_of(parameters, load->access));
   }
 }
 
@@ -371,7 +418,7 @@ void write_lasting_inputs(Writer& out, const plan::ScheduledKernel& scheduled, c
   if (!replaces(scheduled.schedule)) return;
   for (const auto& [id, offset] : scheduled.schedule.resident_offsets) {
     out.line("{} held{}({});", resident_type(scheduled, id), id,
-             parameters.pointers.at(scheduled.kernel.values[id].as<plan::Load>()->access.array.buffer));
+             data_of(parameters, scheduled.kernel.values[id].as<plan::Load>()->access));
   }
 }
 

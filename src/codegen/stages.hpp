@@ -16,7 +16,8 @@ struct Parameters {
 
 /// The structs that the stages refer to. Accesses are numbered from 0 within each kind.
 std::string load_struct(const plan::Kernel& kernel, plan::ValueId load);
-std::string region_struct(plan::ValueId pad);
+/// Of a Pad, a Position, a Confine or a Draw.
+std::string value_struct(const plan::Kernel& kernel, plan::ValueId value);
 std::string store_struct(std::size_t store);
 std::string group_struct(std::size_t reduction);
 std::string partials_struct(std::size_t reduction);

@@ -54,7 +54,7 @@ void Writer::table(std::string_view name, std::string_view parameter, const std:
 
 void Writer::function_of_point(std::string_view type, std::string_view name, const std::string& body,
                                std::string_view more) {
-  const bool reads_point = body.find("p[") != std::string::npos;
+  const bool reads_point = body.find("p[") != std::string::npos || body.find("(p, ") != std::string::npos;
   line("static FC_DEVICE {} {}(const L::Point&{}{}) {{ return {}; }}", type, name, reads_point ? " p" : "", more, body);
 }
 
@@ -62,8 +62,13 @@ void Writer::append(std::string_view line) {
   text_.append(2 * static_cast<std::size_t>(depth_), ' ').append(line) += '\n';
 }
 
-std::string float_literal(plan::Literal literal) {
-  const auto value = std::bit_cast<float>(literal.bits);
+std::string literal_text(plan::Literal literal) {
+  if (is_integer(literal.type)) {
+    const std::string_view suffix = literal.type == int64 ? "LL" : "";
+    const bool is_least = literal.bits == ir::truncate_to(literal.type, -INFINITY);  // which has no positive twin
+    return is_least ? fmt::format("{}{} - 1", literal.bits + 1, suffix) : fmt::format("{}{}", literal.bits, suffix);
+  }
+  const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(literal.bits));
   if (std::isinf(value)) return value > 0 ? "infinity()" : "-infinity()";
   if (std::isnan(value) || std::fpclassify(value) == FP_SUBNORMAL) return fmt::format("from_bits({:#x})", literal.bits);
   // fmt writes the shortest decimal that reads back as the same float.

@@ -64,7 +64,7 @@ inline std::string join(const std::vector<std::string>& parts, std::string_view 
 inline std::string_view storage_type(DType dtype) { return detail::row_of(dtype).device_type; }
 
 /// An expression with exactly these bits, whatever the locale.
-std::string float_literal(plan::Literal literal);
+std::string literal_text(plan::Literal literal);
 
 /// The function that gives a variable's value.
 inline std::string variable_name(int index) { return fmt::format("size{}", index); }

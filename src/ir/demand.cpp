@@ -106,9 +106,26 @@ std::vector<Line> scanned_lines(const Node& node, const Positions& positions) {
   return lines;
 }
 
+void for_each_piece(const Graph& graph, const Node& node, const Positions::Run& run,
+                    const std::function<void(NodeId, const Line&, std::int64_t)>& visit) {
+  const auto dim = static_cast<std::size_t>(node.as<Concat>()->dim);
+  const std::int64_t inner = row_major_strides(node.shape)[dim];
+  const std::int64_t row_length = inner * node.shape[dim];
+  for (std::int64_t row = run.begin / row_length, start = row * row_length; start < run.end; ++row) {
+    for (const NodeId operand : node.operands) {
+      const std::int64_t length = inner * graph[operand].shape[dim];
+      const std::int64_t first = std::max(start, run.begin);
+      const std::int64_t end = std::min(start + length, run.end);
+      if (first < end) visit(operand, {row * length + first - start, 1, end - first}, first - run.begin);
+      start += length;
+    }
+  }
+}
+
 Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request>& requests, double limit) {
   Demand demand{std::vector<Positions>(graph.nodes().size())};
   const auto need = [&](NodeId id, const Line& line) {
+    if (!is_computed(graph[tracer.origin(id)])) return;
     process::check_interrupt();
     for (const Piece& piece : tracer.trace(id, line)) {
       if (piece.node != tracer.origin(id)) continue;
@@ -116,9 +133,19 @@ Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request
       if (piece.line.step > 1) demand.work += kScatterWork * static_cast<double>(piece.line.count);
     }
   };
-  for (const Request& request : requests) {
-    if (is_computed(graph[tracer.origin(request.node)])) need(request.node, request.line);
-  }
+  const auto need_operands = [&](const Node& node, const Positions& wanted) {
+    for (const Positions::Run& run : node.as<Concat>() != nullptr ? wanted.runs() : std::vector<Positions::Run>())
+      for_each_piece(graph, node, run, [&](NodeId piece, const Line& line, std::int64_t) { need(piece, line); });
+    for (std::size_t i = 0; i < node.operands.size() && node.as<Concat>() == nullptr; ++i) {
+      // Which elements an index picks is not known yet.
+      if (i == 0 ? node.as<Gather>() != nullptr : node.as<Scatter>() != nullptr) {
+        need(node.operands[i], {0, 1, element_count(graph[node.operands[i]].shape)});
+        continue;
+      }
+      for (const Positions::Run& run : wanted.runs()) need(node.operands[i], {run.begin, 1, run.end - run.begin});
+    }
+  };
+  for (const Request& request : requests) need(request.node, request.line);
 
   for (std::size_t index = graph.nodes().size(); index-- > 0;) {
     Positions& wanted = demand.positions[index];
@@ -132,26 +159,22 @@ Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request
       }
       wanted.settle();
     }
-    const Group group(graph, node);
-    const bool is_map = node.as<Map>() != nullptr || node.as<Scan>() != nullptr;  // of whole lines, by now
-    demand.work +=
-        static_cast<double>(wanted.size()) *
-        (is_map ? kMapWork : static_cast<double>(group.size()) + kLineWork * static_cast<double>(group.lines()));
-    if (demand.work > limit) break;
-
-    for (const NodeId operand : node.operands) {
-      if (!is_computed(graph[tracer.origin(operand)])) continue;
-      for (const Positions::Run& run : wanted.runs()) {
-        if (is_map) {
-          need(operand, {run.begin, 1, run.end - run.begin});
-          continue;
-        }
-        for (std::int64_t position = run.begin; position < run.end; ++position) {
-          for (std::int64_t i = 0; i < group.lines(); ++i) need(operand, group.line(position, i));
-          if (demand.work > limit) return demand;
+    if (node.as<Reduce>() != nullptr || node.as<Contract>() != nullptr) {
+      const Group group(graph, node);
+      demand.work += static_cast<double>(wanted.size()) *
+                     (static_cast<double>(group.size()) + kLineWork * static_cast<double>(group.lines()));
+      for (const NodeId operand : node.operands) {
+        if (!is_computed(graph[tracer.origin(operand)])) continue;
+        for (const Positions::Run& run : wanted.runs()) {
+          for (std::int64_t position = run.begin; position < run.end && demand.work <= limit; ++position) {
+            for (std::int64_t i = 0; i < group.lines(); ++i) need(operand, group.line(position, i));
+          }
         }
       }
+    } else if ((demand.work += kMapWork * static_cast<double>(wanted.size())) <= limit) {
+      need_operands(node, wanted);
     }
+    if (demand.work > limit) break;
   }
   return demand;
 }

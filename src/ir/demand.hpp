@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -25,8 +26,16 @@ class Positions {
 
   [[nodiscard]] const std::vector<Run>& runs() const { return runs_; }
   [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] bool contains(std::int64_t position) const {
+    return !runs_.empty() && position < runs_.back().end && run_of(position).begin <= position;
+  }
   /// The run that holds `position`, which must be a member.
   [[nodiscard]] const Run& run_of(std::int64_t position) const;
+  /// How many members come before that one.
+  [[nodiscard]] std::int64_t rank_of(std::int64_t position) const {
+    const Run& run = run_of(position);
+    return run.rank + position - run.begin;
+  }
 
  private:
   std::vector<Run> runs_;
@@ -59,6 +68,11 @@ class Group {
 
 /// The whole lines of a Scan that have any of these positions.
 std::vector<Line> scanned_lines(const Node& node, const Positions& positions);
+
+/// Calls `visit(operand, line, done)` for each stretch of a run of a Concat that lies in one operand. `done` elements
+/// of the run come before it.
+void for_each_piece(const Graph& graph, const Node& node, const Positions::Run& run,
+                    const std::function<void(NodeId, const Line&, std::int64_t)>& visit);
 
 struct Demand {
   std::vector<Positions> positions;  ///< for each node; empty unless it is computed

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <string>
 #include <utility>
 
@@ -83,39 +84,59 @@ std::vector<std::string_view> dtype_names() {
   return names;
 }
 
+std::int64_t wrap_to(DType dtype, std::int64_t value) {
+  const int spare = 64 - 8 * size_of(dtype);
+  return dtype == uint8 ? value & 0xFF : value << spare >> spare;
+}
+
+std::int64_t truncate_to(DType dtype, double value) {
+  const std::int64_t most = std::numeric_limits<std::int64_t>::max() >> (dtype == int64 ? 0 : 32);
+  if (std::isnan(value)) return 0;
+  if (std::abs(value) >= static_cast<double>(most) + 1) return wrap_to(dtype, value > 0 ? most : -most - 1);
+  return wrap_to(dtype, static_cast<std::int64_t>(value));
+}
+
 double least_spacing(DType dtype) {
-  const std::uint32_t least = 1;
-  return dtype == boolean ? 0 : load_element(dtype, &least, 0);
+  const std::uint64_t least = 1;
+  return detail::row_of(dtype).exponent_bits == 0 ? 0 : load_element(dtype, &least, 0);
 }
 
 double round_to(DType dtype, double value) {
-  std::uint32_t element = 0;
+  std::uint64_t element = 0;
   store_element(dtype, &element, 0, value);
   return load_element(dtype, &element, 0);
 }
 
 double load_element(DType dtype, const void* data, std::int64_t offset) {
-  double value = 0;
-  load_elements(dtype, data, offset, 1, 1, &value);
-  return value;
+  Element element;
+  load_elements(dtype, data, offset, 1, 1, &element);
+  return to_double(dtype, element);
 }
 
 void load_elements(DType dtype, const void* data, std::int64_t offset, std::int64_t step, std::int64_t count,
-                   double* out) {
+                   Element* out) {
   const auto fill = [&](const auto& element) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = element(offset + i * step);
+    for (std::int64_t i = 0; i < count; ++i) out[i] = Element(element(offset + i * step));
   };
-  if (dtype == f32) return fill([&](std::int64_t at) { return load<float>(data, at); });
-  if (dtype == boolean) return fill([&](std::int64_t at) { return load<std::uint8_t>(data, at) != 0; });
+  if (dtype == f32) return fill([&](std::int64_t at) -> double { return load<float>(data, at); });
+  if (dtype == boolean) return fill([&](std::int64_t at) -> double { return load<std::uint8_t>(data, at) != 0; });
+  if (dtype == int64) return fill([&](std::int64_t at) { return load<std::int64_t>(data, at); });
+  if (dtype == int32) return fill([&](std::int64_t at) -> std::int64_t { return load<std::int32_t>(data, at); });
+  if (is_integer(dtype)) return fill([&](std::int64_t at) { return wrap_to(dtype, load<std::uint8_t>(data, at)); });
   fill([&, format = Format(dtype)](std::int64_t at) {
     return format.widen(format.sign_bit < 8 ? load<std::uint8_t>(data, at) : load<std::uint16_t>(data, at));
   });
 }
 
 void store_element(DType dtype, void* data, std::int64_t offset, double value) {
-  const int bits = dtype == f32       ? std::bit_cast<int>(static_cast<float>(value))
-                   : dtype == boolean ? value != 0
-                                      : Format(dtype).narrow(value);
+  store_element(dtype, data, offset, element_of(dtype, value));
+}
+
+void store_element(DType dtype, void* data, std::int64_t offset, Element element) {
+  const std::int64_t bits = is_integer(dtype)  ? element.whole()
+                            : dtype == f32     ? std::bit_cast<int>(static_cast<float>(element.real()))
+                            : dtype == boolean ? element.real() != 0
+                                               : Format(dtype).narrow(element.real());
   std::memcpy(static_cast<char*>(data) + offset * size_of(dtype), &bits, size_of(dtype));  // its low bytes come first
 }
 

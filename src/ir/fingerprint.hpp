@@ -22,7 +22,11 @@ struct Fingerprint {
     std::visit([this](const auto& primitive) { this->add_field(primitive); }, node.primitive);
   }
   void add_field(const Input& p) { add(p.slot); }
-  void add_field(const Constant& p) { add(p.value); }
+  void add_field(const Constant& p) { add(p.value.whole()); }
+  void add_field(const Iota& /*p*/) {}
+  void add_field(const Concat& p) { add(p.dim); }
+  void add_field(const Gather& p) { add(p.ranges); }
+  void add_field(const Scatter& p) { add(p.ranges); }
   void add_field(const Count& p) { add(p.size); }
   void add_field(const View& p) { add(p.kind, p.parameters); }
   void add_field(const Window& p) { add(p.dim, p.stride, p.dilation, p.offset, p.spread, p.fill); }

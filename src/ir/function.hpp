@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
-#include <fusechain/tensor_spec.hpp>
+#include "ir/elements.hpp"
+#include "ir/statistic.hpp"
 
 // The columns are the members of FunctionRow. The operands are x, y and z, or {0}, {1} and {2} in CUDA, whose
 // functions are the math library's or in templates/. `r` is the magnitude of the result. Truth values are 0 and 1.
@@ -14,8 +16,8 @@
 
 /// Each of these is also the operator of that name, once operators.hpp declares it.
 #define FUSECHAIN_OPERATOR_FUNCTIONS(X) \
-  X(neg,     1, of_floats, -x,                      "-{0}",                         1, 0) \
-  X(abs,     1, of_floats, std::abs(x),             "fabsf({0})",                   1, 0) \
+  X(neg,     1, signs,     -x,                      "-{0}",                         1, 0) \
+  X(abs,     1, signs,     std::abs(x),             "fabsf({0})",                   1, 0) \
   X(floor,   1, to_whole,  std::floor(seen(x)),     "floorf({0})",                  1, 0) \
   X(ceil,    1, to_whole,  std::ceil(seen(x)),      "ceilf({0})",                   1, 0) \
   X(round,   1, to_whole,  std::nearbyint(seen(x)), "rintf({0})",                   1, 0) \
@@ -54,6 +56,7 @@
   X(short_div,  2, internal, x / y,                          "divide_by_short({0}, {1})", 2, r) \
   X(fast_div,   2, internal, x / y,                          "fast_divide({0}, {1})",     4, 8 * r) \
   X(pow,        2, internal, std::pow(x, y),                 "powf({0}, {1})",           50, 16 * r) \
+  X(fmod,       2, internal, std::fmod(seen(x), seen(y)),    "fmodf({0}, {1})",          30, 0) \
   X(minimum,    2, internal, x < y || std::isnan(x) ? x : y, "minimum({0}, {1})",         1, 0) \
   X(maximum,    2, internal, x > y || std::isnan(x) ? x : y, "maximum({0}, {1})",         1, 0) \
   X(less,       2, internal, seen(x) < seen(y),              "{0} < {1} ? 1.0f : 0.0f",   1, 0) \
@@ -62,6 +65,33 @@
   X(not_equal,  2, internal, seen(x) != seen(y),             "{0} != {1} ? 1.0f : 0.0f",  1, 0) \
   X(select,     3, internal, x != 0 ? y : z,                 "{0} != 0.0f ? {1} : {2}",   1, 0)
 
+/// The functions that take or give an integer. Their operands are i, j and k where they are integers, and an integer
+/// result wraps to the node's dtype. The second column is the function that one stands in for on integers, if any.
+#define FUSECHAIN_INTEGER_FUNCTIONS(X) \
+  X(whole_add,        add,        2, whole, bits(i) + bits(j),     "wrapping_add({0}, {1})",      1) \
+  X(whole_sub,        sub,        2, whole, bits(i) - bits(j),     "wrapping_sub({0}, {1})",      1) \
+  X(whole_mul,        mul,        2, whole, (bits(i) * bits(j)),   "wrapping_mul({0}, {1})",      2) \
+  X(whole_div,        whole_div,  2, whole, quotient(i, j),        "whole_quotient({0}, {1})",   20) \
+  X(whole_fmod,       fmod,       2, whole, remainder(i, j),       "whole_remainder({0}, {1})",  20) \
+  X(whole_pow,        pow,        2, whole, power(i, j),           "whole_power({0}, {1})",      50) \
+  X(whole_minimum,    minimum,    2, whole, std::min(i, j),        "minimum({0}, {1})",           1) \
+  X(whole_maximum,    maximum,    2, whole, std::max(i, j),        "maximum({0}, {1})",           1) \
+  X(whole_less,       less,       2, real,  i < j,                 "{0} < {1} ? 1.0f : 0.0f",     1) \
+  X(whole_less_equal, less_equal, 2, real,  i <= j,                "{0} <= {1} ? 1.0f : 0.0f",    1) \
+  X(whole_equal,      equal,      2, real,  i == j,                "{0} == {1} ? 1.0f : 0.0f",    1) \
+  X(whole_not_equal,  not_equal,  2, real,  i != j,                "{0} != {1} ? 1.0f : 0.0f",    1) \
+  X(whole_select,     select,     3, whole, x != 0 ? j : k,        "{0} != 0.0f ? {1} : {2}",     1) \
+  X(bit_and,          bit_and,    2, whole, (i & j),               "{0} & {1}",                   1) \
+  X(bit_or,           bit_or,     2, whole, i | j,                 "{0} | {1}",                   1) \
+  X(bit_xor,          bit_xor,    2, whole, i ^ j,                 "{0} ^ {1}",                   1) \
+  X(shift_left,       shift_left, 2, whole, shifted_left(i, j),    "shift_left({0}, {1})",        2) \
+  X(shift_right,      shift_right,2, whole, shifted_right(i, j),   "shift_right({0}, {1})",       2) \
+  X(wrap,             wrap,       1, whole, i,                     "wrap<{type}>({0})",           1) \
+  X(to_float,         to_float,   1, real,  static_cast<float>(i), "static_cast<float>({0})",     4) \
+  X(to_whole,         to_whole,   1, whole, truncate_to(dtype, seen(x)), "to_whole<{type}>({0})", 4) \
+  X(order_key,        order_key,  1, whole, order_key(x),          "order_key({0})",              4) \
+  X(uniform,          uniform,    3, real,  uniform(i, j, k),      "random_uniform({0}, {1}, {2})", 48)
+
 // clang-format on
 
 namespace fusechain::ir {
@@ -69,15 +99,16 @@ namespace fusechain::ir {
 #define FUSECHAIN_NAME(name, ...) name,
 enum class Function : std::uint8_t {
   FUSECHAIN_OPERATOR_FUNCTIONS(FUSECHAIN_NAME) FUSECHAIN_INTERNAL_FUNCTIONS(FUSECHAIN_NAME)
+      FUSECHAIN_INTEGER_FUNCTIONS(FUSECHAIN_NAME)
 };
 #undef FUSECHAIN_NAME
 
 /// What the operator of a function's name takes.
 enum class Offer : std::uint8_t {
-  internal,   ///< there is no such operator, or it has a lowering of its own
-  to_float,   ///< any dtype, and bool gives f32
-  of_floats,  ///< any but bool
-  to_whole,   ///< the same, and the result has steps
+  internal,  ///< there is no such operator, or it has a lowering of its own
+  to_float,  ///< any dtype, and one that is not floating gives f32
+  signs,     ///< any but bool
+  to_whole,  ///< the same; the result has steps, and an integer is its own
 };
 
 struct FunctionRow {
@@ -85,16 +116,25 @@ struct FunctionRow {
   std::string_view name;
   int arity;
   Offer offer;
-  double (*meaning)(double x, double y, double z, DType dtype);  ///< in float64; `dtype` is the node's
+  Element (*meaning)(Element a, Element b, Element c, DType dtype);  ///< `dtype` is the node's
   std::string_view cuda;
-  int instructions;                     ///< that the CUDA expression takes, as the cost model counts them
-  double (*error)(double x, double r);  ///< a bound on what the CUDA expression adds, in units of 2^-24
+  int instructions;                      ///< that the CUDA expression takes, as the cost model counts them
+  double (*error)(double x, double r);   ///< a bound on what the CUDA expression adds, in units of 2^-24
+  std::optional<Function> stands_for{};  ///< set in the rows of the integer functions
+  bool gives_integer = false;
 };
 
 std::span<const FunctionRow> functions();
 inline const FunctionRow& row_of(Function function) { return functions()[static_cast<std::size_t>(function)]; }
 
-/// `function` in float64, for a node of `dtype`.
-double apply(Function function, std::span<const double> operands, DType dtype);
+/// The function that means the same on integers, if there is one.
+std::optional<Function> on_integers(Function function);
+/// What takes one more value into a sum, a product or an extreme.
+Function step_of(Statistic statistic, DType dtype);
+/// What converts values of `from` to `to`, at least one of which is an integer.
+Function conversion(DType from, DType to);
+
+/// `function` in float64 or on integers, for a node of `dtype`.
+Element apply(Function function, std::span<const Element> operands, DType dtype);
 
 }  // namespace fusechain::ir

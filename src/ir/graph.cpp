@@ -34,6 +34,12 @@ Shape reduced_shape(Shape shape, const std::vector<int>& dims) {
   return shape;
 }
 
+bool are_indices(const Graph& graph, const std::vector<NodeId>& indices, NodeId target, const Shape& shape) {
+  const auto fits = [&](NodeId index) { return graph[index].shape == shape && is_integer(graph[index].dtype); };
+  return indices.size() == graph[target].shape.size() && std::ranges::all_of(indices, fits) &&
+         (is_empty(shape) || !is_empty(graph[target].shape));
+}
+
 double statistic_of_nothing(Statistic statistic) {
   switch (combiner_of(statistic)) {
     case Combiner::max: return -std::numeric_limits<double>::infinity();
@@ -46,13 +52,25 @@ double statistic_of_nothing(Statistic statistic) {
 
 }  // namespace
 
+std::vector<std::pair<NodeId, int>> checked_indices(const Node& node) {
+  std::vector<IndexRange> ranges;
+  if (const auto* gather = node.as<Gather>()) ranges = gather->ranges;
+  if (const auto* scatter = node.as<Scatter>()) ranges = scatter->ranges;
+  std::vector<std::pair<NodeId, int>> found;
+  for (int dim = 0; dim < std::ssize(ranges); ++dim) {
+    if (ranges[dim] != IndexRange::trusted)
+      found.emplace_back(node.operands[node.operands.size() - ranges.size() + dim], dim);
+  }
+  return found;
+}
+
 Graph::Change Graph::change_of(const Node& node) const {
   if (const auto* input = node.as<Input>())
     return inputs[input->slot].is_constant ? Change::rarely : Change::each_launch;
   const auto* view = node.as<View>();
   const auto* window = node.as<Window>();
-  if (any_varies(node.shape) || node.as<Count>() != nullptr || (view != nullptr && any_varies(view->parameters)) ||
-      (window != nullptr && window->offset.varies()))
+  if (any_varies(node.shape) || node.as<Count>() != nullptr || node.as<Scatter>() != nullptr ||
+      (view != nullptr && any_varies(view->parameters)) || (window != nullptr && window->offset.varies()))
     return Change::each_launch;
   Change change = Change::never;
   for (const NodeId operand : node.operands) change = std::max(change, changes_[operand]);
@@ -66,7 +84,7 @@ NodeId Graph::intern(Node node) {
   }
   const bool views_a_constant = node.as<View>() != nullptr && (*this)[node.operands[0]].as<Constant>() != nullptr;
   if (is_empty(node.shape) || views_a_constant) {
-    node.primitive = is_empty(node.shape) ? Primitive(Constant{0}) : (*this)[node.operands[0]].primitive;
+    node.primitive = is_empty(node.shape) ? Primitive(Constant{}) : (*this)[node.operands[0]].primitive;
     node.operands.clear();
   }
   Fingerprint key;
@@ -93,10 +111,22 @@ NodeId Graph::input(GraphInput input) {
 }
 
 NodeId Graph::constant(double value, Shape shape, DType dtype) {
+  return constant(element_of(dtype, value), std::move(shape), dtype);
+}
+
+NodeId Graph::constant(Element value, Shape shape, DType dtype) {
   return intern({Constant{value}, {}, std::move(shape), dtype, origin_});
 }
 
-NodeId Graph::count(const Size& size) { return intern({Count{size}, {}, {}, f32, origin_}); }
+NodeId Graph::count(const Size& size, DType dtype) {
+  if (size.varies()) return intern({Count{size}, {}, {}, dtype, origin_});
+  return is_integer(dtype) ? constant(Element(size.at_capacity()), {}, dtype)
+                           : constant(static_cast<double>(size), {}, dtype);
+}
+
+NodeId Graph::iota(const Size& extent, DType dtype) {
+  return extent == 1 ? constant(0, {1}, dtype) : intern({Iota{}, {}, {extent}, dtype, origin_});
+}
 
 NodeId Graph::reshape(NodeId x, Shape shape) {
   check_extents(shape);
@@ -149,6 +179,28 @@ NodeId Graph::narrow(NodeId x, int dim, const Size& first, const Size& length) {
   return slice(x, std::move(start), std::move(shape));
 }
 
+NodeId Graph::step(NodeId x, int dim, std::int64_t step) {
+  Shape shape = (*this)[x].shape;
+  if (step == 1 || shape[dim] <= 1) return x;
+  std::vector<Size> steps(shape.size(), 1);
+  steps[dim] = step;
+  shape[dim] = (shape[dim] - 1) / step + 1;
+  if (shape[dim] == 1) return narrow(x, dim, 0, 1);
+  return intern({View{View::Kind::step, std::move(steps)}, {x}, std::move(shape), (*this)[x].dtype, origin_});
+}
+
+NodeId Graph::flip(NodeId x, const std::vector<int>& dims) {
+  const Shape shape = (*this)[x].shape;
+  std::vector<Size> reversed(shape.size());
+  if (is_view((*this)[x], View::Kind::flip)) {
+    reversed = (*this)[x].as<View>()->parameters;
+    x = (*this)[x].operands[0];
+  }
+  for (const int dim : dims) reversed[dim] = shape[dim] != 1 && reversed[dim] == 0 ? 1 : 0;
+  if (reversed == Shape(shape.size())) return x;
+  return intern({View{View::Kind::flip, std::move(reversed)}, {x}, shape, (*this)[x].dtype, origin_});
+}
+
 NodeId Graph::unexpanded(NodeId x) const {
   return is_view((*this)[x], View::Kind::expand) ? (*this)[x].operands[0] : x;
 }
@@ -171,7 +223,7 @@ NodeId Graph::map(Function function, std::vector<NodeId> operands, DType dtype) 
 
   const Shape shape = (*this)[operands[0]].shape;
   Shape varying(shape.size(), 1);
-  std::vector<double> constants;
+  std::vector<Element> constants;
   for (const NodeId x : operands) {
     require((*this)[x].shape == shape, "the operands of a map must have one shape");
     if (const auto* constant = (*this)[x].as<Constant>()) {
@@ -209,6 +261,37 @@ NodeId Graph::contract(NodeId a, NodeId b, Contract contract, DType dtype) {
   Shape shape = reduced_shape((*this)[a].shape, contract.dims);
   if (is_empty((*this)[a].shape)) return constant(0, std::move(shape), dtype);
   return intern({std::move(contract), {a, b}, std::move(shape), dtype, origin_});
+}
+
+NodeId Graph::concat(std::vector<NodeId> pieces, int dim) {
+  const DType dtype = (*this)[pieces.at(0)].dtype;
+  const Shape across = reduced_shape((*this)[pieces[0]].shape, {dim});
+  Shape shape = across;
+  shape[dim] = 0;
+  for (const NodeId piece : pieces) {
+    require((*this)[piece].dtype == dtype && reduced_shape((*this)[piece].shape, {dim}) == across,
+            "pieces must differ in one extent alone");
+    shape[dim] += (*this)[piece].shape[dim];
+  }
+  std::erase_if(pieces, [&](NodeId piece) { return (*this)[piece].shape[dim] == 0; });
+  return pieces.size() == 1 ? pieces[0] : intern({Concat{dim}, std::move(pieces), std::move(shape), dtype, origin_});
+}
+
+NodeId Graph::gather(NodeId source, const std::vector<NodeId>& indices, Gather gather, Shape shape) {
+  require(are_indices(*this, indices, source, shape), "a gather needs an index of its shape for each dimension");
+  if (indices.empty()) return expand(reshape(source, Shape(shape.size(), 1)), shape);
+  std::vector<NodeId> operands = {source};
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  return intern({std::move(gather), std::move(operands), std::move(shape), (*this)[source].dtype, origin_});
+}
+
+NodeId Graph::scatter(NodeId base, NodeId values, const std::vector<NodeId>& indices, Scatter scatter) {
+  require(are_indices(*this, indices, base, (*this)[values].shape) && (*this)[values].dtype == (*this)[base].dtype,
+          "a scatter needs values of its dtype, and an index of their shape for each dimension");
+  if (is_empty((*this)[values].shape)) return base;
+  std::vector<NodeId> operands = {base, values};
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  return intern({std::move(scatter), std::move(operands), (*this)[base].shape, (*this)[base].dtype, origin_});
 }
 
 }  // namespace fusechain::ir

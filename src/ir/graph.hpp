@@ -29,13 +29,16 @@ struct Input {
 
 /// One value throughout the node's shape.
 struct Constant {
-  double value;
+  Element value;
 };
 
 /// A size that varies, as a number without dimensions: the divisor of a mean, say.
 struct Count {
   Size size;
 };
+
+/// The integers from 0 on, along the node's one dimension.
+struct Iota {};
 
 /// The operand's elements under other indices.
 struct View {
@@ -44,6 +47,8 @@ struct View {
     permute,  ///< dimension d is the operand's dimension `parameters[d]`
     expand,   ///< the same rank; extents of 1 grow
     slice,    ///< the same rank; dimension d starts at `parameters[d]`
+    step,     ///< the same rank; dimension d takes every `parameters[d]`th element
+    flip,     ///< dimension d runs backwards where `parameters[d]` is 1
   };
   Kind kind;
   std::vector<Size> parameters;
@@ -72,7 +77,7 @@ struct Reduce {
   std::vector<int> dims;
 };
 
-/// At each element, a statistic of those up to it along `dim`: the sum, the product or log_sum_exp.
+/// At each element, a statistic of those up to it along `dim`: the sum, the product, an extreme or log_sum_exp.
 struct Scan {
   Statistic statistic;
   int dim;
@@ -87,13 +92,37 @@ struct Contract {
   bool is_repeat = false;
 };
 
-using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan>;
+/// The operands side by side along `dim`. They have one dtype.
+struct Concat {
+  int dim;
+};
+
+/// What an index into a dimension of extent n may be. Any other is an error.
+enum class IndexRange : std::uint8_t {
+  trusted,   ///< from 0 to n - 1, which its lowering has made sure of
+  checked,   ///< the same, but it comes from the user
+  wrapping,  ///< from -n on, where a negative one counts from the end
+};
+
+/// Elements of the first operand. The others have the node's shape, and each gives the index into one dimension.
+struct Gather {
+  std::vector<IndexRange> ranges;
+};
+
+/// The first operand with the elements of the second written over it, where the others say as those of a Gather do.
+/// Of several for one place, any may stay.
+struct Scatter {
+  std::vector<IndexRange> ranges;
+};
+
+using Primitive =
+    std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan, Iota, Concat, Gather, Scatter>;
 
 struct Node {
   Primitive primitive;
   std::vector<NodeId> operands;
   Shape shape;
-  /// What the value is rounded to if it is stored. Only `Function::round_to` rounds otherwise.
+  /// What the value is rounded to if it is stored. Only `Function::round_to` rounds otherwise. An integer always fits.
   DType dtype = f32;
   /// The operator that made the node. For reports only: nothing may branch on it.
   std::string origin;
@@ -104,12 +133,16 @@ struct Node {
   }
 };
 
-/// Whether the node is a Reduce, a Scan or a Contract, each of which exactly one kernel computes.
+/// Whether the node is a Reduce, a Scan, a Contract or a Scatter, each of which exactly one kernel computes.
 inline bool is_anchor(const Node& node) {
-  return node.as<Reduce>() != nullptr || node.as<Scan>() != nullptr || node.as<Contract>() != nullptr;
+  return node.as<Reduce>() != nullptr || node.as<Scan>() != nullptr || node.as<Contract>() != nullptr ||
+         node.as<Scatter>() != nullptr;
 }
 /// Whether the node is a View or a Window, which compute nothing.
 inline bool is_view(const Node& node) { return node.as<View>() != nullptr || node.as<Window>() != nullptr; }
+
+/// The operands of a Gather or Scatter that the user may have got wrong, each with the dimension that it indexes.
+std::vector<std::pair<NodeId, int>> checked_indices(const Node& node);
 
 struct GraphInput {
   std::string name;
@@ -156,17 +189,25 @@ class Graph {
 
   NodeId input(GraphInput input);
   NodeId constant(double value, Shape shape, DType dtype);
-  NodeId count(const Size& size);
+  NodeId constant(Element value, Shape shape, DType dtype);
+  NodeId count(const Size& size, DType dtype = f32);
+  NodeId iota(const Size& extent, DType dtype);
   NodeId reshape(NodeId x, Shape shape);
   NodeId permute(NodeId x, std::vector<std::int64_t> order);
   NodeId expand(NodeId x, Shape shape);
   NodeId slice(NodeId x, std::vector<Size> start, Shape shape);
   NodeId narrow(NodeId x, int dim, const Size& first, const Size& length);
+  NodeId step(NodeId x, int dim, std::int64_t step);
+  NodeId flip(NodeId x, const std::vector<int>& dims);
   NodeId window(NodeId x, const Window& window, const Size& positions, std::int64_t taps);
   NodeId map(Function function, std::vector<NodeId> operands, DType dtype);
   NodeId reduce(Statistic statistic, NodeId x, std::vector<int> dims, DType dtype);
   NodeId scan(Statistic statistic, NodeId x, int dim, DType dtype);
   NodeId contract(NodeId a, NodeId b, Contract contract, DType dtype);
+  NodeId concat(std::vector<NodeId> pieces, int dim);
+  /// A source without dimensions has no index, so the shape is given.
+  NodeId gather(NodeId source, const std::vector<NodeId>& indices, Gather gather, Shape shape);
+  NodeId scatter(NodeId base, NodeId values, const std::vector<NodeId>& indices, Scatter scatter);
 
   /// Adds a node as it is, unless an equal one exists: for copying from another graph.
   NodeId intern(Node node);

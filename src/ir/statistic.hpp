@@ -7,7 +7,8 @@
 
 namespace fusechain::ir {
 
-/// What a Reduce yields. Statistics of one combiner over the same values share their state.
+/// What a Reduce yields. Statistics of one combiner over the same values share their state. Integers have the
+/// first three and the last.
 enum class Statistic : std::uint8_t {
   sum,
   max,          ///< NaN if any value is
@@ -35,7 +36,7 @@ constexpr std::string_view to_string(Statistic statistic) {
 constexpr std::string_view device_type(Combiner combiner) {
   return std::array{"Sum", "Max", "Min", "Moments", "LogSumExp", "Multiply"}.at(static_cast<std::size_t>(combiner));
 }
-/// How many floats its state has.
+/// How many numbers its state has.
 constexpr int field_count(Combiner combiner) {
   return std::array{1, 1, 1, 3, 2, 1}.at(static_cast<std::size_t>(combiner));
 }

@@ -22,6 +22,8 @@ std::vector<std::int64_t> strides_in_operand(const Node& node, const Shape& oper
   for (std::size_t dim = 0; dim < strides.size(); ++dim) {
     if (view.kind == View::Kind::permute) strides[dim] = dense[static_cast<std::size_t>(view.parameters[dim])];
     if (view.kind == View::Kind::expand && operand[dim] == 1) strides[dim] = 0;
+    if (view.kind == View::Kind::step) strides[dim] *= view.parameters[dim];
+    if (view.kind == View::Kind::flip && view.parameters[dim] == 1) strides[dim] = -dense[dim];
   }
   return strides;
 }
@@ -98,6 +100,14 @@ std::int64_t Tracer::follow(const Piece& piece) {
   if (const auto* window = node.as<Window>()) return follow_window(piece, *window, count);
   if (view == nullptr) {
     pieces_.push_back({piece.node, flatten(strides, 0, count), piece.first});
+  } else if (view->kind == View::Kind::flip) {
+    std::int64_t offset = 0;
+    for (std::size_t dim = 0; dim < strides.size(); ++dim)
+      offset -= std::min<std::int64_t>(strides[dim], 0) * (node.shape[dim] - 1);
+    Line line = flatten(strides, offset, count);
+    if (line.step < 0) line = {line.start, 0, 1};
+    pending_.push_back({node.operands[0], line, piece.first});
+    return line.count;
   } else {
     const std::int64_t offset = view->kind == View::Kind::slice ? dot(view->parameters, strides) : 0;
     pending_.push_back({node.operands[0], flatten(strides, offset, count), piece.first});

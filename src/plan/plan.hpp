@@ -41,6 +41,7 @@ struct Buffer {
   std::size_t offset = 0;  ///< of a workspace buffer: where it starts, in bytes
   std::size_t bytes = 0;   ///< at capacity
   DType dtype = f32;
+  bool is_overwritten = false;  ///< whether a launch changes what the caller or an earlier launch has put there
 };
 
 /// Passes the buffer's address.

@@ -51,7 +51,7 @@ class CommaLocale {
 TEST_CASE("a literal has exactly the bits of its constant") {
   std::vector<std::uint32_t> wrong;
   const auto check = [&](std::uint32_t bits) {
-    if (bits_of(codegen::float_literal({bits})) != bits) wrong.push_back(bits);
+    if (bits_of(codegen::literal_text({bits})) != bits) wrong.push_back(bits);
   };
   // Both ends of every binade, which takes in zeros, subnormals, infinities and NaNs.
   for (std::uint32_t head = 0; head < 512; ++head) {

@@ -95,10 +95,12 @@ TEST_CASE("random stacks of views and windows match their definitions, whole and
       sums[static_cast<std::size_t>(i / inner / shape[dim] * inner + i % inner)] += elements.back();
     }
     CAPTURE(trial);
-    REQUIRE(ir::interpret(g, sources, {x, sum}) == std::vector{elements, sums});
+    const std::vector<ir::Results> results = ir::interpret(g, sources, {x, sum});
+    REQUIRE(results[0].values == elements);
+    REQUIRE(results[1].values == sums);
     const std::size_t chosen = random() % sums.size();
     const std::vector<std::int64_t> positions = {static_cast<std::int64_t>(chosen), 0};
-    REQUIRE(ir::interpret_at(g, sources, sum, positions) == std::vector{sums[chosen], sums[0]});
+    REQUIRE(ir::interpret_at(g, sources, sum, positions).values == std::vector{sums[chosen], sums[0]});
   }
 }
 
@@ -110,6 +112,6 @@ TEST_CASE("groups longer than a chunk keep their moments under a large mean") {
   std::vector<double> values(5000);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = 1e12 + (i < 2500 ? 3 : -3);
   const auto results = ir::interpret(g, {ir::dense_source({5000}, values)}, {mean, variance});
-  CHECK(results[0][0] == 1e12);
-  CHECK(results[1][0] == 9);
+  CHECK(results[0].values[0] == 1e12);
+  CHECK(results[1].values[0] == 9);
 }

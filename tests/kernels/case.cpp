@@ -72,7 +72,7 @@ void parse_word(const std::string& word, Case& test) {
     test.seed = std::stoull(value);
   } else if (name.starts_with("--") || value.empty()) {
     throw InputError(fmt::format("expected a tensor, a scalar or an option of a case, but got '{}'", word));
-  } else if (value[0] == 'f' || value[0] == 'b') {
+  } else if (ir::find_dtype(value.substr(0, value.find_first_of(":@/")))) {
     test.tensors[name] = parse_tensor(value);
   } else {
     test.scalars[name] = std::stof(value);

@@ -286,6 +286,48 @@ constexpr std::array kOthers = {
     "x -> relu -> max_pool2d(3, stride=2, padding=1) | x=f16:2x3x30x36 --schedule=sliding",
 };
 
+constexpr std::array kWithIntegersAtEveryResidency = {
+    "x -> argmax(1) | x=f32:{0}@0,1,nan",
+    "values, indices = x -> min(1) | x=bf16:{0}",
+    "x -> sum(1) | x=int64:{0}@0,1e18",
+    "x -> argmin(1) | x=int64:{0}@0,3",
+    "x -> amax(1, keepdim=true) -> sub(x) | x=int8:{0}@0,50",
+};
+
+constexpr std::array kWithIndices = {
+    "i -> embedding(w) -> add(p) -> layer_norm([64], g) | i=int64:3x20@25,8 w=bf16:50x64 p=bf16:20x64 g=bf16:64",
+    "i -> embedding(w) -> softmax(-1) | i=int32:3@2,0.6 w=f32:4x6000",
+    "a, b = x -> chunk(2, -1); x -> mul(c) -> add([b -> neg, a] -> cat(-1) -> mul(s)) | x=bf16:2x3x9x32 c=bf16:9x32 "
+    "s=bf16:9x32",
+    "[a, b, c] -> cat(1) -> batch_norm(training=true) -> relu | a=f32:9x2x20x20 b=f32:9x3x20x20 c=f32:9x1x20x20",
+    "[a, b] -> cat(1) -> layer_norm([6000]) | a=f16:3x4000 b=f16:3x2000",
+    "a -> linear(w) -> add([b, c] -> cat(1)) -> dropout(0.5, seed=7) -> tril | a=bf16:70x64 w=bf16:48x64 b=bf16:70x16 "
+    "c=bf16:70x32",
+    "[x -> interpolate(scale_factor=2, mode='bilinear'), y] -> cat(1) -> group_norm(2) | x=f32:2x5x6x8 y=f32:2x3x12x16",
+    "x -> flip(1) -> cumsum(1) -> flip(1) | x=bf16:5x2000",
+    "x -> flip([0, 1]) -> add(x) | x=f32:5x36",
+    "x -> flip(0) | x=f16:1003/1 out=f16:1003",
+    "x -> cumsum(0) | x=int64:9000@0,1e18 --schedule=grid",
+    "values, indices = x -> cummax(1) | x=f32:3x3000@0,1,nan",
+    "x -> cross_entropy(t, w, ignore_index=3, label_smoothing=0.1) | x=f32:12x1001 t=int64:12@4,1 w=f32:1001@1,0.1",
+    "x -> log_softmax(1) -> nll_loss(t) | x=bf16:3x7x5x6 t=int64:3x5x6@3,1",
+    "x -> gather(1, x -> argmax(1, true)) | x=f32:40x50",
+    "x -> dropout(0.1, seed=s) -> add(r) -> layer_norm([1003]) | x=f32:5x1003 r=f32:5x1003 s=int64@0,1e18",
+    "x -> dropout(0.1, seed=s) -> index_select(1, i) | x=f32:5x30 s=int64@0,1e18 i=int64:9@15,4",
+    "k = x -> linear(w); cache -> narrow(0, 8, 70) -> copy_(k); q -> linear(cache) | x=bf16:70x64 w=bf16:64x64@0,0.1 "
+    "cache=bf16:96x64 q=bf16:40x64",
+    "cache -> select(0, 1) -> index_copy_(1, 3 -> arange -> add(at), k -> relu); return | cache=f16:2x4x20x16 "
+    "at=int64@8,2 k=f16:4x3x16",
+    "old = x -> sum(0); x -> narrow(0, 1, 3) -> copy_(x -> narrow(0, 0, 3)); new = x -> add(old); return new | "
+    "x=f32:5x40",
+    "old = x -> neg; x -> slice(1, step=2) -> copy_(0); return old, x | x=int32:5x41@0,100",
+    "old = a -> mul(1); a -> copy_(b); b -> copy_(old); return | a=f32:50 b=f32:50",
+    "i -> one_hot(9) | i=uint8:4x5@4.5,1.4 out=f32:4x5x9",
+    "x -> mul(40) | x=f32:70 out=int8:70",
+    "x -> linear(w) -> argmax(1) | x=f32:70x16 w=f32:40x16",
+    "x -> conv2d(w) -> mul(20) -> cast('int8') | x=bf16:2x8x10x64 w=bf16:16x8x3x3@0,0.1 --schedule=planar",
+};
+
 }  // namespace
 
 std::vector<Case> directed_cases(Size size) {
@@ -319,6 +361,12 @@ std::vector<Case> directed_cases(Size size) {
   }
   for (const auto& [rest, tensors] : kBesideTheLargest) add(fmt::format(kLargest, rest, tensors));
   for (const char* line : kOthers) add(line);
+  for (const Residency& residency : kResidencies) {
+    for (const char* line : kWithIntegersAtEveryResidency)
+      add(fmt::format(fmt::runtime(line), size == Size::gpu ? residency.on_gpu : residency.on_emulator) +
+          " --schedule=" + residency.schedule);
+  }
+  for (const char* line : kWithIndices) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

@@ -12,6 +12,7 @@ inline constexpr double kUnit = 0x1p-24;
 struct Estimate {
   double value = 0;
   double error = 0;
+  std::int64_t whole = 0;  ///< an integer's value without rounding; its error is zero or infinite
 
   [[nodiscard]] double low() const { return value - error; }
   [[nodiscard]] double high() const { return value + error; }

@@ -46,7 +46,8 @@ class Generator {
     using G = Generator;
     (this->*random_.pick({&G::pointwise_chain, &G::statistic_chain, &G::statistic_chain, &G::statistic_chain,
                           &G::statistic_chain, &G::product_chain, &G::product_chain, &G::pool_chain,
-                          &G::convolution_chain, &G::convolution_chain, &G::wide_image_chain, &G::im2col_chain}))();
+                          &G::convolution_chain, &G::convolution_chain, &G::wide_image_chain, &G::im2col_chain,
+                          &G::indexing_chain, &G::indexing_chain, &G::integer_chain}))();
     if (values_.size() < 2) grow(&G::pointwise);
     if (values_.size() < 2)
       return random_case(random_.next(), on_gpu_ ? Size::gpu : Size::emulator);  // x0 is too large
@@ -79,6 +80,26 @@ class Generator {
       statistic();
       decorate(2);
     } while (values_.size() < 7 && random_.one_in(3));
+  }
+
+  void indexing_chain() {
+    case_.schedule = random_.pick({"", "", "", "block", "cluster", "grid", "split"});
+    start(draw_shape({1, 2, 2, 3, 3, 4, 4}, budget(30, 1e4, 1e6)));
+    do {
+      if (random_.one_in(4)) statistic();
+      grow(random_.pick({&Generator::rearrangement, &Generator::lookup, &Generator::write}));
+      decorate(1);
+    } while (values_.size() < 7 && !random_.one_in(3));
+    if (random_.one_in(2)) statistic();
+  }
+
+  void integer_chain() {
+    dtype_ = random_.pick({int64, int64, int32, int8, uint8});
+    case_.schedule = random_.pick({"", "", "thread", "warp", "block", "cluster", "grid", "split"});
+    start(draw_shape({1, 2, 2, 3, 4}, budget(30, 4e4, 2e6)));
+    for (auto count = random_.between(1, 6); count > 0; --count)
+      grow(random_.one_in(4) ? random_.pick({&Generator::view, &Generator::rearrangement, &Generator::lookup})
+                             : &Generator::on_integers);
   }
 
   void product_chain() {
@@ -154,7 +175,10 @@ class Generator {
 
   void decorate(int most) {
     for (auto count = random_.between(0, most); count > 0; --count) {
-      grow(random_.one_in(4) ? &Generator::view : &Generator::pointwise);
+      using G = Generator;
+      grow(random_.one_in(10)  ? random_.pick({&G::rearrangement, &G::lookup, &G::write})
+           : random_.one_in(4) ? &G::view
+                               : &G::pointwise);
     }
   }
 
@@ -261,6 +285,118 @@ class Generator {
     }
   }
 
+  std::string rearrangement() {
+    if (shape().empty()) return "unsqueeze(0)";
+    const std::int64_t dim = any_dim();
+    const std::string name = values_.back().name;
+    switch (random_.below(8)) {
+      case 0: return fmt::format("flip({})", random_.one_in(2) ? list({dim}) : list(iota(shape().size())));
+      case 1: return fmt::format("roll({}, {})", random_.pick({1, -3, 8}), dim);
+      case 2: return fmt::format("slice({}, {}, step={})", dim, random_.pick({0, 1}), random_.pick({2, 3}));
+      case 3: return fmt::format("{}({})", random_.pick({"tril", "triu"}), random_.between(-2, 2));
+      case 4:
+        return fmt::format(R"(pad([{}, 2], mode="{}"))", random_.between(0, 3),
+                           random_.pick({"reflect", "replicate", "circular"}));
+      case 5:
+        return fmt::format("neg; joined = [{0}, {1}, {0} -> abs] -> stack({2}); v{3} = joined", name,
+                           tensor(shape(), dtype()), dim, values_.size());
+      default: {
+        std::string pieces = name;
+        for (auto count = random_.pick({1, 1, 2, 9}); count > 0; --count) {
+          Shape other = shape();
+          other[dim] = count > 2 ? random_.pick({1, 4}) : draw_extent(static_cast<double>(other[dim]) / 2);
+          pieces += ", " + tensor(other, dtype()) + (random_.one_in(4) ? " -> neg" : "");
+        }
+        return fmt::format("neg; v{} = [{}] -> cat({})", values_.size(), pieces, dim);
+      }
+    }
+  }
+
+  /// They stay within the lower half, which is still there if the extent is made to vary.
+  std::string indices(const Shape& shape, std::int64_t extent, bool may_be_negative = false) {
+    const double half = static_cast<double>(extent) / 2;
+    return tensor(shape, random_.pick({int64, int32}),
+                  may_be_negative ? Distribution{0, half / 3.01} : Distribution{half / 2, half / 6.01});
+  }
+
+  std::string lookup() {
+    if (shape().empty()) return "unsqueeze(0)";
+    const std::int64_t dim = any_dim();
+    const std::int64_t extent = shape()[dim];
+    Shape other = shape();
+    other[dim] = draw_extent(static_cast<double>(extent) * random_.fraction());
+    Shape sizes = window_sizes(1, 12);
+    switch (random_.below(9)) {
+      case 0: return fmt::format("index_select({}, {})", dim, indices({other[dim]}, extent));
+      case 1: return fmt::format("gather({}, {})", dim, indices(other, extent));
+      case 2:
+        return fmt::format("index([{}, {}])", indices({3, 1}, shape()[0], true),
+                           shape().size() > 2 ? "none, " + indices({5}, shape()[2], true) : "none");
+      case 3: {
+        other = shape();
+        other.pop_back();
+        const std::string rows = indices(other, 50);
+        return fmt::format("add({} -> embedding({}))", rows, tensor({50, depth()}, dtype()));
+      }
+      case 4: {
+        other = shape();
+        other.erase(other.begin() + (other.size() > 1 ? 1 : 0));
+        const std::string target = indices(other, shape()[shape().size() > 1 ? 1 : 0]);
+        return fmt::format(R"({}({}, ignore_index=1, reduction="{}"))",
+                           random_.pick({"cross_entropy", "log_softmax(1) -> nll_loss"}), target,
+                           random_.pick({"none", "sum"}));
+      }
+      case 5:
+        return fmt::format(R"(interpolate({}, mode="{}"))", random_.one_in(2) ? list(sizes) : "scale_factor=2",
+                           random_.one_in(2)   ? "nearest"
+                           : sizes.size() == 1 ? "linear"
+                                               : "bilinear");
+      case 6: return fmt::format("adaptive_{}_pool{}d({})", random_.pick({"avg", "max"}), sizes.size(), list(sizes));
+      case 7: return fmt::format("add({} -> arange -> mul(3) -> sub(5))", depth());
+      default:
+        return fmt::format("dropout{}(0.25, seed={})", random_.pick({"", "", "2d"}), tensor({}, int64, {0, 1e18}));
+    }
+  }
+
+  /// Into a new input, in place or not, and never twice to one place.
+  std::string write() {
+    if (shape().empty()) return "unsqueeze(0)";
+    const std::int64_t dim = any_dim();
+    const std::int64_t length = shape()[dim];
+    Shape larger = shape();
+    larger[dim] = 2 * length + 8;
+    const std::string start = fmt::format("neg; v{} = {} -> ", values_.size(), tensor(larger, dtype(), {}, false));
+    const std::string& name = values_.back().name;
+    const std::int64_t first = random_.pick({0, 3, 8});
+    switch (random_.below(4)) {
+      case 0: return start + fmt::format("slice_scatter({}, {}, {}, {}, 2)", name, dim, first, first + 2 * length);
+      case 1: return start + fmt::format("narrow({}, {}, {}) -> copy_({})", dim, first, length, name);
+      default:
+        return start + fmt::format("index_copy{}({}, {} -> arange -> flip(0) -> add({}), {})", random_.pick({"", "_"}),
+                                   dim, length, indices({}, 16), name);
+    }
+  }
+
+  std::string on_integers() {
+    const std::int64_t dim = any_dim();
+    switch (random_.below(6)) {
+      case 0:
+        return random_.pick({"neg", "abs", "bitwise_not", "pow(3)", "bitwise_left_shift(5)", "bitwise_right_shift(3)",
+                             R"(cast("int8"))", R"(cast("int64"))", "remainder(7)"});
+      case 1:
+        return fmt::format("{}({})",
+                           random_.pick({"sum", "prod", "amax", "amin", "argmax", "argmin", "cumsum", "cumprod"}), dim);
+      case 2:
+        return fmt::format("neg; a{0}, b{0} = {1} -> {2}({3}); v{0} = a{0} -> add(b{0})", values_.size(),
+                           values_.back().name, random_.pick({"cummax", "cummin", "max"}), dim);
+      default: {
+        const std::string name = random_.pick({"add", "sub", "mul", "floor_divide", "remainder", "fmod", "bitwise_and",
+                                               "bitwise_xor", "minimum", "maximum"});
+        return fmt::format("{}({})", name, tensor(broadcast_shape(), random_.pick({dtype(), dtype(), int32, int8})));
+      }
+    }
+  }
+
   std::string channel_norm() {
     const std::int64_t channels = shape().size() > 1 ? shape()[1] : 1;
     const bool tracks = random_.one_in(2);
@@ -357,6 +493,8 @@ class Generator {
     std::string name = fmt::format("x{}", case_.tensors.size());
     const bool plain = random_.below(5) < 3;
     case_.tensors[name] = {plain ? TensorSpec(dtype, shape) : draw_spec(shape, dtype, may_broadcast), data};
+    if (is_integer(dtype) && data == Distribution{})
+      case_.tensors[name].data = {0, std::exp2(8 * size_of(dtype) - random_.pick({3, 3, 6}))};
     return name;
   }
 

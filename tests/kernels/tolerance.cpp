@@ -56,24 +56,46 @@ double inherited_error(Function function, Estimate a, Estimate b, DType dtype, d
     default: break;
   }
   if ((function == Function::div || function == Function::fast_div) && b.may_be_zero()) return kInfinity;
+  if (function == Function::fmod) return kInfinity;
   if (function == Function::pow && a.may_be_zero() && b.low() <= 0) return kInfinity;
   if (function == Function::round_to && dtype == boolean && a.may_be_zero()) return 1;
   double error = 0;
   for (int corner = 0; corner < (b.error == 0 ? 2 : 4); ++corner) {
-    const std::array moved = {corner % 2 == 0 ? a.low() : a.high(), corner < 2 ? b.low() : b.high()};
-    error = std::max(error, distance(ir::apply(function, moved, dtype), result));
+    const std::array moved = {ir::Element(corner % 2 == 0 ? a.low() : a.high()),
+                              ir::Element(corner < 2 ? b.low() : b.high())};
+    error = std::max(error, distance(ir::apply(function, moved, dtype).real(), result));
   }
   return error;
 }
 
+Estimate exactly(ir::Element element, DType dtype) { return {ir::to_double(dtype, element), 0, element.whole()}; }
+
+// An integer is either right or unknown.
+Estimate apply_to_integers(Function function, Estimate a, Estimate b, Estimate c, DType dtype) {
+  const bool takes_float =
+      function == Function::whole_select || function == Function::to_whole || function == Function::order_key;
+  const auto at = [&](double first) {
+    return ir::apply(
+        function,
+        std::array{takes_float ? ir::Element(first) : ir::Element(a.whole), ir::Element(b.whole), ir::Element(c.whole)},
+        dtype);
+  };
+  Estimate result = exactly(at(a.value), dtype);
+  const bool is_steady =
+      a.error == 0 || (function == Function::to_whole && at(a.low()).whole() == at(a.high()).whole());
+  result.error = is_steady && b.error == 0 && c.error == 0 ? 0 : kInfinity;
+  return result;
+}
+
 Estimate apply(Function function, Estimate a, Estimate b, Estimate c, DType dtype) {
+  if (ir::row_of(function).stands_for) return apply_to_integers(function, a, b, c, dtype);
   if (function == Function::select) {
     const Estimate chosen = a.value != 0 ? b : c;
     if (!a.may_be_zero()) return chosen;
     return {chosen.value, distance(b.value, c.value) + std::max(b.error, c.error)};
   }
-  const std::array values = {a.value, b.value};
-  const double result = ir::apply(function, values, dtype);
+  const std::array values = {ir::Element(a.value), ir::Element(b.value)};
+  const double result = ir::apply(function, values, dtype).real();
   const auto surely_nan = [](Estimate x) { return std::isnan(x.value) && x.error == 0; };
   if (std::isnan(result) && (surely_nan(a) || surely_nan(b))) return {result, 0};
   const double inherited = inherited_error(function, a, b, dtype, result);
@@ -151,7 +173,13 @@ Estimate times(Estimate a, Estimate b) {
 }
 
 // Turns a line into its prefixes.
-void scan(Statistic statistic, std::span<Estimate> line) {
+void scan(Statistic statistic, std::span<Estimate> line, DType dtype) {
+  if (is_integer(dtype) || statistic == Statistic::max || statistic == Statistic::min) {
+    const Function step = ir::step_of(statistic, dtype);
+    std::partial_sum(line.begin(), line.end(), line.begin(),
+                     [&](Estimate a, Estimate b) { return apply(step, a, b, {}, dtype); });
+    return;
+  }
   if (statistic == Statistic::product) {
     std::partial_sum(line.begin(), line.end(), line.begin(), times);
     return;
@@ -170,7 +198,12 @@ void scan(Statistic statistic, std::span<Estimate> line) {
   }
 }
 
-Estimate reduce(Statistic statistic, std::span<const Estimate> group) {
+Estimate reduce(Statistic statistic, std::span<const Estimate> group, DType dtype) {
+  if (is_integer(dtype)) {
+    std::vector prefixes(group.begin(), group.end());
+    scan(statistic, prefixes, dtype);
+    return prefixes.back();
+  }
   switch (statistic) {
     case Statistic::sum: return sum(group);
     case Statistic::product: return std::accumulate(group.begin(), group.end(), Estimate{1, 0}, times);
@@ -233,21 +266,77 @@ struct Field {
 // Makes the field of one node from those of its operands.
 struct Propagation {
   const ir::Graph& graph;
-  const std::vector<std::vector<double>>& inputs;
+  const std::vector<std::vector<ir::Element>>& inputs;
   const Precision& precision;
   const ir::Node& node;
   std::vector<Field> operands;
 
   Field operator()(const ir::Input& input) const {
     std::vector<Estimate> elements;
-    for (const double value : inputs[input.slot]) elements.push_back({value, 0});
+    for (const ir::Element value : inputs[input.slot]) elements.push_back(exactly(value, node.dtype));
     return {node.shape, std::move(elements)};
   }
 
-  Field operator()(const ir::Count& count) const { return (*this)(ir::Constant{static_cast<double>(count.size)}); }
+  Field operator()(const ir::Count& count) const {
+    return (*this)(ir::Constant{ir::element_of(node.dtype, static_cast<double>(count.size))});
+  }
+
+  Field operator()(const ir::Iota& /*iota*/) const {
+    std::vector<Estimate> elements;
+    while (std::ssize(elements) < node.shape[0])
+      elements.push_back(exactly(ir::Element(std::ssize(elements)), node.dtype));
+    return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Concat& concat) const {
+    Field whole(node.shape, std::vector<Estimate>(ir::element_count(node.shape)));
+    Estimate* start = whole.storage->data();
+    for (const Field& piece : operands) {
+      walk<2>(piece.shape, {whole.strides, piece.strides}, [&](Offsets<2> at) { start[at[0]] = piece.data()[at[1]]; });
+      start += piece.shape[concat.dim] * whole.strides[concat.dim];
+    }
+    return whole;
+  }
+
+  // The row-major positions that the indices name, with the error of those.
+  [[nodiscard]] std::vector<Estimate> indexed_positions() const {
+    const ir::Shape& shape = operands[0].shape;
+    std::vector<Estimate> positions(ir::element_count(operands.back().shape));
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      const std::int64_t extent = shape[dim];
+      for (std::size_t i = 0; const Estimate index : operands[operands.size() - shape.size() + dim].elements()) {
+        positions[i].whole = positions[i].whole * extent + (index.whole + extent) % extent;
+        positions[i++].error += index.error;
+      }
+    }
+    return positions;
+  }
+
+  Field operator()(const ir::Gather& /*gather*/) const {
+    const std::vector<Estimate> source = operands[0].elements();
+    std::vector<Estimate> elements;
+    for (const Estimate position : indexed_positions())
+      elements.emplace_back(source[position.whole]).error += position.error;
+    return {node.shape, std::move(elements)};
+  }
+
+  Field operator()(const ir::Scatter& /*scatter*/) const {
+    std::vector<Estimate> elements = operands[0].elements();
+    std::vector<bool> is_written(elements.size());
+    const std::vector<Estimate> values = operands[1].elements();
+    for (std::size_t i = 0;
+         const Estimate position : operands.size() > 2 ? indexed_positions() : std::vector<Estimate>(values.size())) {
+      elements[position.whole] = maybe_rounded(values[i++], node.dtype);
+      if (is_written[position.whole]) elements[position.whole].error = kInfinity;
+      is_written[position.whole] = true;
+    }
+    return {node.shape, std::move(elements)};
+  }
 
   Field operator()(const ir::Constant& constant) const {
-    Field field(node.shape, {{constant.value, distance(ir::round_to(f32, constant.value), constant.value)}});
+    Estimate value = exactly(constant.value, node.dtype);
+    if (!is_integer(node.dtype)) value.error = distance(ir::round_to(f32, value.value), value.value);
+    Field field(node.shape, {value});
     field.strides.assign(node.shape.size(), 0);
     return field;
   }
@@ -259,6 +348,11 @@ struct Propagation {
     if (view.kind == Kind::permute) return field.permuted(view.parameters);
     for (std::size_t dim = 0; dim < node.shape.size(); ++dim) {
       if (view.kind == Kind::slice) field.offset += view.parameters[dim] * field.strides[dim];
+      if (view.kind == Kind::step) field.strides[dim] *= view.parameters[dim];
+      if (view.kind == Kind::flip && view.parameters[dim] == 1) {
+        field.offset += (node.shape[dim] - 1) * field.strides[dim];
+        field.strides[dim] *= -1;
+      }
       if (field.shape[dim] == 1) field.strides[dim] = 0;
     }
     field.shape = node.shape;
@@ -278,14 +372,14 @@ struct Propagation {
       const std::int64_t place = at[1] + window.offset;
       const bool inside = place >= 0 && place % window.spread == 0 && place / window.spread < x.shape[window.dim];
       elements.push_back(inside ? x.data()[at[0] + place / window.spread * x.strides[window.dim]]
-                                : Estimate{window.fill, 0});
+                                : exactly(ir::element_of(node.dtype, window.fill), node.dtype));
     });
     return {node.shape, std::move(elements)};
   }
 
   Field operator()(const ir::Map& map) const {
     std::vector<Field> x = operands;
-    x.resize(3, (*this)(ir::Constant{0}));
+    x.resize(3, (*this)(ir::Constant{}));
     std::vector<Estimate> elements;
     elements.reserve(ir::element_count(node.shape));
     walk<3>(node.shape, {x[0].strides, x[1].strides, x[2].strides}, [&](Offsets<3> at) {
@@ -299,7 +393,7 @@ struct Propagation {
     std::vector<Estimate> elements(ir::element_count(node.shape));
     const std::size_t size = grouped.size() / elements.size();
     for (std::size_t i = 0; i < elements.size(); ++i) {
-      elements[i] = reduce(reduction.statistic, std::span(grouped).subspan(i * size, size));
+      elements[i] = reduce(reduction.statistic, std::span(grouped).subspan(i * size, size), node.dtype);
     }
     return {node.shape, std::move(elements)};
   }
@@ -309,7 +403,7 @@ struct Propagation {
     Field lines(moved.shape, moved.elements());
     const std::size_t size = node.shape[scanned.dim].at_capacity();
     for (std::size_t first = 0; first < lines.storage->size(); first += size)
-      scan(scanned.statistic, std::span(*lines.storage).subspan(first, size));
+      scan(scanned.statistic, std::span(*lines.storage).subspan(first, size), node.dtype);
     std::rotate(lines.strides.begin() + scanned.dim, lines.strides.end() - 1, lines.strides.end());
     lines.shape = node.shape;
     return lines;
@@ -352,7 +446,8 @@ struct Propagation {
 
 }  // namespace
 
-std::vector<std::vector<double>> error_bounds(const ir::Graph& graph, const std::vector<std::vector<double>>& inputs,
+std::vector<std::vector<double>> error_bounds(const ir::Graph& graph,
+                                              const std::vector<std::vector<ir::Element>>& inputs,
                                               const Precision& precision) {
   std::vector<ir::NodeId> results;
   for (const ir::GraphOutput& output : graph.outputs) results.push_back(output.node);

@@ -19,7 +19,8 @@ struct Precision {
 
 /// For each of the graph's outputs, then each update, a bound on the error of every element before it is stored. An
 /// infinite bound allows anything. `inputs` go by slot; elements are in row-major order.
-std::vector<std::vector<double>> error_bounds(const ir::Graph& graph, const std::vector<std::vector<double>>& inputs,
+std::vector<std::vector<double>> error_bounds(const ir::Graph& graph,
+                                              const std::vector<std::vector<ir::Element>>& inputs,
                                               const Precision& precision);
 
 }  // namespace fusechain::test

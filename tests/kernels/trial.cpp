@@ -30,7 +30,7 @@ emu::Binding garbage(const TensorSpec& spec, bool misaligned, emu::Random& rando
 }
 
 // Returns the values as stored: rounded, and equal where elements share an address.
-std::vector<double> fill(std::string& bytes, const Tensor& tensor, emu::Random& random) {
+std::vector<ir::Element> fill(std::string& bytes, const Tensor& tensor, emu::Random& random) {
   const DType dtype = tensor.spec.dtype();
   const Distribution& data = tensor.data;
   const std::vector<std::int64_t> offsets = offsets_of(tensor.spec);
@@ -39,6 +39,9 @@ std::vector<double> fill(std::string& bytes, const Tensor& tensor, emu::Random& 
         data.mean + data.deviation * (2 * (random.fraction() + random.fraction() + random.fraction()) - 3);
     if (dtype == boolean) {
       bytes[offset] = static_cast<char>(value > 0 ? random.pick({1, 2, 128}) : 0);
+    } else if (dtype == int64 && std::abs(value) > 0x1p53) {
+      ir::store_element(dtype, bytes.data(), offset,
+                        ir::Element(ir::truncate_to(dtype, value) ^ static_cast<std::int64_t>(random.below(2048))));
     } else {
       ir::store_element(dtype, bytes.data(), offset, value);
     }
@@ -46,9 +49,10 @@ std::vector<double> fill(std::string& bytes, const Tensor& tensor, emu::Random& 
   for (int spikes = 0; data.spike && !offsets.empty() && spikes < 3; ++spikes) {
     ir::store_element(dtype, bytes.data(), spikes == 0 ? 0 : random.pick(offsets), *data.spike);
   }
-  std::vector<double> values;
+  std::vector<ir::Element> values;
   values.reserve(offsets.size());
-  for (const std::int64_t offset : offsets) values.push_back(ir::load_element(dtype, bytes.data(), offset));
+  for (const std::int64_t offset : offsets)
+    ir::load_elements(dtype, bytes.data(), offset, 1, 1, &values.emplace_back());
   return values;
 }
 
@@ -85,7 +89,7 @@ struct Result {
   const std::string& name;
   TensorSpec spec;
   const std::string& bytes;
-  const std::vector<double>& expected;
+  const HostTensor& expected;
 };
 
 std::string describe_mismatches(const Result& result, const std::vector<double>& bounds) {
@@ -98,9 +102,16 @@ std::string describe_mismatches(const Result& result, const std::vector<double>&
   for (std::int64_t i = 0; i < std::ssize(offsets); ++i) {
     const double actual = dtype == boolean ? static_cast<unsigned char>(result.bytes[offsets[i]])
                                            : ir::load_element(dtype, result.bytes.data(), offsets[i]);
-    if (!is_acceptable(actual, result.expected[i], bounds[i], dtype) && ++wrong <= kShown) {
+    bool is_right = is_acceptable(actual, result.expected.values[i], bounds[i], dtype);
+    if (is_integer(dtype) && !result.expected.integers.empty() && bounds[i] == 0) {
+      ir::Element stored;
+      ir::load_elements(dtype, result.bytes.data(), offsets[i], 1, 1, &stored);
+      is_right = stored.whole() == ir::wrap_to(dtype, result.expected.integers[i]);
+    }
+    if (!is_right && ++wrong <= kShown) {
       text += fmt::format("{}[{}] is {:.9g}, not {:.9g} +- {:.2g}\n", result.name,
-                          fmt::join(coordinates(i, result.spec.shape()), ", "), actual, result.expected[i], bounds[i]);
+                          fmt::join(coordinates(i, result.spec.shape()), ", "), actual, result.expected.values[i],
+                          bounds[i]);
     }
     std::fill_n(gaps.begin() + offsets[i] * size_of(dtype), size_of(dtype), char(emu::kGarbageByte));
   }
@@ -127,7 +138,7 @@ Trial::Trial(const Case& test) : case_(test), graph_(test.lower()) {
     emu::Binding& binding = before_.inputs.emplace_back();
     if (input.is_scalar) {
       binding.scalar = test.scalars.at(input.name);
-      values_.emplace_back(1, binding.scalar);
+      values_.emplace_back(1, ir::Element(double{binding.scalar}));
     } else {
       binding = garbage(input.spec.exact(), test.misaligned, random);
       values_.push_back(fill(binding.bytes, test.tensors.at(input.name), random));
@@ -155,7 +166,10 @@ Evaluation Trial::reference() const {
   std::map<std::string, HostTensor> inputs;
   for (std::size_t slot = 0; slot < graph_.inputs.size(); ++slot) {
     const ir::GraphInput& input = graph_.inputs[slot];
-    if (!input.is_scalar) inputs[input.name] = {input.spec.exact(), values_[slot]};
+    if (input.is_scalar) continue;
+    HostTensor& tensor = inputs[input.name] = {input.spec.exact(), {}};
+    for (const ir::Element value : values_[slot])
+      is_integer(input.spec.dtype) ? tensor.integers.push_back(value.whole()) : tensor.values.push_back(value.real());
   }
   return evaluate(case_.parse_chain(), inputs, {case_.scalars.begin(), case_.scalars.end()});
 }
@@ -165,13 +179,12 @@ Verdict Trial::judge(const plan::Plan& plan, const emu::Bindings& after) const {
   std::vector<Result> results;
   for (std::size_t slot = 0; slot < graph_.outputs.size(); ++slot) {
     const ir::GraphOutput& output = graph_.outputs[slot];
-    results.push_back(
-        {output.name, output.spec.exact(), after.outputs[slot].bytes, expected.outputs.at(output.name).values});
+    results.push_back({output.name, output.spec.exact(), after.outputs[slot].bytes, expected.outputs.at(output.name)});
   }
   for (const ir::Update& update : graph_.updates) {
     const ir::GraphInput& input = graph_.inputs[update.slot];
     results.push_back(
-        {input.name, input.spec.exact(), after.inputs[update.slot].bytes, expected.updated.at(input.name).values});
+        {input.name, input.spec.exact(), after.inputs[update.slot].bytes, expected.updated.at(input.name)});
   }
 
   Verdict verdict;
@@ -179,7 +192,7 @@ Verdict Trial::judge(const plan::Plan& plan, const emu::Bindings& after) const {
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (case_.exact) bounds[i].assign(bounds[i].size(), 0);
     verdict.failure += describe_mismatches(results[i], bounds[i]);
-    verdict.sharpness = std::min(verdict.sharpness, sharpness(results[i].expected, bounds[i]));
+    verdict.sharpness = std::min(verdict.sharpness, sharpness(results[i].expected.values, bounds[i]));
   }
   for (std::size_t slot = 0; slot < graph_.inputs.size(); ++slot) {
     const std::string& name = graph_.inputs[slot].name;

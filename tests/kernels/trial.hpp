@@ -40,7 +40,7 @@ class Trial {
   Case case_;
   ir::Graph graph_;
   emu::Bindings before_;
-  std::vector<std::vector<double>> values_;  ///< of each input, in row-major order
+  std::vector<std::vector<ir::Element>> values_;  ///< of each input, in row-major order
 };
 
 }  // namespace fusechain::test

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from fusechain._torch.chain import Chain
-from fusechain._torch.expression import Input
+from fusechain._torch.expression import Input, Seed
 from fusechain._torch.extents import Extents
 from fusechain._torch.launch import Launch, allocator
 from fusechain._torch.partition import Kept, Part
@@ -93,7 +93,7 @@ class _Assembler:
 
     def launch(self, chain: Chain, launch: Launch) -> None:
         arguments = tuple(map(self._input, chain.spelling.inputs))
-        arguments += tuple(self._carrier(size, chain.outputs[0].device) for size in chain.spelling.carried)
+        arguments += tuple(self._carrier(size, chain.device) for size in chain.spelling.carried)
         results = tuple(self._new(x.shape, x.dense_strides, x.dtype, x.device) for x in chain.outputs)
         self._graph.call_function(launch, arguments, {"out": results, **self._weights(chain)})
         for tensor, result in zip(chain.outputs, results, strict=True):
@@ -125,6 +125,8 @@ class _Assembler:
         return {"weights": tuple(self._given[x.storage] for x in (max(constants, key=lambda x: x.elements), *aliased))}
 
     def _input(self, given: Input) -> Any:
+        if isinstance(given, Seed) and isinstance(given.source, Tensor):
+            return self._graph.call_function(torch.randint, (-(2**63), 2**63 - 1, ()), {"device": given.source.device})
         if isinstance(given.source, Scalar) and given.source.formula is not None:
             return self._number(given.source.formula)
         holder = self._holders[given.source]

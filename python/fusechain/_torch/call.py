@@ -9,8 +9,9 @@ import torch
 
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact, rounded
-from fusechain._torch.promotion import common_dtype
-from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
+from fusechain._torch.expression.values import whole_number
+from fusechain._torch.promotion import common_dtype, is_integer
+from fusechain._torch.steps import DTYPES, SEED, Op, Scalar, Tensor, tensors_in
 from fusechain._torch.symbolic import SYMBOLIC
 
 # The traced result already shows what these arguments do.
@@ -33,9 +34,24 @@ class Call:
         return self.read(value) if isinstance(value, Tensor | Scalar) else value
 
     def read(self, argument: Tensor | Scalar) -> Expr:
+        if is_integer(self.result.dtype):
+            self._require_whole(argument)
         value = self._read(argument)
         is_converted = isinstance(argument, Tensor) and argument.dtype != self.result.dtype
         return _leaving(value, argument) if is_converted else value
+
+    def indices(self, argument: Tensor) -> Expr:
+        self._require_whole(argument)
+        return self._read(argument)
+
+    def _require_whole(self, argument: Any) -> None:
+        is_passed_by_value = isinstance(argument, Tensor) and argument.device != self.result.device
+        if is_passed_by_value and is_integer(argument.dtype) and not argument.is_constant:
+            raise Refusal("an integer on the CPU would reach the kernel as a float")
+
+    @property
+    def seed(self) -> Expr:
+        return self._read(SEED)
 
     def traced(self, name: str) -> Any:
         """An argument as the trace describes it, or None if this overload has no such argument."""
@@ -47,6 +63,8 @@ class Call:
         value = getattr(self, name)
         if isinstance(value, complex):
             raise Refusal("there are no kernels for complex numbers")
+        if isinstance(value, torch.SymInt) and is_integer(self.result.dtype):
+            return whole_number(value)
         if isinstance(value, SYMBOLIC):
             return self._read(Scalar(value))
         return int(value) if isinstance(value, bool) else value
@@ -88,17 +106,25 @@ class Call:
         Those named in `unrounded` keep float32 if they are single numbers on the host.
         """
         dtype = common_dtype(map(self.traced, names))
-        if dtype == torch.float64:
+        if dtype not in DTYPES:
             raise Refusal(f"there are no kernels for {dtype}")
-        mixed = [name for name in unrounded if dtype not in (torch.bool, getattr(self.traced(name), "dtype", None))]
+        unrounded = unrounded if dtype.is_floating_point else ()
+        mixed = [name for name in unrounded if dtype != getattr(self.traced(name), "dtype", None)]
         return [self.held(name, None if name in mixed and self.is_on_host(name) else dtype) for name in names]
 
     def held(self, name: str, dtype: Any) -> Any:
-        """An operand as a tensor of `dtype` holds it. None, or a dtype of integers, stands for float32."""
-        argument, value, target = self.traced(name), self.operand(name), DTYPES.get(dtype, "f32")
+        """An operand as a tensor of `dtype` holds it. None stands for float32."""
+        argument, target = self.traced(name), DTYPES.get(dtype, "f32")
         source = argument.dtype if isinstance(argument, Tensor) else None
+        if is_integer(dtype):
+            self._require_whole(argument)
+            value = whole_number(argument) if isinstance(argument, torch.SymInt) else self.operand(name)
+            return value if value is None or source == dtype else Expr("cast", value, target)
+        value = self.operand(name)
         if value is None or source in (dtype, torch.bool):
             return value
+        if is_integer(source):
+            return value("cast", target)
         if target == "f32":
             return _leaving(value, argument)
         return value if target != "bool" and _fits_every_float(value) else Expr("cast", value, target)

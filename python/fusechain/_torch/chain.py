@@ -12,14 +12,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from fusechain._torch.expression import Expr, Input, Refusal, Spelling, to_text
-from fusechain._torch.journal import Journal, Table
-from fusechain._torch.rules import rule_for
-from fusechain._torch.steps import DTYPES, Lifetimes, Op, Scalar, Step, Storage, Tensor, tensors_in
-from fusechain._torch.symbolic import form
-from fusechain._torch.translate import number_as, translate
+import torch
 
-_DROPOUT_MASKS = {"bernoulli", "native_dropout"}
+from fusechain._torch.expression import Expr, Input, Refusal, Seed, Spelling, to_text
+from fusechain._torch.journal import Journal, Table
+from fusechain._torch.promotion import is_integer
+from fusechain._torch.rules import rule_for
+from fusechain._torch.rules.writes import WRITES, fills_under_mask, written_through
+from fusechain._torch.steps import DTYPES, SEED, Lifetimes, Op, Scalar, Step, Storage, Tensor, tensors_in
+from fusechain._torch.symbolic import form
+from fusechain._torch.translate import number_as, translate, translate_write
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,10 @@ class Chain:
     values: list[Expr]
     """Those of the outputs."""
     effects: list[Expr]
-    updated: Collection[Tensor]
-    """The inputs that a launch changes."""
+    statistics: Collection[Tensor]
+    """The running statistics, which a launch changes."""
+    written: Collection[Tensor]
+    """The other inputs that it changes."""
     outputs: list[Tensor]
     """What each output stands for: a new tensor or, if it is in `overwritten`, the next value of an old one."""
     overwritten: Collection[Tensor]
@@ -48,6 +52,14 @@ class Chain:
     """The views that later steps need, each with the output behind it."""
     is_exact: bool = False
     """Whether its text is for the traced extents alone."""
+
+    @property
+    def updated(self) -> list[Tensor]:
+        return [*self.statistics, *self.written]
+
+    @property
+    def device(self) -> Any:
+        return [*self.outputs, *self.written][0].device
 
     @functools.cached_property
     def spelling(self) -> Spelling:
@@ -78,6 +90,8 @@ class ChainBuilder:
         """The tensors in memory that are written in place. Their values are copied back after the launch."""
         self._updates: Table[Tensor, Op] = table()
         """Running statistics, which the launch itself changes."""
+        self._written: Table[Tensor, None] = table()
+        """The tensors in memory to which, or to parts of which, the launch itself writes."""
         self._loaded_memory: Table[Storage, None] = table()
         self._changed_memory: Table[Storage, Tensor] = table()
         self._effects: Table[Op, list[Expr]] = table()
@@ -122,28 +136,30 @@ class ChainBuilder:
         }
         updating = [op.result for op in self._updates.values()]
         outputs = list(dict.fromkeys([*needed.values(), *self._overwritten])) or updating[:1]
-        if not outputs:
+        if not outputs and not self._written:
             return None
         values = [self._values[tensor] for tensor in outputs]
         effects = [value for each in self._effects.values() for value in each]
         views = {tensor: base for tensor, base in needed.items() if tensor is not base}
         steps = list(self.steps.values())
-        return Chain(steps, values, effects, set(self._updates), outputs, set(self._overwritten), views)
+        return Chain(
+            steps, values, effects, set(self._updates), set(self._written), outputs, set(self._overwritten), views
+        )
 
     def _add_step(self, step: Step) -> None:
         if step.obstacle is not None and step.computes:
             raise Refusal(step.obstacle)
         if unknown := [op.name for op in step.ops if not op.is_literal and rule_for(op.schema) is None]:
-            if _DROPOUT_MASKS.intersection(unknown):
-                raise Refusal("it draws random numbers, as dropout does until model.eval() is called")
             raise Refusal(f"there is no rule for {', '.join(dict.fromkeys(unknown))}")
+        if step.computes and step.is_bookkeeping and any(is_integer(x.dtype) for x in tensors_in(step.result)):
+            raise Refusal("it only counts")
         self._index = step.index
         for op in step.ops:
             self._add(op)
         for tensor in tensors_in(step.result):
             if self._lifetimes.is_needed(tensor, step.index + 1):
                 self._read(tensor)
-                if not self.makes(tensor) and tensor not in self._overwritten:
+                if not self.makes(tensor) and tensor not in self._overwritten and tensor not in self._written:
                     raise Refusal("one of its results is a view of an argument")
 
     def _add(self, op: Op) -> None:
@@ -154,6 +170,9 @@ class ChainBuilder:
             self._views.update(dict.fromkeys(tensors_in(op.result), op))
             return
         _refuse_clashing_operands(op)
+        if op.target is not None and self._is_written_in_place(op, op.target):
+            self._write_in_place(op, op.target)
+            return
         for tensor in op.updates:
             self._claim_for_update(tensor)
         values = self._lower(op)
@@ -185,6 +204,10 @@ class ChainBuilder:
             raise Refusal("its tensors are on two devices")
 
     def _read(self, tensor: Tensor | Scalar) -> Expr:
+        if tensor is SEED:
+            return self._inputs.setdefault(
+                SEED, Seed(Tensor(torch.int64, next(iter(self._devices)), (), (), 0, Storage(), 0))
+            )
         if isinstance(tensor, Scalar):
             if tensor.formula is None and tensor not in self._scalars:
                 raise Refusal("it computes with a number that is known only when the graph runs")
@@ -193,7 +216,8 @@ class ChainBuilder:
         if tensor in self._values:
             return self._values[tensor]
         if tensor.is_constant and tensor.elements == 1 and not tensor.dtype.is_complex:
-            return number_as(tensor, float(tensor.literal.item()))
+            number = tensor.literal.item()
+            return number_as(tensor, number if is_integer(tensor.dtype) else float(number))
         if tensor in self._missing:
             raise Refusal(self._missing[tensor])
         if tensor not in self._views:
@@ -206,7 +230,7 @@ class ChainBuilder:
         return self._derived[tensor, version]
 
     def _load(self, tensor: Tensor) -> Expr:
-        if tensor.storage.memory in self._changed_memory:
+        if tensor.storage.memory in self._changed_memory and tensor not in self._written:
             raise Refusal("it reads memory that it has changed under another name")
         self._loaded_memory[tensor.storage.memory] = None
         is_usable = tensor.dtype in DTYPES and tensor.device.type == self._target.device_type
@@ -222,8 +246,35 @@ class ChainBuilder:
         if is_taken or self.makes(tensor) or tensor in self._values or tensor in self._views:
             raise Refusal("it updates a tensor that is in use")
 
+    def _root(self, tensor: Tensor) -> Tensor:
+        """The tensor of which this chain has made it a view."""
+        return self._root(tensors_in(self._views[tensor].arguments)[0]) if tensor in self._views else tensor
+
+    def _is_written_in_place(self, op: Op, target: Tensor) -> bool:
+        """Otherwise the chain computes all of the target's next value."""
+        if self.makes(target) or op.name not in WRITES or "out" in op.arguments or fills_under_mask(op):
+            return False
+        is_part = target in self._views or "index" in op.arguments or "indices" in op.arguments
+        is_unread = target.storage.memory not in self._loaded_memory and target not in self._values
+        return is_part or (is_unread and not self._is_last_of_its_storage(target))
+
+    def _write_in_place(self, op: Op, target: Tensor) -> None:
+        """Text names the old and the new value of an input alike, so the chain must not have read the old."""
+        root, memory = self._root(target), target.storage.memory
+        others = [x for x in tensors_in(op.arguments) if x is not target]
+        is_taken = memory in self._loaded_memory or self._changed_memory.get(memory, root) is not root
+        if is_taken or root in self._values or root.is_constant or any(x.storage.memory is memory for x in others):
+            raise Refusal("it writes to a part of a tensor that is in use")
+        if root.may_overlap_itself or target.may_overlap_itself:
+            raise Refusal("it writes to a tensor whose elements may share their memory")
+        self._check(target)
+        self._effects[op] = [translate_write(op, self._read)]
+        self._written[root], self._changed_memory[memory] = None, root
+
     def _write(self, tensor: Tensor, value: Expr) -> None:
         if not self.makes(tensor):
+            if self._root(tensor) in self._written:
+                raise Refusal("it writes memory that it has changed under another name")
             if tensor in self._views or tensor.may_overlap_itself:
                 raise Refusal("it writes to a part of a tensor")
             if self._changed_memory.setdefault(tensor.storage.memory, tensor) is not tensor:
@@ -236,7 +287,10 @@ class ChainBuilder:
 
         base = self._bases[tensor.storage]
         if not tensor.is_dense or tensor.elements != base.elements:
-            raise Refusal("it writes to a part of a tensor")
+            view = self._views[tensor]
+            parent = tensors_in(view.arguments)[0]
+            self._write(parent, written_through(view, self._read(parent), value))
+            return
         self._values[base] = value if tensor is base else _rearranged(value, tensor, base)
         self._derived[tensor, self._values[base].serial] = value
 

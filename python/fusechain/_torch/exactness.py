@@ -16,7 +16,7 @@ from fusechain._torch.rules.common import Jump
 from fusechain._torch.steps import Op, Scalar, Step, Storage, Tensor, leaves, tensors_in
 
 # Those that have floats for results, and no rule to say that they jump.
-_JUMPS = {"floor_divide", "remainder", "fmod", "frac", "round", "heaviside", "copysign", "angle", "frexp", "nextafter"}
+_JUMPS = {"frac", "round", "heaviside", "copysign", "angle", "frexp", "nextafter"}
 _JUMPS |= {"histc", "nansum"}
 
 

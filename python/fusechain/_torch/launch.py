@@ -21,7 +21,7 @@ def launcher(chain: Chain, options: Options) -> Launch:
     planned = plan_of(chain, options).function
     runnable = _interpreted if options.reference else lambda function: function
     shared, prepared = runnable(planned), Prepared(planned)
-    updated = [i for i, x in enumerate(chain.spelling.inputs) if x.source in chain.updated]
+    updated = [i for i, x in enumerate(chain.spelling.inputs) if x.source in chain.statistics]
     is_grad_enabled = torch.is_grad_enabled
 
     def launch(*arguments: Any, out: tuple[Any, ...], weights: Sequence[Any] = ()) -> None:

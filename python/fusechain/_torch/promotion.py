@@ -11,6 +11,10 @@ from fusechain._torch.steps import Scalar, Tensor
 HALVES = (torch.float16, torch.bfloat16)
 
 
+def is_integer(dtype: Any) -> bool:
+    return dtype not in (None, torch.bool) and not dtype.is_floating_point and not dtype.is_complex
+
+
 def common_dtype(operands: Iterable[Any]) -> Any:
     """The dtype in which eager combines tensors and numbers. Operands that are None do not count."""
     dtypes: dict[tuple[int, int], list[Any]] = {}

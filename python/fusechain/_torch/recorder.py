@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 
 from fusechain._torch.probe import Probe
 from fusechain._torch.rules import rule_for
+from fusechain._torch.rules.dropout import is_idle_dropout
 from fusechain._torch.steps import Op, Scalar, Storage, Tensor, leaves, map_leaves, signature, tensors_in
 from fusechain._torch.symbolic import SYMBOLIC, Size, form, hint, pinned, simplified
 
@@ -106,7 +107,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise Untraceable(f"there is no rule for {function.name()}")
         if function is aten.lift_fresh.default and not self._is_inside_an_op:
             return self._record_literal(function, args[0])
-        if self._is_inside_an_op or (_has_kernel(function, _COMPOSITE) and rule_for(function._schema) is None):
+        has_rule = rule_for(function._schema) is not None and not is_idle_dropout(function._schema, args)
+        if self._is_inside_an_op or (_has_kernel(function, _COMPOSITE) and not has_rule):
             return self._call(function, args, kwargs)
         return self._record(function, args, kwargs)
 

@@ -14,7 +14,8 @@ from fusechain._torch.steps import Op, Scalar, Tensor, as_traced, tensors_in
 
 # An operator with one of these needs its true extents, so its rule checks its dtypes.
 _TIED_TO_EXTENTS = {"kernel_size", "output_size", "groups", "num_groups", "normalized_shape", "running_mean"}
-_TIED_TO_EXTENTS |= {"repeats", "upscale_factor"}
+_TIED_TO_EXTENTS |= {"repeats", "upscale_factor", "end", "num_classes"}
+_INDICES = {"index", "indices", "target"}
 _ON_THE_CPU = {"device": "cpu", "pin_memory": None, "half_to_float": False}
 _MOST_DIMENSIONS = 8  # as in a chain
 
@@ -30,7 +31,8 @@ def rehearse(op: Op) -> None:
         raise Refusal("PyTorch's devices disagree on whether its out= may have another dtype")
     if op.is_view or _TIED_TO_EXTENTS.intersection(op.arguments):
         return
-    with _disable_current_modes(), warnings.catch_warnings():
+    is_random = torch.Tag.nondeterministic_seeded in overload_of(op).tags
+    with _disable_current_modes(), warnings.catch_warnings(), torch.random.fork_rng([], enabled=is_random):
         warnings.simplefilter("ignore")  # they would be about the small tensors
         arguments = {name: _small(name, value) for name, value in as_traced(op.arguments).items()}
         try:
@@ -50,9 +52,12 @@ def _may_reject_its_out(op: Op) -> bool:
 
 def _small(name: str, value: Any) -> Any:
     if isinstance(value, Tensor):
-        return torch.ones(_small("size", value.shape), dtype=value.dtype, device="cpu")
+        make = torch.zeros if name in _INDICES else torch.ones
+        return make(_small("size", value.shape), dtype=value.dtype, device="cpu")
     if isinstance(value, Scalar):
         return 1.0
+    if name == "index" and isinstance(value, int):
+        return 0
     if name == "size":
         if len(value) > _MOST_DIMENSIONS:
             raise Refusal(f"a tensor has at most {_MOST_DIMENSIONS} dimensions, but one has {len(value)}")

@@ -156,6 +156,10 @@ class Scalar:
     """The symbolic number, if it follows from the extents. Otherwise a step computes it."""
 
 
+SEED = Scalar()
+"""What a rule reads for the seed of its chain's random numbers."""
+
+
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements lie from a tensor's first to its last."""
     return 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))

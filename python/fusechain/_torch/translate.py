@@ -1,15 +1,18 @@
 """Turns one ATen call into values of a chain."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 import torch
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact, is_cast, stored
-from fusechain._torch.promotion import HALVES, common_dtype
+from fusechain._torch.promotion import HALVES, common_dtype, is_integer
 from fusechain._torch.rehearsal import overload_of, rehearse
 from fusechain._torch.rules import rule_for
+from fusechain._torch.rules.common import Rule
+from fusechain._torch.rules.writes import WRITES
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
 
 
@@ -19,11 +22,22 @@ def translate(op: Op, read: Callable[[Tensor | Scalar], Expr], tf32: Collection[
     if rule is None:
         raise Refusal(f"there is no rule for {op.name}")
     call = Call(op, read, tf32)
-    rehearse(op)
+    values = _apply(rule, call)
+    pairs = zip(tensors_in(op.result), values if isinstance(values, tuple) else [values], strict=True)
+    return {x: value if op.is_view else _as_result(call, x, value) for x, value in pairs if value is not None}
+
+
+def translate_write(op: Op, read: Callable[[Tensor | Scalar], Expr]) -> Expr:
+    """What stores the result of one of `WRITES` in the memory of its target."""
+    effect: Expr = _apply(WRITES[op.name], Call(op, read, ()))
+    return effect
+
+
+def _apply(rule: Rule, call: Call) -> Any:
+    rehearse(call.op)
     values = rule(call)
     call.refuse_ignored_options()
-    pairs = zip(tensors_in(op.result), values if isinstance(values, tuple) else [values], strict=True)
-    return {tensor: value if op.is_view else _as_result(call, value) for tensor, value in pairs if value is not None}
+    return values
 
 
 def number_as(tensor: Tensor, number: Expr | float) -> Expr:
@@ -32,11 +46,13 @@ def number_as(tensor: Tensor, number: Expr | float) -> Expr:
     return value("expand", tensor.shape) if tensor.shape else value
 
 
-def _as_result(c: Call, value: Expr) -> Expr:
+def _as_result(c: Call, result: Tensor, value: Expr) -> Expr:
     """Settles a mixture of dtypes as the trace did, which matters in place: `half += single` stays half."""
-    if any(tensor.dtype != c.result.dtype for tensor in tensors_in(c.op.arguments)):
+    dtype = DTYPES[result.dtype]
+    if is_integer(result.dtype) or any(tensor.dtype != result.dtype for tensor in tensors_in(c.op.arguments)):
         if "out" in c.op.arguments and torch.Tag.pointwise in overload_of(c.op).tags:
             computed = common_dtype(operand for name, operand in c.op.arguments.items() if name != "out")
-            value = value("cast", DTYPES[computed]) if computed in HALVES and c.dtype != "bool" else value
-        value = value if is_cast(value, c.dtype) else value("cast", c.dtype)
-    return exact(value) if c.dtype == "bool" else stored(value, c.dtype)  # whatever makes a mask is a step
+            value = value("cast", DTYPES[computed]) if computed in HALVES and dtype != "bool" else value
+        value = value if is_cast(value, dtype) else value("cast", dtype)
+    # Whatever makes a mask or an integer is a step.
+    return stored(value, dtype) if result.dtype.is_floating_point else exact(value)

@@ -34,7 +34,7 @@ DeviceBuffer allocate(std::size_t bytes) {
   }
 }
 
-/// Zeros would draw less power than real data, and so run at a higher clock.
+/// Zeros would draw less power than real data, and so run at a higher clock. Integers, which may be indices, are zero.
 void fill_randomly(DeviceBuffer& buffer, DType dtype, const runtime::Queue& queue) {
   std::vector<char> first(std::min(buffer.size(), kRandomBytes));
   std::minstd_rand random;  // NOLINT(*-msc32-c,*-msc51-cpp,*-random-generator-seed): any values will do

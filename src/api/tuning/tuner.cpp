@@ -11,6 +11,12 @@ namespace {
 Tuning measure(Services& services, const ir::Graph& region, const plan::Options& options, Stream stream,
                const std::vector<Sample>& samples) {
   if (services.options().never_compile) throw CannotTune("it would compile, which never_compile forbids");
+  for (const ir::Node& node : region.nodes()) {
+    for (const auto& [indices, dim] : checked_indices(node)) {
+      if (region[region.under_views(indices)].as<ir::Input>() == nullptr)
+        throw CannotTune(node.origin + " computes indices, which made-up inputs might put out of range");
+    }
+  }
   const Stopwatch stopwatch(services.cache(), options.target, stream, samples);
   return search(region, options, [&](auto plans) { return stopwatch.time(region, plans); });
 }

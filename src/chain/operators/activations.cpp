@@ -6,8 +6,8 @@
 namespace fusechain::chain {
 namespace {
 
-Operator activation(std::string_view name, Expr (*formula)(const Expr&)) {
-  return {name, {input_operand()}, Result::float_input, [=](Call& c) { return formula(c.input()); }};
+Operator activation(std::string_view name, Expr (*formula)(const Expr&), Result result = Result::float_input) {
+  return {name, {input_operand()}, result, [=](Call& c) { return formula(c.input()); }};
 }
 
 Operator activation(std::string_view name, std::vector<Parameter> options, Expr (*formula)(const Expr&, const Call&)) {
@@ -54,8 +54,10 @@ Expr hardtanh(const Expr& x, const Call& c) {
 std::vector<Operator> activation_operators() {
   using E = const Expr&;
   return {
-      activation("relu", [](E x) { return maximum(x, 0); }),
-      activation("relu6", [](E x) { return limit(x, 0, 6); }),
+      activation(
+          "relu", [](E x) { return maximum(x, 0); }, Result::number_input),
+      activation(
+          "relu6", [](E x) { return limit(x, 0, 6); }, Result::number_input),
       activation("selu", [](E x) { return elu(x, 1.6732632423543772) * 1.0507009873554805; }),
       activation("silu", [](E x) { return x * sigmoid(x); }),
       activation("mish", mish),

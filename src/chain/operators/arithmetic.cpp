@@ -5,11 +5,15 @@ namespace fusechain::chain {
 namespace {
 
 Operator of_function(const ir::FunctionRow& row) {
-  const Result result = row.offer == ir::Offer::to_float ? Result::floating : Result::float_input;
+  const Result result = row.offer == ir::Offer::to_float ? Result::floating : Result::number_input;
   std::vector<Parameter> operands = {input_operand(), {"other", Kind::operand}};
   operands.resize(row.arity);
   return {row.name, operands, result,
           [&row](Call& c) {
+            if (is_integer(c.dtype()))
+              return row.function == Function::neg   ? 0.0 - c.input()
+                     : row.function == Function::abs ? abs(c.input())
+                                                     : c.input();
             return row.arity == 1 ? map(row.function, {c.input()}) : map(row.function, {c.input(), c["other"]});
           },
           row.offer == ir::Offer::to_whole};
@@ -48,11 +52,71 @@ Expr mask_argument(const Call& c, std::string_view name) {
 /// A mask holds only 0 and 1, inside a kernel too.
 Expr saturated(const Call& c, const Expr& x) { return c.dtype() == boolean ? x.round(boolean) : x; }
 
-Expr add(Call& c) { return saturated(c, c.input() + c["other"] * c["alpha"]); }
+Expr scaled_other(const Call& c) {
+  if (is_integer(c.dtype())) static_cast<void>(c.whole("alpha"));
+  return c["other"] * c["alpha"];
+}
+
+Expr add(Call& c) { return saturated(c, c.input() + scaled_other(c)); }
 
 Expr sub(Call& c) {
   if (c.dtype() == boolean) throw InputError("cannot subtract bool from bool; cast one of them first");
-  return c.input() - c["other"] * c["alpha"];
+  return c.input() - scaled_other(c);
+}
+
+/// What `fmod` leaves, and whether rounding down gives a quotient one lower than its own.
+std::pair<Expr, Expr> truncated_division(const Expr& a, const Expr& b) {
+  if (is_integer(b.dtype()) && b.constant() == 0) throw InputError("cannot divide an integer by zero");
+  const Expr left = map(Function::fmod, {a, b});
+  return {left, select(equal(left, 0.0), 0.0, not_equal(left < 0.0, b < 0.0))};
+}
+
+Expr fmod(const Expr& a, const Expr& b) { return truncated_division(a, b).first; }
+
+Expr remainder(const Expr& a, const Expr& b) {
+  const auto [left, is_above] = truncated_division(a, b);
+  return select(is_above, left + b, left);
+}
+
+/// As in Python, it is consistent with the remainder, which the floor of a rounded quotient is not.
+Expr floor_divide(const Expr& a, const Expr& b) {
+  const auto [left, is_above] = truncated_division(a, b);
+  if (is_integer(a.dtype())) return map(Function::whole_div, {a, b}) - is_above.as(a.dtype());
+  const Expr quotient = map(Function::round, {(a - left) / b - is_above});
+  return select(equal(b, 0.0), a / b, select(equal(quotient, 0.0), a / b * 0.0, quotient));
+}
+
+Expr divide(Call& c) {
+  if (c.has("rounding_mode") && is_integer(c.promoted_dtype())) c.set_dtype(c.promoted_dtype());
+  const Expr a = c.input();
+  const Expr b = c["other"];
+  if (c.word("rounding_mode") == "floor") return floor_divide(a, b);
+  if (!is_integer(c.dtype())) return c.has("rounding_mode") ? map(Function::trunc, {a / b}) : a / b;
+  truncated_division(a, b);
+  return map(Function::whole_div, {a, b});
+}
+
+Expr power(Call& c) {
+  const Expr exponent = c["exponent"];
+  if (is_integer(c.dtype()) && exponent.constant().value_or(0) < 0)
+    throw InputError(fmt::format("an integer has no negative powers, got {}", exponent.constant().value()));
+  return pow(c.input(), exponent);
+}
+
+/// On masks it is `on_masks`, if it takes them.
+Operator bitwise(std::string_view name, Function function, std::optional<Function> on_masks) {
+  return {name, {input_operand(), {"other", Kind::operand}}, Result::promoted, [=](Call& c) {
+            if (is_integer(c.dtype())) return map(function, {c.input(), c["other"]});
+            if (c.dtype() == boolean && on_masks) return map(*on_masks, {c.input(), c["other"]});
+            throw InputError(
+                fmt::format("needs integers{}, got {}", on_masks ? " or masks" : "", fusechain::to_string(c.dtype())));
+          }};
+}
+
+Expr bitwise_not(Call& c) {
+  if (is_integer(c.dtype())) return map(Function::bit_xor, {c.input(), -1});
+  if (c.dtype() == boolean) return equal(c.input(), 0.0);
+  throw InputError(fmt::format("needs an integer or a mask, got {}", fusechain::to_string(c.dtype())));
 }
 
 Expr clamp(Call& c) {
@@ -71,7 +135,19 @@ std::vector<Operator> arithmetic_operators() {
       {"add", scaled_pair, promoted, add},
       {"sub", scaled_pair, promoted, sub},
       binary("mul", promoted, [](E a, E b) { return a * b; }),
-      binary("div", floating, [](E a, E b) { return a / b; }),
+      {"div",
+       {input_operand(), {"other", Kind::operand}, {"rounding_mode", Kind::word, None{}, {"trunc", "floor"}}},
+       floating,
+       divide},
+      with_steps(binary("floor_divide", numeric, floor_divide)),
+      with_steps(binary("remainder", numeric, remainder)),
+      with_steps(binary("fmod", numeric, fmod)),
+      bitwise("bitwise_and", Function::bit_and, Function::minimum),
+      bitwise("bitwise_or", Function::bit_or, Function::maximum),
+      bitwise("bitwise_xor", Function::bit_xor, Function::not_equal),
+      bitwise("bitwise_left_shift", Function::shift_left, std::nullopt),
+      bitwise("bitwise_right_shift", Function::shift_right, std::nullopt),
+      {"bitwise_not", {input_tensor()}, like_input, bitwise_not},
       binary("minimum", promoted, minimum),
       binary("maximum", promoted, maximum),
       comparison("lt", Function::less),
@@ -80,12 +156,9 @@ std::vector<Operator> arithmetic_operators() {
       comparison("ge", Function::less_equal, true),
       comparison("eq", Function::equal),
       comparison("ne", Function::not_equal),
-      {"square", {input_operand()}, floating, [](Call& c) { return pow(c.input(), 2); }},
+      {"square", {input_operand()}, numeric, [](Call& c) { return pow(c.input(), 2); }},
       {"reciprocal", {input_operand()}, floating, [](Call& c) { return 1 / c.input(); }},
-      {"pow",
-       {input_operand(), {"exponent", Kind::operand}},
-       floating,
-       [](Call& c) { return pow(c.input(), c["exponent"]); }},
+      {"pow", {input_operand(), {"exponent", Kind::operand}}, numeric, power},
       {"clamp", {input_operand(), {"min", Kind::operand, None{}}, {"max", Kind::operand, None{}}}, promoted, clamp},
       {"where",
        {{"condition", Kind::tensor}, input_operand(), {"other", Kind::operand}},

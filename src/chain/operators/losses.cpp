@@ -1,3 +1,4 @@
+#include "chain/operators/selection.hpp"
 #include "chain/operators/table.hpp"
 
 namespace fusechain::chain {
@@ -56,6 +57,75 @@ Expr triplet_margin(const Call& c) {
   return maximum(c["margin"] + distance(anchor, c["positive"]) - apart, 0.0);
 }
 
+int class_dim(const Expr& x) { return x.rank() == 1 ? 0 : 1; }
+
+/// Along the dimension of the classes.
+Expr class_weights(const Call& c, const Expr& x) {
+  if (!c.has("weight")) return 1;
+  Shape shape(x.shape().size(), 1);
+  shape[class_dim(x)] = x.extent(class_dim(x));
+  return c.shaped("weight", {x.extent(class_dim(x))}).reshape(shape);
+}
+
+/// Each sample has its loss, and its share of the mean's divisor, with an extent of 1 for the classes.
+Expr summarise_samples(const Call& c, const Expr& losses, const std::optional<Expr>& shares) {
+  const Expr each = losses.squeeze({class_dim(losses)});
+  if (c.word("reduction") == "none") return each;
+  const std::vector<int> dims = dim_range(0, each.rank());
+  const auto total = [&](const Expr& x) { return x.reshape(each.shape()).reduce(Statistic::sum, dims).squeeze(dims); };
+  if (c.word("reduction") == "sum") return total(each);
+  const Expr sum = total(each);
+  return sum / (shares ? total(*shares) : each.count_as_number(dims));
+}
+
+/// The loss for classes that are given by number. `surprise` turns elements of the input into negative logarithms.
+Expr class_loss(const Call& c, const std::function<Expr(const Expr&)>& surprise, double smoothing) {
+  const Expr x = c.input();
+  const int dim = class_dim(x);
+  Shape kept = x.shape();
+  kept[dim] = 1;
+  Shape samples = kept;
+  samples.erase(samples.begin() + dim);
+  const bool has_batch_of_one = x.rank() == 1 && c["target"].shape() == kept;
+  static_cast<void>(c.shaped("target", has_batch_of_one ? kept : samples));
+  const Expr target = c.whole("target");
+  const Expr is_counted = not_equal(target.as(int64), x.number(c.integer("ignore_index")));
+  const Selection picks = select_each(x, dim, select(is_counted, target, 0.0).reshape(kept));
+
+  const Expr weights = class_weights(c, x);
+  const Expr weight = c.has("weight") ? picks.gather(weights.broadcast_to(x.shape())) : weights;
+  Expr losses = surprise(picks.gather(x)) * weight;
+  if (smoothing > 0) {
+    const Expr spread = (surprise(x) * weights).reduce(Statistic::sum, {dim});
+    losses = losses * (1 - smoothing) + spread * (smoothing / x.count_as_number({dim}));
+  }
+  return summarise_samples(c, select(is_counted.reshape(kept), losses, 0.0),
+                           select(is_counted.reshape(kept), weight, 0.0));
+}
+
+Expr nll_loss(Call& c) {
+  input_with_dims(c);
+  return class_loss(
+      c, [](const Expr& x) { return map(Function::neg, {x}); }, 0);
+}
+
+Expr cross_entropy(Call& c) {
+  const Expr x = input_with_dims(c);
+  const double smoothing = c.number("label_smoothing");
+  if (!(smoothing >= 0 && smoothing <= 1))
+    throw InputError(fmt::format("'label_smoothing' must be from 0 to 1, got {}", smoothing));
+  const std::vector<int> classes = {class_dim(x)};
+  const Exponentials e = exponentials(x, classes);
+  const auto surprise = [&](const Expr& logit) { return log(e.sum) - (logit - e.peak); };
+  const Expr target = c["target"];
+  if (is_integer(target.dtype()) || target.shape() != x.shape()) return class_loss(c, surprise, smoothing);
+
+  c.set_dtype(promote(x.dtype(), target.dtype()));
+  const Expr smoothed = smoothing > 0 ? target * (1 - smoothing) + smoothing / x.count_as_number(classes) : target;
+  return summarise_samples(c, (surprise(x) * smoothed * class_weights(c, x)).reduce(Statistic::sum, classes),
+                           std::nullopt);
+}
+
 }  // namespace
 
 std::vector<Operator> loss_operators() {
@@ -63,7 +133,16 @@ std::vector<Operator> loss_operators() {
   const Parameter reduction = {"reduction", Kind::word, std::string("mean"), {"mean", "sum", "none"}};
   Parameter or_batch_mean = reduction;
   or_batch_mean.words.emplace_back("batchmean");
+  std::vector<Parameter> classified = {input_tensor(),
+                                       {"target", Kind::tensor},
+                                       optional_tensor("weight"),
+                                       {"ignore_index", Kind::integer, -100.0},
+                                       reduction};
+  const Operator nll = {"nll_loss", classified, Result::float_input, nll_loss};
+  classified.push_back({"label_smoothing", Kind::number, 0.0});
   return {
+      nll,
+      {"cross_entropy", classified, Result::float_input, cross_entropy},
       loss("mse_loss", {target, reduction}, squared_error),
       loss("smooth_l1_loss", {target, reduction, {"beta", Kind::number, 1.0}}, smooth_error),
       loss("kl_div", {target, or_batch_mean, {"log_target", Kind::flag, false}}, divergence),

@@ -6,8 +6,6 @@
 namespace fusechain::chain {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 struct Moments {
   Expr mean;
   Expr variance;
@@ -139,30 +137,22 @@ Expr normalize(Call& c) {
   return x * fast_div(1, maximum(vector_norm(x, c.number("p"), c.reduced_dims("dim", x.rank())), c["eps"]));
 }
 
-struct Exponentials {
-  Expr shifted;  ///< the input less its peak
-  Expr sum;
-};
-
 Exponentials exponentials(const Call& c) {
   const Expr x = c.input();
   std::vector<int> dims = c.reduced_dims("dim", x.rank());
   if (!c.has("dim") && x.rank() > 0) dims = {x.rank() == 1 || x.rank() == 3 ? 0 : 1};  // PyTorch's implicit choice
-  const Expr peak = x.reduce(Statistic::peak, dims);
-  const Expr sum = x.reduce(Statistic::exp_sum, dims);
-  // Only +inf in a group makes its sum infinite, and PyTorch then gives NaN for the whole group.
-  return {x - peak, select(sum < kInfinity, sum, std::numeric_limits<double>::quiet_NaN())};
+  return chain::exponentials(x, dims);
 }
 
 Expr softmax(Call& c) {
   const Exponentials e = exponentials(c);
   const Expr scale = fast_div(1, e.sum);
-  return fast_exp(e.shifted) * scale;
+  return fast_exp(c.input() - e.peak) * scale;
 }
 
 Expr log_softmax(Call& c) {
   const Exponentials e = exponentials(c);
-  return e.shifted - log(e.sum);
+  return c.input() - e.peak - log(e.sum);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "chain/operators/table.hpp"
 
@@ -12,6 +13,8 @@ using Formula = Expr (*)(const Expr& x, const Axes& dims, const Call& c);
 Operator reduction(std::string_view name, std::vector<Parameter> options, Result result, Formula formula) {
   options.insert(options.begin(), {input_tensor(), {"dim", Kind::integers, None{}}});
   return {name, std::move(options), result, [=](Call& c) {
+            // Programs from before the integer dtypes rely on this one.
+            if (name == "sum" && !c.has("dtype") && c["input"].dtype() == boolean) c.set_dtype(f32);
             const Expr x = c.input();
             const Axes dims = c.reduced_dims("dim", x.rank());
             const Expr reduced = formula(x, dims, c);
@@ -32,13 +35,71 @@ Expr truth(const Expr& x, const Axes& dims, const Call& /*c*/) {
   return map(Function::not_equal, {x, 0.0}).reduce(kExtreme, dims) > 0.0;
 }
 
-template <Statistic kExtreme>
-Expr extreme(const Expr& x, const Axes& dims, const Call& /*c*/) {
+void require_elements(const Expr& x, const Axes& dims) {
   if (x.count(dims) == 0) {
     throw InputError(
         fmt::format("cannot reduce a dimension of extent 0, got the shape {}", ir::format_list(x.shape())));
   }
+}
+
+template <Statistic kExtreme>
+Expr extreme(const Expr& x, const Axes& dims, const Call& /*c*/) {
+  require_elements(x, dims);
   return x.reduce(kExtreme, dims);
+}
+
+/// Whether x is the extreme `found`, which a NaN is wherever there is one.
+Expr is_extreme(const Expr& x, const Expr& found) {
+  return is_integer(x.dtype()) ? equal(x, found) : maximum(equal(x, found), not_equal(x, x));
+}
+
+/// The first position of the extreme. A value and its position share 64 bits if they can, so that one pass finds both.
+Expr position_of(Statistic extreme, const Expr& x, const Axes& dims) {
+  constexpr double kLowWord = 0xFFFFFFFF;
+  require_elements(x, dims);
+  const Expr position = x.position_in(dims);
+  if (x.dtype() == int64 || x.count(dims).at_capacity() > std::int64_t{1} << 32)
+    return select(is_extreme(x, x.reduce(extreme, dims)), position, x.number(x.count(dims)))
+        .reduce(Statistic::min, dims);
+  const auto inverted = [](const Expr& whole) { return map(Function::bit_xor, {whole, -1}); };
+  const auto low_word = [](const Expr& whole) { return map(Function::bit_and, {whole, kLowWord}); };
+  Expr key = x;
+  if (extreme == Statistic::min) key = is_integer(x.dtype()) ? inverted(x) : map(Function::neg, {x});
+  if (!is_integer(x.dtype())) key = {x.graph(), x.graph().map(Function::order_key, {key.node()}, int32)};
+  const Expr both =
+      map(Function::bit_or, {map(Function::shift_left, {key.as(int64), 32}), low_word(inverted(position))});
+  return low_word(inverted(both.reduce(Statistic::max, dims)));
+}
+
+/// `argmax` and `argmin` have no values. `max` and `min` have no indices unless they have a `dim`.
+Operator extreme_with_index(std::string_view name, Statistic extreme, bool has_values) {
+  Operator op = {name,
+                 {input_tensor(), {"dim", Kind::integer, None{}}, {"keepdim", Kind::flag, false}},
+                 Result::like_input,
+                 [=](Call& c) {
+                   const Expr x = c.input();
+                   const Axes dims = c.reduced_dims("dim", x.rank());
+                   const bool wants_index = !has_values || c.which_of(c.has("dim") ? 2 : 1) == 1;
+                   require_elements(x, dims);
+                   if (wants_index) c.set_dtype(int64);
+                   const Expr found = wants_index ? position_of(extreme, x, dims) : x.reduce(extreme, dims);
+                   return c.flag("keepdim") ? found : found.squeeze(dims);
+                 }};
+  return with_steps(has_values ? with_several_results(op) : op);
+}
+
+/// The index is that of the last of equal values.
+Operator running_extreme(std::string_view name, Statistic extreme) {
+  return with_steps(with_several_results(
+      {name, {input_tensor(), {"dim", Kind::integer}}, Result::like_input, [=](Call& c) {
+         const Expr x = c.input();
+         const int dim = c.dim("dim", x.rank());
+         if (c.which_of(2) == 0) return x.rank() == 0 ? x : x.scan(extreme, dim);
+         c.set_dtype(int64);
+         if (x.rank() == 0) return x.number(0);
+         const Expr position = x.position_in({dim}, std::in_range<int>(x.extent(dim).at_capacity()) ? int32 : int64);
+         return select(is_extreme(x, x.scan(extreme, dim)), position, 0.0).scan(Statistic::max, dim);
+       }}));
 }
 
 Expr logsumexp(const Expr& x, const Axes& dims, const Call& /*c*/) {
@@ -56,9 +117,9 @@ Expr variance(const Expr& x, const Axes& dims, const Call& c) {
 
 Expr deviation(const Expr& x, const Axes& dims, const Call& c) { return sqrt(variance(x, dims, c)); }
 
-Operator scan(std::string_view name, std::vector<Parameter> options, Statistic statistic) {
+Operator scan(std::string_view name, std::vector<Parameter> options, Result result, Statistic statistic) {
   options.insert(options.begin(), {input_tensor(), {"dim", Kind::integer}});
-  return {name, std::move(options), Result::floating, [=](Call& c) {
+  return {name, std::move(options), result, [=](Call& c) {
             const Expr x = c.input();
             const int dim = c.dim("dim", x.rank());
             return x.rank() == 0 ? x : x.scan(statistic, dim);
@@ -73,9 +134,9 @@ std::vector<Operator> reduction_operators() {
   const std::vector<Parameter> corrected = {
       {"unbiased", Kind::flag, None{}}, keepdim, {"correction", Kind::number, None{}}};
   return {
-      reduction("sum", {keepdim, optional_dtype()}, floating, sum),
+      reduction("sum", {keepdim, optional_dtype()}, accumulated, sum),
       reduction("mean", {keepdim, optional_dtype()}, float_input, mean),
-      reduction("prod", {keepdim, optional_dtype()}, floating, product),
+      reduction("prod", {keepdim, optional_dtype()}, accumulated, product),
       reduction("any", {keepdim}, mask, truth<Statistic::max>),
       reduction("all", {keepdim}, mask, truth<Statistic::min>),
       reduction("amax", {keepdim}, like_input, extreme<Statistic::max>),
@@ -83,9 +144,15 @@ std::vector<Operator> reduction_operators() {
       reduction("logsumexp", {keepdim}, floating, logsumexp),
       reduction("var", corrected, float_input, variance),
       reduction("std", corrected, float_input, deviation),
-      scan("cumsum", {optional_dtype()}, Statistic::sum),
-      scan("cumprod", {optional_dtype()}, Statistic::product),
-      scan("logcumsumexp", {}, Statistic::log_sum_exp),
+      scan("cumsum", {optional_dtype()}, accumulated, Statistic::sum),
+      scan("cumprod", {optional_dtype()}, accumulated, Statistic::product),
+      scan("logcumsumexp", {}, floating, Statistic::log_sum_exp),
+      extreme_with_index("argmax", Statistic::max, false),
+      extreme_with_index("argmin", Statistic::min, false),
+      extreme_with_index("max", Statistic::max, true),
+      extreme_with_index("min", Statistic::min, true),
+      running_extreme("cummax", Statistic::max),
+      running_extreme("cummin", Statistic::min),
   };
 }
 

@@ -21,6 +21,16 @@ std::vector<Operator> loss_operators();
 std::vector<Operator> pool_operators();
 std::vector<Operator> product_operators();
 std::vector<Operator> view_operators();
+std::vector<Operator> join_operators();
+std::vector<Operator> indexing_operators();
+std::vector<Operator> writing_operators();
+std::vector<Operator> resampling_operators();
+std::vector<Operator> random_operators();
+
+inline Expr input_with_dims(const Call& c) {
+  if (c.input().rank() == 0) throw InputError("the input needs at least 1 dimension, got none");
+  return c.input();
+}
 
 inline Parameter input_tensor() { return {"input", Kind::tensor}; }
 inline Parameter input_operand() { return {"input", Kind::operand}; }

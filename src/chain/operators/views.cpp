@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
+#include "chain/operators/selection.hpp"
 #include "chain/operators/table.hpp"
 
 namespace fusechain::chain {
@@ -35,11 +36,6 @@ Expr replace_dims(const Expr& x, int first, int last, const Shape& extents) {
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + first, shape.begin() + last + 1), extents.begin(), extents.end());
   return x.reshape(shape);
-}
-
-Expr input_with_dims(const Call& c) {
-  if (c.input().rank() == 0) throw InputError("the input needs at least 1 dimension, got none");
-  return c.input();
 }
 
 Expr reshape(Call& c) { return c.input().reshape(resolve_extents(c, "shape", ir::element_count(c.input().shape()))); }
@@ -106,28 +102,54 @@ Expr narrow(Call& c) {
   return x.narrow(dim, start, length);
 }
 
-Expr pad(Call& c) {
-  Expr x = c.input();
-  const Shape amounts = c.extents("pad");
-  if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) {
-    throw InputError(fmt::format("'pad' must have a pair for each of the last dimensions of {}, got {}",
-                                 format_list(x.shape()), format_list(amounts)));
-  }
-  const double fill = c.number("value");
-  int dim = x.rank();
-  for (std::size_t i = 0; i < amounts.size(); i += 2) {
-    const Size extent = x.extent(--dim);
-    const auto is_possible = [&](const Size& amount) {
-      return std::abs(static_cast<double>(amount.at_capacity())) <= ir::kMaxElements && amount >= -extent;
-    };
-    if (!is_possible(amounts[i]) || !is_possible(amounts[i + 1]) || extent + amounts[i] + amounts[i + 1] < 0) {
-      throw InputError(fmt::format("cannot pad an extent of {} by {} and {}", extent, amounts[i], amounts[i + 1]));
-    }
-    x = x.window({.dim = dim, .offset = -amounts[i], .fill = fill}, extent + amounts[i] + amounts[i + 1], 1)
-            .squeeze({dim + 1});
-  }
-  // Ending in a Map keeps a product from taking these windows for its own.
-  return c.dtype() == boolean ? x.round(boolean) : map(Function::mul, {x, 1});
+Expr select_index(Call& c) {
+  const Expr x = input_with_dims(c);
+  const int dim = c.dim("dim", x.rank());
+  const Size index = c.extents("index")[0];
+  if (index < -x.extent(dim) || index >= x.extent(dim))
+    throw InputError(fmt::format("'index' must be from {} to {}, got {}", -x.extent(dim), x.extent(dim) - 1, index));
+  return x.narrow(dim, index < 0 ? index + x.extent(dim) : index, 1).squeeze({dim});
+}
+
+Expr flip(Call& c) {
+  const std::vector<int> dims = c.dims("dims", c.input().rank());
+  return c.input().rank() == 0 ? c.input() : c.input().flip(dims);
+}
+
+/// One of the pieces of `length`, of which the last may be shorter.
+Expr even_piece(const Call& c, const Size& length) {
+  const Expr x = c.input();
+  const int dim = c.dim("dim", x.rank());
+  const std::int64_t count = is_multiple(x.extent(dim), length) ? x.extent(dim) / length : x.extent(dim) / length + 1;
+  const Size start = length * c.which_of(count);
+  return x.narrow(dim, start, std::min(length, x.extent(dim) - start));
+}
+
+Expr chunk(Call& c) {
+  const Expr x = input_with_dims(c);
+  const Size extent = x.extent(c.dim("dim", x.rank()));
+  const std::int64_t chunks = c.integer("chunks");
+  if (chunks < 1) throw InputError(fmt::format("'chunks' must be at least 1, got {}", chunks));
+  if (extent != 0) return even_piece(c, (extent + chunks - 1) / chunks);
+  static_cast<void>(c.which_of(chunks));
+  return x;
+}
+
+Expr split(Call& c) {
+  const Expr x = input_with_dims(c);
+  const int dim = c.dim("dim", x.rank());
+  const Shape lengths = c.extents("split_size_or_sections");
+  if (lengths.size() == 1 && lengths[0] > 0 && x.extent(dim) != 0) return even_piece(c, lengths[0]);
+  const auto is_impossible = [](const Size& length) { return length < 0 || length > ir::kMaxElements / 4096; };
+  const auto sum = [&](std::ptrdiff_t count) {
+    return std::accumulate(lengths.begin(), lengths.begin() + count, Size());
+  };
+  const int piece = c.which_of(std::ssize(lengths));
+  if (std::ranges::any_of(lengths, is_impossible) ||
+      (sum(std::ssize(lengths)) != x.extent(dim) && (lengths.size() > 1 || x.extent(dim) != 0)))
+    throw InputError(
+        fmt::format("the sizes must add up to the extent {}, got {}", x.extent(dim), format_list(lengths)));
+  return x.extent(dim) == 0 ? x : x.narrow(dim, sum(piece), lengths[piece]);
 }
 
 }  // namespace
@@ -136,18 +158,22 @@ std::vector<Operator> view_operators() {
   using enum Result;
   const Parameter x = input_tensor();
   const Parameter dim = {"dim", Kind::integer};
-  const Parameter mode = {"mode", Kind::word, std::string("constant"), {"constant"}};
+  const Parameter first_dim = {"dim", Kind::integer, 0.0};
   return {
-      {"reshape", {x, {"shape", Kind::sizes}}, like_input, reshape},
-      {"flatten", {x, {"start_dim", Kind::integer, 0.0}, {"end_dim", Kind::integer, -1.0}}, like_input, flatten},
-      {"unflatten", {x, dim, {"sizes", Kind::sizes}}, like_input, unflatten},
-      {"permute", {x, {"dims", Kind::integers}}, like_input, permute},
-      {"transpose", {x, {"dim0", Kind::integer}, {"dim1", Kind::integer}}, like_input, transpose},
-      {"squeeze", {x, {"dim", Kind::integers, None{}}}, like_input, squeeze},
-      {"unsqueeze", {x, dim}, like_input, unsqueeze},
-      {"expand", {x, {"size", Kind::sizes}}, like_input, expand},
-      {"narrow", {x, dim, {"start", Kind::size}, {"length", Kind::size}}, like_input, narrow},
-      {"pad", {x, {"pad", Kind::sizes}, mode, {"value", Kind::number, 0.0}}, like_input, pad},
+      {"reshape", {x, {"shape", Kind::sizes}}, view, reshape},
+      {"flatten", {x, {"start_dim", Kind::integer, 0.0}, {"end_dim", Kind::integer, -1.0}}, view, flatten},
+      {"unflatten", {x, dim, {"sizes", Kind::sizes}}, view, unflatten},
+      {"permute", {x, {"dims", Kind::integers}}, view, permute},
+      {"transpose", {x, {"dim0", Kind::integer}, {"dim1", Kind::integer}}, view, transpose},
+      {"squeeze", {x, {"dim", Kind::integers, None{}}}, view, squeeze},
+      {"unsqueeze", {x, dim}, view, unsqueeze},
+      {"expand", {x, {"size", Kind::sizes}}, view, expand},
+      {"narrow", {x, dim, {"start", Kind::size}, {"length", Kind::size}}, view, narrow},
+      {"select", {x, dim, {"index", Kind::size}}, view, select_index},
+      {"slice", with_slice({x}), view, [](Call& c) { return sliced(c, input_with_dims(c)); }},
+      {"flip", {x, {"dims", Kind::integers}}, like_input, flip},
+      with_several_results({"chunk", {x, {"chunks", Kind::integer}, first_dim}, view, chunk}),
+      with_several_results({"split", {x, {"split_size_or_sections", Kind::sizes}, first_dim}, view, split}),
   };
 }
 

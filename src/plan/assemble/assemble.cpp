@@ -38,8 +38,10 @@ class Assembler {
   Array allocate(DType dtype, const Size& elements) { return add_workspace_buffer(plan_.buffers, dtype, elements); }
 
   [[nodiscard]] bool is_constant(const Access& access) const {
-    const Buffer::Kind kind = plan_.buffers[access.array.buffer].kind;
-    return kind == Buffer::Kind::derived || (kind == Buffer::Kind::input && access.array.is_constant);
+    return std::ranges::all_of(access.all_pieces(), [&](const Piece& piece) {
+      const Buffer::Kind kind = plan_.buffers[piece.array.buffer].kind;
+      return kind == Buffer::Kind::derived || (kind == Buffer::Kind::input && piece.array.is_constant);
+    });
   }
 
   /// Whether it makes intermediates from constants, and from nothing that a launch supplies.
@@ -52,7 +54,8 @@ class Assembler {
       reads_constants |= load != nullptr;
     }
     const auto is_intermediate = [&](const Store& store) {
-      return plan_.buffers[store.access.array.buffer].kind == Buffer::Kind::workspace;
+      const Buffer& buffer = plan_.buffers[store.access.array.buffer];
+      return buffer.kind == Buffer::Kind::workspace && !buffer.is_overwritten;
     };
     return reads_constants && std::ranges::all_of(kernel.stores, is_intermediate) && kernel.variables().empty();
   }
@@ -81,8 +84,9 @@ class Assembler {
     if (!info.overlaps_previous || !schedule.product()) return;
     for (FactorSchedule* factor : {&schedule.product()->a, &schedule.product()->b}) {
       if (!factor->boxes || factor->boxes->im2col) continue;
+      const Buffer& buffer = plan_.buffers[factor->access.array.buffer];
       factor->boxes->ready_early =
-          plan_.buffers[factor->access.array.buffer].kind == Buffer::Kind::input || is_constant(factor->access);
+          (buffer.kind == Buffer::Kind::input && !buffer.is_overwritten) || is_constant(factor->access);
     }
   }
 

@@ -70,7 +70,9 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   const auto pass = [&](BufferId buffer) {
     if (passed.insert(buffer).second) arguments.emplace_back(PointerArgument{buffer});
   };
-  for (const Access* access : kernel.accesses()) pass(access->array.buffer);
+  for (const Access* access : kernel.accesses()) {
+    for (const Piece& piece : access->all_pieces()) pass(piece.array.buffer);
+  }
   for (const Reduction& reduction : kernel.reductions) {
     if (reduction.is_split) pass(reduction.partials.first.array.buffer);
   }
@@ -125,7 +127,8 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   for (int r = 0; r < std::ssize(kernel.reductions); ++r) {
     info.residency.emplace_back(to_string(residency(kernel, schedule, r)));
     if (kernel.reductions[r].is_split)
-      info.bytes_moved += 4 * kernel.reductions[r].partials.first.array.elements.at_capacity();
+      info.bytes_moved +=
+          size_of(kernel.reductions[r].type) * kernel.reductions[r].partials.first.array.elements.at_capacity();
   }
   if (kernel.product) {
     info.bytes_moved += kernel.bytes(kernel.product->a) + kernel.bytes(kernel.product->b);

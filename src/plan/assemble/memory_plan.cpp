@@ -42,12 +42,15 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
   }
   const auto store =
       std::ranges::find_if(kernel.stores, [&](const Store& s) { return s.access.array.buffer == output; });
-  if (store == kernel.stores.end() || store->access.offset.varies() != kernel.value_axes()) return false;
+  if (store == kernel.stores.end() || !store->access.is_plain() || store->access.offset.varies() != kernel.value_axes())
+    return false;
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (std::size_t id = 0; id < kernel.values.size(); ++id) {
     const auto* load = kernel.values[id].as<Load>();
-    if (load == nullptr || load->access.array.buffer != input) continue;
-    if (load->access.offset != store->access.offset || stages[id] >> kernel.values[store->value].stage > 1)
+    const auto is_of_input = [&](const Piece& piece) { return piece.array.buffer == input; };
+    if (load == nullptr || std::ranges::none_of(load->access.all_pieces(), is_of_input)) continue;
+    if (!load->access.is_plain() || load->access.offset != store->access.offset ||
+        stages[id] >> kernel.values[store->value].stage > 1)
       return false;
   }
   return true;
@@ -151,7 +154,8 @@ void borrow_outputs(Plan& plan) {
       const Array& array = store.access.array;
       const Buffer output = plan.buffers[array.buffer];
       const bool is_dense = kernel.bytes(store.access) == array.elements.at_capacity() * size_of(array.dtype);
-      if (output.kind != Buffer::Kind::output || !is_dense || may_hold_input[output.slot]) continue;
+      if (output.kind != Buffer::Kind::output || output.is_overwritten || !is_dense || may_hold_input[output.slot])
+        continue;
       const std::vector<const Access*> accesses = kernel.accesses();
       const auto guest = std::ranges::find_if(accesses, [&](const Access* access) {
         const BufferId id = access->array.buffer;

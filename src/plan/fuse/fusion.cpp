@@ -21,6 +21,7 @@ void add_once(std::vector<std::string>& list, std::string text) {
 ir::Shape domain_shape(const Ledger& ledger, ir::NodeId root) {
   const ir::Graph& graph = ledger.graph();
   if (!is_anchor(graph[root]) || ledger.is_finished(root)) return graph[root].shape;
+  if (graph[root].as<ir::Scatter>() != nullptr) return graph[graph[root].operands[1]].shape;
   const PendingMerge* pending = ledger.pending_merge(root);
   if (pending == nullptr) return graph[graph[root].operands[0]].shape;
   ir::Shape shape = graph[root].shape;
@@ -45,6 +46,8 @@ class Growth {
       for (const ir::NodeId node : pending->nodes) join(node, result);
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
       join(root, builder_.contract(root, index, default_mode));
+    } else if (graph_[root].as<ir::Scatter>() != nullptr) {
+      scatter(root, index);
     } else {
       join(root, summarise(root, index));
     }
@@ -88,6 +91,16 @@ class Growth {
     sinks_reached_ += ledger_.open_sinks(node).size();
   }
 
+  /// Its users wait for a later launch, which reads its destination.
+  void scatter(ir::NodeId node, const Index& index) {
+    const std::optional<Placement> destination = ledger_.destination(node);
+    if (!destination) throw Refusal{"the old values are still needed, or have to be copied first", {}};
+    builder_.scatter(node, index, *destination);
+    members_.emplace(node, index);
+    fusion_.scatters.emplace_back(node, *destination);
+    ++sinks_reached_;
+  }
+
   Index summarise(ir::NodeId node, const Index& operand_index) {
     if (graph_[node].as<ir::Scan>() != nullptr) return builder_.scan(node, operand_index);
     return builder_.reduce(node, operand_index, limits_.split.contains(node));
@@ -99,7 +112,8 @@ class Growth {
       const auto& [node, index, value] = builder_.visited()[adopted_];
       const Kernel& kernel = builder_.kernel();
       const bool spans_kernel = kernel.values[value].varies == kernel.value_axes();
-      if (spans_kernel && !members_.contains(node) && covers(index, graph_[node].shape, domain_.axes()))
+      if (spans_kernel && !members_.contains(node) && builder_.is_static(index) &&
+          covers(index, graph_[node].shape, domain_.axes()))
         join(node, index);
     }
   }
@@ -111,6 +125,12 @@ class Growth {
     if (limits_.only_derived && !graph_.is_derived(node)) throw Refusal{kMadeOnce, {}};
     if (definition.as<ir::Contract>() != nullptr) throw Refusal{kReadsMemory, {}};
     if (definition.as<ir::Map>() != nullptr) return admit_map(node);
+    if (definition.as<ir::Gather>() != nullptr) return admit_gather(node);
+    if (definition.as<ir::Concat>() != nullptr) return;
+    if (definition.as<ir::Scatter>() != nullptr) {
+      if (members_.contains(definition.operands[1])) scatter(node, members_.at(definition.operands[1]));
+      return;
+    }
 
     const Index& operand_index = members_.at(definition.operands[0]);
     if (is_anchor(definition)) {
@@ -125,9 +145,32 @@ class Growth {
     };
     if (definition.as<ir::Window>() != nullptr && !ledger_.any_reader(node, is_pool)) return;
     if (const std::optional<Index> index = push_index(graph_, node, operand_index, domain_.axes())) {
+      if (builder_.kernel().product && std::ranges::any_of(*index, runs_backwards)) return;
       builder_.value(node, *index);
       join(node, *index);
     }
+  }
+
+  /// It follows one of its indices. Or else it follows its source along the dimensions that it takes in order, if it
+  /// has no others: then it is one value for each group, like a statistic.
+  void admit_gather(ir::NodeId node) {
+    const std::vector<ir::NodeId>& operands = graph_[node].operands;
+    const auto source = members_.find(operands[0]);
+    Index index(graph_[node].shape.size());
+    for (std::size_t i = 1; i < operands.size(); ++i) {
+      if (members_.contains(operands[i])) {
+        index = members_.at(operands[i]);
+        break;
+      }
+      const ir::Shape& extents = graph_[graph_.unexpanded(operands[i])].shape;
+      const auto along = std::ranges::find(extents, graph_[operands[0]].shape[i - 1]);
+      if (source != members_.end() && along != extents.end() &&
+          graph_[graph_.under_views(operands[i])].as<ir::Iota>() != nullptr)
+        index[along - extents.begin()] = source->second[i - 1];
+    }
+    if (!covers(index, graph_[node].shape, domain_.axes())) return;
+    builder_.value(node, index);
+    join(node, index);
   }
 
   /// Whether the node applies one of this kernel's statistics to each of its points.
@@ -172,8 +215,8 @@ class Growth {
     const std::vector<std::uint32_t> used = builder_.kernel().stages_using();
     std::set<ir::NodeId> computed;
     for (const auto& [node, index, value] : builder_.visited()) {
-      const bool is_map = graph_[node].as<ir::Map>() != nullptr;
-      if (is_map && used[value] != 0 && !ledger_.find(node)) computed.insert(node);
+      const bool is_work = !graph_[node].operands.empty() && !is_view(graph_[node]) && !is_anchor(graph_[node]);
+      if (is_work && used[value] != 0 && !ledger_.find(node)) computed.insert(node);
     }
     for (const auto& [node, index] : members_) {
       if (is_anchor(graph_[node]) && !ledger_.is_finished(node)) computed.insert(node);
@@ -233,6 +276,19 @@ Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulM
     growth.start(root, default_mode);
     growth.grow();
     return growth.finish();
+  });
+}
+
+Fusion fuse_copy(const Ledger& ledger, ir::NodeId node, const Placement& destination) {
+  const ir::Shape& shape = ledger.graph()[node].shape;
+  return with_axes_split(shape, [&](const Domain& domain) {
+    KernelBuilder builder(ledger, domain.axes());
+    const ValueId value = builder.value(node, domain.index());
+    Fusion fusion;
+    fusion.kernel = std::move(builder.kernel());
+    fusion.kernel.stores.push_back({destination.access(domain.index(), shape, domain.axes()), value});
+    fusion.kernel.prune();
+    return fusion;
   });
 }
 

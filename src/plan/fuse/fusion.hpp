@@ -31,6 +31,7 @@ struct Fusion {
   std::vector<ir::NodeId> finished;  ///< the nodes that no other kernel can compute
   std::vector<int> sinks;            ///< positions in `Ledger::sinks()` of those that it writes
   std::vector<Handover> handovers;
+  std::vector<std::pair<ir::NodeId, Placement>> scatters;  ///< each with its destination
   /// Of the 16-bit values that a statistic for later launches summarises: the stores of those that such launches read,
   /// and the nodes of those that they compute again.
   std::vector<int> read_back;
@@ -48,6 +49,9 @@ Fusion fuse(const Ledger& ledger, ir::NodeId root, const Limits& limits, MatmulM
 
 /// The kernel that hands over a node, all of whose Reduces and Contracts are finished, and grows no further.
 Fusion fuse_alone(const Ledger& ledger, const Prerequisite& wanted);
+
+/// The kernel that stores such a node in `destination`, where no later launch looks for it.
+Fusion fuse_copy(const Ledger& ledger, ir::NodeId node, const Placement& destination);
 
 /// Registers, compile time and the scheduler's search all grow with this.
 inline constexpr std::size_t kMaxSinks = 16;

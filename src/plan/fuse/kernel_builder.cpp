@@ -17,10 +17,20 @@ constexpr const char* kNoCommonFactors = "its shapes before and after a reshape 
 
 int instructions_of(const Operation& operation) {
   if (const auto* apply = std::get_if<Apply>(&operation)) return ir::row_of(apply->function).instructions;
-  return std::holds_alternative<Load>(operation) || std::holds_alternative<Pad>(operation) ? kAccessInstructions : 0;
+  if (const auto* load = std::get_if<Load>(&operation))
+    return kAccessInstructions + 2 * static_cast<int>(load->access.pieces.size());
+  if (std::holds_alternative<Draw>(operation)) return ir::row_of(ir::Function::uniform).instructions / 4;
+  return std::holds_alternative<Pad>(operation) || std::holds_alternative<Confine>(operation) ? kAccessInstructions : 0;
 }
 
-Literal literal(double value) { return {std::bit_cast<std::uint32_t>(static_cast<float>(value))}; }
+Literal literal_of(ir::Element value, DType dtype) {
+  if (is_integer(dtype)) return {value.whole(), ir::computed_type(dtype)};
+  return {std::bit_cast<std::uint32_t>(static_cast<float>(value.real()))};
+}
+
+bool is_flip(const ir::Node& node) {
+  return node.as<ir::View>() != nullptr && node.as<ir::View>()->kind == ir::View::Kind::flip;
+}
 
 /// Then only a position past the window's own extents can leave the operand, and whoever asks for that one masks it.
 bool stays_inside(const ir::Window& window, const ir::Shape& shape, const ir::Shape& operand_shape) {
@@ -37,7 +47,7 @@ AxisSet drop(Index& index, const std::vector<int>& dims) {
 
 }  // namespace
 
-KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger), graph_(ledger.graph()) {
+KernelBuilder::KernelBuilder(const Ledger& ledger, Axes axes) : ledger_(ledger), graph_(ledger.graph()), axes_(axes) {
   kernel_.axes = std::move(axes);
 }
 
@@ -53,11 +63,15 @@ ValueId KernelBuilder::value(ir::NodeId node, const Index& index, int depth) {
 ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
   const ir::Node& definition = graph_[node];
   if (const std::optional<Placement> placement = ledger_.find(node)) {
-    return intern(Load{placement->access(index, definition.shape, kernel_.axes)});
+    return load(placement->access(index, definition.shape, axes_));
   }
   if (const auto* input = definition.as<ir::Input>()) return intern(Scalar{input->slot});
-  if (const auto* constant = definition.as<ir::Constant>()) return intern(literal(constant->value));
-  if (const auto* count = definition.as<ir::Count>()) return intern(Count{count->size});
+  if (const auto* constant = definition.as<ir::Constant>()) return literal(constant->value, definition.dtype);
+  if (const auto* count = definition.as<ir::Count>())
+    return is_integer(definition.dtype) ? position(Affine(count->size), definition.dtype) : intern(Count{count->size});
+  if (definition.as<ir::Iota>() != nullptr) return position(index[0], definition.dtype);
+  if (definition.as<ir::Gather>() != nullptr) return gather(node, index, depth);
+  if (definition.as<ir::Concat>() != nullptr) return concatenate(node, index, depth);
   if (is_view(definition)) return look_through(node, index, depth);
   return definition.as<ir::Map>() != nullptr ? apply(node, index, depth) : anchor_value(node, index);
 }
@@ -79,10 +93,32 @@ ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
       !is_first && (entry->second += added) > kMostRepeatedInstructions) {
     throw Refusal{"it is needed at too many positions to compute at each", {{shared_source(node)}}};
   }
-  const ir::Function function = graph_[node].as<ir::Map>()->function;
-  const DType dtype = function == ir::Function::round_to ? graph_[node].dtype : f32;
-  if (function == ir::Function::identity || (function == ir::Function::round_to && dtype == f32)) return operands[0];
-  return intern(Apply{function, dtype}, std::move(operands));
+  return compute(graph_[node].as<ir::Map>()->function, graph_[node].dtype, std::move(operands));
+}
+
+ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<ValueId> operands) {
+  using ir::Function;
+  const bool changes_nothing = function == Function::identity || (function == Function::round_to && dtype == f32) ||
+                               (function == Function::wrap && dtype == kernel_.values[operands[0]].type);
+  if (changes_nothing) return operands[0];
+  if (const std::optional<ValueId> folded = fold_positions(function, dtype, operands)) return *folded;
+  if (!is_integer(dtype))
+    return intern(Apply{function, function == Function::round_to ? dtype : f32}, std::move(operands));
+  const bool wraps_itself =
+      function == Function::wrap || function == Function::to_whole || dtype == ir::computed_type(dtype);
+  const ValueId result = intern(Apply{function, dtype}, std::move(operands));
+  return wraps_itself ? result : intern(Apply{Function::wrap, dtype}, {result});
+}
+
+ValueId KernelBuilder::literal(ir::Element value, DType dtype) {
+  const ValueId id = intern(literal_of(value, dtype));
+  if (is_integer(dtype)) affines_.emplace(id, Affine(value.whole()));
+  return id;
+}
+
+ValueId KernelBuilder::converted(ValueId value, DType dtype) {
+  const DType type = kernel_.values[value].type;
+  return type == f32 && !is_integer(dtype) ? value : compute(ir::conversion(type, dtype), dtype, {value});
 }
 
 // Storing a padded copy of a stencil's input would leave the input itself to be computed again.
@@ -97,22 +133,25 @@ ir::NodeId KernelBuilder::shared_source(ir::NodeId node) const {
 ValueId KernelBuilder::look_through(ir::NodeId node, const Index& index, int depth) {
   const ir::NodeId operand = graph_[node].operands[0];
   const auto* window = graph_[node].as<ir::Window>();
-  const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
+  const std::optional<Index> operand_index = pull_index(graph_, node, index, axes_);
   if (!operand_index) throw Refusal{kNoCommonFactors, {{operand}}};
   const ValueId seen = value(operand, *operand_index, depth);
   if (window == nullptr || stays_inside(*window, graph_[node].shape, graph_[operand].shape)) return seen;
-  return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, window->fill);
+  const DType dtype = graph_[node].dtype;
+  return pad(seen, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]},
+             literal_of(ir::element_of(dtype, window->fill), dtype));
 }
 
-ValueId KernelBuilder::pad(ValueId operand, const Bound& bound, double fill) {
-  if (const auto* load = kernel_.values[operand].as<Load>(); load != nullptr && fill == 0) {
-    Load bounded = *load;
-    require(bounded.access.bounds, bound, kernel_.axes);
-    return intern(std::move(bounded));
-  }
-  Pad padding{{}, literal(fill)};
-  require(padding.bounds, bound, kernel_.axes);
-  return padding.bounds.empty() ? operand : intern(std::move(padding), {operand});
+ValueId KernelBuilder::pad(ValueId operand, const Bound& bound, const Literal& fill) {
+  Pad padding{{}, fill};
+  require(padding.bounds, bound, axes_);
+  require_static(padding.bounds);
+  if (padding.bounds.empty()) return operand;
+  const Value& padded = kernel_.values[operand];
+  if (padded.as<Load>() == nullptr || fill.bits != 0) return intern(std::move(padding), {operand});
+  Load bounded = *padded.as<Load>();
+  require(bounded.access.bounds, bound, axes_);
+  return intern(std::move(bounded), padded.operands);
 }
 
 ValueId KernelBuilder::anchor_value(ir::NodeId node, const Index& index) {
@@ -128,22 +167,23 @@ ValueId KernelBuilder::anchor_value(ir::NodeId node, const Index& index) {
 KernelBuilder::Factor KernelBuilder::factor(ir::NodeId node, const Index& index) const {
   const ir::Node& definition = graph_[node];
   if (const std::optional<Placement> placement = ledger_.find(node, Reader::product)) {
-    Factor found{placement->access(index, definition.shape, kernel_.axes), {}};
+    Factor found{placement->access(index, definition.shape, axes_), {}};
     for (std::size_t dim = 0; dim < index.size(); ++dim) {
       found.sweeps.push_back({index[dim], definition.shape[dim], placement->stride(dim, definition.shape)});
     }
     return found;
   }
   ir::NodeId base = node;
-  while (!ledger_.find(base, Reader::product) && is_view(graph_[base])) base = graph_[base].operands[0];
+  while (!ledger_.find(base, Reader::product) && is_view(graph_[base]) && !is_flip(graph_[base]))
+    base = graph_[base].operands[0];
   if (!ledger_.find(base, Reader::product)) throw Refusal{kReadsMemory, {{base, Reader::product}}};
 
   const ir::NodeId operand = definition.operands[0];
-  const std::optional<Index> operand_index = pull_index(graph_, node, index, kernel_.axes);
+  const std::optional<Index> operand_index = pull_index(graph_, node, index, axes_);
   if (!operand_index) throw Refusal{kNoCommonFactors, {{operand, Reader::product}}};
   Factor found = factor(operand, *operand_index);
   if (const auto* window = definition.as<ir::Window>()) {
-    require(found.access.bounds, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, kernel_.axes);
+    require(found.access.bounds, {(*operand_index)[window->dim], graph_[operand].shape[window->dim]}, axes_);
   }
   return found;
 }
@@ -169,9 +209,10 @@ Reduction KernelBuilder::reduction_of(ir::NodeId node, const Index& operand_inde
   reduction.combiner = ir::combiner_of(statistic);
   reduction.operands = {value(operand, operand_index)};
   reduction.stage = kernel_.values[reduction.operands[0]].stage;
+  reduction.type = kernel_.values[reduction.operands[0]].type;
   reduction.reduced = drop(index, dims);
   reduction.kept = varies(index);
-  for (const int dim : dims) require(reduction.bounds, {operand_index[dim], graph_[operand].shape[dim]}, kernel_.axes);
+  for (const int dim : dims) require(reduction.bounds, {operand_index[dim], graph_[operand].shape[dim]}, axes_);
   return reduction;
 }
 
@@ -188,6 +229,7 @@ Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool sp
 Index KernelBuilder::scan(ir::NodeId node, const Index& index) {
   if (kernel_.product) throw Refusal{"a scan needs its elements in order, which a product's tiles are not", {}};
   const auto& scan = std::get<ir::Scan>(graph_[node].primitive);
+  if (runs_backwards(index[scan.dim])) throw Refusal{"it takes its elements in the other direction", {}};
   Reduction reduction = reduction_of(node, index, scan.statistic, {scan.dim});
   reduction.order = index[scan.dim].axes_by_stride();
   const int shared = share(reduction);
@@ -205,11 +247,12 @@ Index KernelBuilder::merge(const PendingMerge& pending, const Index& index_with_
   Reduction reduction;
   reduction.combiner = ir::combiner_of(first.as<ir::Reduce>()->statistic);
   reduction.of_partials = true;
+  reduction.type = pending.first_field.array.dtype;
   reduction.reduced = index_with_parts.back().varies();
   reduction.kept = varies(index);
   for (Placement field = pending.first_field; std::ssize(reduction.operands) < field_count(reduction.combiner);
        field.offset += pending.field_stride) {
-    reduction.operands.push_back(intern(Load{field.access(index_with_parts, shape, kernel_.axes)}));
+    reduction.operands.push_back(intern(Load{field.access(index_with_parts, shape, axes_)}));
   }
   const int shared = share(std::move(reduction));
   for (const ir::NodeId node : pending.nodes) publish(node, shared, index);

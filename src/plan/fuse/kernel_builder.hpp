@@ -50,6 +50,13 @@ class KernelBuilder {
   Index scan(ir::NodeId node, const Index& index);
   Index merge(const PendingMerge& pending, const Index& index_with_parts);
 
+  /// Stores the values of a Scatter, of which `index` names one, into its destination.
+  void scatter(ir::NodeId node, const Index& index, const Placement& destination);
+  /// As an array of `dtype` takes it.
+  ValueId converted(ValueId value, DType dtype);
+
+  /// Whether the index is in terms of the kernel's own axes, and not of a value that a Gather looks up.
+  [[nodiscard]] bool is_static(const Index& index) const { return (varies(index) & dynamic_axes()) == 0; }
   /// A measure of the code so far, for one element.
   [[nodiscard]] int instructions() const { return instructions_; }
   /// Bounds what one node may add to that, and what may follow the kernel's root.
@@ -68,11 +75,14 @@ class KernelBuilder {
     std::optional<ValueId> value;  // none for a split reduction
   };
 
+  /// Thrown where a bound would depend on a value.
+  struct NeedsStaticIndex {};
+
   ValueId build(ir::NodeId node, const Index& index, int depth);
   ValueId apply(ir::NodeId node, const Index& index, int depth);
   [[nodiscard]] ir::NodeId shared_source(ir::NodeId node) const;
   ValueId look_through(ir::NodeId node, const Index& index, int depth);
-  ValueId pad(ValueId operand, const Bound& bound, double fill);
+  ValueId pad(ValueId operand, const Bound& bound, const Literal& fill);
   ValueId anchor_value(ir::NodeId node, const Index& index);
   struct Factor {
     Access access;
@@ -84,10 +94,31 @@ class KernelBuilder {
   int share(Reduction reduction);
   void publish(ir::NodeId node, int reduction, const Index& index);
   ValueId intern(Operation operation, std::vector<ValueId> operands = {});
+  ValueId literal(ir::Element value, DType dtype);
+  ValueId compute(ir::Function function, DType dtype, std::vector<ValueId> operands);
+
+  // See indirection.cpp.
+  [[nodiscard]] AxisSet dynamic_axes() const { return kAllAxes << kernel_.axes.size(); }
+  void require_static(const Bounds& bounds) const;
+  ValueId position(const Affine& affine, DType type);
+  std::optional<ValueId> fold_positions(ir::Function function, DType dtype, const std::vector<ValueId>& operands);
+  Index looked_up(ir::NodeId node, const std::vector<ir::IndexRange>& ranges, const Index& index, int depth);
+  Affine coordinate(ir::NodeId indices, const Index& index, const Size& extent, ir::IndexRange range, int depth);
+  std::vector<ValueId> make_indirect(Access& access);
+  ValueId load(Access access);
+  ValueId gather(ir::NodeId node, const Index& index, int depth);
+  ValueId after_checks(ValueId value, const Index& index);
+
+  // See pieces.cpp.
+  ValueId concatenate(ir::NodeId node, const Index& index, int depth);
+  [[nodiscard]] std::optional<Access> access_to_pieces(ir::NodeId node, const Index& index) const;
 
   const Ledger& ledger_;
   const ir::Graph& graph_;
   Kernel kernel_;
+  Axes axes_;                          // the kernel's, and then one for each value that serves as a coordinate
+  std::vector<ValueId> coordinates_;   // those values
+  std::map<ValueId, Affine> affines_;  // of the integers that are affine in `axes_`
   std::vector<bool> exclusive_;
   std::vector<std::vector<ir::NodeId>> reduction_nodes_;
   std::map<ir::NodeId, Anchor> anchors_;

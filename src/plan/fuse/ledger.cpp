@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "ir/layout.hpp"
+
 namespace fusechain::plan {
 namespace {
 
@@ -24,6 +26,7 @@ std::optional<ir::Strides> reshape_strides(const ir::Strides& strides, const ir:
 
 std::optional<Placement> view_of(Placement placement, const ir::View& view, const ir::Shape& from,
                                  const ir::Shape& to) {
+  if (view.kind == ir::View::Kind::flip) return std::nullopt;  // only a stage can read backwards
   const ir::Strides strides = placement.strides;
   if (view.kind == ir::View::Kind::reshape) {
     auto reshaped = reshape_strides(strides, from, to);
@@ -34,6 +37,7 @@ std::optional<Placement> view_of(Placement placement, const ir::View& view, cons
   for (std::size_t dim = 0; dim < to.size(); ++dim) {
     if (view.kind == ir::View::Kind::permute) placement.strides[dim] = strides[view.parameters[dim]];
     if (view.kind == ir::View::Kind::slice) placement.offset += view.parameters[dim] * strides[dim];
+    if (view.kind == ir::View::Kind::step) placement.strides[dim] *= view.parameters[dim];
     if (view.kind == ir::View::Kind::expand && from[dim] == 1) placement.strides[dim] = 0;
   }
   return placement;
@@ -74,7 +78,11 @@ Ledger::Ledger(const ir::Graph& graph, bool aligned) : graph_(graph), states_(gr
     place(node, inputs[input->slot]);
     if (!sink_of_slot.contains(input->slot)) continue;
     Sink& sink = sinks_[sink_of_slot.at(input->slot)];
+    buffers_[sink.placement.array.buffer].is_overwritten = true;
     if (only_feeds(node, sink.node)) continue;
+    ir::NodeId base = sink.node;
+    while (graph[base].as<ir::Scatter>() != nullptr) base = graph[base].operands[0];
+    states_[node].may_be_overwritten = base == node;
     const ir::Shape& shape = graph[node].shape;
     const Placement spare{allocate(graph[node].dtype, ir::element_count(shape)), 0, ir::row_major_strides(shape)};
     sink.final_placement = std::exchange(sink.placement, spare);
@@ -164,6 +172,53 @@ std::optional<Placement> Ledger::find(ir::NodeId node, Reader reader) const {
   const ir::NodeId operand = graph_[node].operands[0];
   std::optional<Placement> placement = find(operand, reader);
   return placement ? view_of(std::move(*placement), *view, graph_[operand].shape, graph_[node].shape) : std::nullopt;
+}
+
+std::optional<Placement> Ledger::destination(ir::NodeId scatter) const {
+  if (states_[scatter].destination) return states_[scatter].destination;
+  const std::vector<ir::NodeId>& operands = graph_[scatter].operands;
+  const State& base = states_[operands[0]];
+  const bool is_last_use =
+      base.users.size() == 1 && base.open_sinks.empty() && std::ranges::count(operands, operands[0]) == 1;
+  return base.may_be_overwritten && is_last_use ? base.for_products : std::nullopt;
+}
+
+Placement Ledger::make_destination(ir::NodeId scatter) {
+  ir::NodeId last = scatter;
+  while (open_sinks(last).empty() && users(last).size() == 1) {
+    const ir::Node& next = graph_[*users(last).begin()];
+    if (next.as<ir::Scatter>() == nullptr || next.operands[0] != last || std::ranges::count(next.operands, last) > 1)
+      break;
+    last = *users(last).begin();
+  }
+  std::optional<Placement>& destination = states_[scatter].destination;
+  for (const int sink : open_sinks(last)) {
+    if (sinks_[sink].placement.array.dtype == graph_[last].dtype) destination = sinks_[sink].placement;
+  }
+  if (!destination) {
+    const ir::Spec spec = ir::natural_spec(graph_, scatter);
+    Array array = allocate(spec.dtype, spec.reach());
+    array.aligned = aligns(spec.dtype, array.elements);
+    destination = {array, 0, spec.strides};
+  }
+  buffers_[destination->array.buffer].is_overwritten = true;
+  return *destination;
+}
+
+void Ledger::finish_scatter(ir::NodeId scatter, const Placement& placement) {
+  states_[scatter].may_be_overwritten = true;
+  for (const int position : std::set(open_sinks(scatter))) {
+    Sink& sink = sinks_[position];
+    if (sink.final_placement && sink.final_placement->array.buffer == placement.array.buffer) {
+      buffers_[sink.placement.array.buffer].bytes = 0;  // the spare
+      sink.placement = std::exchange(sink.final_placement, std::nullopt).value();
+    }
+    if (sink.placement.array.buffer != placement.array.buffer) continue;
+    states_[scatter].may_be_overwritten = false;
+    mark_written(position);
+  }
+  place(scatter, placement);
+  finish(scatter);
 }
 
 void Ledger::defer(const PendingMerge& merge) {

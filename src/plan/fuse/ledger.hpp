@@ -75,13 +75,21 @@ class Ledger {
     return is_view_of_marked(node, &State::is_exact_statistic);
   }
 
-  /// The last Reduce or Contract that the node depends on, itself aside.
+  /// The last anchor that the node depends on, itself aside.
   [[nodiscard]] std::optional<ir::NodeId> last_anchor(ir::NodeId node) const { return states_[node].last_anchor; }
 
   /// Whether a launch has computed this Reduce or Contract, or what follows from one, and stored all that later
   /// launches need of it.
   [[nodiscard]] bool is_finished(ir::NodeId node) const { return states_[node].is_finished; }
   void finish(ir::NodeId node);
+
+  /// Memory that holds the first operand of a Scatter, and that it may write over now.
+  [[nodiscard]] std::optional<Placement> destination(ir::NodeId scatter) const;
+  /// Chooses other memory for that, which the caller has to fill.
+  Placement make_destination(ir::NodeId scatter);
+  void finish_scatter(ir::NodeId scatter, const Placement& placement);
+  /// Whether its memory is of no more use once its users have read it.
+  [[nodiscard]] bool may_be_overwritten(ir::NodeId node) const { return states_[node].may_be_overwritten; }
 
   [[nodiscard]] const PendingMerge* pending_merge(ir::NodeId node) const { return states_[node].pending_merge.get(); }
   void defer(const PendingMerge& merge);
@@ -105,7 +113,9 @@ class Ledger {
     std::optional<ir::NodeId> last_anchor;
     std::optional<Placement> for_stages;
     std::optional<Placement> for_products;
+    std::optional<Placement> destination;
     std::shared_ptr<const PendingMerge> pending_merge;
+    bool may_be_overwritten = false;
     bool stays_unrounded = false;
     bool is_exact_statistic = false;
     bool is_finished = false;

@@ -45,6 +45,8 @@ class Partitioner {
       if (graph_.is_derived(node)) derive(node);
     }
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
+      if (ledger_.is_live(node) && graph_[node].as<ir::Scatter>() != nullptr && !ledger_.is_finished(node))
+        provide_destination(node);
       while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node);
     }
     // In the graph's order, so that each kernel starts from what the one before has stored.
@@ -81,6 +83,23 @@ class Partitioner {
       return is_stage && !graph_.is_derived(reader) &&
              (narrows || std::ranges::any_of(graph_[reader].operands, repeats_it));
     });
+  }
+
+  /// A Scatter writes over its first operand if nothing else needs that, and otherwise over a copy.
+  void provide_destination(ir::NodeId scatter) {
+    const ir::NodeId base = graph_[scatter].operands[0];
+    const ir::NodeId values = graph_[scatter].operands[1];
+    if (ledger_.destination(scatter)) return;
+    // It may be the values that need it, and they are fewer.
+    if (ledger_.may_be_overwritten(base) && values != base && (is_view(graph_[values]) || !ledger_.find(values)))
+      store_with_operands({{"it may read what it is written over", {{values, Reader::product}}}}, [] {});
+    if (ledger_.destination(scatter)) return;
+    const Placement destination = ledger_.make_destination(scatter);
+    Fusion fusion;
+    store_with_operands({}, [&] { fusion = fuse_copy(ledger_, base, destination); });
+    fusion.cuts = {graph_[scatter].origin + ": it writes over part of this copy"};
+    Ranking ranking = rank(ranker_, fusion, scatter);
+    commit(std::move(fusion), std::move(ranking));
   }
 
   /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is.
@@ -202,6 +221,7 @@ class Partitioner {
       if (fusion.kernel.reductions[r].is_split) place_partials(fusion, r, ranking.best.value());
     }
     for (const ir::NodeId node : fusion.finished) ledger_.finish(node);
+    for (const auto& [node, destination] : fusion.scatters) ledger_.finish_scatter(node, destination);
     parts_.push_back(
         {std::move(fusion.kernel), std::move(ranking), std::move(fusion.operators), std::move(fusion.cuts)});
   }
@@ -216,7 +236,7 @@ class Partitioner {
     const std::int64_t parts = merge_shape(schedule, reduction).blocks;
     const bool groups_first = (schedule.dims[0].set() & reduction.kept) != 0;
 
-    Placement placement{ledger_.allocate(f32, groups * parts * field_count(reduction.combiner)), 0,
+    Placement placement{ledger_.allocate(reduction.type, groups * parts * field_count(reduction.combiner)), 0,
                         ir::row_major_strides(capacity)};
     for (Size& stride : placement.strides) stride *= groups_first ? 1 : parts;
     reduction.partials = {.first = placement.access(fusion.reduction_indices[r], shape, fusion.kernel.axes),

@@ -18,6 +18,7 @@ class Storer {
 
   void run(std::optional<Prerequisite> wanted) {
     for (const auto& [node, index] : members_) {
+      if (graph_[node].as<ir::Scatter>() != nullptr && !ledger_.is_finished(node)) continue;
       if (!limits_.split.contains(node)) write_sinks(node);
       if (is_exclusive(node)) fusion_.finished.push_back(node);
     }
@@ -49,7 +50,8 @@ class Storer {
   bool is_statistic(ir::NodeId member) { return kernel_.values[value_of(member)].varies != kernel_.value_axes(); }
   [[nodiscard]] bool is_narrow(ir::NodeId node) const { return ir::is_narrow_float(graph_[node].dtype); }
   [[nodiscard]] bool is_computed(ValueId value) const {
-    return !kernel_.values[value].operands.empty() || builder_.is_exclusive(value);
+    const Value& definition = kernel_.values[value];
+    return (!definition.operands.empty() && definition.as<Load>() == nullptr) || builder_.is_exclusive(value);
   }
 
   /// Whether a later launch needs the node, directly or through views, and cannot read it from a sink.
@@ -108,7 +110,9 @@ class Storer {
     const ValueId value = value_of(node);
     const bool rounds = is_narrow(node) && placement.array.dtype == graph_[node].dtype && is_computed(value);
     if (rounds && summarised_[value] && has_later_stage(node)) read_back_.emplace(value, kernel_.stores.size());
-    kernel_.stores.push_back({placement.access(members_.at(node), graph_[node].shape, kernel_.axes), value});
+    const ValueId stored =
+        placement.array.dtype == graph_[node].dtype ? value : builder_.converted(value, placement.array.dtype);
+    kernel_.stores.push_back({placement.access(members_.at(node), graph_[node].shape, kernel_.axes), stored});
   }
 
   void write_sinks(ir::NodeId node) {

@@ -17,7 +17,7 @@ std::optional<Affine> take_digit(Affine& flat, const Size& extent, const Axes& a
       quotient += Affine::of_axis(axis, stride / extent);
       continue;
     }
-    const auto [inner, left] = divide(extent, stride);
+    const auto [inner, left] = divide(extent, stride.at_capacity() < 0 ? -stride : stride);
     if (left == 0 && inner.least() > 1 && is_always_below(inner, axes[axis]) && is_multiple(axes[axis], inner))
       throw SplitAxis{axis, inner};
     digit += Affine::of_axis(axis, stride);
@@ -65,6 +65,14 @@ std::optional<Index> push_window(const ir::Window& window, std::int64_t taps, In
   if (!tap) return std::nullopt;
   index[window.dim] = *tap;
   index.insert(index.begin() + window.dim, position);
+  return index;
+}
+
+/// A flip is its own inverse.
+Index flipped(Index index, const ir::View& flip, const ir::Shape& shape) {
+  for (std::size_t dim = 0; dim < index.size(); ++dim) {
+    if (flip.parameters[dim] == 1) index[dim] = Affine(shape[dim] - 1) + index[dim] * -1;
+  }
   return index;
 }
 
@@ -119,12 +127,15 @@ std::optional<Index> pull_index(const ir::Graph& graph, ir::NodeId node, const I
   const auto& view = std::get<ir::View>(graph[node].primitive);
   const ir::Shape& operand_shape = graph[graph[node].operands[0]].shape;
   if (view.kind == ir::View::Kind::reshape) return reshape_index(index, graph[node].shape, operand_shape, axes);
+  if (view.kind == ir::View::Kind::flip) return flipped(index, view, operand_shape);
   Index result(index.size());
   for (std::size_t dim = 0; dim < index.size(); ++dim) {
     if (view.kind == ir::View::Kind::permute) {
       result[view.parameters[dim]] = index[dim];
     } else if (view.kind == ir::View::Kind::slice) {
       result[dim] = index[dim] + Affine(view.parameters[dim]);
+    } else if (view.kind == ir::View::Kind::step) {
+      result[dim] = index[dim] * view.parameters[dim];
     } else if (operand_shape[dim] > 1) {
       result[dim] = index[dim];
     }
@@ -142,6 +153,8 @@ std::optional<Index> push_index(const ir::Graph& graph, ir::NodeId node, const I
   } else if (view.kind == ir::View::Kind::permute) {
     index.emplace();
     for (const std::int64_t dim : view.parameters) index->push_back(operand_index[dim]);
+  } else if (view.kind == ir::View::Kind::flip) {
+    index = flipped(operand_index, view, shape);
   } else if (view.kind == ir::View::Kind::slice && only_trims(view, shape, operand_index, axes)) {
     index = operand_index;
   }
@@ -151,15 +164,20 @@ std::optional<Index> push_index(const ir::Graph& graph, ir::NodeId node, const I
 bool covers(const Index& index, const ir::Shape& shape, const Axes& axes) {
   AxisSet seen = 0;
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    const Affine position = runs_backwards(index[dim]) ? Affine(shape[dim] - 1) + index[dim] * -1 : index[dim];
     Size reach = 1;
-    for (const int axis : index[dim].axes_by_stride()) {
-      if (has(seen, axis) || index[dim].stride(axis) != reach) return false;
+    for (const int axis : position.axes_by_stride()) {
+      if (has(seen, axis) || position.stride(axis) != reach) return false;
       seen |= only(axis);
       reach *= axes[axis];
     }
-    if (index[dim].offset() != 0 || (reach - shape[dim]).least() < 0) return false;
+    if (position.offset() != 0 || (reach - shape[dim]).least() < 0) return false;
   }
   return true;
+}
+
+bool runs_backwards(const Affine& position) {
+  return position.varies() != 0 && position.stride(std::countr_zero(position.varies())).at_capacity() < 0;
 }
 
 AxisSet varies(const Index& index) {

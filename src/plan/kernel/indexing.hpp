@@ -44,6 +44,9 @@ std::optional<Index> push_index(const ir::Graph& graph, ir::NodeId node, const I
 /// Whether each element of `shape` is named by exactly one point of the index's axes. Other points may lie outside.
 bool covers(const Index& index, const ir::Shape& shape, const Axes& axes);
 
+/// Whether a position that covers its dimension does so from the end.
+bool runs_backwards(const Affine& position);
+
 AxisSet varies(const Index& index);
 
 /// Runs of dimensions of two shapes that hold the same elements: [begin, end) in each.

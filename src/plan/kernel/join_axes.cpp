@@ -6,27 +6,6 @@
 namespace fusechain::plan {
 namespace {
 
-/// Every function of the kernel's axes, but for its sweeps.
-std::vector<Affine*> positions_in(Kernel& kernel) {
-  std::vector<Affine*> all;
-  const auto add_bounds = [&](Bounds& bounds) {
-    for (Bound& bound : bounds) all.push_back(&bound.position);
-  };
-  const auto add_access = [&](Access& access) {
-    all.push_back(&access.offset);
-    add_bounds(access.bounds);
-  };
-  add_access(kernel.product.value().a);
-  add_access(kernel.product.value().b);
-  for (Value& value : kernel.values) {
-    if (auto* load = std::get_if<Load>(&value.operation)) add_access(load->access);
-    if (auto* pad = std::get_if<Pad>(&value.operation)) add_bounds(pad->bounds);
-  }
-  for (Reduction& reduction : kernel.reductions) add_bounds(reduction.bounds);
-  for (Store& store : kernel.stores) add_access(store.access);
-  return all;
-}
-
 /// The axis that walks the whole of the sweep's dimension, if one does that alone.
 std::optional<int> sole_axis(const Kernel& kernel, const Sweep& sweep) {
   for (const int axis : members(sweep.position.varies() & kernel.value_axes())) {
@@ -61,7 +40,7 @@ void join(Kernel& kernel, const std::vector<Affine*>& positions, int fast, int s
 
 void join_axes(Kernel& kernel) {
   if (!kernel.product) return;
-  const std::vector<Affine*> positions = positions_in(kernel);
+  const std::vector<Affine*> positions = kernel.positions();
   std::vector<Sweep>& sweeps = kernel.product->sweeps;
   for (Sweep& inner : sweeps) {
     for (Sweep& outer : sweeps) {

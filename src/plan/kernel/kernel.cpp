@@ -5,6 +5,56 @@
 
 namespace fusechain::plan {
 
+namespace {
+
+DType type_of(const Kernel& kernel, const Value& value) {
+  if (const auto* load = value.as<Load>()) return ir::computed_type(load->access.array.dtype);
+  if (const auto* literal = value.as<Literal>()) return literal->type;
+  if (const auto* position = value.as<Position>()) return position->type;
+  if (const auto* apply = value.as<Apply>()) return ir::computed_type(apply->dtype);
+  if (const auto* result = value.as<Result>()) return kernel.reductions[result->reduction].type;
+  if (const auto* confine = value.as<Confine>())
+    return std::in_range<int>(confine->extent.at_capacity()) ? int32 : int64;
+  return value.operands.empty() || value.as<Draw>() != nullptr ? f32 : kernel.values[value.operands[0]].type;
+}
+
+/// Visits the functions of a kernel's axes, and its other sizes.
+void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_size) {
+  const auto visit_bounds = [&](auto& bounds) {
+    for (auto& [position, extent] : bounds) visit_position(position), visit_size(extent);
+  };
+  const auto visit_access = [&](auto& access) {
+    visit_position(access.offset), visit_position(access.seam), visit_size(access.array.elements);
+    for (auto& piece : access.pieces) visit_position(piece.offset), visit_size(piece.start);
+    visit_bounds(access.bounds);
+  };
+  for (const Size& extent : kernel.axes) visit_size(extent);
+  if (kernel.product) visit_access(kernel.product->a), visit_access(kernel.product->b);
+  for (auto& value : kernel.values) {
+    if (auto* load = std::get_if<Load>(&value.operation)) visit_access(load->access);
+    if (auto* draw = std::get_if<Draw>(&value.operation)) visit_access(draw->numbers);
+    if (auto* count = std::get_if<Count>(&value.operation)) visit_size(count->size);
+    if (auto* position = std::get_if<Position>(&value.operation)) visit_position(position->position);
+    if (auto* pad = std::get_if<Pad>(&value.operation)) visit_bounds(pad->bounds);
+    if (auto* confine = std::get_if<Confine>(&value.operation))
+      visit_bounds(confine->bounds), visit_size(confine->extent);
+  }
+  for (auto& reduction : kernel.reductions) visit_bounds(reduction.bounds);
+  for (auto& store : kernel.stores) visit_access(store.access);
+}
+
+}  // namespace
+
+std::vector<Piece> Access::all_pieces() const {
+  std::vector<Piece> all = {{0, array, offset}};
+  all.insert(all.end(), pieces.begin(), pieces.end());
+  return all;
+}
+
+Affine Access::typical_offset(const Axes& axes) const {
+  return is_indirect() ? offset + flattened(members(indirect_axes & ~offset.varies()), axes, indirect_unit) : offset;
+}
+
 ValueId Kernel::add(Operation operation, std::vector<ValueId> operands) {
   Value value{.operation = std::move(operation), .operands = std::move(operands)};
   for (const ValueId operand : value.operands) {
@@ -13,6 +63,9 @@ ValueId Kernel::add(Operation operation, std::vector<ValueId> operands) {
   }
   if (const auto* load = value.as<Load>()) value.varies = load->access.varies();
   if (const auto* pad = value.as<Pad>()) value.varies |= varies(pad->bounds);
+  if (const auto* confine = value.as<Confine>()) value.varies |= varies(confine->bounds);
+  if (const auto* position = value.as<Position>()) value.varies = position->position.varies();
+  if (const auto* draw = value.as<Draw>()) value.varies = draw->numbers.varies();
   if (value.as<Accumulator>() != nullptr) value.varies = value_axes();
   if (const auto* result = value.as<Result>()) {
     value.varies = reductions[result->reduction].kept;
@@ -20,6 +73,7 @@ ValueId Kernel::add(Operation operation, std::vector<ValueId> operands) {
   }
   if (const auto* prefix = value.as<Prefix>())
     value.varies = reductions[prefix->reduction].kept | reductions[prefix->reduction].reduced;
+  value.type = type_of(*this, value);
   values.push_back(std::move(value));
   return static_cast<ValueId>(values.size()) - 1;
 }
@@ -59,27 +113,17 @@ AxisSet Kernel::value_axes() const {
   return product ? all & ~product->depth : all;
 }
 
+std::vector<Affine*> Kernel::positions() {
+  std::vector<Affine*> all;
+  for_each_size(
+      *this, [&](Affine& position) { all.push_back(&position); }, [](const Size& /*size*/) {});
+  return all;
+}
+
 std::set<ir::Variable> Kernel::variables() const {
   std::set<ir::Variable> found;
-  const auto collect_bounds = [&](const Bounds& bounds) {
-    for (const auto& [position, extent] : bounds) {
-      position.collect_variables(found);
-      extent.collect_variables(found);
-    }
-  };
-  for (const Size& extent : axes) extent.collect_variables(found);
-  std::vector<const Access*> all = accesses();
-  if (product) all.insert(all.end(), {&product->a, &product->b});
-  for (const Access* access : all) {
-    access->offset.collect_variables(found);
-    access->array.elements.collect_variables(found);
-    collect_bounds(access->bounds);
-  }
-  for (const Value& value : values) {
-    if (const auto* count = value.as<Count>()) count->size.collect_variables(found);
-    if (const auto* pad = value.as<Pad>()) collect_bounds(pad->bounds);
-  }
-  for (const Reduction& reduction : reductions) collect_bounds(reduction.bounds);
+  const auto collect = [&](const auto& each) { each.collect_variables(found); };
+  for_each_size(*this, collect, collect);
   return found;
 }
 
@@ -102,11 +146,11 @@ std::vector<const Access*> Kernel::accesses() const {
 }
 
 std::int64_t Kernel::bytes(const Access& access) const {
+  std::int64_t elements = access.array.elements.at_capacity();
+  for (const Piece& piece : access.pieces) elements += piece.array.elements.at_capacity();
   // Overlapping windows visit an element several times.
-  const Size reach = access.offset.highest(axes) - access.offset.lowest(axes) + 1;
-  return std::min(
-             {point_count(axes, access.offset.varies()), reach.at_capacity(), access.array.elements.at_capacity()}) *
-         size_of(access.array.dtype);
+  const Size reach = access.is_plain() ? access.offset.highest(axes) - access.offset.lowest(axes) + 1 : Size(elements);
+  return std::min({point_count(axes, access.moves()), reach.at_capacity(), elements}) * size_of(access.array.dtype);
 }
 
 std::int64_t Kernel::accessed_bytes() const {
@@ -140,7 +184,10 @@ std::vector<std::uint32_t> Kernel::stages_using() const {
 
 Kernel structure_of(Kernel kernel) {
   for (Value& value : kernel.values) {
-    if (auto* load = std::get_if<Load>(&value.operation)) load->access.array.buffer = 0;
+    if (auto* load = std::get_if<Load>(&value.operation)) {
+      load->access.array.buffer = 0;
+      for (Piece& piece : load->access.pieces) piece.array.buffer = 0;
+    }
     if (value.as<Literal>() != nullptr || value.as<Scalar>() != nullptr) value.operation = Literal{0};
   }
   for (Store& store : kernel.stores) store.access.array.buffer = 0;

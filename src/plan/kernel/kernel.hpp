@@ -6,8 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/function.hpp"
-#include "ir/statistic.hpp"
+#include "ir/graph.hpp"
 #include "plan/kernel/affine.hpp"
 #include "plan/plan.hpp"
 
@@ -31,26 +30,51 @@ inline Array add_workspace_buffer(std::vector<Buffer>& buffers, DType dtype, con
   return {static_cast<BufferId>(buffers.size()) - 1, dtype, elements, true};
 }
 
+/// Where a load finds a concatenation from `start` on.
+struct Piece {
+  Size start;
+  Array array;
+  Affine offset;
+  friend std::strong_ordering operator<=>(const Piece&, const Piece&) = default;
+};
+
 /// Outside its bounds, a load gives zero and a store does nothing.
 struct Access {
   Array array;
   Affine offset;
   Bounds bounds;
+  /// Those after the first, which is the above. They have its dtype, and `seam` is the position that picks one.
+  std::vector<Piece> pieces{};
+  Affine seam{};
+  /// An indirect access adds a value to its offset: a multiple of this, which varies over those axes.
+  std::int64_t indirect_unit = 0;
+  AxisSet indirect_axes = 0;
 
-  [[nodiscard]] AxisSet varies() const { return offset.varies() | plan::varies(bounds); }
+  [[nodiscard]] bool is_indirect() const { return indirect_unit != 0; }
+  /// Whether one array and one affine offset are all there is to it.
+  [[nodiscard]] bool is_plain() const { return pieces.empty() && !is_indirect(); }
+  /// Its pieces with the first.
+  [[nodiscard]] std::vector<Piece> all_pieces() const;
+  /// The axes along which its address changes.
+  [[nodiscard]] AxisSet moves() const { return offset.varies() | seam.varies() | indirect_axes; }
+  [[nodiscard]] AxisSet varies() const { return moves() | plan::varies(bounds); }
+  /// For estimates: the offset if its indices were in order.
+  [[nodiscard]] Affine typical_offset(const Axes& axes) const;
   friend std::strong_ordering operator<=>(const Access&, const Access&) = default;
 };
 
 /// A position in `Kernel::values`. Operands always come before their users.
 using ValueId = int;
 
+/// If it is indirect, its operand is what it adds.
 struct Load {
   Access access;
   friend std::strong_ordering operator<=>(const Load&, const Load&) = default;
 };
 
 struct Literal {
-  std::uint32_t bits;  ///< of a float
+  std::int64_t bits;  ///< of a float, or the integer itself
+  DType type = f32;
   friend std::strong_ordering operator<=>(const Literal&, const Literal&) = default;
 };
 
@@ -66,9 +90,37 @@ struct Count {
   friend std::strong_ordering operator<=>(const Count&, const Count&) = default;
 };
 
+/// An integer that follows from the coordinates.
+struct Position {
+  Affine position;
+  DType type = int32;
+  friend std::strong_ordering operator<=>(const Position&, const Position&) = default;
+};
+
+/// The operand as an index from 0 to `extent` - 1. Unless it is trusted, one that is out of range stops the kernel.
+/// Outside the bounds it stands for no element, and gives zero.
+struct Confine {
+  Bounds bounds;
+  Size extent;
+  ir::IndexRange range = ir::IndexRange::checked;
+  friend std::strong_ordering operator<=>(const Confine&, const Confine&) = default;
+};
+
+/// `Function::uniform` of a seed and an offset, for elements that are numbered as an array's. A run of them shares one
+/// block of the generator.
+struct Draw {
+  Access numbers;
+  friend std::strong_ordering operator<=>(const Draw&, const Draw&) = default;
+};
+
+/// A value, and what an indirect store adds to its offset. Only ever stored.
+struct Placed {
+  friend std::strong_ordering operator<=>(const Placed&, const Placed&) = default;
+};
+
 struct Apply {
   ir::Function function;
-  DType dtype = f32;  ///< what `round_to` rounds to
+  DType dtype = f32;  ///< what `round_to` rounds to, or an integer result wraps to
   friend std::strong_ordering operator<=>(const Apply&, const Apply&) = default;
 };
 
@@ -105,7 +157,8 @@ struct Accumulator {
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
-using Operation = std::variant<Load, Literal, Scalar, Count, Apply, SplitWord, Pad, Result, Prefix, Accumulator>;
+using Operation = std::variant<Load, Literal, Scalar, Count, Position, Confine, Draw, Placed, Apply, SplitWord, Pad,
+                               Result, Prefix, Accumulator>;
 
 struct Value {
   Operation operation;
@@ -113,6 +166,7 @@ struct Value {
   AxisSet varies = 0;
   /// How many reductions must finish, one after another, before it is known.
   int stage = 0;
+  DType type = f32;  ///< or int32 or int64
 
   template <class Op>
   [[nodiscard]] const Op* as() const {
@@ -143,8 +197,10 @@ struct Reduction {
   Partials partials;
   /// Of a scan, the reduced axes in the order that it takes them, fastest first.
   std::vector<int> order;
+  DType type = f32;  ///< of the fields of its state
 
   [[nodiscard]] bool is_scan() const { return !order.empty(); }
+  [[nodiscard]] int state_bytes() const { return field_count(combiner) * size_of(type); }
   friend std::strong_ordering operator<=>(const Reduction&, const Reduction&) = default;
 };
 
@@ -184,12 +240,15 @@ struct Kernel {
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
 
-  /// Appends a value, working out what it varies over and its stage.
+  /// Appends a value, working out what it varies over, its stage and its type.
   ValueId add(Operation operation, std::vector<ValueId> operands = {});
   /// Drops the values that no store or reduction needs, and renumbers the rest.
   void prune();
   /// Makes all but the stores see the value of `stores[store]` as that store rounds it.
   void round_as_stored(int store);
+
+  /// Every function of its axes, but for its sweeps and partials.
+  std::vector<Affine*> positions();
 
   /// The axes that values may vary over.
   [[nodiscard]] AxisSet value_axes() const;

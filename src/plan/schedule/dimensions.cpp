@@ -16,27 +16,69 @@ std::vector<bool> role_of(const Kernel& kernel, int axis) {
   return role;
 }
 
-/// The leading axes of `dim` along which `access` advances by `stride` per coordinate and meets no bound.
+bool advances(const Access& access, int axis, const Size& stride) {
+  return access.offset.stride(axis) == stride &&
+         std::ranges::all_of(access.pieces, [&](const Piece& piece) { return piece.offset.stride(axis) == stride; });
+}
+
+/// The leading axes of `dim` along which `access` advances by `stride` per coordinate, and meets no bound and no seam.
 AxisSet leading_axes(const Kernel& kernel, const Access& access, const Dimension& dim, Size stride) {
+  const AxisSet broken = varies(access.bounds) | access.seam.varies() | access.indirect_axes;
   AxisSet leading = 0;
   for (const int axis : dim.axes) {
-    if (access.offset.stride(axis) != stride || has(varies(access.bounds), axis)) break;
+    if (!advances(access, axis, stride) || has(broken, axis)) break;
     leading |= only(axis);
     stride *= kernel.axes[axis];
   }
   return leading;
 }
 
+/// -1 if it steps backwards along `dim`, and else 1.
+int direction_of(const Access& access, const Dimension& dim) {
+  return !dim.axes.empty() && access.offset.stride(dim.axes[0]) == -1 ? -1 : 1;
+}
+
+/// The largest divisor of `limit` at whose multiples every run of `position` along the `leading` axes begins, or ends
+/// if it steps backwards.
+std::int64_t run_alignment(const Affine& position, AxisSet leading, int direction, std::int64_t limit) {
+  return (position.without(leading) + Affine(direction < 0 ? 1 : 0)).alignment(limit);
+}
+
+/// The same for all its addresses.
+std::int64_t address_alignment(const Access& access, AxisSet leading, int direction, std::int64_t limit) {
+  limit = access.array.aligned ? run_alignment(access.offset, leading, direction, std::gcd(limit, access.indirect_unit))
+                               : 1;
+  for (const Piece& piece : access.pieces)
+    limit = piece.array.aligned ? run_alignment(piece.offset, leading, direction, limit) : 1;
+  return limit;
+}
+
+/// The longest run along the first axis of `dim` that no bound or seam cuts.
+std::int64_t run_between_edges(const Kernel& kernel, const Access& access, const Dimension& dim, std::int64_t limit) {
+  if (dim.axes.empty()) return 1;
+  const int axis = dim.axes[0];
+  if (!advances(access, axis, direction_of(access, dim)) || has(access.indirect_axes, axis)) return 1;
+  Bounds edges = access.bounds;
+  for (const Piece& piece : access.pieces) edges.push_back({access.seam, piece.start});
+  for (const auto& [position, extent] : edges) {
+    const Size stride = position.stride(axis);
+    if (stride == 0) continue;
+    if (stride != 1 && stride != -1) return 1;
+    limit = run_alignment(position, only(axis), stride == 1 ? 1 : -1, std::gcd(limit, extent.divisor()));
+  }
+  return address_alignment(access, only(axis), direction_of(access, dim), std::gcd(limit, kernel.axes[axis].divisor()));
+}
+
 }  // namespace
 
 bool is_bulk(const Kernel& kernel, const Access& access) {
-  return 4 * point_count(kernel.axes, access.offset.varies()) >= point_count(kernel.axes, kernel.value_axes());
+  return 4 * point_count(kernel.axes, access.moves()) >= point_count(kernel.axes, kernel.value_axes());
 }
 
 const Access* principal_access(const Kernel& kernel) {
   // Scattered stores cost more than scattered loads, so the last of equals wins.
   const Access* principal = nullptr;
-  const auto weight = [&](const Access& access) { return point_count(kernel.axes, access.offset.varies()); };
+  const auto weight = [&](const Access& access) { return point_count(kernel.axes, access.moves()); };
   for (const Access* access : kernel.accesses()) {
     if (principal == nullptr || weight(*access) >= weight(*principal)) principal = access;
   }
@@ -96,22 +138,25 @@ const Dimension* stepped_dimension(const Schedule& schedule) {
 }
 
 std::int64_t contiguous_extent(const Kernel& kernel, const Access& access, const Dimension& dim) {
-  return point_count(kernel.axes, leading_axes(kernel, access, dim, 1));
+  const AxisSet leading = leading_axes(kernel, access, dim, direction_of(access, dim));
+  const bool has_runs = leading == 0 && run_between_edges(kernel, access, dim, 2) > 1;
+  return point_count(kernel.axes, has_runs ? only(dim.axes[0]) : leading);
 }
 
 int aligned_run(const Kernel& kernel, const Access& access, const Dimension& dim, int limit) {
-  const AxisSet leading = leading_axes(kernel, access, dim, 1);
-  if (!access.array.aligned || leading == 0) return 1;
+  const int direction = direction_of(access, dim);
+  const AxisSet leading = leading_axes(kernel, access, dim, direction);
   const int longest = std::min(limit, kVectorBytes / size_of(access.array.dtype));
-  const auto run = static_cast<int>(access.offset.without(leading).alignment(longest));
+  if (leading == 0) return static_cast<int>(run_between_edges(kernel, access, dim, longest));
+  const auto run = static_cast<int>(address_alignment(access, leading, direction, longest));
   // Only the end of the whole dimension may cut a run short.
-  return leading == dim.set()
+  return leading == dim.set() && access.is_plain()
              ? run
              : static_cast<int>(std::gcd(extent_over(kernel.axes, leading).divisor(), std::int64_t{run}));
 }
 
 bool follows_skew(const Kernel& kernel, const Access& access, const Dimension& dim, const Affine& skew, int length) {
-  return access.array.aligned && leading_axes(kernel, access, dim, 1) == dim.set() &&
+  return access.array.aligned && access.is_plain() && leading_axes(kernel, access, dim, 1) == dim.set() &&
          (access.offset + skew * -1).without(dim.set()).alignment(length) == length;
 }
 
@@ -130,6 +175,7 @@ Run run_of(const Kernel& kernel, const Schedule& schedule, const Access& access)
       run.uniform = true;
     } else {
       run.length = aligned_run(kernel, access, dim, vector & -vector);
+      run.reversed = direction_of(access, dim) < 0;
     }
     if (run.length > best.length) best = run;
   }
@@ -238,7 +284,7 @@ int place_scratch(const Kernel& kernel, Schedule& schedule, int offset) {
     const std::int64_t copies = kernel.reductions[r].is_scan()
                                     ? std::int64_t{2} * shape.warps
                                     : shape.warps + 1 + (scope == Scope::cluster ? shape.blocks : 0);
-    offset += static_cast<int>(round_up(copies * shape.groups * field_count(kernel.reductions[r].combiner) * 4, 16));
+    offset += static_cast<int>(round_up(copies * shape.groups * kernel.reductions[r].state_bytes(), 16));
   }
   schedule.crew_bytes = offset - schedule.turning_offset;
   return schedule.turning_offset + schedule.crews() * schedule.crew_bytes;

@@ -41,7 +41,8 @@ bool follows_skew(const Kernel& kernel, const Access& access, const Dimension& d
 struct Run {
   int along = 0;
   int length = 1;
-  bool uniform = false;  ///< they are one element, not adjacent ones
+  bool uniform = false;   ///< they are one element, not adjacent ones
+  bool reversed = false;  ///< the first lies last in memory
 
   [[nodiscard]] int bytes(const Access& access) const { return (uniform ? 1 : length) * size_of(access.array.dtype); }
 };

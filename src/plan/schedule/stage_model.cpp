@@ -69,11 +69,16 @@ double overlapped(std::initializer_list<double> times) {
 
 StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Timings& timings)
     : kernel_(kernel), gpu_(timings) {
-  const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes, const Schedule& seen) {
-    const Run run = run_of(kernel, seen, access);
+  const auto divisions_of = [&](const Affine& position) {
     int divisions = 0;
     for (const Dimension& dim : prototype.dims)
-      divisions += std::max(static_cast<int>(spans(access.offset, dim.axes, kernel.axes).size()) - 1, 0);
+      divisions += std::max(static_cast<int>(spans(position, dim.axes, kernel.axes).size()) - 1, 0);
+    return divisions;
+  };
+  const auto add_transfer = [&](const Access& access, std::optional<ValueId> load, int passes, const Schedule& seen) {
+    const Run run = run_of(kernel, seen, access);
+    int divisions = divisions_of(access.offset);
+    divisions += static_cast<int>(access.pieces.size()) / 4 + (access.is_indirect() ? 1 : 0);
     // The loads of a row or a column of a window share their bounds.
     if (!prototype.is_sliding()) divisions += static_cast<int>(access.bounds.size());
     const std::vector<int> sources =
@@ -86,7 +91,8 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
         piece * size_of(access.array.dtype) % 32 != 0 && piece < point_count(kernel.axes, access.varies());
     transfers_.push_back({&access, load, access.varies(), run, passes, is_bulk(kernel, access), kernel.bytes(access),
                           contiguous_extent(kernel, access, prototype.dims[run.along]), divisions,
-                          fetch_count(sources) / static_cast<double>(sources.size()), misaligned});
+                          fetch_count(sources) / static_cast<double>(sources.size()), misaligned,
+                          access.typical_offset(kernel.axes)});
   };
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
@@ -95,8 +101,12 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes, prototype);
     if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
     const auto* apply = value.as<Apply>();
-    const double instructions =
-        apply != nullptr ? ir::row_of(apply->function).instructions : gpu_.instructions.plain_value;
+    double instructions = apply != nullptr ? ir::row_of(apply->function).instructions : gpu_.instructions.plain_value;
+    if (const auto* draw = value.as<Draw>())
+      instructions =
+          ir::row_of(ir::Function::uniform).instructions / run_of(kernel, prototype, draw->numbers).length + 3;
+    if (const auto* position = value.as<Position>())
+      instructions = 1 + gpu_.instructions.address_division * divisions_of(position->position);
     if (value.varies == kernel.value_axes() && instructions > 1) long_functions_ += instructions;
     arithmetic_[{value.varies, passes}] += instructions;
   }
@@ -129,7 +139,7 @@ double StageModel::transfer_cycles(const Schedule& schedule, const Transfer& tra
     free_lanes /= lanes;
     if (lanes == 1 || dim.axes.empty()) continue;
     const auto busy = static_cast<double>(std::min<std::int64_t>(lanes, ceil_div(dim.extent, dim.tiling.vector)));
-    const double bytes = busy * static_cast<double>(transfer.access->offset.stride(dim.axes[0]).at_capacity() *
+    const double bytes = busy * static_cast<double>(std::abs(transfer.offset.stride(dim.axes[0]).at_capacity()) *
                                                     dim.tiling.vector * size);
     lines *= std::clamp(bytes / 128, 1.0, busy);
     sectors *= std::clamp(bytes / 32, 1.0, busy);
@@ -216,7 +226,7 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     const double merges = visits(schedule, reduction.is_scan() ? reduction.reduced : 0, 1);
     if (reduction.is_scan()) {
       issued += merges * scan_instructions(schedule, reduction, shape, gpu_);
-      cost.registers += chunk * (field_count(reduction.combiner) - 1);
+      cost.registers += chunk * (reduction.state_bytes() / 4 - 1);
     }
     issued += instructions.merge_weight * merges * merge_instructions(reduction, shape, schedule.scopes[r], gpu_);
     cost.merge_microseconds += merges * merge_microseconds(shape, schedule.scopes[r], threads, gpu_);
@@ -228,7 +238,7 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     const bool is_plain = shape.slots == 1 && small_loads <= chunk / 2 && !cost.has_long_functions;
     cost.registers += exchanges && schedule.product()
                           ? 2 * shape.slots
-                          : shape.slots * (field_count(reduction.combiner) + 1) + (exchanges && !is_plain ? 16 : 0);
+                          : shape.slots * (reduction.state_bytes() / 4 + 1) + (exchanges && !is_plain ? 16 : 0);
   }
   if (!schedule.is_unstaged()) {
     cost.staged_microseconds =
@@ -306,7 +316,7 @@ std::vector<StageModel::Reread> StageModel::rereads(const Schedule& schedule) co
   std::vector<Reread> found;
   for (const Transfer& transfer : transfers_) {
     const bool looped = product_over(schedule, transfer.varies, &Tiling::steps) > 1;
-    if (!transfer.load || !transfer.bulk || transfer.passes == 1 || !looped) continue;
+    if (!transfer.load || !transfer.bulk || transfer.passes == 1 || !looped || transfer.access->is_indirect()) continue;
     const auto bytes = static_cast<int>(run_count(schedule, transfer)) * transfer.run.bytes(*transfer.access);
     found.push_back({*transfer.load, bytes, transfer.passes, transfer.bytes});
   }

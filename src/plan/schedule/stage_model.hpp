@@ -62,6 +62,7 @@ class StageModel {
     int divisions;                                     // that one address takes
     double fetched_share;                              // of its runs, where neighbouring windows have some in common
     bool misaligned;                                   // whether its segments start within sectors
+    Affine offset;                                     // the typical one
     std::shared_ptr<const Schedule> turned = nullptr;  // the layout of one round, if it is a turned store
   };
 

@@ -1,4 +1,5 @@
-// Storage types. Kernels compute in float; these convert runs of elements to and from the words that memory moves.
+// Storage types. Kernels compute in float, int or i64; these convert runs of elements to and from the words that memory
+// moves.
 #pragma once
 
 #include "fusechain/primitives/memory.cuh"
@@ -20,27 +21,53 @@ inline constexpr bool kSame = false;
 template <class A>
 inline constexpr bool kSame<A, A> = true;
 
+template <class T>
+inline constexpr bool kIsInteger = kSame<T, i64> || kSame<T, int> || kSame<T, i8> || kSame<T, u8>;
+
+namespace detail {
+
+template <class T, bool = kIsInteger<T>>
+struct Computed {
+  using Type = float;
+};
+template <class T>
+struct Computed<T, true> {
+  using Type = decltype(+T{});
+};
+
+}  // namespace detail
+
+// What holds a stored T in a register.
+template <class T>
+using Computed = typename detail::Computed<T>::Type;
+
 template <class T, int Count>
 using Packed = Words<Count * sizeof(T)>;
 
 template <class T, int Bytes>
-FC_DEVICE float element(const Words<Bytes>& words, int i) {
+FC_DEVICE Computed<T> element(const Words<Bytes>& words, int i) {
   if constexpr (kSame<T, float>) return from_bits(words.word[i]);
   if constexpr (kSame<T, BFloat16>) return from_bits(i % 2 ? words.word[i / 2] & 0xFFFF0000 : words.word[i / 2] << 16);
   if constexpr (kSame<T, Half>) return unpack_f16(static_cast<u16>(words.word[i / 2] >> i % 2 * 16));
   if constexpr (kSame<T, Bool>) return (words.word[i / 4] >> i % 4 * 8 & 0xFF) != 0;
+  if constexpr (kSame<T, i64>) return static_cast<i64>(u64{words.word[2 * i + 1]} << 32 | words.word[2 * i]);
+  if constexpr (kSame<T, int>) return static_cast<int>(words.word[i]);
+  if constexpr (kSame<T, i8> || kSame<T, u8>) return static_cast<T>(words.word[i / 4] >> i % 4 * 8);
 }
 
 template <class T, int Count>
-FC_DEVICE Packed<T, Count> pack(const float (&values)[Count]) {
+FC_DEVICE Packed<T, Count> pack(const Computed<T> (&values)[Count]) {
   Packed<T, Count> words{};
 #pragma unroll
   for (int i = 0; i < Count; i += sizeof(T) == 2 ? 2 : 1) {
-    const float next = values[(i + 1) % Count];
+    const auto next = values[(i + 1) % Count];
     if constexpr (kSame<T, float>) words.word[i] = to_bits(values[i]);
     if constexpr (kSame<T, BFloat16>) words.word[i / 2] = pack_bf16(values[i], next);
     if constexpr (kSame<T, Half>) words.word[i / 2] = pack_f16(values[i], next);
     if constexpr (kSame<T, Bool>) words.word[i / 4] |= static_cast<u32>(values[i] != 0) << i % 4 * 8;
+    if constexpr (kSame<T, i64>) words.word[2 * i + 1] = static_cast<u32>(values[i] >> 32);
+    if constexpr (kSame<T, i64> || kSame<T, int>) words.word[i * sizeof(T) / 4] = static_cast<u32>(values[i]);
+    if constexpr (kSame<T, i8> || kSame<T, u8>) words.word[i / 4] |= (values[i] & 0xFFU) << i % 4 * 8;
   }
   return words;
 }

@@ -5,30 +5,30 @@
 
 namespace fc {
 
-// Holds one float per combination of the dimensions that the value varies over, so a per-group value costs one
+// Holds one number per combination of the dimensions that the value varies over, so a per-group value costs one
 // register and one evaluation per group.
-template <class L, Dims Over>
+template <class L, Dims Over, class Number = float>
 struct Fragment {
   static constexpr int kSlots = L::template kSlots<Over>;
-  float value[kSlots];
+  Number value[kSlots];
 
   // The element that goes with `slot` of a fragment over `From`.
   template <Dims From>
-  FC_DEVICE float at(int slot) const {
+  FC_DEVICE Number at(int slot) const {
     return value[L::template project<From, Over>(slot)];
   }
 };
 
-template <class L>
-FC_DEVICE Fragment<L, 0> uniform(float value) {
+template <class L, class Number>
+FC_DEVICE Fragment<L, 0, Number> uniform(Number value) {
   return {value};
 }
 
 // Applies a scalar function, broadcasting each operand over the dimensions of the others.
-template <class Function, class L, Dims... Over>
-FC_DEVICE auto map(Function function, const Fragment<L, Over>&... operands) {
+template <class Function, class L, Dims... Over, class... Number>
+FC_DEVICE auto map(Function function, const Fragment<L, Over, Number>&... operands) {
   constexpr Dims kOver = (Over | ...);
-  Fragment<L, kOver> result;
+  Fragment<L, kOver, decltype(function(Number{}...))> result;
 #pragma unroll
   for (int slot = 0; slot < result.kSlots; ++slot) result.value[slot] = function(operands.template at<kOver>(slot)...);
   return result;

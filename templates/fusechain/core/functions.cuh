@@ -1,7 +1,7 @@
 // The scalar functions that are more than an operator, a primitive or a call of the math library.
 #pragma once
 
-#include "fusechain/core/elements.cuh"
+#include "fusechain/core/integers.cuh"
 
 namespace fc {
 

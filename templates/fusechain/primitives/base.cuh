@@ -16,6 +16,7 @@
 
 namespace fc {
 
+using i8 = signed char;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
@@ -51,6 +52,13 @@ FC_DEVICE void sync_warp() { __syncwarp(); }
 FC_DEVICE bool any_lane(bool condition) { return __any_sync(~0U, condition); }
 FC_DEVICE float shuffle_xor(float value, int lane_mask) { return __shfl_xor_sync(~0U, value, lane_mask); }
 
+// Ends the kernel as a failed assertion does: the driver prints the message, and the context is lost.
+FC_DEVICE void reject_index() { __assertfail("index out of range", "fusechain", 0, "fused kernel", 1); }
+
+// Towards zero, and at most to the ends of the type. Not for NaN.
+FC_DEVICE int truncate_to_int(float x) { return __float2int_rz(x); }
+FC_DEVICE i64 truncate_to_i64(float x) { return __float2ll_rz(x); }
+
 // Hides a value's origin, so that the compiler recomputes what derives from it instead of keeping that in registers.
 FC_DEVICE u32 opaque(u32 value) {
   asm volatile("" : "+r"(value));
@@ -84,6 +92,12 @@ FC_DEVICE float unpack_f16(u16 bits) {
 // Never fused with a multiplication before it. A value less its group's mean or peak must be the rounded value that the
 // statistic saw, or a constant group would not give zero and a large one could overflow an exponential.
 FC_DEVICE float subtract(float a, float b) { return __fsub_rn(a, b); }
+
+// Makes -0 into 0, and any NaN into 0x7FFFFFFF.
+FC_DEVICE float canonical(float x) {
+  asm("add.rn.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+}
 
 // Within 2 ulps; subnormal operands and results count as zero.
 FC_DEVICE float fast_exp2(float x) {

@@ -6,38 +6,57 @@
 
 namespace fc {
 
+FC_DEVICE float plus(float a, float b) { return a + b; }
+FC_DEVICE float times(float a, float b) { return a * b; }
+template <class Int>
+FC_DEVICE Int plus(Int a, Int b) {
+  return wrapping_add(a, b);
+}
+template <class Int>
+FC_DEVICE Int times(Int a, Int b) {
+  return wrapping_mul(a, b);
+}
+
+template <class Number>
 struct Sum {
-  float state[1] = {0.0f};
+  Number state[1] = {0};
 
   template <int N>
-  FC_DEVICE void add(const float (&values)[N], const bool (&valid)[N]) {
-    float batch = valid[0] ? values[0] : 0.0f;  // summed apart, so that a long loop rounds N times less often
+  FC_DEVICE void add(const Number (&values)[N], const bool (&valid)[N]) {
+    Number batch = valid[0] ? values[0] : 0;  // summed apart, so that a long loop rounds N times less often
 #pragma unroll
-    for (int i = 1; i < N; ++i) batch += valid[i] ? values[i] : 0.0f;
-    state[0] += batch;
+    for (int i = 1; i < N; ++i) batch = plus(batch, valid[i] ? values[i] : 0);
+    merge({batch});
   }
-  FC_DEVICE void merge(const Sum& other) { state[0] += other.state[0]; }
-  FC_DEVICE float sum() const { return state[0]; }
+  FC_DEVICE void merge(const Sum& other) { state[0] = plus(state[0], other.state[0]); }
+  FC_DEVICE Number sum() const { return state[0]; }
 };
 
+template <class Number>
 struct Multiply {
-  float state[1] = {1.0f};
+  Number state[1] = {1};
 
   template <int N>
-  FC_DEVICE void add(const float (&values)[N], const bool (&valid)[N]) {
+  FC_DEVICE void add(const Number (&values)[N], const bool (&valid)[N]) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) state[0] *= valid[i] ? values[i] : 1.0f;
+    for (int i = 0; i < N; ++i) merge({valid[i] ? values[i] : 1});
   }
-  FC_DEVICE void merge(const Multiply& other) { state[0] *= other.state[0]; }
-  FC_DEVICE float product() const { return state[0]; }
+  FC_DEVICE void merge(const Multiply& other) { state[0] = times(state[0], other.state[0]); }
+  FC_DEVICE Number product() const { return state[0]; }
 };
 
-template <bool Largest>
+template <class Number, bool Largest>
 struct Extreme {
-  float state[1] = {Largest ? -infinity() : infinity()};
+  Number state[1] = {of_nothing()};
 
+  static FC_DEVICE Number of_nothing() {
+    if constexpr (kIsInteger<Number>)
+      return static_cast<Number>((~as_unsigned(Number{}) >> 1) + Largest);
+    else
+      return Largest ? -infinity() : infinity();
+  }
   template <int N>
-  FC_DEVICE void add(const float (&values)[N], const bool (&valid)[N]) {
+  FC_DEVICE void add(const Number (&values)[N], const bool (&valid)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (valid[i]) merge({values[i]});
@@ -46,12 +65,14 @@ struct Extreme {
   FC_DEVICE void merge(const Extreme& other) {
     state[0] = Largest ? maximum(state[0], other.state[0]) : minimum(state[0], other.state[0]);
   }
-  FC_DEVICE float max() const { return state[0]; }
-  FC_DEVICE float min() const { return state[0]; }
+  FC_DEVICE Number max() const { return state[0]; }
+  FC_DEVICE Number min() const { return state[0]; }
 };
 
-using Max = Extreme<true>;
-using Min = Extreme<false>;
+template <class Number>
+using Max = Extreme<Number, true>;
+template <class Number>
+using Min = Extreme<Number, false>;
 
 // Count, mean and sum of squared deviations. Every sum is of distances from a mean, so a large mean cancels nothing
 // and a constant group has a variance of exactly zero.
@@ -136,7 +157,10 @@ struct LogSumExp {
   FC_DEVICE float log_sum_exp() const { return peak() + logf(exp_sum()); }
 };
 
+// A state is several floats, or one integer.
 template <class Combiner>
-inline constexpr int kFields = sizeof(Combiner) / sizeof(float);
+using Field = decltype(+Combiner::state[0]);
+template <class Combiner>
+inline constexpr int kFields = sizeof(Combiner) / sizeof(Field<Combiner>);
 
 }  // namespace fc

@@ -33,6 +33,22 @@ FC_DEVICE int select_bits(int value) {
   }
 }
 
+template <class Int>
+FC_DEVICE Int shuffle_xor(Int value, int lane_mask) {
+  Packed<Int, 1> words = pack<Int, 1>({value});
+#pragma unroll
+  for (u32& word : words.word) word = to_bits(shuffle_xor(from_bits(word), lane_mask));
+  return element<Int>(words, 0);
+}
+
+template <class Int>
+FC_DEVICE void store_to_peer(Int* shared, int rank, Int value) {
+  const Packed<Int, 1> words = pack<Int, 1>({value});
+#pragma unroll
+  for (u32 w = 0; w < sizeof(Int) / 4; ++w)
+    store_to_peer(reinterpret_cast<float*>(shared) + w, rank, from_bits(words.word[w]));
+}
+
 template <class Combiner>
 FC_DEVICE Combiner from_lane(const Combiner& own, int lane_mask) {
   Combiner other;
@@ -74,8 +90,8 @@ struct LaneMerge {
       Combiner other;
 #pragma unroll
       for (int f = 0; f < kFields<Combiner>; ++f) {
-        const float lower = states[s].state[f];
-        const float upper = states[s + Count - kLeft].state[f];
+        const auto lower = states[s].state[f];
+        const auto upper = states[s + Count - kLeft].state[f];
         states[s].state[f] = keeps_upper ? upper : lower;
         other.state[f] = shuffle_xor(keeps_upper ? lower : upper, kBit);
       }
@@ -106,26 +122,40 @@ struct LaneMerge<0, Count> {
 // A state on its way to other blocks. Mailboxes start zeroed and a posted word is never zero, so the data is its own
 // flag, and an exchange takes one trip through L2.
 struct Mail : Words<16> {
+  // An integer has no value to spare, so it takes three words, each with this bit.
+  static constexpr u32 kPosted = 1U << 31;
+
   template <class Combiner>
   static FC_DEVICE Mail of(const Combiner& combiner) {
     Mail mail{};
+    if constexpr (kIsInteger<Field<Combiner>>) {
 #pragma unroll
-    for (int f = 0; f < kFields<Combiner>; ++f) {
-      const u32 inverted = ~to_bits(combiner.state[f]);
-      mail.word[f] = inverted == 0 ? 1 : inverted;  // turns one NaN into another
+      for (int w = 0; w < 3; ++w) mail.word[w] = static_cast<u32>(i64{combiner.state[0]} >> 31 * w) | kPosted;
+    } else {
+#pragma unroll
+      for (int f = 0; f < kFields<Combiner>; ++f) {
+        const u32 inverted = ~to_bits(combiner.state[f]);
+        mail.word[f] = inverted == 0 ? 1 : inverted;  // turns one NaN into another
+      }
     }
     return mail;
   }
 
   template <class Combiner>
   FC_DEVICE bool read(Combiner& combiner) const {
-    bool arrived = true;
+    if constexpr (kIsInteger<Field<Combiner>>) {
+      combiner.state[0] =
+          static_cast<Field<Combiner>>(u64{word[2]} << 62 | u64{word[1] & ~kPosted} << 31 | (word[0] & ~kPosted));
+      return (word[0] & word[1] & word[2] & kPosted) != 0;
+    } else {
+      bool arrived = true;
 #pragma unroll
-    for (int f = 0; f < kFields<Combiner>; ++f) {
-      arrived &= word[f] != 0;
-      combiner.state[f] = from_bits(~word[f]);
+      for (int f = 0; f < kFields<Combiner>; ++f) {
+        arrived &= word[f] != 0;
+        combiner.state[f] = from_bits(~word[f]);
+      }
+      return arrived;
     }
-    return arrived;
   }
 };
 

@@ -17,8 +17,8 @@ class Resident {
   static constexpr int kBatches = ceil_div(kSharedSteps, kStepsPerBatch);
 
  public:
-  FC_DEVICE explicit Resident(const typename A::Element* data) : data_(data) {}
-  FC_DEVICE Resident(const Tile<L>& tile, const typename A::Element* data) : data_(data) { fetch(tile); }
+  FC_DEVICE explicit Resident(typename A::Data data) : data_(data) {}
+  FC_DEVICE Resident(const Tile<L>& tile, typename A::Data data) : data_(data) { fetch(tile); }
 
   // For one that lasts from tile to tile, and whose last stage calls `replace`.
   FC_DEVICE void resume(const Tile<L>& tile) {
@@ -104,18 +104,18 @@ class Resident {
       }
       if constexpr (R::kBytes >= 4) {
         const bool valid = R::has_any(first, r);
-        copy_async<R::kBytes>(place(step, r), valid ? data_ + R::offset(first, r) : data_, valid);
+        copy_async<R::kBytes>(place(step, r), valid ? R::address(first, data_, r) : first_array(data_), valid);
       }
     }
   }
 
-  const typename A::Element* data_;
+  typename A::Data data_;
   R held_[kRegisterSteps > 0 ? kRegisterSteps : 1];
 };
 
 // Keeps memory busy while a grid-resident block waits for the others, by starting on its next tile.
 template <class A, int Steps, class L>
-FC_DEVICE void prefetch_next(const Tile<L>& tile, const typename A::Element* data) {
+FC_DEVICE void prefetch_next(const Tile<L>& tile, typename A::Data data) {
   if (tile.has_next) prefetch_steps<A, L>(tile.next_first, data, 0, Steps);
 }
 

@@ -8,6 +8,7 @@ namespace fc {
 
 template <class L, class Combiner, class G>
 class Scan {
+  using Number = Field<Combiner>;
   static constexpr int kDim = count_bits(G::kReduced - 1);
   static constexpr int kVector = L::template kTiling<kDim>.vector;
   static constexpr int kRepeats = L::template kTiling<kDim>.repeats;
@@ -30,8 +31,8 @@ class Scan {
   }
 
   // All the block's threads call this for each step in turn. A later stage may start again.
-  template <float (Combiner::*Result)() const, Tier T, Dims Over>
-  FC_DEVICE Fragment<L, G::kOver> next(const Chunk<L, T>& chunk, const Fragment<L, Over>& fragment) {
+  template <Number (Combiner::*Result)() const, Tier T, Dims Over>
+  FC_DEVICE auto next(const Chunk<L, T>& chunk, const Fragment<L, Over, Number>& fragment) {
     Combiner prefixes[kSlots][kRepeats][kVector];  // within the thread's vector
     Combiner starts[kSlots][kRepeats];             // of that vector, among the inner lanes' repeats
     Combiner totals[kSlots];
@@ -56,7 +57,7 @@ class Scan {
     over_outer_threads(before, totals);
     if constexpr (kBlocks > 1) over_blocks(chunk.step, before, totals);
 
-    Fragment<L, G::kOver> result;
+    Fragment<L, G::kOver, Number> result;
 #pragma unroll
     for (int kept = 0; kept < kSlots; ++kept) {
       if constexpr (kSteps > 1) {
@@ -165,7 +166,7 @@ class Scan {
 };
 
 template <class A, class L, Tier T>
-FC_DEVICE void prefetch_next_step(const Chunk<L, T>& chunk, const typename A::Element* data) {
+FC_DEVICE void prefetch_next_step(const Chunk<L, T>& chunk, typename A::Data data) {
   if (chunk.step + 1 < L::kSteps) prefetch_steps<A, L>(chunk.first, data, 1, 2);
 }
 

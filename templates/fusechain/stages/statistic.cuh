@@ -1,7 +1,7 @@
 // A reduction over some of a kernel's dimensions: states per thread, then merged, then read or left as partials.
 #pragma once
 
-#include "fusechain/core/access.cuh"
+#include "fusechain/core/coordinates.cuh"
 #include "fusechain/stages/merge.cuh"
 
 namespace fc {
@@ -23,12 +23,13 @@ class Statistic {
   static constexpr int kBatch = L::template kSlots<G::kReduced>;
   static constexpr bool kIsCentred = requires(Combiner state) { state.is_empty(); };  // see Moments
   static constexpr bool kSharesCount = kIsCentred && !kHasBounds<L, G>;
+  using Number = Field<Combiner>;
   using Merge = Merger<L, Combiner, G, kSlots>;
 
  public:
   template <Tier T, Dims Over>
-  FC_DEVICE void add(const Chunk<L, T>& chunk, const Fragment<L, Over>& fragment) {
-    float values[kSlots][kBatch];
+  FC_DEVICE void add(const Chunk<L, T>& chunk, const Fragment<L, Over, Number>& fragment) {
+    Number values[kSlots][kBatch];
     bool valid[kSlots][kBatch];
 #pragma unroll
     for (int kept = 0; kept < kSlots; ++kept) {
@@ -55,7 +56,7 @@ class Statistic {
 
   // Takes in the states that an earlier launch left, given field by field.
   template <Tier T, Dims... Over>
-  FC_DEVICE void add_partials(const Chunk<L, T>& chunk, const Fragment<L, Over>&... fields) {
+  FC_DEVICE void add_partials(const Chunk<L, T>& chunk, const Fragment<L, Over, Number>&... fields) {
 #pragma unroll
     for (int kept = 0; kept < kSlots; ++kept) {
 #pragma unroll
@@ -76,9 +77,9 @@ class Statistic {
   FC_DEVICE void post(const Tile<L>& tile, Mail* mailboxes) { Merge::post(tile, states_, mailboxes); }
   FC_DEVICE void collect(Tile<L>& tile, Mail* mailboxes) { Merge::collect(tile, states_, mailboxes); }
 
-  template <float (Combiner::*Result)() const>
-  FC_DEVICE Fragment<L, G::kKept> get() const {
-    Fragment<L, G::kKept> result;
+  template <Number (Combiner::*Result)() const>
+  FC_DEVICE auto get() const {
+    Fragment<L, G::kKept, Number> result;
 #pragma unroll
     for (int kept = 0; kept < kSlots; ++kept) result.value[kept] = (states_[kept].*Result)();
     return result;
@@ -86,7 +87,7 @@ class Statistic {
 
   // Leaves this block's states for the next launch. `A` places block 0's first field, and gives the two strides.
   template <class A>
-  FC_DEVICE void store_partials(const Tile<L>& tile, float* data) const {
+  FC_DEVICE void store_partials(const Tile<L>& tile, Number* data) const {
     if ((thread_index() & L::template kThreadBits<G::kReduced>) != 0) return;
     if (!L::template leads<L::kAll & ~G::kOver>(tile.first)) return;
     data += L::template number_of<G::kReduced>(tile.block) * A::kPartStride;

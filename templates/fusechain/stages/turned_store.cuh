@@ -10,8 +10,8 @@ namespace fc {
 //  - `Turned`, the shape in which one warp stores a round, that is `kRoundSlots` consecutive slots of each lane;
 //  - `place(point)`, the element of the buffer for a point of a round, and `kWrittenRun`, how many slots are adjacent;
 //  - `kBuffer` and `kBufferBytes`, where the first warp's buffer lies in its crew's memory.
-template <class A, class L, Dims Over>
-FC_DEVICE void store_turned(const Tile<L>& tile, typename A::Element* data, const Fragment<L, Over>& fragment) {
+template <class A, class L, Dims Over, class Number>
+FC_DEVICE void store_turned(const Tile<L>& tile, typename A::Element* data, const Fragment<L, Over, Number>& fragment) {
   using Element = typename A::Element;
   using Turned = Layout<typename A::Turned>;
   using R = Runs<Turned, A>;
@@ -28,7 +28,7 @@ FC_DEVICE void store_turned(const Tile<L>& tile, typename A::Element* data, cons
     sync_warp();
 #pragma unroll
     for (int slot = 0; slot < A::kRoundSlots; slot += A::kWrittenRun) {
-      float values[A::kWrittenRun];
+      Number values[A::kWrittenRun];
 #pragma unroll
       for (int i = 0; i < A::kWrittenRun; ++i) values[i] = fragment.template at<A::kOver>(round + slot + i);
       if (!L::template leads<L::kAll & ~A::kOver>(held)) continue;

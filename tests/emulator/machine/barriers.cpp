@@ -46,6 +46,8 @@ void sync_warpgroup(const char* instruction) {
   meet(self().block->warpgroups[thread_index() / kWarpgroupThreads], instruction, kWarpgroupThreads);
 }
 
+void reject_index() { fail("index out of range"); }
+
 float shuffle_xor(float value, int lane_mask) {
   if (lane_mask < 0 || lane_mask >= kLanes) fail("shuffle_xor with lane mask %d", lane_mask);
   struct Lane {

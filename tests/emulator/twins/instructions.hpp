@@ -79,6 +79,7 @@ void sync_threads(int id, int threads);
 void sync_warp(const char* instruction);
 void sync_warpgroup(const char* instruction);
 float shuffle_xor(float value, int lane_mask);
+void reject_index();
 void cluster_arrive();
 void cluster_wait();
 void post_words(void* global, const unsigned* words);

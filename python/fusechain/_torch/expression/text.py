@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fusechain._torch.expression.formulas import Formulas
 from fusechain._torch.expression.rounding import idle_marks
-from fusechain._torch.expression.values import Expr, Input, upstream
+from fusechain._torch.expression.values import Expr, Input, OneOfTwo, upstream
 from fusechain._torch.steps import Tensor, leaves, map_leaves
 from fusechain._torch.symbolic import SYMBOLIC, Size, hint, simplified
 
@@ -38,7 +38,7 @@ def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) ->
         if any(isinstance(leaf, SYMBOLIC) for leaf in leaves(value)):
             return spell(", ".join(map(formulas.spell, leaves(value))))
         if isinstance(value, list | tuple):
-            return f"[{', '.join(map(str, value))}]"
+            return f"[{', '.join(map(spell, value))}]"
         return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
     varying = {names[value]: marks(value) for value in inputs}
@@ -46,9 +46,10 @@ def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) ->
     for i, value in enumerate(value for value in needed if not isinstance(value, Input) and value not in idle):
         names[value] = f"v{i}"
         first, *rest = *map(spell, value.args), *(f"{name}={spell(each)}" for name, each in value.options.items())
-        body.append(f"v{i} = {first} -> {value.operator}" + (f"({', '.join(rest)})" if rest else ""))
+        targets = f"v{i}" if not isinstance(value, OneOfTwo) else f"_, v{i}" if value.is_second else f"v{i}, _"
+        body.append(f"{targets} = {first} -> {value.operator}" + (f"({', '.join(rest)})" if rest else ""))
     body += [f"y{i} = {spell(value)}" for i, value in enumerate(outputs)]
-    body.append("return " + ", ".join(f"y{i}" for i in range(len(outputs))))
+    body.append("return" + ",".join(f" y{i}" for i in range(len(outputs))))
 
     whole = {formula for dims in varying.values() for formula in dims.values()}
     carried = [name for name in formulas.sizes if name not in whole]

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from fusechain._torch.steps import Scalar, Tensor, map_leaves
-from fusechain._torch.symbolic import pinned
+from fusechain._torch.steps import Scalar, Tensor, leaves, map_leaves
+from fusechain._torch.symbolic import Size, pinned
 
 _serials = itertools.count()
 # The arguments for which chain text takes formulas, by position or name. Any other must have one value.
@@ -19,6 +19,9 @@ _SIZES: set[tuple[str, int | str]] = {
     ("narrow", 3),
     ("pad", 1),
 }
+_SIZES |= {("arange", 0), ("arange", 1), ("tril", 1), ("triu", 1), ("one_hot", 1), ("interpolate", "size")}
+_SIZES |= {("slice_scatter", 3), ("slice_scatter", 4)}
+_SIZES |= {(f"adaptive_{kind}_pool{n}d", 1) for kind in ("avg", "max") for n in (1, 2, 3)}
 _SIZES |= {("layer_norm", "normalized_shape"), ("rms_norm", "normalized_shape")}
 
 
@@ -44,7 +47,7 @@ class Expr:
 
     @property
     def operands(self) -> list[Expr]:
-        return [each for each in (*self.args, *self.options.values()) if isinstance(each, Expr)]
+        return [each for each in leaves((self.args, self.options)) if isinstance(each, Expr)]
 
     def __call__(self, operator: str, *args: Any, **options: Any) -> Expr:
         return Expr(operator, self, *args, **options)
@@ -82,6 +85,26 @@ class Input(Expr):
         self.source = source
         self.is_number = is_number
         self.is_frozen = is_frozen
+
+
+class Seed(Input):
+    """An integer that is drawn from PyTorch's generator before each launch."""
+
+    def __init__(self, source: Tensor) -> None:
+        super().__init__(source, is_number=False)
+
+
+class OneOfTwo(Expr):
+    """The values, or with `is_second` the indices, of an operator that gives both."""
+
+    def __init__(self, is_second: bool, operator: str, *args: Any, **options: Any) -> None:
+        super().__init__(operator, *args, **options)
+        self.is_second = is_second
+
+
+def whole_number(value: Size) -> Expr:
+    """As an int64 without dimensions. A launch scalar would be a float."""
+    return Expr("arange", value, value + 1)("squeeze", 0)
 
 
 def upstream(roots: Iterable[Expr]) -> list[Expr]:

@@ -11,6 +11,8 @@ from fusechain._torch.rules import (
     activations,
     arithmetic,
     copies,
+    dropout,
+    indexing,
     joins,
     logic,
     losses,
@@ -19,11 +21,27 @@ from fusechain._torch.rules import (
     products,
     reductions,
     views,
+    writes,
 )
 from fusechain._torch.rules.common import Rule
 from fusechain._torch.steps import functional_name
 
-_FAMILIES = (activations, arithmetic, copies, joins, logic, losses, norms, pools, products, reductions, views)
+_FAMILIES = (
+    activations,
+    arithmetic,
+    copies,
+    dropout,
+    indexing,
+    joins,
+    logic,
+    losses,
+    norms,
+    pools,
+    products,
+    reductions,
+    views,
+    writes,
+)
 RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact
+from fusechain._torch.promotion import is_integer
 from fusechain._torch.rules.common import Rule, same, scaled, step
 
 
@@ -32,6 +33,8 @@ def _limit(c: Call, name: str) -> Any:
 
 
 def _threshold(c: Call) -> Expr:
+    if is_integer(c.result.dtype):
+        return c.x("le", c.parameter("threshold"))("where", c.parameter("value"), c.x)
     is_below = c.x("cast", "f32")("le", _limit(c, "threshold"))  # or the comparison itself would round the limit
     return is_below("where", c.parameter("value"), c.x)
 

@@ -7,8 +7,8 @@ import torch
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr
 from fusechain._torch.expression.rounding import exact
-from fusechain._torch.promotion import common_dtype
-from fusechain._torch.rules.common import Rule, binary, if_equal, same, scaled, step
+from fusechain._torch.promotion import common_dtype, is_integer
+from fusechain._torch.rules.common import Rule, binary, if_equal, is_known, same, scaled, step
 from fusechain._torch.steps import Scalar, Tensor
 
 _PAIR = ("self", "other")
@@ -20,8 +20,8 @@ def _sum(operator: str, first: str, second: str) -> Rule:
     def rule(c: Call) -> Expr:
         a, b = c.promoted(first, second, unrounded=() if c.is_on_cpu else _PAIR)
         dtype = common_dtype(map(c.traced, _PAIR))
-        alpha = c.held("alpha", dtype if c.is_on_cpu or dtype == torch.bool else None)
-        return Expr(operator, a, scaled(b, alpha))
+        alpha = c.held("alpha", dtype if c.is_on_cpu or not dtype.is_floating_point else None)
+        return Expr(operator, a, b if is_known(c.operand("alpha"), 1) else scaled(b, alpha))
 
     return rule
 
@@ -31,6 +31,10 @@ def _factors(c: Call) -> list[Any]:
 
 
 def _div(c: Call) -> Expr:
+    if c.rounding_mode is not None:
+        return _rounded_division(c, c.rounding_mode)
+    if not common_dtype(map(c.traced, _PAIR)).is_floating_point:
+        return Expr("div", *(c.held(name, torch.float32) for name in _PAIR))
     a, b = _factors(c)
     if c.is_on_cpu or not c.is_on_host("other"):
         return Expr("div", a, b)
@@ -38,10 +42,17 @@ def _div(c: Call) -> Expr:
     return Expr("mul", a, Expr("reciprocal", b) if isinstance(b, Expr) or b == 0 else 1 / b)
 
 
+def _rounded_division(c: Call, mode: str) -> Expr:
+    if mode == "trunc" and c.result.dtype.is_floating_point and c.is_on_host("other") and not c.is_on_cpu:
+        a, b = _factors(c)
+        return exact(Expr("mul", a, Expr("reciprocal", b))("trunc"))
+    return exact(Expr("div", *c.promoted(*_PAIR), rounding_mode=mode))
+
+
 def _added(operator: str) -> Rule:
     def rule(c: Call) -> Any:
         x, a, b = c.promoted("self", "tensor1", "tensor2")
-        return x + scaled(a(operator, b), c.operand("value"))
+        return x + scaled(a(operator, b), c.parameter("value") if is_integer(c.result.dtype) else c.operand("value"))
 
     return rule
 
@@ -81,7 +92,8 @@ RULES: dict[str, Rule] = {
     **{name: binary(name) for name in ("minimum", "maximum")},
     **{name: step(same(name)) for name in ("floor", "ceil", "trunc")},
     **dict.fromkeys(("round.default", "round.out"), step(same("round"))),  # the other overloads take decimals
-    "atan2": step(binary("atan2")),
+    **{name: step(binary(name)) for name in ("atan2", "remainder", "fmod")},
+    "floor_divide": step(lambda c: _rounded_division(c, "floor")),
     "add": _sum("add", "self", "other"),
     "sub": _sum("sub", "self", "other"),
     "rsub": _sum("sub", "other", "self"),
@@ -91,6 +103,6 @@ RULES: dict[str, Rule] = {
     "addcdiv": _added("div"),
     "lerp": _lerp,
     "pow": _pow,
-    "logit": lambda c: (c.x / (1 - c.x))("log"),
+    "logit": lambda c: (c.converted() / (1 - c.converted()))("log"),
     "logaddexp": _logaddexp,
 }

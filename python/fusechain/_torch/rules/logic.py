@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from fusechain._torch.call import Call
-from fusechain._torch.expression import Expr, Refusal
-from fusechain._torch.rules.common import Rule, binary, move, step
+from fusechain._torch.expression import Expr
+from fusechain._torch.rules.common import Rule, binary, move, same, step
 
 
 def _logical(operator: str) -> Rule:
@@ -27,7 +27,9 @@ def _sign(c: Call) -> Expr:
 
 
 def _nan_to_num(c: Call) -> Expr:
-    if c.dtype == "bool":
+    if not c.result.dtype.is_floating_point:
+        for ignored in ("nan", "posinf", "neginf"):
+            c.traced(ignored)
         return c.x
     most, x = torch.finfo(c.result.dtype).max, c.x
     nan, above, below = (
@@ -43,14 +45,6 @@ def _clamp(c: Call) -> Any:
     return x("clamp", min=low, max=high)
 
 
-def _assign_under_mask(c: Call) -> Expr:
-    """`x[mask] = number`"""
-    mask, *others = c.traced("indices")
-    if others or mask is None or mask.dtype != torch.bool or mask.shape != c.source.shape or c.traced("values").shape:
-        raise Refusal("there is no rule for indexing with tensors")
-    return c.x("masked_fill", c.read(mask), c.values)
-
-
 RULES: dict[str, Rule] = {
     **{name: step(binary(name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **dict.fromkeys(("sign", "sgn"), step(_sign)),
@@ -64,9 +58,13 @@ RULES: dict[str, Rule] = {
     "isneginf": step(lambda c: c.x("eq", -math.inf)),
     "where.self": move(lambda c: c.x("where", *c.promoted("self", "other")), "condition"),
     "masked_fill": move(lambda c: c.x("masked_fill", c.mask, c.parameter("value")), "mask"),
-    "index_put": move(_assign_under_mask, "indices"),
-    **dict.fromkeys(("logical_not", "bitwise_not"), step(lambda c: c.x("eq", 0))),
-    **dict.fromkeys(("logical_and", "bitwise_and"), _logical("minimum")),
-    **dict.fromkeys(("logical_or", "bitwise_or"), _logical("maximum")),
-    **dict.fromkeys(("logical_xor", "bitwise_xor"), _logical("ne")),
+    "logical_not": step(lambda c: c.x("eq", 0)),
+    "logical_and": _logical("minimum"),
+    "logical_or": _logical("maximum"),
+    "logical_xor": _logical("ne"),
+    "bitwise_not": step(same("bitwise_not")),
+    **{name: step(binary(name)) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+    # The name of a rule lacks its operator's last underscore.
+    **dict.fromkeys(("bitwise_left_shift", "__lshift_", "__ilshift_"), binary("bitwise_left_shift")),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift_", "__irshift_"), binary("bitwise_right_shift")),
 }

@@ -1,10 +1,10 @@
-"""Pools."""
+"""Pools and interpolation."""
 
 import math
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
-from fusechain._torch.rules.common import RANKS, Rule
+from fusechain._torch.rules.common import RANKS, Rule, move
 from fusechain._torch.symbolic import hint
 
 
@@ -19,20 +19,34 @@ def _pool(*options: str) -> Rule:
     return lambda c: _input(c)(c.op.name, c.kernel_size, **{name: getattr(c, name) for name in names})
 
 
-def _adaptive_pool(c: Call, pool: str, reduction: str) -> Expr:
-    rank = len(c.output_size)
-    before, after = c.source.shape[-rank:], c.result.shape[-rank:]
-    if math.prod(after) == 1:
-        return _input(c)(reduction, list(range(-rank, 0)), keepdim=True)
-    if 0 in after or any(extent % windows for extent, windows in zip(before, after, strict=True)):
-        windows, extents = list(map(hint, after)), list(map(hint, before))
-        raise Refusal(f"its windows differ in size, since {windows} does not divide {extents}")
-    return _input(c)(f"{pool}{rank}d", [extent // windows for extent, windows in zip(before, after, strict=True)])
+def _adaptive_pool(c: Call) -> Expr:
+    return _input(c)(c.op.name, list(c.result.shape[-len(c.output_size) :]))
+
+
+def _interpolate(mode: str) -> Rule:
+    def rule(c: Call) -> Expr:
+        c.traced("output_size")
+        before, after = c.source.shape[2:], c.result.shape[2:]
+        names = [name for name in c.op.arguments if name.startswith("scales")]
+        scales = c.traced("scale_factors") or [c.traced(name) for name in names]
+        if all(scale is None for scale in scales):
+            return _input(c)("interpolate", size=list(after), mode=mode, align_corners=c.align_corners)
+        pairs = zip(before, after, scales, strict=True)
+        if not all(
+            isinstance(scale, float) and math.floor(hint(old) * scale) == hint(new) for old, new, scale in pairs
+        ):
+            raise Refusal("its scales do not give its size")
+        return _input(c)("interpolate", scale_factor=scales, mode=mode, align_corners=c.align_corners)
+
+    return rule
 
 
 RULES: dict[str, Rule] = {
     **{f"max_pool{n}d": _pool("dilation") for n in RANKS},
     **{f"avg_pool{n}d": _pool("count_include_pad", "divisor_override") for n in RANKS},
-    **{f"adaptive_avg_pool{n}d": lambda c: _adaptive_pool(c, "avg_pool", "mean") for n in RANKS},
-    **{f"adaptive_max_pool{n}d": lambda c: (_adaptive_pool(c, "max_pool", "amax"), None) for n in RANKS},
+    **{f"adaptive_avg_pool{n}d": _adaptive_pool for n in RANKS},
+    **{f"adaptive_max_pool{n}d": lambda c: (_adaptive_pool(c), None) for n in RANKS},
+    **{f"upsample_nearest{n}d": move(_interpolate("nearest")) for n in RANKS},
+    **{f"_upsample_nearest_exact{n}d": move(_interpolate("nearest-exact")) for n in RANKS},
+    **{f"upsample_{mode}{n}d": _interpolate(mode) for n, mode in enumerate(("linear", "bilinear", "trilinear"), 1)},
 }

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fusechain._torch.call import Call
-from fusechain._torch.expression import Expr
+from fusechain._torch.expression import Expr, OneOfTwo
 from fusechain._torch.expression.rounding import exact
 from fusechain._torch.rules.common import Rule, binary
 
@@ -17,19 +17,23 @@ def _accumulate(c: Call, operator: str) -> Expr:
     return _reduce(c, operator)("cast", "bool") if c.dtype == "bool" else _reduce(c, operator)
 
 
+def _with_indices(c: Call, **options: Any) -> tuple[Expr, ...]:
+    return tuple(OneOfTwo(is_second, c.op.name, c.x, c.dim, **options) for is_second in (False, True))
+
+
 def _extreme(pairwise: str, reduction: str) -> Rule:
     """`max` and `min` are of two tensors, of all of one, or along a dimension and with indices."""
 
     def rule(c: Call) -> Any:
         if c.traced("other") is not None:
             return binary(pairwise)(c)
-        return _reduce(c, reduction) if c.dim is None else (_reduce(c, reduction), None)
+        return _reduce(c, reduction) if c.dim is None else _with_indices(c, keepdim=c.keepdim)
 
     return rule
 
 
 def _truth(c: Call, operator: str) -> Expr:
-    return c.converted() if c.dim == [] else _reduce(c, operator)  # here, no dimensions are not all of them
+    return c.x("ne", 0) if c.dim == [] else _reduce(c, operator)  # here, no dimensions are not all of them
 
 
 def _spread(c: Call, operator: str) -> Expr:
@@ -53,6 +57,8 @@ RULES: dict[str, Rule] = {
     "std_mean": lambda c: (_spread(c, "std"), _reduce(c, "mean")),
     "max": _extreme("maximum", "amax"),
     "min": _extreme("minimum", "amin"),
+    **{name: lambda c: _reduce(c, c.op.name, c.x) for name in ("argmax", "argmin")},
+    **dict.fromkeys(("cummax", "cummin"), _with_indices),
     "any": lambda c: _truth(c, "any"),
     "all": lambda c: _truth(c, "all"),
     "aminmax": lambda c: (_reduce(c, "amin"), _reduce(c, "amax")),

@@ -5,7 +5,7 @@ import math
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
-from fusechain._torch.rules.common import RANKS, Rule, move, same
+from fusechain._torch.rules.common import Rule, move, same
 from fusechain._torch.symbolic import Size, form
 
 
@@ -16,22 +16,18 @@ def _reshape(c: Call) -> Expr:
     return c.x("reshape", c.result.shape)
 
 
-def _position(index: Size, extent: Size) -> Size:
+def position(index: Size, extent: Size) -> Size:
     """An index from the start, within bounds."""
     return max(index + extent, 0) if index < 0 else min(index, extent)
 
 
 def _slice(c: Call) -> Expr:
     dim, extent = c.dim % len(c.source.shape), c.source.shape[c.dim]
-    start, step, length = _position(c.start or 0, extent), int(c.step), c.result.shape[dim]
+    start, step, length = position(c.start or 0, extent), int(c.step), c.result.shape[dim]
     c.traced("end")
     if step == 1:
         return c.x if form(length) == form(extent) else c.x("narrow", dim, start, length)
-    first = min(start, extent - length * step)  # so that the last of the groups of `step` fits
-    if first < 0 or start - first >= step:
-        raise Refusal("its step does not divide the extent")
-    groups = c.x("narrow", dim, first, length * step)
-    return groups("unflatten", dim, [length, step])("narrow", dim + 1, start - first, 1)("squeeze", dim + 1)
+    return c.x("narrow", dim, start, (length - 1) * step + 1 if length > 0 else 0)("slice", dim, step=step)
 
 
 def _split(c: Call) -> tuple[Expr, ...]:
@@ -41,31 +37,18 @@ def _split(c: Call) -> tuple[Expr, ...]:
 
 
 def _select(c: Call, index: Size) -> Expr:
-    return c.x("narrow", c.dim, _position(index, c.source.shape[c.dim]), 1)("reshape", c.result.shape)
+    return c.x("narrow", c.dim, position(index, c.source.shape[c.dim]), 1)("reshape", c.result.shape)
 
 
-def _repeat(c: Call, dim_offset: int) -> Expr:
-    """Repeats each dimension as a whole, with an offset of 0, or each of its elements, with an offset of 1."""
+def _repeat(c: Call) -> Expr:
     shape = (1,) * (len(c.result.shape) - len(c.source.shape)) + c.source.shape
     x = c.x("reshape", shape)
     for dim, (before, after) in enumerate(zip(shape, c.result.shape, strict=True)):
         if before != after:
             size: list[Size] = [-1] * (len(shape) + 1)
-            size[dim + dim_offset] = after // before
-            x = x("unsqueeze", dim + dim_offset)("expand", size)("flatten", dim, dim + 1)
+            size[dim] = after // before
+            x = x("unsqueeze", dim)("expand", size)("flatten", dim, dim + 1)
     return x
-
-
-def _upsample_nearest(c: Call) -> Expr:
-    c.traced("output_size")
-    if "scale_factors" in c.op.arguments:
-        scales = c.traced("scale_factors") or [None] * len(c.source.shape[2:])
-    else:
-        scales = [c.traced(name) for name in c.op.arguments if name.startswith("scales")]
-    pairs = zip(c.source.shape[2:], c.result.shape[2:], scales, strict=True)
-    if not all(after % before == 0 and scale in (None, after // before) for before, after, scale in pairs):
-        raise Refusal("its scale is not a whole number")
-    return _repeat(c, 1)
 
 
 def _pixel_shuffle(c: Call) -> Expr:
@@ -87,7 +70,6 @@ RULES: dict[str, Rule] = {
     "slice": _slice,
     "select": lambda c: _select(c, c.index),
     "unbind": lambda c: tuple(_select(c, index) for index in range(len(c.op.result))),
-    "repeat": move(lambda c: _repeat(c, 0)),
-    **{f"upsample_nearest{n}d": move(_upsample_nearest) for n in RANKS},
+    "repeat": move(_repeat),
     "pixel_shuffle": move(_pixel_shuffle),
 }

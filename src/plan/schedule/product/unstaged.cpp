@@ -113,6 +113,7 @@ void lay_out_buffer(const Schedule& schedule, const std::vector<int>& extents, i
 /// None if the store is better made as it is, or cannot be turned.
 std::optional<TurnedStore> turn(const Kernel& kernel, const Schedule& schedule, const Access& access) {
   const int size = size_of(access.array.dtype);
+  if (size > 4) return std::nullopt;
   TurnedStore store;
   store.round_slots = round_slots(schedule, access.varies(), kRoundBytes / std::max(size, 2));
   const std::optional<std::vector<int>> extents = round_extents(schedule, access.varies(), store.round_slots);

@@ -1,6 +1,7 @@
 #include "plan/schedule/stream/stream.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusechain::plan {
 namespace {
@@ -22,7 +23,8 @@ void split_for_transpose(const Kernel& kernel, const std::vector<int>& order, Sc
   for (const Access* access : kernel.accesses()) {
     if (!is_bulk(kernel, *access) || access->offset.varies() == 0) continue;
     const std::vector<int> own_order = access->offset.axes_by_stride();
-    if (access->offset.stride(own_order[0]) != 1 || access->offset.stride(order[0]).at_capacity() <= 1) continue;
+    const auto distance = [&](int axis) { return std::abs(access->offset.stride(axis).at_capacity()); };
+    if (distance(own_order[0]) != 1 || distance(order[0]) <= 1) continue;
     const std::vector<int> ours(order.begin(), std::ranges::find(order, own_order[0]));
     const std::vector<int> theirs = in_order_of(access->offset, kernel.value_axes() & ~set_of(ours));
     schedule.dims = group_axes(kernel, ours, false);
@@ -50,7 +52,8 @@ bool share_broadcast(const Kernel& kernel, const Access& principal, std::vector<
 Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   Schedule schedule;
   const Access* principal = principal_access(kernel);
-  const std::vector<int> order = in_order_of(principal != nullptr ? principal->offset : Affine(), kernel.value_axes());
+  const std::vector<int> order =
+      in_order_of(principal != nullptr ? principal->typical_offset(kernel.axes) : Affine(), kernel.value_axes());
   schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, adjacent_only);
   if (order.empty() || principal == nullptr) return schedule;
   if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
@@ -81,6 +84,33 @@ bool loads_singly(const Kernel& kernel, const Schedule& schedule) {
   });
 }
 
+/// Where indices follow from few axes each, as those of an interpolation do, gives those axes dimensions of their own.
+/// A thread then works out an index once for a whole row, and for several of the slowest dimension.
+std::optional<Schedule> with_shared_indices(const Kernel& kernel, Schedule schedule) {
+  const auto role_of = [&](int axis) {
+    std::vector<bool> role;
+    for (const Value& value : kernel.values) role.push_back(is_integer(value.type) && has(value.varies, axis));
+    return role;
+  };
+  const std::vector<const Access*> accesses = kernel.accesses();
+  if (!kernel.reductions.empty() || schedule.dims.size() > 1 || std::ranges::none_of(accesses, &Access::is_indirect))
+    return std::nullopt;
+  const std::vector<int> axes = std::exchange(schedule.dims, {})[0].axes;
+  for (const int axis : axes) {
+    if (schedule.dims.empty() || role_of(axis) != role_of(schedule.dims.back().axes[0])) schedule.dims.emplace_back();
+    schedule.dims.back().axes.push_back(axis);
+    schedule.dims.back().extent *= kernel.axes[axis].at_capacity();
+  }
+  if (schedule.dims.size() < 2) return std::nullopt;
+  const auto fitting = [](const Dimension& dim, std::int64_t most) {
+    return static_cast<int>(std::min(most, power_of_two_below(dim.extent)));
+  };
+  schedule.dims[0].tiling.vector =
+      aligned_run(kernel, *principal_access(kernel), schedule.dims[0], fitting(schedule.dims[0], vector_limit(kernel)));
+  schedule.dims.back().tiling.vector = fitting(schedule.dims.back(), 4);
+  return schedule;
+}
+
 }  // namespace
 
 std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
@@ -98,6 +128,9 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
   if (kernel.reductions.empty()) {
     // The wider a vector, the more lines a warp touches with each element that it has to load singly.
     if (fastest.tiling.vector > 2 && loads_singly(kernel, all[0])) add_narrower(2);
+    for (std::size_t i = 0, count = all.size(); i < count; ++i) {
+      if (std::optional<Schedule> shared = with_shared_indices(kernel, all[i])) all.push_back(std::move(*shared));
+    }
   } else if (all[0].skew()) {
     // Each element of a skewed vector is masked too.
     add_narrower(aligned_run(kernel, *principal, fastest, fastest.tiling.vector));

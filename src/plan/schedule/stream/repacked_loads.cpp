@@ -8,7 +8,8 @@ std::vector<ValueId> scattered_loads(const Kernel& kernel, const Dimension& dim)
   std::vector<ValueId> found;
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const auto* load = kernel.values[id].as<Load>();
-    if (load == nullptr || load->access.offset.stride(dim.axes[0]).at_capacity() <= 1) continue;
+    if (load == nullptr || !load->access.is_plain() || load->access.offset.stride(dim.axes[0]).at_capacity() <= 1)
+      continue;
     const AxisSet axes = load->access.varies();
     const bool is_small = 64 * point_count(kernel.axes, axes) <= point_count(kernel.axes, kernel.value_axes());
     if (is_small && (axes & dim.set()) == dim.set() && axes != dim.set()) found.push_back(id);

@@ -16,7 +16,9 @@ constexpr int kLeastSteppedTaps = 16;
 /// The largest load, if windows over `taps` slide along it: they overlap, are padded or have several rows.
 const Access* windowed_load(const Kernel& kernel, AxisSet taps) {
   const Access* load = principal_access(kernel);
-  if (load == nullptr || (load->offset.varies() & taps) != taps) return nullptr;
+  const std::vector<const Access*> all = kernel.accesses();
+  if (load == nullptr || !std::ranges::all_of(all, &Access::is_plain) || (load->offset.varies() & taps) != taps)
+    return nullptr;
   const bool overlaps =
       kernel.bytes(*load) < point_count(kernel.axes, load->offset.varies()) * size_of(load->array.dtype);
   const bool has_rows = spans(load->offset, in_order_of(load->offset, taps), kernel.axes).size() > 1;

@@ -22,6 +22,7 @@ float fmaf(float, float, float);
 
 namespace fc {
 
+using i8 = signed char;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
@@ -29,6 +30,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 using emu::block_index;
+using emu::reject_index;
 using emu::shared_memory;
 using emu::shuffle_xor;
 using emu::thread_index;
@@ -39,6 +41,9 @@ inline void sync_threads() {
   emu::sync_threads(Id, Threads);
 }
 inline void sync_warp() { emu::sync_warp("sync_warp"); }
+
+inline int truncate_to_int(float x) { return x >= 0x1p31F ? ~0U >> 1 : static_cast<int>(fmaxf(x, -0x1p31F)); }
+inline i64 truncate_to_i64(float x) { return x >= 0x1p63F ? ~0ULL >> 1 : static_cast<i64>(fmaxf(x, -0x1p63F)); }
 
 inline u32 opaque(u32 value) { return value; }
 
@@ -60,6 +65,7 @@ inline float flush_subnormal(float x) { return fabsf(x) < 0x1p-126F ? copysignf(
 
 inline float fast_exp2(float x) { return detail::flush_subnormal(exp2f(x)); }
 inline float fast_reciprocal(float x) { return detail::flush_subnormal(1 / detail::flush_subnormal(x)); }
+inline float canonical(float x) { return x == x ? x + 0.0F : from_bits(0x7FFFFFFF); }
 inline float subtract(float a, float b) { return a - b; }
 // Like the instruction, it multiplies by a reciprocal, so that a / a need not be 1.
 inline float fast_divide(float a, float b) { return fabsf(b) > 0x1p-100F && fabsf(b) < 0x1p100F ? a * (1 / b) : a / b; }

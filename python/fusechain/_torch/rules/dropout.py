@@ -1,0 +1,32 @@
+"""Dropout. Each launch draws one seed from PyTorch's generator, from which all its random numbers follow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fusechain._torch.call import Call
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.rules.common import Rule
+from fusechain._torch.steps import functional_name
+
+
+def is_idle_dropout(schema: Any, arguments: Sequence[Any]) -> bool:
+    """Whether it is a dropout that may return its input itself, and so is better traced through its parts."""
+    if functional_name(schema) not in RULES:
+        return False
+    x, p, is_training = arguments
+    return not is_training or not isinstance(p, float) or p == 0 or x.numel() == 0
+
+
+def _dropout(operator: str) -> Rule:
+    def rule(c: Call) -> Expr:
+        # As under `checkpoint`, which runs it again in PyTorch and counts on the same choices.
+        if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+            raise Refusal("it is inside the forward pass of an autograd function")
+        return c.x(operator, c.p, c.train, seed=c.seed)
+
+    return rule
+
+
+RULES: dict[str, Rule] = {"dropout": _dropout("dropout"), "feature_dropout": _dropout("dropout2d")}
