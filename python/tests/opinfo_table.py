@@ -36,7 +36,8 @@ WITHOUT_OPINFO = {
 
 # PyTorch composes these of operators that have rules.
 COMPOSITES = """
-    __radd__ __rmod__ fliplr flipud __rand__ __rdiv__ __rmatmul__ __rmul__ __ror__ __rpow__ __rsub__ __rxor__ bfloat16 bool cartesian_prod
+    fliplr flipud __rmod__
+    __radd__ __rand__ __rdiv__ __rmatmul__ __rmul__ __ror__ __rpow__ __rsub__ __rxor__ bfloat16 bool cartesian_prod
     column_stack diff dstack einsum float hstack inner isclose isfinite isreal kron linalg.matrix_norm
     linalg.multi_dot linalg.norm linalg.vecdot norm norm.fro norm.inf outer repeat_interleave
     special.ndtr square sum_to_size take_along_dim tensordot tile trapezoid true_divide vstack

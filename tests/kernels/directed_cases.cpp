@@ -310,6 +310,7 @@ constexpr std::array kWithIndices = {
     "x -> cumsum(0) | x=int64:9000@0,1e18 --schedule=grid",
     "values, indices = x -> cummax(1) | x=f32:3x3000@0,1,nan",
     "x -> cross_entropy(t, w, ignore_index=3, label_smoothing=0.1) | x=f32:12x1001 t=int64:12@4,1 w=f32:1001@1,0.1",
+    "x -> cross_entropy(t) | x=bf16:70x1003 t=int64:70@500,150 --schedule=vector=8",
     "x -> log_softmax(1) -> nll_loss(t) | x=bf16:3x7x5x6 t=int64:3x5x6@3,1",
     "x -> gather(1, x -> argmax(1, true)) | x=f32:40x50",
     "x -> dropout(0.1, seed=s) -> add(r) -> layer_norm([1003]) | x=f32:5x1003 r=f32:5x1003 s=int64@0,1e18",

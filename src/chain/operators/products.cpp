@@ -150,9 +150,8 @@ Expr conv(const Call& c, int spatial_rank) {
     }
     const std::int64_t span = reach(v.kernel[i], v.dilation[i]);
     const std::int64_t both_sides = named == "same" ? span : 2 * padding[i];  // an odd one goes at the end
-    slides.push_back({{0, v.stride[i], v.dilation[i], -(both_sides / 2)},
-                      count_positions(v.extents[i], both_sides, span, v.stride[i], false),
-                      v.kernel[i]});
+    const ir::Window window = {0, v.stride[i], v.dilation[i], -(both_sides / 2)};
+    slides.push_back({window, count_positions(v.extents[i], both_sides, span, v.stride[i], false), v.kernel[i]});
   }
   return v.apply(c, v.grouped_weight(), slides);
 }
@@ -171,7 +170,8 @@ Expr conv_transpose(const Call& c, int spatial_rank) {
     if (full <= 2 * padding[i]) {
       throw InputError(fmt::format("a 'padding' of {} leaves nothing of an output of extent {}", padding[i], full));
     }
-    slides.push_back({{0, 1, -v.dilation[i], padding[i], v.stride[i]}, full - 2 * padding[i], v.kernel[i]});
+    const ir::Window window = {0, 1, -v.dilation[i], padding[i], v.stride[i]};
+    slides.push_back({window, full - 2 * padding[i], v.kernel[i]});
   }
   return v.apply(c, v.grouped_weight().transpose(1, 2), slides);
 }

@@ -49,8 +49,11 @@ std::optional<ValueId> KernelBuilder::fold_positions(Function function, DType dt
   if (!affines_.contains(operands[0])) return std::nullopt;
   const Affine& a = affines_.at(operands[0]);
   if (function == Function::uniform && is_static({a}) &&
-      (kernel_.values[operands[1]].varies | kernel_.values[operands[2]].varies) == 0)
-    return intern(Draw{{.array = {}, .offset = a, .bounds = {}}}, {operands[1], operands[2]});
+      (kernel_.values[operands[1]].varies | kernel_.values[operands[2]].varies) == 0) {
+    Draw draw;
+    draw.numbers.offset = a;
+    return intern(std::move(draw), {operands[1], operands[2]});
+  }
 
   // A sum of terms in another order must not wrap where the original does not.
   const double limit = dtype == int64 ? 0x1p59 : dtype == int32 ? 0x1p30 : 0;

@@ -62,9 +62,11 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
   Dimension& fastest = schedule.dims[0];
   const int limit = static_cast<int>(std::min<std::int64_t>(vector_limit(kernel), power_of_two_below(fastest.extent)));
   fastest.tiling.vector = aligned_run(kernel, *principal, fastest, limit);
-  // A thread finds its skew once, so all the rows that it reduces must have the same.
+  // A thread finds its skew once, so all the rows that it reduces must have the same. Of those that have a
+  // statistic of their own, it takes one.
   const auto keeps_skew = [&](const Dimension& dim) {
-    return !is_reduced(kernel, dim) || principal->offset.without(~dim.set()).alignment(limit) == limit;
+    return !is_reduced(kernel, dim) || !can_step(kernel, dim) ||
+           principal->offset.without(~dim.set()).alignment(limit) == limit;
   };
   if (fastest.tiling.vector < limit && !shares_loads && is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
       std::all_of(schedule.dims.begin() + 1, schedule.dims.end(), keeps_skew) &&

@@ -107,7 +107,8 @@ class StreamSearch {
   void try_threads(Schedule schedule) {
     for (int d = 0; d < std::ssize(schedule.dims); ++d) {
       Tiling& tiling = schedule.dims[d].tiling;
-      if (d != stepped_ && is_reduced(kernel_, schedule.dims[d])) {
+      const bool has_skews = schedule.skew() != nullptr && !can_step(kernel_, schedule.dims[d]);
+      if (d != stepped_ && is_reduced(kernel_, schedule.dims[d]) && !has_skews) {
         repeat(tiling, std::min<std::int64_t>(tiling.blocks, room(schedule)));
       }
     }
