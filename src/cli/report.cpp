@@ -83,7 +83,11 @@ Json json_of(const Comparison& comparison) {
 std::string first_values(const Array& array) {
   const std::int64_t shown = std::min<std::int64_t>(array.spec().elements(), 6);
   std::string text;
-  for (std::int64_t i = 0; i < shown; ++i) text += fmt::format("{}{:.6g}", i == 0 ? "" : ", ", array.get(i));
+  for (std::int64_t i = 0; i < shown; ++i) {
+    if (i > 0) text += ", ";
+    text += is_integer(array.spec().dtype()) ? std::to_string(array.element(i).whole())
+                                             : fmt::format("{:.6g}", array.get(i));
+  }
   return shown < array.spec().elements() ? text + ", ..." : text;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -70,6 +71,37 @@ void check_files_in_and_out(const std::string& where) {
   CHECK_THAT(said, ContainsSubstring("matches float64"));
   CHECK_THAT(shell.load("out.npy"), Catch::Matchers::Approx(std::vector<double>{3, 3, -3, -3}).epsilon(1e-5));
   CHECK(shell.load("mean.npy") == std::vector<double>{1, 12});
+}
+
+void check_integers_in_and_out(const std::string& where) {
+  const Shell shell;
+  cli::Array large(TensorSpec(int64, {1}));
+  large.set_integer(0, (1LL << 60) + 1);
+  cli::write_npy(shell.path("x.npy"), large);
+  CHECK_THAT(shell.text("run 'x -> add(2)' --load x=x.npy --save out=out.npy --check " + where),
+             ContainsSubstring("1152921504606846979"));
+  cli::NpyReader saved(shell.path("out.npy"));
+  CHECK(integers_of(saved.read(saved.spec())) == std::vector<std::int64_t>{(1LL << 60) + 3});
+}
+
+TEST_CASE("run loads and saves integers exactly") { check_integers_in_and_out("--reference"); }
+
+TEST_CASE("run loads and saves integers exactly on a GPU", "[gpu]") { check_integers_in_and_out(""); }
+
+TEST_CASE("random integers stay within the extents that they index") {
+  const auto [arguments, most] = GENERATE(table<std::string, double>({
+      {"'i -> add(1)' --in i=int32:4000", 99},
+      {"'i -> embedding(w)' --in i=int64:4000 --in w=f32:7x2", 6},
+      {"'i -> embedding(w) -> cross_entropy(i)' --in i=int64:4000 --in w=f32:9x5", 4},
+      {"'w -> index_select(1, i -> flatten)' --in i=int32:40x100 --in w=f32:2x300", 299},
+      {"'i -> embedding(w)' --in i=int8:4000 --in w=f32:300x2", 127},
+  }));
+  CAPTURE(arguments);
+  const Shell shell;
+  REQUIRE(shell.run("run --reference --save i=i.npy " + arguments).status == 0);
+  const auto [least, greatest] = std::ranges::minmax(shell.load("i.npy"));
+  CHECK(least == 0);
+  CHECK(greatest == most);
 }
 
 TEST_CASE("help, version and info answer") {

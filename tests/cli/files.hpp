@@ -31,4 +31,10 @@ inline std::vector<double> values_of(const cli::Array& array) {
   return values;
 }
 
+inline std::vector<std::int64_t> integers_of(const cli::Array& array) {
+  std::vector<std::int64_t> integers;
+  for (std::int64_t i = 0; i < array.spec().elements(); ++i) integers.push_back(array.element(i).whole());
+  return integers;
+}
+
 }  // namespace fusechain::test

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,11 +38,11 @@ std::string bytes_of(const std::vector<T>& values, bool big_endian = false) {
   return bytes;
 }
 
-cli::Array read_npy_bytes(const std::string& bytes) {
+cli::Array read_npy_bytes(const std::string& bytes, std::optional<DType> dtype = std::nullopt) {
   const TemporaryFolder folder;
   write_file(folder.path() / "a.npy", bytes);
   cli::NpyReader reader(folder.path() / "a.npy");
-  return reader.read(reader.spec());
+  return reader.read(dtype ? TensorSpec(*dtype, reader.spec().shape()) : reader.spec());
 }
 
 TEST_CASE("every version, width and byte order of .npy is read") {
@@ -60,13 +61,11 @@ TEST_CASE("every version, width and byte order of .npy is read") {
   CHECK(values_of(read("f16", bytes_of<long double>({1.5, -2}, big))) == Values{1.5, -2});
 }
 
-TEST_CASE("integers of every width are read as f32, rounded once") {
+TEST_CASE("integers of every width that are read as f32 are rounded once") {
   const bool big = GENERATE(false, true);
   const auto read = [&]<class T>(const std::string& code, const std::vector<T>& values) {
-    const cli::Array array =
-        read_npy_bytes(npy_file(dictionary((big ? ">" : "<") + code, "(2,)"), bytes_of(values, big)));
-    CHECK(array.spec().dtype() == f32);
-    return values_of(array);
+    return values_of(
+        read_npy_bytes(npy_file(dictionary((big ? ">" : "<") + code, "(2,)"), bytes_of(values, big)), f32));
   };
   CHECK(read("i1", std::vector<std::int8_t>{-128, 127}) == Values{-128, 127});
   CHECK(read("u1", std::vector<std::uint8_t>{255, 2}) == Values{255, 2});
@@ -78,6 +77,46 @@ TEST_CASE("integers of every width are read as f32, rounded once") {
   CHECK(read("i8", std::vector<std::int64_t>{INT64_MIN, (1LL << 60) + (1LL << 36) + 1}) ==
         Values{-0x1p63, 0x1p60 + 0x1p37});
   CHECK(read("u8", std::vector<std::uint64_t>{UINT64_MAX, 3}) == Values{0x1p64, 3});
+}
+
+TEST_CASE("integers are read exactly, into the narrowest dtype that holds their width") {
+  const bool big = GENERATE(false, true);
+  const auto check = [&]<class T>(const std::string& code, DType dtype, const std::vector<T>& values) {
+    CAPTURE(code);
+    const cli::Array array =
+        read_npy_bytes(npy_file(dictionary((big ? ">" : "<") + code, "(2,)"), bytes_of(values, big)));
+    CHECK(array.spec().dtype() == dtype);
+    CHECK(integers_of(array) == std::vector<std::int64_t>(values.begin(), values.end()));
+  };
+  check("i1", int8, std::vector<std::int8_t>{-128, 127});
+  check("u1", uint8, std::vector<std::uint8_t>{255, 2});
+  check("i2", int32, std::vector<std::int16_t>{-32768, 2049});
+  check("u2", int32, std::vector<std::uint16_t>{65535, 0});
+  check("i4", int32, std::vector<std::int32_t>{INT32_MIN, (1 << 24) + 1});
+  check("u4", int64, std::vector<std::uint32_t>{UINT32_MAX, 1});
+  check("i8", int64, std::vector<std::int64_t>{INT64_MIN, (1LL << 60) + 1});
+  check("u8", int64, std::vector<std::uint64_t>{INT64_MAX, 3});
+}
+
+TEST_CASE("an integer that its dtype cannot hold is refused") {
+  const auto read = [](const std::string& code, std::int64_t bits, DType dtype) {
+    return read_npy_bytes(npy_file(dictionary(code, "()"), bytes_of<std::int64_t>({bits})), dtype);
+  };
+  CHECK_THROWS_WITH(read("<u8", -1, int64), ContainsSubstring("a.npy': the element 18446744073709551615 does not fit"));
+  CHECK_THROWS_WITH(read("<i8", 128, int8), ContainsSubstring("the element 128 does not fit int8"));
+  CHECK_THROWS_WITH(read("<i8", -1, uint8), ContainsSubstring("the element -1 does not fit uint8"));
+}
+
+TEST_CASE("integers are saved in their own dtype") {
+  const auto [dtype, code, value] = GENERATE(table<DType, std::string, std::int64_t>(
+      {{int64, "i8", INT64_MIN + 1}, {int32, "i4", INT32_MAX}, {int8, "i1", -128}, {uint8, "u1", 255}}));
+  const TemporaryFolder folder;
+  cli::Array array(TensorSpec(dtype, {1}));
+  array.set_integer(0, value);
+  cli::write_npy(folder.path() / "a.npy", array);
+  const std::string bytes = read_file(folder.path() / "a.npy");
+  CHECK_THAT(bytes, ContainsSubstring(code + "', 'fortran_order'"));
+  CHECK(integers_of(read_npy_bytes(bytes)) == std::vector<std::int64_t>{value});
 }
 
 /// NumPy wrote these. `single` has arr_0 = [1.5, -2], and the others have that as x, and w = [3, 4, 5] in int64.

@@ -72,6 +72,13 @@ TEST_CASE("a check wants special values exactly, and allows for the dtype's rang
   CHECK_FALSE(compare_values(boolean, {1, 1}, {1, 0}).passed());
 }
 
+TEST_CASE("a check wants integers exactly") {
+  cli::Array array(TensorSpec(int64, {1}));
+  array.set_integer(0, (1LL << 60) + 1);
+  CHECK(cli::compare(array, {{0}, {0x1p60}, {(1LL << 60) + 1}}, 1e-4).passed());
+  CHECK_FALSE(cli::compare(array, {{0}, {0x1p60}, {1LL << 60}}, 1e-4).passed());
+}
+
 TEST_CASE("the tolerance follows the coarsest format in use") {
   const auto tolerance = [](const char* text, DType dtype, bool tf32_products = false) {
     cli::Arrays inputs;
