@@ -43,6 +43,26 @@ TEST_CASE("evaluate takes scalars, and checks what it is given") {
                     ContainsSubstring("needs 2 values, got 1"));
 }
 
+TEST_CASE("a chain that writes in place needs no output") {
+  const Evaluation result = evaluate(Chain::parse("x -> narrow(0, 1, 2) -> copy_(y); return"),
+                                     {{"x", {{f32, {4}}, {1, 2, 3, 4}}}, {"y", {{f32, {2}}, {8, 9}}}});
+  CHECK(result.outputs.empty());
+  CHECK(result.updated.at("x").values == std::vector<double>{1, 8, 9, 4});
+}
+
+TEST_CASE("integers never pass through a double") {
+  const std::vector<std::int64_t> large = {(1LL << 60) + 1, INT64_MAX};
+  const std::vector<std::int64_t> expected = {(1LL << 60) + 2, INT64_MIN};
+  const Chain chain = Chain::parse("out = x -> add(1); half = x -> div(2); return out, half");
+  CHECK(evaluate(chain, {{"x", {{int64, {2}}, {}, large}}}).outputs.at("out").integers == expected);
+
+  const Evaluator evaluator(chain, {{"x", {{int64, {2}}, large.data()}}});
+  const std::vector<std::int64_t> indices = {0, 1};
+  CHECK(evaluator.integers_at("out", indices) == expected);
+  CHECK(evaluator.sample("out").integers == expected);
+  CHECK_THROWS_WITH(evaluator.integers_at("half", indices), ContainsSubstring("has no integers"));
+}
+
 TEST_CASE("an evaluator reads typed, strided memory") {
   std::vector<std::uint16_t> memory;
   for (int i = 0; i < 8; ++i) ir::store_element(bf16, &memory.emplace_back(), 0, i);

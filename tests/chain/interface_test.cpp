@@ -1,3 +1,5 @@
+#include <functional>
+
 #include <fusechain/operators.hpp>
 
 #include "chain/fixtures.hpp"
@@ -56,6 +58,72 @@ TEST_CASE("the C++ operators record the calls of chain text") {
   CHECK_RECORDS(fc::conv1d(x, w, {.padding = "same"}), R"(x -> conv1d(w, padding="same"))");
   CHECK_RECORDS(fc::conv_transpose2d(x, w, {.stride = 2, .groups = 3}), "x -> conv_transpose2d(w, stride=2, groups=3)");
   CHECK_RECORDS(fc::flatten(fc::reshape(x, {2, -1}), 1), "x -> reshape([2, -1]) -> flatten(start_dim=1)");
+}
+
+TEST_CASE("so do those of integers, indices and random numbers") {
+  CHECK_RECORDS(x * 2 + 2.0 - 9007199254740993, "x -> mul(2) -> add(2.0) -> sub(9007199254740993)");
+  CHECK_RECORDS(fc::fmod(fc::floor_divide(x % 3, w), b), "x -> remainder(3) -> floor_divide(w) -> fmod(b)");
+  CHECK_RECORDS(fc::div(x, w, {.rounding_mode = "trunc"}), R"(x -> div(w, rounding_mode="trunc"))");
+  CHECK_RECORDS(((x & w) | b) ^ 1, "x -> bitwise_and(w) -> bitwise_or(b) -> bitwise_xor(1)");
+  CHECK_RECORDS(~x << 2 >> w, "x -> bitwise_not -> bitwise_left_shift(2) -> bitwise_right_shift(w)");
+  CHECK_RECORDS(fc::argmin(fc::argmax(x, 1, true)), "x -> argmax(dim=1, keepdim=true) -> argmin");
+  CHECK_RECORDS(fc::nll_loss(x, w, {.weight = b, .ignore_index = 0}), "x -> nll_loss(w, b, ignore_index=0)");
+  CHECK_RECORDS(fc::cross_entropy(x, w, {.reduction = "sum", .label_smoothing = 0.1}),
+                R"(x -> cross_entropy(w, reduction="sum", label_smoothing=0.1))");
+  CHECK_RECORDS(fc::adaptive_max_pool1d(fc::adaptive_avg_pool1d(x, 3), 2),
+                "x -> adaptive_avg_pool1d(3) -> adaptive_max_pool1d(2)");
+  CHECK_RECORDS(fc::adaptive_max_pool2d(fc::adaptive_avg_pool2d(x, {3, 4}), 2),
+                "x -> adaptive_avg_pool2d([3, 4]) -> adaptive_max_pool2d(2)");
+  CHECK_RECORDS(fc::adaptive_max_pool3d(fc::adaptive_avg_pool3d(x, 3), 2),
+                "x -> adaptive_avg_pool3d(3) -> adaptive_max_pool3d(2)");
+  CHECK_RECORDS(fc::interpolate(x, {.size = {3, 4}}), "x -> interpolate(size=[3, 4])");
+  CHECK_RECORDS(fc::interpolate(x, {.scale_factor = {1.5}, .mode = "linear", .align_corners = true}),
+                R"(x -> interpolate(scale_factor=[1.5], mode="linear", align_corners=true))");
+  CHECK_RECORDS(fc::slice(fc::select(x, 0, -1), {.dim = 1, .end = -1, .step = 2}),
+                "x -> select(0, -1) -> slice(dim=1, end=-1, step=2)");
+  CHECK_RECORDS(fc::roll(fc::flip(x, {0, 1}), 2, 1), "x -> flip([0, 1]) -> roll(2, dims=1)");
+  CHECK_RECORDS(fc::cat({x, w, b}, 1), "[x, w, b] -> cat(dim=1)");
+  CHECK_RECORDS(fc::stack({x, w}), "[x, w] -> stack");
+  CHECK_RECORDS(fc::pad(fc::pad(x, {1, 0}, 0.5), {1, 2}, {.mode = "reflect"}),
+                R"(x -> pad([1, 0], value=0.5) -> pad([1, 2], mode="reflect"))");
+  CHECK_RECORDS(fc::triu(fc::tril(fc::one_hot(x, 5)), -1), "x -> one_hot(5) -> tril -> triu(diagonal=-1)");
+  CHECK_RECORDS(fc::gather(fc::embedding(x, w), 1, b), "x -> embedding(w) -> gather(1, b)");
+  CHECK_RECORDS(fc::index(fc::index_select(x, 0, w), {w, std::nullopt, b}),
+                "x -> index_select(0, w) -> index([w, none, b])");
+  CHECK_RECORDS(fc::slice_scatter(fc::copy_(x, 0), w, {.start = 2}), "x -> copy_(0) -> slice_scatter(w, start=2)");
+  CHECK_RECORDS(fc::index_copy(fc::index_copy_(x, 0, w, b), 1, w, b),
+                "x -> index_copy_(0, w, b) -> index_copy(1, w, b)");
+  CHECK_RECORDS(fc::index_put(fc::index_put_(x, {w}, b), {w}, 1), "x -> index_put_([w], b) -> index_put([w], 1)");
+  CHECK_RECORDS(fc::scatter(fc::scatter_(x, 0, w, b), 1, w, 2), "x -> scatter_(0, w, b) -> scatter(1, w, 2)");
+  CHECK_RECORDS(fc::dropout1d(fc::dropout(x, {.p = 0.1, .seed = w}), {.training = false}),
+                "x -> dropout(p=0.1, seed=w) -> dropout1d(training=false)");
+  CHECK_RECORDS(fc::dropout3d(fc::dropout2d(x, {.seed = 1}), {.seed = 1, .offset = 7}),
+                "x -> dropout2d(seed=1) -> dropout3d(seed=1, offset=7)");
+}
+
+TEST_CASE("C++ operators with several results, or with no input, record the calls of chain text") {
+  using Results = std::vector<fc::Value>;
+  const auto check = [](const std::string& call, const std::function<Results(fc::Chain&, const fc::Value&)>& build) {
+    fc::Chain chain;
+    const Results results = build(chain, chain.input("x"));
+    REQUIRE(results.size() == 2);
+    chain.output("a", results[0]);
+    chain.output("b", results[1]);
+    CHECK(chain.to_string() == fc::Chain::parse("input x; " + call + "; return a, b").to_string());
+  };
+  const auto both = [](const fc::ValuesAndIndices& pair) { return Results{pair.values, pair.indices}; };
+  check("a, b = x -> max(1, true)", [&](auto&, auto& x) { return both(fc::max(x, 1, true)); });
+  check("a, b = x -> min(0)", [&](auto&, auto& x) { return both(fc::min(x, 0)); });
+  check("a, b = x -> cummax(1)", [&](auto&, auto& x) { return both(fc::cummax(x, 1)); });
+  check("a, b = x -> cummin(0)", [&](auto&, auto& x) { return both(fc::cummin(x, 0)); });
+  check("a, b = x -> chunk(2, -1)", [](auto&, auto& x) { return fc::chunk(x, 2, -1); });
+  check("a, b = x -> split([1, 3])", [](auto&, auto& x) { return fc::split(x, {1, 3}); });
+  check(R"(a = 5 -> arange(dtype="int32"); b = 0.5 -> arange(9, 2))", [](auto& chain, auto&) {
+    return Results{fc::arange(chain, 5, {.dtype = fc::int32}), fc::arange(chain, 0.5, 9, 2)};
+  });
+  check("a = [2, 3] -> rand(x); b = 4 -> rand(7, 1)", [](auto& chain, auto& x) {
+    return Results{fc::rand(chain, {2, 3}, x), fc::rand(chain, 4, 7, 1)};
+  });
 }
 
 TEST_CASE("chains are values") {

@@ -22,7 +22,7 @@ struct Recorded {
   double digest;  ///< the sum of out[i] cos(i)
 };
 
-/// What PyTorch computes in float64 from `wavy_inputs`.
+/// What PyTorch computes in float64 from `wavy_inputs`, which a step such as `fmod` sees as float32.
 const std::vector<Recorded> kRecorded = {
     {"x -> neg", "f32:12", "f32:12", -9.052069484285},
     {"x -> abs", "f32:12", "f32:12", -1.496106513368},
@@ -145,7 +145,63 @@ const std::vector<Recorded> kRecorded = {
     {"x -> conv_transpose1d(w, dilation=2)", "f32:2x4 f32:2x3x3", "f32:3x8", -12.58705167291},
     {"x -> conv_transpose2d(w, b, 2, 1, 1, 2)", "f32:2x4x3x2 f32:4x3x3x3 f32:6", "f32:2x6x6x4", -41.53395866617},
     {"x -> conv_transpose3d(w, stride=[1, 2, 3])", "f32:1x2x2x2x2 f32:2x1x2x2x2", "f32:1x1x3x4x5", 660.3933228712},
+    {"x -> floor_divide(y)", "f32:12 f32:12", "f32:12", 5.170669210612},
+    {R"(x -> div(y, rounding_mode="trunc"))", "f32:12 f32:12", "f32:12", 3.881907490803},
+    {R"(x -> remainder(y -> cast("f32")))", "f32:12 f32:12", "f32:12", 2.833267202086},
+    {"x -> fmod(y)", "f32:12 f32:12", "f32:12", 10.76919000082},
+    {"i -> floor_divide(-4)", "int32:12", "int32:12", -1.999816725816},
+    {"i -> mul(100)", "int8:12", "int8:12", -73.70714613388},
+    {"i -> bitwise_and(j)", "int64:12 int64:12", "int64:12", 1.146800199564},
+    {"i -> bitwise_or(j)", "int64:12 int64:12", "int64:12", 10.7741300786},
+    {"i -> bitwise_xor(j)", "int64:12 int64:12", "int64:12", 9.627329879034},
+    {"i -> bitwise_left_shift(j -> abs)", "int64:12 int64:12", "int64:12", 634.8013522015},
+    {"i -> bitwise_right_shift(1)", "int64:12", "int64:12", 4.60302224946},
+    {"i -> bitwise_not", "int64:12", "int64:12", -7.057253860879},
+    {"x -> argmax(1)", "f32:2x3x4", "int64:2x4", 0.675386277932},
+    {"x -> argmin", "f32:2x3x4", "int64", 17},
+    {"out, _ = x -> max(1); return out", "f32:2x3x4", "f32:2x4", 10.8684415639},
+    {"_, out = x -> min(2, true); return out", "f32:2x3x4", "int64:2x3x1", 0.8883370066412},
+    {"out, _ = x -> cummax(1); return out", "f32:2x3x4", "f32:2x3x4", -1.808547478267},
+    {"_, out = x -> cummin(2); return out", "f32:2x3x4", "int64:2x3x4", -1.562760048812},
+    {"x -> nll_loss(i -> remainder(3), ignore_index=1)", "f32:2x3x4 int64:2x4", "f32", -2.946432377949},
+    {"x -> cross_entropy(i -> remainder(3), label_smoothing=0.2)", "f32:2x3x4 int64:2x4", "f32", 1.687229786046},
+    {"x -> select(1, -1)", "f32:2x3x4", "f32:2x4", 9.317102930256},
+    {"x -> slice(2, 1, step=2)", "f32:2x3x4", "f32:2x3x2", 3.359553291099},
+    {"x -> flip([0, 2])", "f32:2x3x4", "f32:2x3x4", -5.154042440228},
+    {"_, out = x -> chunk(2, 1); return out", "f32:2x3x4", "f32:2x1x4", 9.317102930256},
+    {"_, out = x -> split([1, 3], 2); return out", "f32:2x3x4", "f32:2x3x3", -0.2222185824427},
+    {"[x, y] -> cat(1)", "f32:2x3x4 f32:2x1x4", "f32:2x4x4", 9.845168081071},
+    {"[x, y] -> stack(-1)", "f32:2x3 f32:2x3", "f32:2x3x2", 12.86499544904},
+    {"x -> roll([1, -5], [1, 2])", "f32:2x3x4", "f32:2x3x4", -4.760748544155},
+    {R"(x -> pad([2, 1], "reflect"))", "f32:2x3x4", "f32:2x3x7", -45.73810141678},
+    {"9 -> arange(-4, -2) -> mul(x)", "f32:7", "f32:7", 97.29892783244},
+    {"x -> tril(1)", "f32:2x3x4", "f32:2x3x4", -1.863113793463},
+    {"x -> triu(-1)", "f32:2x3x4", "f32:2x3x4", 7.097369280068},
+    {"i -> abs -> one_hot(7)", "int64:5", "int64:5x7", -2.067917115787},
+    {"i -> abs -> embedding(w)", "int64:2x3 f32:7x4", "f32:2x3x4", -7.606020575623},
+    {"x -> gather(1, i -> remainder(3))", "f32:2x3x4 int64:2x5x3", "f32:2x5x3", 25.27048314107},
+    {"x -> index_select(2, i -> remainder(4))", "f32:2x3x4 int64:5", "f32:2x3x5", 2.208497713883},
+    {"x -> index([i, none, j])", "f32:7x2x7 int64:3x1 int64:4", "f32:3x4x2", -2.682065760427},
+    {"x -> copy_(y)", "f32:3x4 f32:4", "f32:3x4", 2.015636913798},
+    {"x -> slice_scatter(y, 1, 1, step=2)", "f32:3x4 f32:3x2", "f32:3x4", 6.67741072047},
+    {"x -> index_copy(0, i -> abs, y)", "f32:7x2 int64:2 f32:2x2", "f32:7x2", 14.28884212294},
+    {"x -> index_copy_(1, i -> abs, y)", "f32:2x7 int64:2 f32:2x2", "f32:2x7", 16.17365514535},
+    {"x -> index_put([i], y)", "f32:9x2 int64:2 f32:2", "f32:9x2", -0.5612656388508},
+    {"x -> index_put_([none, i], 9)", "f32:2x7 int64:3", "f32:2x7", 16.15976225366},
+    {"x -> scatter(1, i -> abs, y)", "f32:3x7 int64:3x1 f32:3x2", "f32:3x7", 2.083263109096},
+    {"x -> scatter_(0, i -> abs, 9)", "f32:7x3 int64:2x3", "f32:7x3", 14.62409042133},
+    {"x -> adaptive_avg_pool1d(3)", "f32:2x7", "f32:2x3", 0.2136696473095},
+    {"x -> adaptive_avg_pool2d([2, 3])", "f32:1x4x5", "f32:1x2x3", -2.376472172375},
+    {"x -> adaptive_avg_pool3d(1)", "f32:2x2x3x4", "f32:2x1x1x1", 0.1760011458551},
+    {"x -> adaptive_max_pool1d(5)", "f32:2x3", "f32:2x5", 20.30182103887},
+    {"x -> adaptive_max_pool2d([2, 3])", "f32:1x4x5", "f32:1x2x3", -1.971016834679},
+    {"x -> adaptive_max_pool3d(2)", "f32:1x2x3x4", "f32:1x2x2x2", 5.025464490169},
+    {"x -> interpolate(7)", "f32:2x3x4", "f32:2x3x7", -35.63477490233},
+    {R"(x -> interpolate(scale_factor=2, mode="bilinear"))", "f32:1x2x3x4", "f32:1x2x6x8", -10.92889223297},
 };
+
+/// PyTorch draws other numbers, so random_test.cpp has these.
+const std::set<std::string_view> kRandom = {"rand", "dropout", "dropout1d", "dropout2d", "dropout3d"};
 
 bool same(const std::vector<double>& a, const std::vector<double>& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(),
@@ -170,7 +226,7 @@ TEST_CASE("every operator agrees with PyTorch") {
   }
   for (const chain::Operator& op : chain::operators()) {
     CAPTURE(op.name);
-    CHECK(covered.contains(&op));
+    CHECK(covered.contains(&op) != kRandom.contains(op.name));
   }
 }
 
@@ -212,6 +268,25 @@ TEST_CASE("dtypes promote as in PyTorch") {
   CHECK(dtype("m -> where(x, 0)", "bool:2 f16:2") == f16);
   CHECK(dtype("x -> layer_norm([2], g)", "bf16:2 f32:2") == bf16);
   CHECK(dtype(R"(x -> softmax(0, dtype="f32"))", "bf16:2") == f32);
+  CHECK(dtype("x -> add(y)", "int8:2 uint8:2") == int32);
+  CHECK(dtype("x -> add(y)", "int32:2 int64") == int32);
+  CHECK(dtype("x -> add(y)", "int64:2 f16") == f16);
+  CHECK(dtype("x -> mul(2)", "uint8:2") == uint8);
+  CHECK(dtype("x -> mul(2.0)", "uint8:2") == f32);
+  CHECK(dtype("scalar s; x -> mul(s)", "int64:2") == f32);
+  CHECK(dtype("x -> sum", "int8:2") == int64);
+  CHECK(dtype("3 -> arange", "") == int64);
+  CHECK(dtype("3.0 -> arange", "") == f32);
+}
+
+TEST_CASE("masks and numbers alone make no integers") {
+  for (const char* text : {"m -> sum", "m -> add(1)", "2 -> mul(m)", "m -> where(1, 0)", "m -> pow(2)", "m -> square",
+                           "m -> clamp(0, 1)", "m -> maximum(1)", "1 -> add(2) -> mul(m)"}) {
+    CAPTURE(text);
+    CHECK(testing::lowered(text, "bool:2").outputs[0].spec.dtype == f32);
+  }
+  CHECK(testing::lowered(R"(m -> sum(dtype="int64"))", "bool:2").outputs[0].spec.dtype == int64);
+  CHECK(run("1 -> div(2) -> mul(x)", {3}) == std::vector{1.5});
 }
 
 TEST_CASE("wrong shapes are refused with the operator and the cause") {
@@ -223,7 +298,8 @@ TEST_CASE("wrong shapes are refused with the operator and the cause") {
   for (const Refusal& refusal : std::vector<Refusal>{
            {"x -> add(y)", "f32:2x3 f32:2", "add: the shapes [2, 3] and [2] do not broadcast"},
            {"x -> where(1, 0)", "f32:2", "where: 'condition' must be bool, got f32"},
-           {"x -> relu", "bool:2", "relu: the input must be f32, f16 or bf16"},
+           {"x -> relu", "bool:2", "relu: the input must be f32, f16, bf16 or an integer, got bool"},
+           {"x -> softmax(0)", "int64:2", "softmax: the input must be f32, f16 or bf16, got int64"},
            {"x -> elu(y)", "f32:2 f32:2", "elu: 'alpha' must be a number or a scalar"},
            {"x -> instance_norm", "f32:2x3x1", "instance_norm: needs more than 1 value"},
            {"x -> batch_norm", "f32:2x3", "or training=true"},
@@ -249,6 +325,46 @@ TEST_CASE("wrong shapes are refused with the operator and the cause") {
            {"x -> narrow(0, 1, 2)", "f32:2", "within the extent 2"},
            {"x -> pad([1, 1, 1])", "f32:2x2", "a pair for each"},
            {"x -> pad([-2, -1])", "f32:2", "cannot pad an extent of 2 by -2 and -1"},
+           {R"(x -> pad([2, 0], "reflect"))", "f32:2", "cannot pad an extent of 2 by 2 and 0 in the mode"},
+           {"x -> bitwise_and(1)", "f32:2", "needs integers or masks, got f32"},
+           {"x -> bitwise_not", "f32:2", "needs an integer or a mask"},
+           {"x -> remainder(0)", "int32:2", "cannot divide an integer by zero"},
+           {"x -> pow(-1)", "int32:2", "no negative powers"},
+           {"x -> add(x, alpha=0.5)", "int32:2", "'alpha' must have an integer dtype"},
+           {"x -> masked_fill(x -> gt(0), 300)", "int8:2", "'value' must fit int8, got 300"},
+           {"x -> argmax(0)", "f32:0x3", "extent 0"},
+           {"x -> max(0)", "f32:2", "max: has 2 results here, but 1 is named"},
+           {"a, b, c = x -> chunk(3)", "f32:4", "chunk: has 2 results here, but 3 are named"},
+           {"a, b = x -> split([1, 2])", "f32:4", "must add up to the extent 4, got [1, 2]"},
+           {"x -> select(0, 2)", "f32:2", "'index' must be from -2 to 1, got 2"},
+           {"x -> slice(step=0)", "f32:2", "'step' must be at least 1"},
+           {"[x, y] -> cat(1)", "f32:2x3 f32:3x3", "may differ only in dimension 1, got [2, 3] and [3, 3]"},
+           {"[x, none] -> cat", "f32:2", "tensors alone"},
+           {"[x, y] -> stack", "f32:2 f32:3", "must be equal, got [2] and [3]"},
+           {"x -> roll([1, 1], 0)", "f32:2", "one for each of 'dims'"},
+           {"0 -> arange(5, 0)", "", "'step' must not be 0"},
+           {"5 -> arange(0)", "", "'step' must lead from 'start' towards 'end'"},
+           {"x -> tril", "f32:2", "at least 2 dimensions"},
+           {"i -> one_hot(0)", "int64:2", "'num_classes' must be at least 1"},
+           {"i -> embedding(w)", "f32:2 f32:3x3", "'input' must have an integer dtype, got f32"},
+           {"i -> embedding(w)", "int64:2 f32:0x3", "no index lies within the shape [0, 3]"},
+           {"x -> gather(0, i)", "f32:2x3 int64:2x4", "no larger but along dimension 0, got [2, 4]"},
+           {"x -> index_select(0, i)", "f32:2 int64:2x2", "'index' must be a vector"},
+           {"x -> index([m])", "f32:2 bool:2", "a mask would make the shape depend on values"},
+           {"x -> index([i, i])", "f32:2 int64:2", "no room for 2 indices"},
+           {"x -> scatter(0, i, y)", "f32:4 int64:3 f32:2", "and be no smaller, got [2]"},
+           {"x -> neg -> copy_(0)", "f32:2", "needs an input or a view of one"},
+           {"x -> expand(3, 2) -> copy_(0)", "f32:2", "cannot write to an expanded view"},
+           {"constant x; x -> copy_(0)", "f32:2", "'x' cannot be constant"},
+           {"x -> cross_entropy(t)", "f32:2x3 int64:3", "'target' must have the shape [2], got [3]"},
+           {"x -> cross_entropy(t, label_smoothing=2)", "f32:2x3 int64:2", "must be from 0 to 1, got 2"},
+           {"x -> interpolate", "f32:1x1x2", "needs 'size' or 'scale_factor'"},
+           {R"(x -> interpolate(4, mode="bilinear"))", "f32:1x1x2", "needs 4 dimensions"},
+           {"x -> adaptive_avg_pool2d([1, 2, 3])", "f32:1x2x2", "one for each of the 2 spatial dimensions"},
+           {"x -> dropout", "f32:2", "dropout: needs a 'seed'"},
+           {"scalar s; x -> dropout(seed=s)", "f32:2", "'seed' must have an integer dtype, got f32"},
+           {"x -> dropout(1.5, seed=0)", "f32:2", "'p' must be from 0 to 1, got 1.5"},
+           {"x -> dropout2d(seed=0)", "f32:2", "cannot find the channels"},
            {"x -> add(residual)", "f32:2", "the input 'residual', which was not given"},
        }) {
     CHECK_THROWS_WITH(testing::lowered(refusal.text, refusal.inputs), ContainsSubstring(refusal.message));

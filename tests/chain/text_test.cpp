@@ -29,6 +29,10 @@ TEST_CASE("canonical text prints as it was written") {
            "y = 1 -> sub(x) -> clamp(max=inf) -> mul(0.30000000000000004) -> add(nan)",
            R"(x -> conv2d(w, padding="same", mode="tf32") -> cast("bf16") -> sum(dim=[1, -1], keepdim=true))",
            "input unused, x\nscalar s\nx -> leaky_relu(negative_slope=s)",
+           "x -> mul(2) -> add(2.0) -> sub(9007199254740993) -> maximum(-9223372036854775808) -> div(-0.0)",
+           "[x, y, x] -> cat(dim=1) -> index([none, i]) -> interpolate(scale_factor=[1.5, 2.5])",
+           "values, indices = x -> relu -> max(dim=1)\nreturn indices, values",
+           "t1 = cache -> index_copy_(2, at, k)\nreturn",
            "input -> add(scalar) -> mul(`return`) -> div(`a b\\x60`)",
        }) {
     CHECK(reprinted(text) == text);
@@ -45,6 +49,27 @@ TEST_CASE("spellings that mean the same") {
     CHECK(reprinted(text) == "x -> layer_norm([8], bias=b) -> silu");
   }
   CHECK(reprinted("x -> reshape(2, -1)") == "x -> reshape([2, -1])");
+  CHECK(reprinted("x -> elu(2.0) -> sum(1.0)") == reprinted("x -> elu(2) -> sum(1)"));
+  CHECK(reprinted("(x, y,) -> stack") == "[x, y] -> stack");
+}
+
+TEST_CASE("a last underscore matters only to the operators that write in place") {
+  CHECK(reprinted("x -> relu_ -> add_(1)") == "x -> relu -> add(1)");
+  CHECK(reprinted("x -> IndexCopy_(0, i, y)") == "x -> index_copy_(0, i, y)");
+  CHECK(reprinted("x -> IndexCopy(0, i, y)") == "x -> index_copy(0, i, y)");
+}
+
+TEST_CASE("the items of a list may be pipes") {
+  const std::string text = "[1 -> sub(x), x, [x, x -> neg] -> cat] -> cat";
+  CHECK(testing::run(text, {3}) == std::vector{-2.0, 3.0, 3.0, -3.0});
+  CHECK(testing::run(reprinted(text), {3}) == testing::run(text, {3}));
+}
+
+TEST_CASE("several results take a name each, and as the last statement are the outputs") {
+  CHECK(Chain::parse("a, b, c = x -> chunk(3)").outputs() == std::vector<std::string>{"a", "b", "c"});
+  const std::string text = "_, x, last = x -> neg -> split([1, 2, 1]); [last, x] -> cat";
+  CHECK(testing::run(text, {1, 2, 3, 4}) == std::vector{-4.0, -2.0, -3.0});
+  CHECK(testing::run(reprinted(text), {1, 2, 3, 4}) == testing::run(text, {1, 2, 3, 4}));
 }
 
 TEST_CASE("inputs come in the order of first use, and any may be a scalar") {
@@ -90,7 +115,13 @@ TEST_CASE("errors give the line, the column and the cause") {
            {"relu(x)", "x -> relu"},
            {"x -> mul(2x)", "'2x' is not a number"},
            {"x -> mul(1e999)", "out of range"},
-           {"x -> reshape([2.5])", "expected an integer, got '2.5'"},
+           {"x -> reshape([2.5])", "'shape' must be an integer or a list of integers, got [2.5]"},
+           {"[x, 2] -> cat", "column 5: expected a tensor or none, got 2"},
+           {"[x y] -> cat", "column 4: expected ',' or ']'"},
+           {"a, b = x -> relu", "relu: has 1 result, not 2"},
+           {"a, b = x", "expected '->' and an operator with several results"},
+           {"a, b -> relu", "expected ',' or '='"},
+           {"x -> relu; return", "expected the name of an output"},
            {"x -> relu y", "expected '->' or the end of the statement, got 'y'"},
            {"return x, x", "already an output 'x'"},
            {"return x; x -> relu", "nothing after return"},
@@ -116,8 +147,10 @@ TEST_CASE("length is limited by size, not by the stack") {
 }
 
 TEST_CASE("mangled text is refused as bad input, or else prints stably") {
-  const std::string original =
-      "scalar s; h = x -> add(`r 1`, alpha=s) # c\nout = h -> sum([0, -1], true) -> cast('f16')\nreturn out, h";
+  const std::string original = GENERATE(
+      as<std::string>(),
+      "scalar s; h = x -> add(`r 1`, alpha=s) # c\nout = h -> sum([0, -1], true) -> cast('f16')\nreturn out, h",
+      "first, rest = [x -> mul(2.0), other] -> cat -> chunk(2)\ncache -> index_put_([none, at], first); return");
   std::mt19937 random(1);
   int accepted = 0;
   for (int trial = 0; trial < 3000; ++trial) {
