@@ -10,7 +10,8 @@ class _SupportsDLPack(Protocol):
 
 _Argument: TypeAlias = _SupportsDLPack | float
 _Spec: TypeAlias = TensorSpec | str | _SupportsDLPack
-_Results: TypeAlias = dict[str, tuple[TensorSpec, NDArray[np.float64]]]
+_Values: TypeAlias = NDArray[np.float64] | NDArray[np.int64]
+_Results: TypeAlias = dict[str, tuple[TensorSpec, _Values]]
 
 version: str
 dtype_names: dict[str, str]
@@ -26,7 +27,7 @@ class TensorSpec:
         """Reads `DTYPE[:AxBxC[:channels_last]]`."""
     @property
     def dtype(self) -> str:
-        """One of `f32`, `f16`, `bf16` and `bool`."""
+        """One of `f32`, `f16`, `bf16`, `bool`, `int64`, `int32`, `int8` and `uint8`."""
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
@@ -252,7 +253,7 @@ class Tensor:
 
 @final
 class Evaluator:
-    """Computes chosen elements of results in float64, reading CPU arrays in place.
+    """Computes chosen elements of results in float64, or integers in int64, reading CPU arrays in place.
 
     An index is a position in row-major order of the result's shape.
     """
@@ -262,8 +263,8 @@ class Evaluator:
     def results(self) -> list[str]:
         """The names of the outputs, then those of the updated inputs."""
     def spec(self, result: str) -> TensorSpec: ...
-    def at(self, result: str, indices: Sequence[int] | NDArray[np.int64]) -> NDArray[np.float64]: ...
-    def sample(self, result: str, work: float = 4e8) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def at(self, result: str, indices: Sequence[int] | NDArray[np.int64]) -> _Values: ...
+    def sample(self, result: str, work: float = 4e8) -> tuple[NDArray[np.int64], _Values]:
         """The indices and values of the rows and columns that about `work` element reads can compute."""
 
 @final

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import test_index_operators
 import torch
 
 import fusechain
@@ -278,4 +279,5 @@ def test_every_documented_operator_has_an_example() -> None:
     names = {name for cell in re.findall(r"(?m)^\| (`.*?) \|", tables) for name in re.findall(r"`(\w+)`", cell)}
     documented = {name.replace("N", n) for name in names for n in "123"}
     assert len(documented) > 80
-    assert documented <= {name for chain, _ in BROADCASTS + STRUCTURED for name in re.findall(r"-> (\w+)", chain)}
+    chains = [*(chain for chain, _ in BROADCASTS + STRUCTURED), *test_index_operators.CHAINS]
+    assert documented <= {name for chain in chains for name in re.findall(r"-> (\w+)", chain)}
