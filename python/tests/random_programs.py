@@ -35,15 +35,18 @@ _FUSED = """
     F.pixel_shuffle({a},2) {a}.cumsum({d})
     (F.group_norm({a},2)>0.3137).float() (F.batch_norm({a},None,None,training=True)>0.3137).float()
     (F.layer_norm({a},{a}.shape[-1:])>0.3137).float() {a}*torch.tensor(2.0) {a}.max({d})[0] {a}.masked_fill({b}>0,1)
+    {a}.roll(1,{d}) {a}.flip({d}) {a}//({b}.abs()+1) {a}.tril() {a}.remainder(3) {a}.cummax({d})[0] {a}[[1,0]]
+    ({i}&MAGNITUDE).view(torch.float32) {a}.argmax({d}).float() {a}.gather({d},({b}>0).long())
 """
 _KEPT = """
-    {a}.roll(1,{d}) {a}.flip({d}) {a}//({b}.abs()+1) {a}.sort({d})[0] {a}.tril() {a}.remainder(3)
-    {a}.double().float() {z}*2 ({i}&MAGNITUDE).view(torch.float32) mislaid({a}) {a}.cummax({d})[0] {a}[[1,0]]
+    {a}.sort({d})[0] {a}.msort() {a}.topk(1,{d})[0] {a}.kthvalue(1,{d})[0] {a}.double().float() {a}.short().float()
+    {a}.double().roll(1,{d}).float() {z}*2 mislaid({a})
 """
 _WRITES = """
     {a}.add_({b}) {a}.mul_({b}) {a}.copy_({b}) {a}.neg_() {a}.relu_() {a}.add_(1) {a}.zero_() {a}.mul_(2)
     {a}.masked_fill_({b}>0,2) torch.add({b},1,out={a}) {a}.__setitem__(0,3) {h}.neg_() {h}.mul_(2) {h}.zero_()
-    {a}.cumsum_({d}) {i}.zero_() {i}.bitwise_and_(MAGNITUDE) {z}.mul_(2)
+    {a}.cumsum_({d}) {i}.zero_() {i}.bitwise_and_(MAGNITUDE) {z}.mul_(2) {a}.__setitem__([1,0],2)
+    {a}[1:].fill_(2) {a}.index_copy_({d},torch.arange({a}.shape[{d}],device={a}.device).flip(0),{b})
 """
 _RESHAPES_IN_PLACE = "{a}.transpose_({d},{e}) {a}.unsqueeze_({d}) {a}.set_({b})"
 _KINDS = {_VIEWS: 8, _FUSED: 9, _KEPT: 3, _WRITES: 8, _RESHAPES_IN_PLACE: 1}

@@ -335,12 +335,11 @@ def test_runs_in_inference_mode() -> None:
     [
         (lambda h: h.renorm(2, 1, 3.0), "there is no rule for renorm"),
         (lambda h: h.double().sin().float(), "there are no kernels for torch.float64"),
-        (lambda h: h.div(0.3, rounding_mode="floor"), "rounding_mode='floor'"),
-        (lambda h: h.max(1)[1].float(), "the indices of max are used"),
-        (lambda h: torch.cat([h] * 9), "it joins 9 tensors"),
-        (lambda h: F.dropout(h), "model.eval()"),
-        (lambda h: torch.native_dropout(h, 0.5, True)[0], "model.eval()"),  # what dropout calls on a GPU
-        (lambda h: F.adaptive_avg_pool2d(h, 4), "[4, 4] does not divide [6, 6]"),
+        (lambda h: h.short().float(), "there are no kernels for torch.int16"),
+        (lambda h: h.index_put([h.argsort(0)[0, 0, 0]], h[0], accumulate=True), "accumulate=True"),
+        (lambda h: F.adaptive_max_pool2d(h, 2, True)[1] / 36, "the indices of adaptive_max_pool2d are used"),
+        (lambda h: torch.native_dropout(h, 0.5, True)[0], "there is no rule for native_dropout"),
+        (lambda h: F.interpolate(h, 4, mode="bicubic"), "there is no rule for upsample_bicubic2d"),
         (lambda h: h.view(2, 2, 2, 2, 3, 2, 3, 1, 1).sum(1), "at most 8 dimensions"),
         (lambda h: torch.cond(h.sum() > 0, torch.sin, torch.cos, (h,)), "there is no rule for cond"),
     ],
@@ -475,7 +474,7 @@ def test_explains_and_changes_nothing() -> None:
             self.block = block()
 
         def forward(self, x: Any) -> Any:
-            h = F.dropout(self.block(x.mul_(2)))
+            h = F.dropout(self.block(x.mul_(2))).msort()
             torch._dynamo.graph_break()
             return h.tanh()
 
@@ -484,12 +483,12 @@ def test_explains_and_changes_nothing() -> None:
     explanation = fusechain.explain(model, x)
     torch.testing.assert_close([x, model.state_dict(), torch.get_rng_state()], before, atol=0, rtol=0)
     assert [each.operators for each in explanation.fused] == [
-        ["mul_", "conv2d", "batch_norm", "relu", "linear"],
+        ["mul_", "conv2d", "batch_norm", "relu", "linear", "dropout"],
         ["tanh"],
     ]
-    assert [each.operator for each in explanation.left] == ["dropout"]
+    assert [each.operator for each in explanation.left] == ["msort"]
     assert [__file__ in each.place for each in explanation.graph_breaks] == [True]
-    assert all(word in str(explanation) for word in ("tanh, in 1 launch", "dropout at", "graph_break"))
+    assert all(word in str(explanation) for word in ("tanh, in 1 launch", "msort at", "graph_break"))
 
 
 def test_explains_a_model_without_data() -> None:

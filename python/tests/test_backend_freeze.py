@@ -55,7 +55,7 @@ def test_work_on_weights_joins_the_chain_that_needs_it(launches):
 
     def function(x):
         weight = F.normalize(layer.weight)
-        return F.linear(x.exp().flip(0), weight)
+        return F.linear(x.exp().msort(), weight)
 
     check(function, torch.randn(3, 4), strict=False, freeze=True)
     assert [(len(constants(text)), "linear" in text) for text in launches] == [(0, False), (1, True)]

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("inference")
 def test_equal_layers_are_planned_once_even_across_graphs(monkeypatch, launches):
     def layers(x, weights):
         for weight in weights:
-            x = F.linear(x, weight).tanh().flip(0)
+            x = F.linear(x, weight).tanh().msort()
         return x
 
     def model(x, weights):
@@ -41,15 +41,15 @@ def test_a_launch_takes_the_function_that_was_specialised(monkeypatch):
 
 def test_strict_refuses_before_anything_is_planned(monkeypatch):
     planned = spy_on(monkeypatch, fusechain.Function, "plan")
-    with pytest.raises(fusechain.UnsupportedError, match="flip"):
-        compiled(lambda x: x.exp().flip(0))(torch.ones(4))
+    with pytest.raises(fusechain.UnsupportedError, match="sort"):
+        compiled(lambda x: x.exp().msort())(torch.ones(4))
     assert planned == []
 
 
 def test_the_least_recently_used_shape_is_dropped(monkeypatch):
     monkeypatch.setattr(backend, "_MOST_SPECIALIZATIONS", 3)
     traces = spy_on(monkeypatch, specialization, "trace")
-    run = compiled(lambda x: F.adaptive_avg_pool2d(x, (2, 1)), dynamic=True)  # a window's size cannot vary
+    run = compiled(lambda x: x.roll(x.shape[1] // 2, 1), dynamic=True)  # a shift cannot vary
     for size in (2, 3, 4, 2, 5, 2, 4, 3):
         run(torch.ones(1, 2 * size, 1))
     assert [arguments[-1].shape[1] // 2 for _, arguments, *_ in traces] == [2, 3, 4, 5, 3]
@@ -73,7 +73,7 @@ def many_inputs_and_outputs(xs):
 
 
 def kept_beside_a_chain(xs):
-    return [(x.neg(), x.flip(0)) for x in xs]
+    return [(x.neg(), x.msort()) for x in xs]
 
 
 def writes_to_inputs(xs):
@@ -81,7 +81,7 @@ def writes_to_inputs(xs):
 
 
 def writes_behind_views(xs):
-    h = xs[0].flip(0)
+    h = xs[0].msort()
     return [h.neg_().view(-1) for _ in xs]
 
 

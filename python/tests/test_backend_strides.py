@@ -83,8 +83,8 @@ def test_asking_draws_no_random_numbers():
 
 
 KEPT = {
-    "roll": lambda x: x.roll(1, 0),
-    "floor_divide": lambda x: x // x.contiguous().abs().add(1),
+    "roll": lambda x: x.double().roll(1, 0).float(),
+    "floor_divide": lambda x: (x.double() // x.contiguous().abs().add(1)).float(),
     "custom": mislaid,
     "checkpoint": lambda x: checkpoint(F.logsigmoid, x, use_reentrant=False),
     "tuple": lambda x: mislaid(x).sort(1)[0],

@@ -55,12 +55,14 @@ FOR_ALL_VALUES = {
     "folded_product": lambda x: (x.view(-1, 2, 3) @ x[:1].view(3, 2), x[:1, :2] @ x.view(-1, 2, 3)),
     "upsampled": lambda x: F.interpolate(x.view(-1, 1, 2, 3), scale_factor=2).tanh(),
     "joined": lambda x: torch.cat([x, x[:1].exp(), -x]) + 1,
+    "reversed": lambda x: x.exp().flip(0).tril().cummax(0),
+    "positions": lambda x: (x.argmax(0), torch.arange(x.shape[0], device=x.device) * x.shape[0] % 7),
     "slices": lambda x: x.sin()[1:] - x.cos()[:-1] + x.exp()[-1],
     "padded": lambda x: F.pad(x.relu(), [0, 0, 1, x.shape[0]]),
     "as_a_number": lambda x: (x * x.shape[0] + x.numel() / 7, x.shape[0] + 1),
     "only_in_the_result": lambda x: x[0].exp().expand(x.shape[0], 6) + torch.ones(x.shape[0], 1, device=x.device),
     "views_of_a_result": lambda x: ((h := x.exp())[-1], h.t()[1:], h),
-    "around_pytorch": lambda x: x.exp().renorm(2, 0, 3.0).flip(0).log(),
+    "around_pytorch": lambda x: x.exp().renorm(2, 0, 3.0).msort().log(),
     "in_place": lambda x: x.mul_(2).t() + 1,
 }
 
@@ -125,7 +127,7 @@ def test_a_second_batch_size_is_the_last_to_be_traced(is_training, device, trace
 
 
 def test_each_doubling_is_planned_once(programs):
-    run = compiled(lambda x: x.exp().flip(0).sum(1), strict=False)
+    run = compiled(lambda x: x.exp().msort().sum(1), strict=False)
     for rows in range(5, 33):
         run(marked(torch.ones(rows, 4)))
     ranges = [extent for program in programs for extent in program.extents.values()]

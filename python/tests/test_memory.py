@@ -132,5 +132,5 @@ def test_specialises_for_the_dtype_and_strides_of_meta_and_fake_tensors() -> Non
         fake = torch.empty_strided((8, 4), (1, 8), dtype=torch.bfloat16, device="cuda")
     for x in (meta, fake):
         assert fused.specialize(x, out=x).sources() == fused.plan(spec, out=spec).sources()
-    with pytest.raises(InputError, match=r"argument 'weights': .*got int64"):
-        fused.plan(meta.long())
+    with pytest.raises(InputError, match=r"argument 'weights': .*got int16"):
+        fused.plan(meta.short())

@@ -81,17 +81,23 @@ def test_a_step_sees_numbers_as_eager_rounds_them(dtype: Any, device: str) -> No
 
 
 ACROSS_PYTORCH = {
-    "a_step_after_it": (torch.float16, lambda x: (x * x / 300).flip(0).isinf()),
-    "two_chains_later": (torch.float16, lambda x: ((x * x / 300).flip(0) * 2).roll(1).sign()),
+    "a_step_after_it": (torch.float16, lambda x: (x * x / 300).msort().isinf()),
+    "two_chains_later": (torch.float16, lambda x: ((x * x / 300).msort() * 2).msort().sign()),
     "written_in_place": (torch.float16, lambda x: torch.zeros_like(x).index_add_(0, x.argsort(), x * x / 300).isinf()),
     "double": (torch.float16, lambda x: (x * x / 300).double()),
+    "argsort": (torch.float16, lambda x: (x * x / x / x / x).argsort()),
+    "short": (torch.bfloat16, lambda x: (x + 256 - 256).short()),
+    "heaviside": (torch.bfloat16, lambda x: (x + 256 - 256).heaviside(x * 2)),
+    "floor_after_it": (torch.bfloat16, lambda x: (x + 256 - 256).msort().floor()),
+}
+INTEGRAL_STEPS = {
     "argmax": (torch.float16, lambda x: (x * x / x / x / x).argmax()),
     "int": (torch.bfloat16, lambda x: (x + 256 - 256).int()),
     "long": (torch.bfloat16, lambda x: (x + 256 - 256).long()),
     "floor_divide": (torch.bfloat16, lambda x: (x + 256 - 256) // 1),
     "rounding_mode": (torch.bfloat16, lambda x: (x + 256 - 256).div(1, rounding_mode="trunc")),
     "remainder": (torch.bfloat16, lambda x: (x + 256 - 256) % 2),
-    "floor_after_it": (torch.bfloat16, lambda x: (x + 256 - 256).roll(1).floor()),
+    "after_a_move": (torch.bfloat16, lambda x: (x + 256 - 256).roll(1).flip(0).floor()),
 }
 
 
@@ -99,6 +105,12 @@ ACROSS_PYTORCH = {
 def test_a_step_sees_eagers_roundings_across_what_stays_in_pytorch(name: str, device: str) -> None:
     dtype, function = ACROSS_PYTORCH[name]
     check(function, values(300, 1, dtype=dtype, device=device), strict=False, tolerance=0)
+
+
+@pytest.mark.parametrize("name", INTEGRAL_STEPS)
+def test_what_makes_a_whole_number_sees_eagers_roundings(name: str, device: str) -> None:
+    dtype, function = INTEGRAL_STEPS[name]
+    check(function, values(300, 1, dtype=dtype, device=device), tolerance=0)
 
 
 def test_a_smooth_operator_in_pytorch_asks_for_no_rounding() -> None:
