@@ -1,6 +1,7 @@
 // The float64 reference on the CPU, for checking. It rounds only at a `cast`.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -8,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -24,6 +26,16 @@ struct HostTensor {
   /// For an integer dtype, the same values without rounding. An input may have these instead of `values`.
   std::vector<std::int64_t> integers{};
 };
+
+/// For `auto [spec, values] = tensor`.
+template <std::size_t kMember, class Tensor>
+auto&& get(Tensor&& tensor) requires std::same_as<std::remove_cvref_t<Tensor>, HostTensor> {
+  if constexpr (kMember == 0) {
+    return std::forward<Tensor>(tensor).spec;
+  } else {
+    return std::forward<Tensor>(tensor).values;
+  }
+}
 
 /// What `evaluate` returns, by name. The specs are those that a program would have.
 struct Evaluation {
@@ -47,9 +59,8 @@ struct HostView {
 
 /// Some elements of a result.
 struct Sample {
-  std::vector<std::int64_t> indices;     ///< ascending positions in row-major order of the shape
-  std::vector<double> values;            ///< one for each index
-  std::vector<std::int64_t> integers{};  ///< for an integer dtype, the same without rounding
+  std::vector<std::int64_t> indices;  ///< ascending positions in row-major order of the shape
+  std::vector<double> values;         ///< one for each index
 };
 
 /// Computes chosen elements of results that are too large to evaluate whole. The cost is that of the elements they
@@ -84,3 +95,9 @@ class Evaluator {
 };
 
 }  // namespace fusechain
+
+template <>
+struct std::tuple_size<fusechain::HostTensor> : std::integral_constant<std::size_t, 2> {};
+template <std::size_t kMember>
+struct std::tuple_element<kMember, fusechain::HostTensor>
+    : std::tuple_element<kMember, std::pair<fusechain::TensorSpec, std::vector<double>>> {};

@@ -25,7 +25,8 @@ Value sub(const Operand& a, const Operand& b, const AddOptions& options = {});
 Value mul(const Operand& a, const Operand& b);
 /// a / b.
 Value div(const Operand& a, const Operand& b);
-Value div(const Operand& a, const Operand& b, const DivOptions& options);
+/// The same with a rounding mode, which is `div` in chain text.
+Value divide(const Operand& a, const Operand& b, const DivOptions& options);
 /// a / b, rounded down.
 Value floor_divide(const Operand& a, const Operand& b);
 /// What that leaves, which has the sign of b.
@@ -450,7 +451,8 @@ Value stack(const std::vector<Value>& tensors, std::int64_t dim = 0);
 /// Surrounds `x` with `value`. `pad` has the amounts before and after the last dimension, then those of the one before
 /// it, and so on. A negative amount crops.
 Value pad(const Value& x, const IntList& pad, double value = 0);
-Value pad(const Value& x, const IntList& pad, const PadOptions& options);
+/// The same in any mode, which is `pad` in chain text.
+Value pad_with(const Value& x, const IntList& pad, const PadOptions& options);
 
 // Indices. One that is out of range stops the kernel as a failed assertion does. Only `index` and `index_put` take
 // negative ones.
@@ -487,21 +489,22 @@ Value index(const Value& x, const std::vector<std::optional<Value>>& indices);
 // element, so x must be an input or a view of one. Of several values for one place, any may stay.
 
 /// Every element.
-Value copy_(const Value& x, const Operand& src);  // NOLINT(*-identifier-naming)
+// NOLINTNEXTLINE(*-identifier-naming)
+Value copy_(const Value& x, const Operand& src);
 /// What `slice` reads.
 Value slice_scatter(const Value& x, const Value& src, const SliceOptions& options);
 /// What `index_select` reads.
 Value index_copy(const Value& x, std::int64_t dim, const Value& index, const Value& source);
-Value index_copy_(const Value& x, std::int64_t dim, const Value& index,
-                  const Value& source);  // NOLINT(*-identifier-naming)
+// NOLINTNEXTLINE(*-identifier-naming)
+Value index_copy_(const Value& x, std::int64_t dim, const Value& index, const Value& source);
 /// What `index` reads.
 Value index_put(const Value& x, const std::vector<std::optional<Value>>& indices, const Operand& values);
-Value index_put_(const Value& x, const std::vector<std::optional<Value>>& indices,
-                 const Operand& values);  // NOLINT(*-identifier-naming)
+// NOLINTNEXTLINE(*-identifier-naming)
+Value index_put_(const Value& x, const std::vector<std::optional<Value>>& indices, const Operand& values);
 /// What `gather` reads.
 Value scatter(const Value& x, std::int64_t dim, const Value& index, const Operand& src);
-Value scatter_(const Value& x, std::int64_t dim, const Value& index,
-               const Operand& src);  // NOLINT(*-identifier-naming)
+// NOLINTNEXTLINE(*-identifier-naming)
+Value scatter_(const Value& x, std::int64_t dim, const Value& index, const Operand& src);
 
 // Random numbers.
 

@@ -28,11 +28,12 @@ struct Operand {
   template <class Number>
   Operand(Number number) requires std::is_arithmetic_v<Number> : held(static_cast<double>(number)) {
     if constexpr (std::is_integral_v<Number>) {
-      if (std::in_range<std::int64_t>(+number)) held = static_cast<std::int64_t>(number);
+      if (std::in_range<std::int64_t>(+number)) integer = static_cast<std::int64_t>(number);
     }
   }
 
-  std::variant<std::monostate, Value, double, std::int64_t> held;
+  std::variant<std::monostate, Value, double> held;
+  std::optional<std::int64_t> integer;  ///< the number without rounding, if it was given as an integer
 };
 
 /// One integer or several: dimensions, extents, or a size for each spatial dimension.
@@ -240,7 +241,7 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;
 };
 
-/// Options of `div`.
+/// Options of `divide`.
 struct DivOptions {
   detail::ByName by_name{};
   std::optional<std::string> rounding_mode{};  ///< "trunc" or "floor"
@@ -261,7 +262,7 @@ struct SliceOptions {
   std::int64_t step = 1;
 };
 
-/// Options of `pad`.
+/// Options of `pad_with`.
 struct PadOptions {
   detail::ByName by_name{};
   std::string mode = "constant";  ///< or "reflect", "replicate" or "circular"

@@ -141,9 +141,10 @@ class HostEvaluator {
   [[nodiscard]] nb::tuple sample(std::string_view result, double work) const {
     call_.require_memory();
     Sample sample = without_gil([&] { return evaluator_.sample(result, work); });
-    return nb::make_tuple(to_numpy(std::move(sample.indices)), is_integer(spec(result).dtype())
-                                                                   ? to_numpy(std::move(sample.integers))
-                                                                   : to_numpy(std::move(sample.values)));
+    if (!is_integer(spec(result).dtype()))
+      return nb::make_tuple(to_numpy(std::move(sample.indices)), to_numpy(std::move(sample.values)));
+    std::vector<std::int64_t> integers = without_gil([&] { return evaluator_.integers_at(result, sample.indices); });
+    return nb::make_tuple(to_numpy(std::move(sample.indices)), to_numpy(std::move(integers)));
   }
 
  private:

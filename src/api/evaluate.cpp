@@ -31,6 +31,9 @@ ir::Source source_of(const std::string& name, const HostTensor& tensor) {
     throw InputError(fmt::format("the input '{}' is {} and needs {} values, got {}", name, to_string(tensor.spec),
                                  tensor.spec.elements(), count));
   }
+  const auto rounded = [](std::int64_t integer) { return static_cast<double>(integer); };
+  if (is_exact && !tensor.values.empty() && !std::ranges::equal(tensor.integers, tensor.values, {}, rounded))
+    throw InputError(fmt::format("the input '{}' has 'values' and 'integers' that differ; clear one of them", name));
   const ir::Shape shape = ir::sizes_of(tensor.spec.shape());
   return is_exact ? ir::dense_source(shape, tensor.integers, dtype) : ir::dense_source(shape, tensor.values, dtype);
 }
@@ -159,8 +162,8 @@ std::vector<std::int64_t> Evaluator::integers_at(std::string_view result, std::s
 
 Sample Evaluator::sample(std::string_view result, double work) const {
   std::vector<std::int64_t> indices = ir::choose_sample(state_->problem.graph, state_->find(result).node, work);
-  ir::Results found = state_->at(result, indices);
-  return {std::move(indices), std::move(found.values), std::move(found.integers)};
+  std::vector<double> values = at(result, indices);
+  return {std::move(indices), std::move(values)};
 }
 
 }  // namespace fusechain

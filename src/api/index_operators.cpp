@@ -73,10 +73,8 @@ Value roll(const Value& x, const IntList& shifts, const IntList& dims) {
 }
 Value cat(const std::vector<Value>& tensors, std::int64_t dim) { return record("cat", {tensors, dim}); }
 Value stack(const std::vector<Value>& tensors, std::int64_t dim) { return record("stack", {tensors, dim}); }
-Value pad(const Value& x, const IntList& pad, double value) {
-  return fusechain::pad(x, pad, PadOptions{.value = value});
-}
-Value pad(const Value& x, const IntList& pad, const PadOptions& options) {
+Value pad(const Value& x, const IntList& pad, double value) { return pad_with(x, pad, {.value = value}); }
+Value pad_with(const Value& x, const IntList& pad, const PadOptions& options) {
   return record("pad", {x, pad, options.mode, options.value});
 }
 Value arange(Chain& chain, const Limit& end, const ArangeOptions& options) {

@@ -80,7 +80,7 @@ Value sub(const Operand& a, const Operand& b, const AddOptions& options) {
 }
 Value mul(const Operand& a, const Operand& b) { return record("mul", {a, b}); }
 Value div(const Operand& a, const Operand& b) { return record("div", {a, b}); }
-Value div(const Operand& a, const Operand& b, const DivOptions& options) {
+Value divide(const Operand& a, const Operand& b, const DivOptions& options) {
   return record("div", {a, b}, {{"rounding_mode", options.rounding_mode}});
 }
 FUSECHAIN_DEFINE_2(floor_divide)

@@ -12,8 +12,10 @@ struct Given {
   Given(Value given) : value(std::move(given)) {}
   Given(const Operand& operand) {
     if (const auto* held = std::get_if<Value>(&operand.held)) value = *held;
-    if (const auto* number = std::get_if<double>(&operand.held)) literal = *number;
-    if (const auto* whole = std::get_if<std::int64_t>(&operand.held)) literal = *whole;
+    if (const auto* number = std::get_if<double>(&operand.held)) {
+      const bool is_integer = operand.integer && static_cast<double>(*operand.integer) == *number;
+      literal = is_integer ? chain::Argument(*operand.integer) : chain::Argument(*number);
+    }
   }
   Given(double number) : literal(number) {}
   Given(std::int64_t integer) : literal(integer) {}

@@ -23,6 +23,25 @@ int wrap_dim(std::string_view name, std::int64_t dim, int rank) {
   return static_cast<int>(dim < 0 ? dim + bound : dim);
 }
 
+Lowered& Progress::present(ValueId id) {
+  Lowered& value = values[static_cast<std::size_t>(id.index)];
+  if (!value.viewed || graph[value.node].as<ir::Constant>() != nullptr) return value;
+  if (const Lowered& input = values[value.viewed->index]; input.is_written && input.node != value.base) {
+    value.node = viewed_alike(value, input.node);
+    value.base = input.node;
+  }
+  return value;
+}
+
+ir::NodeId Progress::viewed_alike(const Lowered& view, ir::NodeId whole) {
+  std::vector<ir::Node> views;
+  for (ir::NodeId id = view.node; id != view.base && is_view(graph[id]); id = graph[id].operands[0])
+    views.push_back(graph[id]);
+  for (auto each = views.rbegin(); each != views.rend(); ++each)
+    whole = graph.intern({each->primitive, {whole}, each->shape, graph[whole].dtype, each->origin});
+  return whole;
+}
+
 Call::Call(Progress& progress, const Step& step, const Extents& extents, bool rounds_numbers)
     : progress_(progress), step_(step), extents_(extents), rounds_numbers_(rounds_numbers), dtype_(result_dtype()) {}
 
@@ -48,9 +67,8 @@ Lowered Call::lower() {
   const ir::NodeId node = is_literal ? graph_.constant(*result.constant(), {}, dtype_) : retype(result.node(), dtype_);
   const Lowered* source = step_.op->result == Result::view ? lowered(step_.arguments[0]) : nullptr;
   if (source == nullptr || !source->viewed) return {node, is_number && result.rank() == 0 && dtype_ == f32};
-  return {.node = node,
-          .viewed = source->viewed,
-          .base = step_.op->writes_in_place() ? viewed_input().node() : source->base};
+  return {
+      .node = node, .viewed = source->viewed, .base = step_.op->writes_in_place ? viewed_input().node() : source->base};
 }
 
 int Call::which_of(std::int64_t count) const {
@@ -76,7 +94,7 @@ const Argument& Call::argument(std::string_view name) const {
 
 Lowered* Call::lowered(const Argument& argument) const {
   const auto* value = std::get_if<ValueId>(&argument);
-  return value != nullptr ? &progress_.values[static_cast<std::size_t>(value->index)] : nullptr;
+  return value != nullptr ? &progress_.present(*value) : nullptr;
 }
 
 bool Call::has(std::string_view name) const {
@@ -106,16 +124,24 @@ Expr Call::operator[](std::string_view name) const {
   const Kind kind = std::ranges::find(step_.op->parameters, name, &Parameter::name)->kind;
   const Lowered* value = lowered(argument(name));
   Expr x = given(name);
-  if (kind == Kind::scalar && value == nullptr && is_integer(dtype_)) {
-    // As in PyTorch, a negative number may wrap around to an unsigned dtype.
-    const double wanted = std::trunc(dtype_ == uint8 ? std::abs(number(name)) : number(name));
-    if (ir::round_to(dtype_, wanted) != wanted)
-      throw InputError(fmt::format("'{}' must fit {}, got {}", name, fusechain::to_string(dtype_), number(name)));
-  }
+  if (kind == Kind::scalar) require_fit(name);
   if (kind == Kind::tensor) return rounds_numbers_ && value->is_number ? x.round(f32) : x;
   if (is_integer(working_dtype())) return x.as(working_dtype());
   if (value == nullptr && x.constant()) x = x.full({}, *x.constant());
   return rounds_numbers_ && (value == nullptr || value->is_number) ? x.round(f32) : in_working_type(x);
+}
+
+void Call::require_fit(std::string_view name) const {
+  if (lowered(argument(name)) != nullptr || !is_integer(dtype_)) return;
+  // As in PyTorch, a negative number may wrap around to an unsigned dtype.
+  const double wanted = std::trunc(dtype_ == uint8 ? std::abs(number(name)) : number(name));
+  if (ir::round_to(dtype_, wanted) != wanted)
+    throw InputError(fmt::format("'{}' must fit {}, got {}", name, fusechain::to_string(dtype_), number(name)));
+}
+
+Expr Call::fitting(std::string_view name) const {
+  require_fit(name);
+  return (*this)[name];
 }
 
 Expr Call::whole(std::string_view name) const {
@@ -247,23 +273,20 @@ const Lowered& Call::written_view() const {
 Expr Call::viewed_input() const { return {graph_, lowered(written_view().viewed.value())->node}; }
 
 Expr Call::viewed_alike(const Expr& whole) const {
-  std::vector<ir::Node> views;
-  for (ir::NodeId id = written_view().node; id != written_view().base; id = graph_[id].operands[0]) {
+  const Lowered& view = written_view();
+  for (ir::NodeId id = view.node; id != view.base; id = graph_[id].operands[0]) {
     if (graph_[id].as<ir::View>() == nullptr) throw InputError("cannot write through this view of a running statistic");
-    views.push_back(graph_[id]);
-  }
-  ir::NodeId id = whole.node();
-  for (auto view = views.rbegin(); view != views.rend(); ++view) {
-    if (view->as<ir::View>()->kind == ir::View::Kind::expand)
+    if (graph_[id].as<ir::View>()->kind == ir::View::Kind::expand)
       throw InputError("cannot write to an expanded view, whose elements share their memory");
-    id = graph_.intern({view->primitive, {id}, view->shape, whole.dtype(), view->origin});
   }
-  return {graph_, id};
+  return {graph_, progress_.viewed_alike(view, whole.node())};
 }
 
 Expr Call::update_viewed_input(const Expr& whole) {
   const Expr view = viewed_alike(whole);
-  update("input", *lowered(written_view().viewed.value()), whole);
+  Lowered& input = *lowered(written_view().viewed.value());
+  update("input", input, whole);
+  input.is_written = true;
   return view;
 }
 
@@ -283,7 +306,7 @@ DType Call::promoted_dtype() const {
   const auto kind = [](DType dtype) { return dtype == boolean ? 0 : is_integer(dtype) ? 1 : 2; };
   const DType tensors = kind(ranks[1]) > kind(ranks[0]) ? ranks[1] : ranks[0];
   if (kind(ranks[2]) <= kind(tensors)) return tensors;
-  // Numbers make no integers of their own accord, which programs from before the integer dtypes rely on.
+  // A mask with a number gives f32: numbers make no integers of their own accord.
   return step_.op->parameters[0].kind == Kind::quantity ? ranks[2] : f32;
 }
 
@@ -298,6 +321,8 @@ DType Call::result_dtype() const {
                                  fusechain::to_string(input), has("dtype") ? "" : "; cast it first"));
   }
   if (has("dtype")) return input;
+  if (const std::optional<DType> own = step_.op->dtype_of != nullptr ? step_.op->dtype_of(*this) : std::nullopt)
+    return *own;
   switch (result) {
     case Result::promoted: return promoted_dtype();
     case Result::numeric: return promoted_dtype() == boolean ? f32 : promoted_dtype();

@@ -21,6 +21,7 @@ struct Lowered {
   /// If it is a tensor input or a view of one: that input, and the node that the input had when the view was taken.
   std::optional<ValueId> viewed{};
   ir::NodeId base = 0;
+  bool is_written = false;  ///< of an input that an operator has written to in place
 };
 
 /// What the earlier steps have left.
@@ -28,6 +29,11 @@ struct Progress {
   ir::Graph graph;
   std::vector<Lowered> values;  ///< one for each
   std::int64_t draws = 0;       ///< how many of them drew random numbers
+
+  /// A view of an input shows what has been written to that input since.
+  Lowered& present(ValueId id);
+  /// Takes of `whole` the view that `view` is of its input.
+  ir::NodeId viewed_alike(const Lowered& view, ir::NodeId whole);
 };
 
 /// A dimension that the argument `name` gives, counted from the front. As in PyTorch, rank 0 counts as rank 1.
@@ -44,8 +50,6 @@ class Call {
 
   /// The dtype of the result.
   [[nodiscard]] DType dtype() const { return dtype_; }
-  /// For an operator whose `Result` does not say it.
-  void set_dtype(DType dtype) { dtype_ = dtype; }
   /// Which result to build. The call must have named `count`.
   [[nodiscard]] int which_of(std::int64_t count) const;
   /// Another number at each call within a chain.
@@ -61,6 +65,10 @@ class Call {
   [[nodiscard]] Expr operator[](std::string_view name) const;
   /// A tensor, or a number, that must be an integer.
   [[nodiscard]] Expr whole(std::string_view name) const;
+  /// The argument in its own dtype.
+  [[nodiscard]] Expr given(std::string_view name) const;
+  /// The same as `operator[]`, for what may become an element of the result: a number must fit an integer dtype.
+  [[nodiscard]] Expr fitting(std::string_view name) const;
   [[nodiscard]] std::vector<std::optional<Expr>> tensors(std::string_view name) const;
   /// A tensor that must have `shape`.
   [[nodiscard]] Expr shaped(std::string_view name, const Shape& shape) const;
@@ -97,7 +105,7 @@ class Call {
   [[nodiscard]] const Argument& argument(std::string_view name) const;
   /// Null for a literal.
   [[nodiscard]] Lowered* lowered(const Argument& argument) const;
-  [[nodiscard]] Expr given(std::string_view name) const;
+  void require_fit(std::string_view name) const;
   [[nodiscard]] DType working_dtype() const;
   [[nodiscard]] Expr in_working_type(const Expr& x) const;
   [[nodiscard]] const Lowered& written_view() const;
@@ -110,7 +118,7 @@ class Call {
   const Step& step_;
   const Extents& extents_;
   bool rounds_numbers_;
-  DType dtype_;
+  const DType dtype_;
 };
 
 }  // namespace fusechain::chain

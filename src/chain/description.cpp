@@ -227,7 +227,7 @@ void Description::mark_constant(std::string_view input) {
 }
 
 bool Description::writes_in_place() const {
-  return std::ranges::any_of(steps_, [](const Step& step) { return step.op != nullptr && step.op->writes_in_place(); });
+  return std::ranges::any_of(steps_, [](const Step& step) { return step.op != nullptr && step.op->writes_in_place; });
 }
 
 int Description::tensor_slot(std::string_view name, std::string_view mark) const {

@@ -60,9 +60,10 @@ bool is_discontinuous(const Step& step) {
   const bool casts_to_whole = std::ranges::any_of(step.arguments, [](const Argument& argument) {
     const auto* word = std::get_if<std::string>(&argument);
     const DType dtype = word != nullptr ? ir::find_dtype(*word).value_or(f32) : f32;
-    return dtype == boolean || is_integer(dtype) || argument == Argument("floor") || argument == Argument("trunc");
+    return dtype == boolean || is_integer(dtype);
   });
-  return step.op != nullptr && (step.op->result == Result::mask || step.op->rounds_to_whole || casts_to_whole);
+  return step.op != nullptr && (step.op->result == Result::mask || casts_to_whole ||
+                                (step.op->has_steps != nullptr && step.op->has_steps(step)));
 }
 
 /// For each step, whether a discontinuous one depends on it. The last bits of its numbers then matter: a float32 0.3,
@@ -147,7 +148,7 @@ ir::Graph lower(const Description& description, const std::vector<ir::Spec>& inp
                                         : lower_input(progress, description, step.slot, inputs[step.slot]));
   }
   for (const Output& output : description.outputs()) {
-    const ir::NodeId node = values[static_cast<std::size_t>(output.value.index)].node;
+    const ir::NodeId node = progress.present(output.value).node;
     graph.outputs.push_back({output.name, node, ir::natural_spec(graph, node)});
   }
   graph.set_origin({});

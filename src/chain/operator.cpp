@@ -24,13 +24,13 @@ const std::vector<Operator>& operators() {
 const Operator& find_operator(std::string_view name) {
   static const auto& kByName = *new auto([] {
     std::map<std::string, const Operator*> by_name;
-    for (const Operator& op : operators()) by_name[fold_name(op.name) + (op.writes_in_place() ? "_" : "")] = &op;
+    for (const Operator& op : operators()) by_name[fold_name(op.name) + (op.writes_in_place ? "_" : "")] = &op;
     by_name["swish"] = by_name["silu"];
     return by_name;
   }());
-  for (const char* ending : {name.ends_with('_') ? "_" : "", ""}) {
-    if (const auto found = kByName.find(fold_name(name) + ending); found != kByName.end()) return *found->second;
-  }
+  auto found = name.ends_with('_') ? kByName.find(fold_name(name) + "_") : kByName.end();
+  if (found == kByName.end()) found = kByName.find(fold_name(name));
+  if (found != kByName.end()) return *found->second;
 
   std::vector<std::string_view> names;
   for (const Operator& op : operators()) names.push_back(op.name);

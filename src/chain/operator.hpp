@@ -63,18 +63,24 @@ struct Operator {
   /// Checks shapes and builds the result, in f32 if it is floating. The caller gives it its dtype, and names the
   /// operator in errors.
   std::function<Expr(Call&)> lower;
-  bool rounds_to_whole = false;
+  /// Whether a call jumps at some value of an operand. A cast to an integer or a mask need not say so.
+  bool (*has_steps)(const Step&) = nullptr;
+  /// Decides the dtype in place of `result`, where it gives one.
+  std::optional<DType> (*dtype_of)(const Call&) = nullptr;
   bool has_several_results = false;
-
-  /// Whether it writes to its first argument.
-  [[nodiscard]] bool writes_in_place() const { return name.ends_with('_'); }
+  bool writes_in_place = false;  ///< to its first argument
 };
 
-/// The operator jumps at some value of an operand.
-inline Operator with_steps(Operator op) {
-  op.rounds_to_whole = true;
+inline Operator with_steps(
+    Operator op, bool (*has_steps)(const Step&) = [](const Step&) { return true; }) {
+  op.has_steps = has_steps;
   return op;
 }
+inline Operator with_dtype(std::optional<DType> (*dtype_of)(const Call&), Operator op) {
+  op.dtype_of = dtype_of;
+  return op;
+}
+inline std::optional<DType> of_an_index(const Call& /*c*/) { return int64; }
 /// Its lowering asks `Call::which_of` for the result to build.
 inline Operator with_several_results(Operator op) {
   op.has_several_results = true;

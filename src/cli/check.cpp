@@ -21,7 +21,8 @@ double scaled_error(DType dtype, double got, double expected, double typical) {
 
 }  // namespace
 
-Comparison compare(const Array& result, const Sample& expected, double tolerance) {
+Comparison compare(const Array& result, const Sample& expected, double tolerance,
+                   const std::vector<std::int64_t>& integers) {
   const DType dtype = result.spec().dtype();
   double squares = 0;
   double finite = 0;
@@ -40,8 +41,8 @@ Comparison compare(const Array& result, const Sample& expected, double tolerance
     if (std::isfinite(difference)) squared_errors += difference * difference;
     double error = scaled_error(dtype, got, expected.values[i], typical);
     if (is_integer(dtype)) {
-      const std::int64_t wanted = expected.integers.empty() ? ir::truncate_to(dtype, expected.values[i])
-                                                            : ir::wrap_to(dtype, expected.integers[i]);
+      const std::int64_t wanted =
+          integers.empty() ? ir::truncate_to(dtype, expected.values[i]) : ir::wrap_to(dtype, integers[i]);
       error = result.element(expected.indices[i]).whole() == wanted ? 0 : std::numeric_limits<double>::infinity();
     }
     if (error > comparison.error) {

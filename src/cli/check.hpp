@@ -26,7 +26,9 @@ struct Comparison {
   [[nodiscard]] bool passed() const { return error <= tolerance; }
 };
 
-Comparison compare(const Array& result, const Sample& expected, double tolerance);
+/// `integers` are the sample's values without rounding, if the chain computes integers.
+Comparison compare(const Array& result, const Sample& expected, double tolerance,
+                   const std::vector<std::int64_t>& integers = {});
 
 /// The error to accept, which follows the coarsest format among the inputs, results, casts and products.
 double default_tolerance(const Chain& chain, const Arrays& inputs, const Arrays& results, bool tf32_products);

@@ -84,7 +84,12 @@ std::map<std::string, Comparison> compare_all(const Problem& problem, const Arra
   for (const auto& [name, array] : inputs) views[name] = {array.spec(), array.data()};
   const Evaluator exact(problem.chain(), views, problem.scalars());
   std::map<std::string, Comparison> comparisons;
-  for (const auto& [name, array] : results) comparisons[name] = compare(array, exact.sample(name), tolerance);
+  for (const auto& [name, array] : results) {
+    const Sample sample = exact.sample(name);
+    comparisons[name] = is_integer(exact.spec(name).dtype())
+                            ? compare(array, sample, tolerance, exact.integers_at(name, sample.indices))
+                            : compare(array, sample, tolerance);
+  }
   return comparisons;
 }
 

@@ -152,7 +152,7 @@ class DeclarationWriter {
 
   /// Each term in which the pieces differ picks its factor, so that a piece costs little more than its comparison.
   void write_pieces(const plan::Access& access) {
-    const std::vector<plan::Piece> pieces = access.all_pieces();
+    const std::vector<plan::Segment> pieces = access.all_pieces();
     std::string choice;
     std::string parameters;
     for (std::size_t i = 0; i < pieces.size(); ++i) {
@@ -166,7 +166,7 @@ class DeclarationWriter {
     out_.line("return {};", choice);
     out_.close();
 
-    const auto is_large = [&](const plan::Piece& piece) {
+    const auto is_large = [&](const plan::Segment& piece) {
       return std::max(piece.offset.highest(kernel_.axes).at_capacity(),
                       -piece.offset.lowest(kernel_.axes).at_capacity()) > kLargestNarrowIndex / 4;
     };
@@ -174,14 +174,14 @@ class DeclarationWriter {
     plan::Affine common = access.offset + plan::Affine(-access.offset.offset());
     const auto picked = [&](const auto& factor_of) {
       std::vector<std::string> factors;
-      for (const plan::Piece& piece : pieces) factors.push_back(size_text(factor_of(piece.offset)));
+      for (const plan::Segment& piece : pieces) factors.push_back(size_text(factor_of(piece.offset)));
       return fmt::format(fmt::runtime(is_wide ? "i64{{pick(p, {})}}" : "pick(p, {})"), join(factors, ", "));
     };
     std::vector<std::string> terms = {picked([](const plan::Affine& offset) { return offset.offset(); })};
     for (int axis = 0; axis < std::ssize(kernel_.axes); ++axis) {
       const auto stride_of = [&](const plan::Affine& offset) { return offset.stride(axis); };
       if (std::ranges::all_of(pieces,
-                              [&](const plan::Piece& piece) { return stride_of(piece.offset) == stride_of(common); }))
+                              [&](const plan::Segment& piece) { return stride_of(piece.offset) == stride_of(common); }))
         continue;
       terms.push_back(
           fmt::format("{} * {}", picked(stride_of), position_text(plan::Affine::of_axis(axis), point_, kernel_.axes)));

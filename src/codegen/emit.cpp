@@ -23,7 +23,7 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
   }
   std::map<plan::BufferId, DType> dtypes;
   for (const plan::Access* access : scheduled.kernel.accesses()) {
-    for (const plan::Piece& piece : access->all_pieces()) dtypes[piece.array.buffer] = piece.array.dtype;
+    for (const plan::Segment& piece : access->all_pieces()) dtypes[piece.array.buffer] = piece.array.dtype;
   }
   std::set<plan::BufferId> outs;
   for (const plan::Store& store : scheduled.kernel.stores) outs.insert(store.access.array.buffer);

@@ -25,7 +25,7 @@ std::string combiner_type(const plan::Reduction& reduction) {
 /// What a load or store takes for its memory, but for the offsets of an indirect one.
 std::string data_of(const Parameters& parameters, const plan::Access& access) {
   std::vector<std::string> pointers;
-  for (const plan::Piece& piece : access.all_pieces()) pointers.push_back(parameters.pointers.at(piece.array.buffer));
+  for (const plan::Segment& piece : access.all_pieces()) pointers.push_back(parameters.pointers.at(piece.array.buffer));
   return pointers.size() == 1 ? pointers[0] : fmt::format("pieces({})", join(pointers, ", "));
 }
 
@@ -100,7 +100,9 @@ class StageWriter {
         uses[operand] += is_function(value) && value.varies == kernel_.values[operand].varies ? 1 : 2;
       }
     }
-    for (const plan::Store& store : kernel_.stores) uses[store.value] += 2;
+    for (const plan::Store& store : kernel_.stores) {
+      for (const ValueId id : {store.value, store.added.value_or(store.value)}) uses[id] += 2;
+    }
     for (const plan::Reduction& reduction : kernel_.reductions) {
       for (const ValueId operand : reduction.operands) uses[operand] += 2;
     }
@@ -177,7 +179,7 @@ class StageWriter {
       has_loop |= is_looped(reduction.reduced);
     }
     for (const plan::Store& store : kernel_.stores) {
-      has_loop |= kernel_.values[store.value].stage == stage && is_looped(store.access.varies());
+      has_loop |= kernel_.stage_of(store) == stage && is_looped(store.access.varies());
     }
     if (has_loop) write_loop(stage);
 
@@ -211,7 +213,7 @@ class StageWriter {
 
   void write_loop(int stage) {
     for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
-      const bool is_fragment = !inlined_[id] && !is_number(id) && kernel_.values[id].as<plan::Placed>() == nullptr;
+      const bool is_fragment = !inlined_[id] && !is_number(id);
       if (is_fragment && !is_looped(id) && (stages_[id] >> stage & 1) != 0) write_value(id);
     }
     out_.open(fmt::format("tile.{}([&](auto chunk)", loop_of(stage)));
@@ -250,7 +252,7 @@ class StageWriter {
     std::vector<std::pair<std::size_t, std::string>> stores;
     for (std::size_t s = 0; s < kernel_.stores.size(); ++s) {
       const plan::Store& store = kernel_.stores[s];
-      if (kernel_.values[store.value].stage != stage || is_looped(store.access.varies()) != looped) continue;
+      if (kernel_.stage_of(store) != stage || is_looped(store.access.varies()) != looped) continue;
       stores.emplace_back(s, stored_arguments(store));
     }
     for (const auto& [s, arguments] : stores) {
@@ -260,10 +262,8 @@ class StageWriter {
   }
 
   std::string stored_arguments(const plan::Store& store) {
-    if (!store.access.is_indirect()) return fmt::format("{}, {}", pointer(store.access), write_value(store.value));
-    const std::vector<ValueId>& placed = kernel_.values[store.value].operands;
-    const std::string data = indirect(store.access, placed[1]);
-    return fmt::format("{}, {}", data, write_value(placed[0]));
+    const std::string data = store.added ? indirect(store.access, *store.added) : pointer(store.access);
+    return fmt::format("{}, {}", data, write_value(store.value));
   }
 
   std::string indirect(const plan::Access& access, ValueId offsets) {

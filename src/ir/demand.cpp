@@ -134,11 +134,16 @@ Demand find_demand(const Graph& graph, Tracer& tracer, const std::vector<Request
     }
   };
   const auto need_operands = [&](const Node& node, const Positions& wanted) {
-    for (const Positions::Run& run : node.as<Concat>() != nullptr ? wanted.runs() : std::vector<Positions::Run>())
-      for_each_piece(graph, node, run, [&](NodeId piece, const Line& line, std::int64_t) { need(piece, line); });
-    for (std::size_t i = 0; i < node.operands.size() && node.as<Concat>() == nullptr; ++i) {
+    if (node.as<Concat>() != nullptr) {
+      for (const Positions::Run& run : wanted.runs())
+        for_each_piece(graph, node, run, [&](NodeId piece, const Line& line, std::int64_t) { need(piece, line); });
+      return;
+    }
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
       // Which elements an index picks is not known yet.
-      if (i == 0 ? node.as<Gather>() != nullptr : node.as<Scatter>() != nullptr) {
+      const bool is_source = i == 0 && node.as<Gather>() != nullptr;
+      const bool is_scattered = i > 0 && node.as<Scatter>() != nullptr;
+      if (is_source || is_scattered) {
         need(node.operands[i], {0, 1, element_count(graph[node.operands[i]].shape)});
         continue;
       }

@@ -16,30 +16,30 @@
 
 /// Each of these is also the operator of that name, once operators.hpp declares it.
 #define FUSECHAIN_OPERATOR_FUNCTIONS(X) \
-  X(neg,     1, signs,     -x,                      "-{0}",                         1, 0) \
-  X(abs,     1, signs,     std::abs(x),             "fabsf({0})",                   1, 0) \
-  X(floor,   1, to_whole,  std::floor(seen(x)),     "floorf({0})",                  1, 0) \
-  X(ceil,    1, to_whole,  std::ceil(seen(x)),      "ceilf({0})",                   1, 0) \
-  X(round,   1, to_whole,  std::nearbyint(seen(x)), "rintf({0})",                   1, 0) \
-  X(trunc,   1, to_whole,  std::trunc(seen(x)),     "truncf({0})",                  1, 0) \
-  X(sqrt,    1, to_float,  std::sqrt(x),            "square_root({0})",             8, r) \
-  X(rsqrt,   1, to_float,  1 / std::sqrt(x),        "reciprocal_square_root({0})",  4, 8 * r) \
-  X(exp,     1, to_float,  std::exp(x),             "expf({0})",                    7, 8 * r) \
-  X(exp2,    1, to_float,  std::exp2(x),            "exp2f({0})",                   4, 8 * r) \
-  X(expm1,   1, to_float,  std::expm1(x),           "expm1f({0})",                 24, 8 * r) \
-  X(log,     1, to_float,  std::log(x),             "logf({0})",                   24, 8 * r) \
-  X(log2,    1, to_float,  std::log2(x),            "log2f({0})",                  24, 8 * r) \
-  X(log10,   1, to_float,  std::log10(x),           "log10f({0})",                 24, 8 * r) \
-  X(log1p,   1, to_float,  std::log1p(x),           "log1pf({0})",                 24, 8 * r) \
-  X(erf,     1, to_float,  std::erf(x),             "erff({0})",                   24, 8 * r) \
-  X(sin,     1, to_float,  std::sin(x),             "sinf({0})",                   50, 8 * r) \
-  X(cos,     1, to_float,  std::cos(x),             "cosf({0})",                   50, 8 * r) \
-  X(tan,     1, to_float,  std::tan(x),             "tanf({0})",                   50, 8 * r) \
-  X(atan2,   2, to_float,  std::atan2(x, y),        "atan2f({0}, {1})",            50, 8 * r) \
-  X(sinh,    1, to_float,  std::sinh(x),            "sinhf({0})",                  24, 8 * r) \
-  X(cosh,    1, to_float,  std::cosh(x),            "coshf({0})",                  13, 8 * r) \
-  X(tanh,    1, to_float,  std::tanh(x),            "tanhf({0})",                  13, 8 * r) \
-  X(sigmoid, 1, to_float,  1 / (1 + std::exp(-x)),  "sigmoid({0})",                 7, (8 + 2 * std::max(-x, 0.0)) * r)
+  X(neg,     1, numbers,   -x,                      "-{0}",                         1, 0) \
+  X(abs,     1, numbers,   std::abs(x),             "fabsf({0})",                   1, 0) \
+  X(floor,   1, rounding,  std::floor(seen(x)),     "floorf({0})",                  1, 0) \
+  X(ceil,    1, rounding,  std::ceil(seen(x)),      "ceilf({0})",                   1, 0) \
+  X(round,   1, rounding,  std::nearbyint(seen(x)), "rintf({0})",                   1, 0) \
+  X(trunc,   1, rounding,  std::trunc(seen(x)),     "truncf({0})",                  1, 0) \
+  X(sqrt,    1, any,       std::sqrt(x),            "square_root({0})",             8, r) \
+  X(rsqrt,   1, any,       1 / std::sqrt(x),        "reciprocal_square_root({0})",  4, 8 * r) \
+  X(exp,     1, any,       std::exp(x),             "expf({0})",                    7, 8 * r) \
+  X(exp2,    1, any,       std::exp2(x),            "exp2f({0})",                   4, 8 * r) \
+  X(expm1,   1, any,       std::expm1(x),           "expm1f({0})",                 24, 8 * r) \
+  X(log,     1, any,       std::log(x),             "logf({0})",                   24, 8 * r) \
+  X(log2,    1, any,       std::log2(x),            "log2f({0})",                  24, 8 * r) \
+  X(log10,   1, any,       std::log10(x),           "log10f({0})",                 24, 8 * r) \
+  X(log1p,   1, any,       std::log1p(x),           "log1pf({0})",                 24, 8 * r) \
+  X(erf,     1, any,       std::erf(x),             "erff({0})",                   24, 8 * r) \
+  X(sin,     1, any,       std::sin(x),             "sinf({0})",                   50, 8 * r) \
+  X(cos,     1, any,       std::cos(x),             "cosf({0})",                   50, 8 * r) \
+  X(tan,     1, any,       std::tan(x),             "tanf({0})",                   50, 8 * r) \
+  X(atan2,   2, any,       std::atan2(x, y),        "atan2f({0}, {1})",            50, 8 * r) \
+  X(sinh,    1, any,       std::sinh(x),            "sinhf({0})",                  24, 8 * r) \
+  X(cosh,    1, any,       std::cosh(x),            "coshf({0})",                  13, 8 * r) \
+  X(tanh,    1, any,       std::tanh(x),            "tanhf({0})",                  13, 8 * r) \
+  X(sigmoid, 1, any,       1 / (1 + std::exp(-x)),  "sigmoid({0})",                 7, (8 + 2 * std::max(-x, 0.0)) * r)
 
 /// What the other operators are made of. `identity` changes only a node's dtype, and `round_to` rounds to it. The fast
 /// functions are for norms and activations, where no user sees their results as such.
@@ -106,9 +106,9 @@ enum class Function : std::uint8_t {
 /// What the operator of a function's name takes.
 enum class Offer : std::uint8_t {
   internal,  ///< there is no such operator, or it has a lowering of its own
-  to_float,  ///< any dtype, and one that is not floating gives f32
-  signs,     ///< any but bool
-  to_whole,  ///< the same; the result has steps, and an integer is its own
+  any,       ///< any dtype, and one that is not floating gives f32
+  numbers,   ///< any but bool
+  rounding,  ///< the same; the result has steps, and an integer is its own
 };
 
 struct FunctionRow {
@@ -118,9 +118,10 @@ struct FunctionRow {
   Offer offer;
   Element (*meaning)(Element a, Element b, Element c, DType dtype);  ///< `dtype` is the node's
   std::string_view cuda;
-  int instructions;                      ///< that the CUDA expression takes, as the cost model counts them
-  double (*error)(double x, double r);   ///< a bound on what the CUDA expression adds, in units of 2^-24
-  std::optional<Function> stands_for{};  ///< set in the rows of the integer functions
+  int instructions;                     ///< that the CUDA expression takes, as the cost model counts them
+  double (*error)(double x, double r);  ///< a bound on what the CUDA expression adds, in units of 2^-24
+  /// Set in the rows of the integer functions: the float function that it replaces, or else itself.
+  std::optional<Function> stands_for{};
   bool gives_integer = false;
 };
 

@@ -52,14 +52,17 @@ double statistic_of_nothing(Statistic statistic) {
 
 }  // namespace
 
+NodeId index_operand(const Node& node, std::size_t dim) {
+  return node.operands[dim + (node.as<Scatter>() != nullptr ? 2 : 1)];
+}
+
 std::vector<std::pair<NodeId, int>> checked_indices(const Node& node) {
   std::vector<IndexRange> ranges;
   if (const auto* gather = node.as<Gather>()) ranges = gather->ranges;
   if (const auto* scatter = node.as<Scatter>()) ranges = scatter->ranges;
   std::vector<std::pair<NodeId, int>> found;
   for (int dim = 0; dim < std::ssize(ranges); ++dim) {
-    if (ranges[dim] != IndexRange::trusted)
-      found.emplace_back(node.operands[node.operands.size() - ranges.size() + dim], dim);
+    if (ranges[dim] != IndexRange::trusted) found.emplace_back(index_operand(node, dim), dim);
   }
   return found;
 }

@@ -141,6 +141,8 @@ inline bool is_anchor(const Node& node) {
 /// Whether the node is a View or a Window, which compute nothing.
 inline bool is_view(const Node& node) { return node.as<View>() != nullptr || node.as<Window>() != nullptr; }
 
+/// Of a Gather or Scatter, the operand that indexes dimension `dim`.
+NodeId index_operand(const Node& node, std::size_t dim);
 /// The operands of a Gather or Scatter that the user may have got wrong, each with the dimension that it indexes.
 std::vector<std::pair<NodeId, int>> checked_indices(const Node& node);
 

@@ -152,7 +152,7 @@ class Interpreter {
     const Shape& shape = graph_[node.operands[0]].shape;
     std::vector<std::int64_t> positions(static_cast<std::size_t>(chunk.count));
     for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-      const NodeId indices = node.operands[node.operands.size() - shape.size() + dim];
+      const NodeId indices = index_operand(node, dim);
       const std::int64_t extent = shape[dim];
       const std::int64_t least = ranges[dim] == IndexRange::wrapping ? -extent : 0;
       read(indices, chunk, buffers_[0].data());

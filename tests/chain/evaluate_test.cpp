@@ -59,7 +59,6 @@ TEST_CASE("integers never pass through a double") {
   const Evaluator evaluator(chain, {{"x", {{int64, {2}}, large.data()}}});
   const std::vector<std::int64_t> indices = {0, 1};
   CHECK(evaluator.integers_at("out", indices) == expected);
-  CHECK(evaluator.sample("out").integers == expected);
   CHECK_THROWS_WITH(evaluator.integers_at("half", indices), ContainsSubstring("has no integers"));
 }
 

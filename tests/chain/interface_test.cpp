@@ -63,7 +63,7 @@ TEST_CASE("the C++ operators record the calls of chain text") {
 TEST_CASE("so do those of integers, indices and random numbers") {
   CHECK_RECORDS(x * 2 + 2.0 - 9007199254740993, "x -> mul(2) -> add(2.0) -> sub(9007199254740993)");
   CHECK_RECORDS(fc::fmod(fc::floor_divide(x % 3, w), b), "x -> remainder(3) -> floor_divide(w) -> fmod(b)");
-  CHECK_RECORDS(fc::div(x, w, {.rounding_mode = "trunc"}), R"(x -> div(w, rounding_mode="trunc"))");
+  CHECK_RECORDS(fc::divide(x, w, {.rounding_mode = "trunc"}), R"(x -> div(w, rounding_mode="trunc"))");
   CHECK_RECORDS(((x & w) | b) ^ 1, "x -> bitwise_and(w) -> bitwise_or(b) -> bitwise_xor(1)");
   CHECK_RECORDS(~x << 2 >> w, "x -> bitwise_not -> bitwise_left_shift(2) -> bitwise_right_shift(w)");
   CHECK_RECORDS(fc::argmin(fc::argmax(x, 1, true)), "x -> argmax(dim=1, keepdim=true) -> argmin");
@@ -84,7 +84,7 @@ TEST_CASE("so do those of integers, indices and random numbers") {
   CHECK_RECORDS(fc::roll(fc::flip(x, {0, 1}), 2, 1), "x -> flip([0, 1]) -> roll(2, dims=1)");
   CHECK_RECORDS(fc::cat({x, w, b}, 1), "[x, w, b] -> cat(dim=1)");
   CHECK_RECORDS(fc::stack({x, w}), "[x, w] -> stack");
-  CHECK_RECORDS(fc::pad(fc::pad(x, {1, 0}, 0.5), {1, 2}, {.mode = "reflect"}),
+  CHECK_RECORDS(fc::pad_with(fc::pad(x, {1, 0}, 0.5), {1, 2}, {.mode = "reflect"}),
                 R"(x -> pad([1, 0], value=0.5) -> pad([1, 2], mode="reflect"))");
   CHECK_RECORDS(fc::triu(fc::tril(fc::one_hot(x, 5)), -1), "x -> one_hot(5) -> tril -> triu(diagonal=-1)");
   CHECK_RECORDS(fc::gather(fc::embedding(x, w), 1, b), "x -> embedding(w) -> gather(1, b)");

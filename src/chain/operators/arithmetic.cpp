@@ -5,18 +5,18 @@ namespace fusechain::chain {
 namespace {
 
 Operator of_function(const ir::FunctionRow& row) {
-  const Result result = row.offer == ir::Offer::to_float ? Result::floating : Result::number_input;
+  const Result result = row.offer == ir::Offer::any ? Result::floating : Result::number_input;
   std::vector<Parameter> operands = {input_operand(), {"other", Kind::operand}};
   operands.resize(row.arity);
-  return {row.name, operands, result,
-          [&row](Call& c) {
-            if (is_integer(c.dtype()))
-              return row.function == Function::neg   ? 0.0 - c.input()
-                     : row.function == Function::abs ? abs(c.input())
-                                                     : c.input();
-            return row.arity == 1 ? map(row.function, {c.input()}) : map(row.function, {c.input(), c["other"]});
-          },
-          row.offer == ir::Offer::to_whole};
+  const Operator op = {
+      row.name, operands, result, [&row](Call& c) {
+        if (is_integer(c.dtype()))
+          return row.function == Function::neg   ? 0.0 - c.input()
+                 : row.function == Function::abs ? abs(c.input())
+                                                 : c.input();
+        return row.arity == 1 ? map(row.function, {c.input()}) : map(row.function, {c.input(), c["other"]});
+      }};
+  return row.offer == ir::Offer::rounding ? with_steps(op) : op;
 }
 
 Operator binary(std::string_view name, Result result, Expr (*formula)(const Expr&, const Expr&)) {
@@ -53,8 +53,8 @@ Expr mask_argument(const Call& c, std::string_view name) {
 Expr saturated(const Call& c, const Expr& x) { return c.dtype() == boolean ? x.round(boolean) : x; }
 
 Expr scaled_other(const Call& c) {
-  if (is_integer(c.dtype())) static_cast<void>(c.whole("alpha"));
-  return c["other"] * c["alpha"];
+  const Expr alpha = c["alpha"];
+  return c["other"] * (is_integer(c.dtype()) ? c.whole("alpha").as(c.dtype()) : alpha);
 }
 
 Expr add(Call& c) { return saturated(c, c.input() + scaled_other(c)); }
@@ -64,10 +64,14 @@ Expr sub(Call& c) {
   return c.input() - scaled_other(c);
 }
 
+Expr divisor(const Expr& b) {
+  if (is_integer(b.dtype()) && b.constant() == 0) throw InputError("cannot divide an integer by zero");
+  return b;
+}
+
 /// What `fmod` leaves, and whether rounding down gives a quotient one lower than its own.
 std::pair<Expr, Expr> truncated_division(const Expr& a, const Expr& b) {
-  if (is_integer(b.dtype()) && b.constant() == 0) throw InputError("cannot divide an integer by zero");
-  const Expr left = map(Function::fmod, {a, b});
+  const Expr left = map(Function::fmod, {a, divisor(b)});
   return {left, select(equal(left, 0.0), 0.0, not_equal(left < 0.0, b < 0.0))};
 }
 
@@ -86,18 +90,22 @@ Expr floor_divide(const Expr& a, const Expr& b) {
   return select(equal(b, 0.0), a / b, select(equal(quotient, 0.0), a / b * 0.0, quotient));
 }
 
+std::optional<DType> of_a_quotient(const Call& c) {
+  return c.has("rounding_mode") && is_integer(c.promoted_dtype()) ? std::optional(c.promoted_dtype()) : std::nullopt;
+}
+
+bool has_rounding_mode(const Step& step) { return !std::holds_alternative<None>(step.arguments.back()); }
+
 Expr divide(Call& c) {
-  if (c.has("rounding_mode") && is_integer(c.promoted_dtype())) c.set_dtype(c.promoted_dtype());
   const Expr a = c.input();
   const Expr b = c["other"];
   if (c.word("rounding_mode") == "floor") return floor_divide(a, b);
   if (!is_integer(c.dtype())) return c.has("rounding_mode") ? map(Function::trunc, {a / b}) : a / b;
-  truncated_division(a, b);
-  return map(Function::whole_div, {a, b});
+  return map(Function::whole_div, {a, divisor(b)});
 }
 
 Expr power(Call& c) {
-  const Expr exponent = c["exponent"];
+  const Expr exponent = c.fitting("exponent");
   if (is_integer(c.dtype()) && exponent.constant().value_or(0) < 0)
     throw InputError(fmt::format("an integer has no negative powers, got {}", exponent.constant().value()));
   return pow(c.input(), exponent);
@@ -121,8 +129,8 @@ Expr bitwise_not(Call& c) {
 
 Expr clamp(Call& c) {
   if (!c.has("min") && !c.has("max")) throw InputError("needs 'min', 'max' or both");
-  const Expr raised = c.has("min") ? maximum(c.input(), c["min"]) : c.input();
-  return c.has("max") ? minimum(raised, c["max"]) : raised;
+  const Expr raised = c.has("min") ? maximum(c.input(), c.fitting("min")) : c.input();
+  return c.has("max") ? minimum(raised, c.fitting("max")) : raised;
 }
 
 }  // namespace
@@ -131,14 +139,14 @@ std::vector<Operator> arithmetic_operators() {
   using enum Result;
   using E = const Expr&;
   const std::vector<Parameter> scaled_pair = {input_operand(), {"other", Kind::operand}, {"alpha", Kind::scalar, 1.0}};
+  const Parameter rounding = {"rounding_mode", Kind::word, None{}, {"trunc", "floor"}};
   std::vector<Operator> table = {
       {"add", scaled_pair, promoted, add},
       {"sub", scaled_pair, promoted, sub},
       binary("mul", promoted, [](E a, E b) { return a * b; }),
-      {"div",
-       {input_operand(), {"other", Kind::operand}, {"rounding_mode", Kind::word, None{}, {"trunc", "floor"}}},
-       floating,
-       divide},
+      with_steps(
+          with_dtype(of_a_quotient, {"div", {input_operand(), {"other", Kind::operand}, rounding}, floating, divide}),
+          has_rounding_mode),
       with_steps(binary("floor_divide", numeric, floor_divide)),
       with_steps(binary("remainder", numeric, remainder)),
       with_steps(binary("fmod", numeric, fmod)),
@@ -163,7 +171,7 @@ std::vector<Operator> arithmetic_operators() {
       {"where",
        {{"condition", Kind::tensor}, input_operand(), {"other", Kind::operand}},
        promoted,
-       [](Call& c) { return select(mask_argument(c, "condition"), c["input"], c["other"]); }},
+       [](Call& c) { return select(mask_argument(c, "condition"), c.fitting("input"), c.fitting("other")); }},
       {"masked_fill",
        {input_tensor(), {"mask", Kind::tensor}, {"value", Kind::scalar}},
        like_input,

@@ -1,5 +1,6 @@
 // Coordinates as values, and reading by index.
 #include <cmath>
+#include <limits>
 
 #include "chain/operators/selection.hpp"
 #include "chain/operators/table.hpp"
@@ -21,6 +22,9 @@ Size count_whole_steps(const Call& c) {
     span -= limit("start");
   }
   const std::int64_t step = limit("step");
+  constexpr std::int64_t kLeast = std::numeric_limits<std::int64_t>::min();
+  if (step == kLeast || (!span.varies() && span.at_capacity() == kLeast))
+    throw InputError("'step' and the distance from 'start' to 'end' must be above -2^63");
   if (step < 0) span = -span;
   return span <= 0 ? span : (span - 1) / std::abs(step) + 1;
 }
@@ -39,13 +43,11 @@ Expr arange(Call& c) {
   if (count < 0) throw InputError("'step' must lead from 'start' towards 'end'");
 
   // Whole limits count in int64, and others in float32, whatever the result is rounded to.
-  const DType dtype = c.dtype();
-  c.set_dtype(has_whole_limits ? int64 : f32);
-  const Expr step = c["step"];
-  const Expr distance = step.iota({count}).as(c.dtype()) * step;
-  const Expr values = c.has("end") ? distance + c["start"] : distance;
-  c.set_dtype(dtype);
-  return dtype == c.promoted_dtype() ? values : values.round(dtype);
+  const DType counted = has_whole_limits ? int64 : f32;
+  const Expr step = c.given("step").as(counted);
+  const Expr distance = step.iota({count}).as(counted) * step;
+  const Expr values = c.has("end") ? distance + c.given("start").as(counted) : distance;
+  return c.dtype() == c.promoted_dtype() ? values : values.round(c.dtype());
 }
 
 Operator triangle(std::string_view name, bool is_lower) {
@@ -63,14 +65,14 @@ Expr one_hot(Call& c) {
   const Size count = c.extents("num_classes")[0];
   if (count < 1) throw InputError(fmt::format("'num_classes' must be at least 1, got {}", count));
   const Expr classes = given.iota({count});
-  c.set_dtype(int64);
   return equal(select_along(classes, 0, given, IndexRange::checked).gather(classes).unsqueeze(given.rank()), classes);
 }
+
+std::optional<DType> of_the_table(const Call& c) { return c.given("weight").dtype(); }
 
 Expr embedding(Call& c) {
   const Expr table = c["weight"];
   if (table.rank() != 2) throw InputError(fmt::format("'weight' must be a matrix, got {}", format_list(table.shape())));
-  c.set_dtype(table.dtype());
   return select_along(table, 0, c.whole("input"), IndexRange::checked).gather(table);
 }
 
@@ -109,8 +111,8 @@ std::vector<Operator> indexing_operators() {
        arange},
       triangle("tril", true),
       triangle("triu", false),
-      {"one_hot", {x, {"num_classes", Kind::size}}, like_input, one_hot},
-      {"embedding", {x, {"weight", Kind::tensor}}, like_input, embedding},
+      with_dtype(of_an_index, {"one_hot", {x, {"num_classes", Kind::size}}, like_input, one_hot}),
+      with_dtype(of_the_table, {"embedding", {x, {"weight", Kind::tensor}}, like_input, embedding}),
       {"gather", {x, dim, index}, like_input, gather},
       {"index_select", {x, dim, index}, like_input, index_select},
       {"index",

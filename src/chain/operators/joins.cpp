@@ -98,7 +98,9 @@ Expr pad(Call& c) {
     throw InputError(fmt::format("'pad' must have a pair for each of the last dimensions of {}, got {}",
                                  format_list(x.shape()), format_list(amounts)));
   }
-  const double fill = c.number("value");
+  const double fill = is_integer(c.dtype()) ? c.fitting("value").constant().value() : c.number("value");
+  if (is_integer(c.dtype()) && std::abs(fill) >= 0x1p53)
+    throw InputError(fmt::format("an integer 'value' must be below 2^53 in size, got {}", fill));
   const bool is_constant = c.word("mode") == "constant";
   if (!is_constant && fill != 0) throw InputError("only the mode \"constant\" takes a 'value'");
   int dim = x.rank();

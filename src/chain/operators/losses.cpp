@@ -80,7 +80,7 @@ Expr summarise_samples(const Call& c, const Expr& losses, const std::optional<Ex
 
 /// The loss for classes that are given by number. `surprise` turns elements of the input into negative logarithms.
 Expr class_loss(const Call& c, const std::function<Expr(const Expr&)>& surprise, double smoothing) {
-  const Expr x = c.input();
+  const Expr x = input_with_dims(c);
   const int dim = class_dim(x);
   Shape kept = x.shape();
   kept[dim] = 1;
@@ -104,9 +104,17 @@ Expr class_loss(const Call& c, const std::function<Expr(const Expr&)>& surprise,
 }
 
 Expr nll_loss(Call& c) {
-  input_with_dims(c);
   return class_loss(
       c, [](const Expr& x) { return map(Function::neg, {x}); }, 0);
+}
+
+bool has_probabilities(const Call& c) {
+  return !is_integer(c.given("target").dtype()) && c.given("target").shape() == c.given("input").shape();
+}
+
+std::optional<DType> of_cross_entropy(const Call& c) {
+  return has_probabilities(c) ? std::optional(promote(c.given("input").dtype(), c.given("target").dtype()))
+                              : std::nullopt;
 }
 
 Expr cross_entropy(Call& c) {
@@ -117,10 +125,9 @@ Expr cross_entropy(Call& c) {
   const std::vector<int> classes = {class_dim(x)};
   const Exponentials e = exponentials(x, classes);
   const auto surprise = [&](const Expr& logit) { return log(e.sum) - (logit - e.peak); };
-  const Expr target = c["target"];
-  if (is_integer(target.dtype()) || target.shape() != x.shape()) return class_loss(c, surprise, smoothing);
+  if (!has_probabilities(c)) return class_loss(c, surprise, smoothing);
 
-  c.set_dtype(promote(x.dtype(), target.dtype()));
+  const Expr target = c["target"];
   const Expr smoothed = smoothing > 0 ? target * (1 - smoothing) + smoothing / x.count_as_number(classes) : target;
   return summarise_samples(c, (surprise(x) * smoothed * class_weights(c, x)).reduce(Statistic::sum, classes),
                            std::nullopt);
@@ -142,7 +149,7 @@ std::vector<Operator> loss_operators() {
   classified.push_back({"label_smoothing", Kind::number, 0.0});
   return {
       nll,
-      {"cross_entropy", classified, Result::float_input, cross_entropy},
+      with_dtype(of_cross_entropy, {"cross_entropy", classified, Result::float_input, cross_entropy}),
       loss("mse_loss", {target, reduction}, squared_error),
       loss("smooth_l1_loss", {target, reduction, {"beta", Kind::number, 1.0}}, smooth_error),
       loss("kl_div", {target, or_batch_mean, {"log_target", Kind::flag, false}}, divergence),

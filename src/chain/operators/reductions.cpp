@@ -13,13 +13,16 @@ using Formula = Expr (*)(const Expr& x, const Axes& dims, const Call& c);
 Operator reduction(std::string_view name, std::vector<Parameter> options, Result result, Formula formula) {
   options.insert(options.begin(), {input_tensor(), {"dim", Kind::integers, None{}}});
   return {name, std::move(options), result, [=](Call& c) {
-            // Programs from before the integer dtypes rely on this one.
-            if (name == "sum" && !c.has("dtype") && c["input"].dtype() == boolean) c.set_dtype(f32);
             const Expr x = c.input();
             const Axes dims = c.reduced_dims("dim", x.rank());
             const Expr reduced = formula(x, dims, c);
             return c.flag("keepdim") ? reduced : reduced.squeeze(dims);
           }};
+}
+
+/// Unlike PyTorch's, the sum of a mask is f32.
+std::optional<DType> of_a_sum(const Call& c) {
+  return c.given("input").dtype() == boolean ? std::optional(f32) : std::nullopt;
 }
 
 Expr sum(const Expr& x, const Axes& dims, const Call& /*c*/) { return x.reduce(Statistic::sum, dims); }
@@ -71,6 +74,10 @@ Expr position_of(Statistic extreme, const Expr& x, const Axes& dims) {
   return low_word(inverted(both.reduce(Statistic::max, dims)));
 }
 
+std::optional<DType> of_values_and_indices(const Call& c) {
+  return c.which_of(c.has("dim") ? 2 : 1) == 1 ? std::optional(int64) : std::nullopt;
+}
+
 /// `argmax` and `argmin` have no values. `max` and `min` have no indices unless they have a `dim`.
 Operator extreme_with_index(std::string_view name, Statistic extreme, bool has_values) {
   Operator op = {name,
@@ -81,25 +88,25 @@ Operator extreme_with_index(std::string_view name, Statistic extreme, bool has_v
                    const Axes dims = c.reduced_dims("dim", x.rank());
                    const bool wants_index = !has_values || c.which_of(c.has("dim") ? 2 : 1) == 1;
                    require_elements(x, dims);
-                   if (wants_index) c.set_dtype(int64);
                    const Expr found = wants_index ? position_of(extreme, x, dims) : x.reduce(extreme, dims);
                    return c.flag("keepdim") ? found : found.squeeze(dims);
                  }};
-  return with_steps(has_values ? with_several_results(op) : op);
+  return with_steps(has_values ? with_several_results(with_dtype(of_values_and_indices, op))
+                               : with_dtype(of_an_index, op));
 }
 
 /// The index is that of the last of equal values.
 Operator running_extreme(std::string_view name, Statistic extreme) {
-  return with_steps(with_several_results(
+  return with_steps(with_several_results(with_dtype(
+      of_values_and_indices,
       {name, {input_tensor(), {"dim", Kind::integer}}, Result::like_input, [=](Call& c) {
          const Expr x = c.input();
          const int dim = c.dim("dim", x.rank());
          if (c.which_of(2) == 0) return x.rank() == 0 ? x : x.scan(extreme, dim);
-         c.set_dtype(int64);
          if (x.rank() == 0) return x.number(0);
          const Expr position = x.position_in({dim}, std::in_range<int>(x.extent(dim).at_capacity()) ? int32 : int64);
          return select(is_extreme(x, x.scan(extreme, dim)), position, 0.0).scan(Statistic::max, dim);
-       }}));
+       }})));
 }
 
 Expr logsumexp(const Expr& x, const Axes& dims, const Call& /*c*/) {
@@ -134,7 +141,7 @@ std::vector<Operator> reduction_operators() {
   const std::vector<Parameter> corrected = {
       {"unbiased", Kind::flag, None{}}, keepdim, {"correction", Kind::number, None{}}};
   return {
-      reduction("sum", {keepdim, optional_dtype()}, accumulated, sum),
+      with_dtype(of_a_sum, reduction("sum", {keepdim, optional_dtype()}, accumulated, sum)),
       reduction("mean", {keepdim, optional_dtype()}, float_input, mean),
       reduction("prod", {keepdim, optional_dtype()}, accumulated, product),
       reduction("any", {keepdim}, mask, truth<Statistic::max>),

@@ -31,13 +31,18 @@ bool is_whole_input(const Call& c) { return c.viewed_alike(c.viewed_input()).nod
 
 Expr write_in_place(Call& c, const Write& write) {
   const Expr whole = c.viewed_input();
+  if (ir::element_count(write.places.shape) == 0) return c.input();
   const auto view = [&](const Expr& x) { return c.viewed_alike(x); };
   const Selection places = is_whole_input(c) ? write.places : through_view(write.places, whole, view);
   return c.update_viewed_input(places.scatter(whole, write.values));
 }
 
 Operator in_place(std::string_view name, const std::vector<Parameter>& parameters, Write (*write)(const Call&)) {
-  return {name, parameters, Result::view, [=](Call& c) { return write_in_place(c, write(c)); }};
+  return {.name = name,
+          .parameters = parameters,
+          .result = Result::view,
+          .lower = [=](Call& c) { return write_in_place(c, write(c)); },
+          .writes_in_place = true};
 }
 
 /// PyTorch drops the leading extents of 1 that a source has too many.
@@ -50,7 +55,7 @@ Write to_all(const Call& c) { return {select_all(c.input()), fitted(c["src"], c.
 
 Expr copy(Call& c) {
   const Expr whole = c.viewed_input();
-  if (!is_whole_input(c)) return write_in_place(c, to_all(c));
+  if (ir::element_count(c.input().shape()) == 0 || !is_whole_input(c)) return write_in_place(c, to_all(c));
   const Expr given = to_all(c).values;
   const Expr values = (given.dtype() == whole.dtype() ? given : given.round(whole.dtype())).broadcast_to(whole.shape());
   // A node of its own, which no later view looks past.
@@ -76,13 +81,13 @@ Write to_rows(const Call& c) {
 
 Write to_listed(const Call& c) {
   const Selection places = select_listed(c.input(), c.tensors("indices"));
-  return {places, fitted(c["values"], places.shape)};
+  return {places, fitted(c.fitting("values"), places.shape)};
 }
 
 Write to_each(const Call& c) {
   const Expr x = input_with_dims(c);
   const Selection places = select_each(x, c.dim("dim", x.rank()), c.whole("index"));
-  Expr values = c["src"];
+  Expr values = c.fitting("src");
   for (int dim = 0; dim < values.rank(); ++dim) {
     if (values.rank() != x.rank() || values.extent(dim) < places.shape[dim]) {
       throw InputError(fmt::format("'src' must have the rank of 'index' {}, and be no smaller, got {}",
@@ -103,7 +108,11 @@ std::vector<Operator> writing_operators() {
   const std::vector<Parameter> listed = {x, {"indices", Kind::tensors}, {"values", Kind::operand}};
   const std::vector<Parameter> each = {x, dim, index, {"src", Kind::operand}};
   return {
-      {"copy_", {x, {"src", Kind::operand}}, Result::view, copy},
+      {.name = "copy_",
+       .parameters = {x, {"src", Kind::operand}},
+       .result = Result::view,
+       .lower = copy,
+       .writes_in_place = true},
       copying("slice_scatter", with_slice({x, {"src", Kind::tensor}}), to_slice),
       copying("index_copy", rows, to_rows),
       in_place("index_copy_", rows, to_rows),

@@ -38,7 +38,7 @@ class Assembler {
   Array allocate(DType dtype, const Size& elements) { return add_workspace_buffer(plan_.buffers, dtype, elements); }
 
   [[nodiscard]] bool is_constant(const Access& access) const {
-    return std::ranges::all_of(access.all_pieces(), [&](const Piece& piece) {
+    return std::ranges::all_of(access.all_pieces(), [&](const Segment& piece) {
       const Buffer::Kind kind = plan_.buffers[piece.array.buffer].kind;
       return kind == Buffer::Kind::derived || (kind == Buffer::Kind::input && piece.array.is_constant);
     });

@@ -71,7 +71,7 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
     if (passed.insert(buffer).second) arguments.emplace_back(PointerArgument{buffer});
   };
   for (const Access* access : kernel.accesses()) {
-    for (const Piece& piece : access->all_pieces()) pass(piece.array.buffer);
+    for (const Segment& piece : access->all_pieces()) pass(piece.array.buffer);
   }
   for (const Reduction& reduction : kernel.reductions) {
     if (reduction.is_split) pass(reduction.partials.first.array.buffer);

@@ -47,7 +47,7 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (std::size_t id = 0; id < kernel.values.size(); ++id) {
     const auto* load = kernel.values[id].as<Load>();
-    const auto is_of_input = [&](const Piece& piece) { return piece.array.buffer == input; };
+    const auto is_of_input = [&](const Segment& piece) { return piece.array.buffer == input; };
     if (load == nullptr || std::ranges::none_of(load->access.all_pieces(), is_of_input)) continue;
     if (!load->access.is_plain() || load->access.offset != store->access.offset ||
         stages[id] >> kernel.values[store->value].stage > 1)

@@ -69,8 +69,10 @@ std::optional<ValueId> KernelBuilder::fold_positions(Function function, DType dt
   return std::nullopt;
 }
 
-Affine KernelBuilder::coordinate(ir::NodeId indices, const Index& index, const Size& extent, ir::IndexRange range,
+Affine KernelBuilder::coordinate(ir::NodeId node, std::size_t along, const Index& index, ir::IndexRange range,
                                  int depth) {
+  const ir::NodeId indices = index_operand(graph_[node], along);
+  const Size& extent = graph_[graph_[node].operands[0]].shape[along];
   ValueId id = value(indices, index, depth);
   if (const auto known = affines_.find(id); known != affines_.end()) {
     Bounds doubts;
@@ -93,7 +95,7 @@ Affine KernelBuilder::coordinate(ir::NodeId indices, const Index& index, const S
     if (coordinates_[axis - kernel_.axes.size()] == id && axes_[axis] == extent)
       return Affine::of_axis(static_cast<int>(axis));
   }
-  if (axes_.size() == kMostAxes) throw Refusal{kLongEnough, {{halfway_}}};
+  if (axes_.size() == kMostAxes) throw Refusal{kLongEnough, {{last_gather_.value_or(node)}}};
   coordinates_.push_back(id);
   axes_.push_back(extent);
   return Affine::of_axis(static_cast<int>(axes_.size()) - 1);
@@ -101,12 +103,9 @@ Affine KernelBuilder::coordinate(ir::NodeId indices, const Index& index, const S
 
 Index KernelBuilder::looked_up(ir::NodeId node, const std::vector<ir::IndexRange>& ranges, const Index& index,
                                int depth) {
-  const std::vector<ir::NodeId>& operands = graph_[node].operands;
   Index found;
-  for (std::size_t dim = 0; dim < ranges.size(); ++dim) {
-    const ir::NodeId indices = operands[operands.size() - ranges.size() + dim];
-    found.push_back(coordinate(indices, index, graph_[operands[0]].shape[dim], ranges[dim], depth));
-  }
+  for (std::size_t dim = 0; dim < ranges.size(); ++dim)
+    found.push_back(coordinate(node, dim, index, ranges[dim], depth));
   return found;
 }
 
@@ -132,7 +131,9 @@ ValueId KernelBuilder::gather(ir::NodeId node, const Index& index, int depth) {
   // A source in memory takes any index, so the trouble is then with a Gather further out.
   const Refusal refusal = {"an index cannot be followed through it", {{source}}};
   try {
-    return after_checks(value(source, found, depth), found);
+    const ValueId gathered = after_checks(value(source, found, depth), found);
+    last_gather_ = node;
+    return gathered;
   } catch (const NeedsStaticIndex&) {
     if (ledger_.find(source)) throw;
   } catch (const SplitAxis& request) {
@@ -161,7 +162,7 @@ ValueId KernelBuilder::after_checks(ValueId value, const Index& index) {
 
 void KernelBuilder::scatter(ir::NodeId node, const Index& index, const Placement& destination) {
   const ir::NodeId values = graph_[node].operands[1];
-  ValueId stored = value(values, index);
+  const ValueId stored = value(values, index);
   Access access =
       destination.access(looked_up(node, graph_[node].as<ir::Scatter>()->ranges, index, 1), graph_[node].shape, axes_);
   // Every one of the values has its place.
@@ -180,8 +181,7 @@ void KernelBuilder::scatter(ir::NodeId node, const Index& index, const Placement
     access.indirect_unit = 1;
   }
   access.indirect_axes |= collisions;
-  if (!added.empty()) stored = intern(Placed{}, {stored, added[0]});
-  kernel_.stores.push_back({std::move(access), stored});
+  kernel_.stores.push_back({std::move(access), stored, added.empty() ? std::nullopt : std::optional(added[0])});
 }
 
 }  // namespace fusechain::plan

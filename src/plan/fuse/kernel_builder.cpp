@@ -70,10 +70,18 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
   if (const auto* count = definition.as<ir::Count>())
     return is_integer(definition.dtype) ? position(Affine(count->size), definition.dtype) : intern(Count{count->size});
   if (definition.as<ir::Iota>() != nullptr) return position(index[0], definition.dtype);
-  if (definition.as<ir::Gather>() != nullptr) return gather(node, index, depth);
-  if (definition.as<ir::Concat>() != nullptr) return concatenate(node, index, depth);
   if (is_view(definition)) return look_through(node, index, depth);
-  return definition.as<ir::Map>() != nullptr ? apply(node, index, depth) : anchor_value(node, index);
+  if (is_anchor(definition)) return anchor_value(node, index);
+
+  // A cut at the very end would leave the next kernel along the chain too deep again.
+  if (depth <= kMaxDepth / 2) halfway_ = node;
+  if (depth > kMaxDepth) throw Refusal{kLongEnough, {{halfway_}}};
+  if (definition.as<ir::Map>() != nullptr) return apply(node, index, depth);
+  const int before = instructions_;
+  const ValueId found =
+      definition.as<ir::Gather>() != nullptr ? gather(node, index, depth) : concatenate(node, index, depth);
+  if (depth > 1 && instructions_ - before > most_instructions()) throw Refusal{kLongEnough, {{node}}};
+  return found;
 }
 
 // NVRTC's time grows faster than a kernel does, and one of this size has long been bound by its arithmetic, so a cut
@@ -82,9 +90,6 @@ int KernelBuilder::most_instructions() const { return kernel_.product ? 160 : 51
 
 ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
   const int before = instructions_;
-  // A cut at the very end would leave the next kernel along the chain too deep again.
-  if (depth <= kMaxDepth / 2) halfway_ = node;
-  if (depth > kMaxDepth) throw Refusal{kLongEnough, {{halfway_}}};
   std::vector<ValueId> operands;
   for (const ir::NodeId operand : graph_[node].operands) operands.push_back(value(operand, index, depth));
   const int added = instructions_ - before;

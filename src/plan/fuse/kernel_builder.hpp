@@ -103,7 +103,7 @@ class KernelBuilder {
   ValueId position(const Affine& affine, DType type);
   std::optional<ValueId> fold_positions(ir::Function function, DType dtype, const std::vector<ValueId>& operands);
   Index looked_up(ir::NodeId node, const std::vector<ir::IndexRange>& ranges, const Index& index, int depth);
-  Affine coordinate(ir::NodeId indices, const Index& index, const Size& extent, ir::IndexRange range, int depth);
+  Affine coordinate(ir::NodeId node, std::size_t along, const Index& index, ir::IndexRange range, int depth);
   std::vector<ValueId> make_indirect(Access& access);
   ValueId load(Access access);
   ValueId gather(ir::NodeId node, const Index& index, int depth);
@@ -125,8 +125,9 @@ class KernelBuilder {
   std::map<std::pair<Operation, std::vector<ValueId>>, ValueId> interned_;
   std::deque<Visit> visited_;
   std::unordered_multimap<ir::NodeId, const Visit*> visits_of_;
-  std::map<ir::NodeId, int> repeated_;  // the instructions that each Map has added after its first index
-  ir::NodeId halfway_ = 0;              // the last Map entered at no more than half the greatest depth
+  std::map<ir::NodeId, int> repeated_;     // the instructions that each Map has added after its first index
+  ir::NodeId halfway_ = 0;                 // the last node entered at no more than half the greatest depth
+  std::optional<ir::NodeId> last_gather_;  // that was computed
   int instructions_ = 0;
 };
 

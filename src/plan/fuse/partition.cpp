@@ -28,7 +28,7 @@ std::optional<std::size_t> proposed_split(const Kernel& kernel, const Schedule& 
 
 /// Whether it has a value for each point of the kernel, with a statistic applied.
 bool is_normalised(const Kernel& kernel, const Store& store) {
-  return kernel.values[store.value].stage > 0 && store.access.varies() == kernel.value_axes();
+  return kernel.stage_of(store) > 0 && store.access.varies() == kernel.value_axes();
 }
 
 void exclude_last_reduction(const Fusion& fusion, std::string_view reason, Limits& limits) {

@@ -23,7 +23,7 @@ Index shifted(Index index, int dim, const Size& start) {
 
 std::optional<Access> KernelBuilder::access_to_pieces(ir::NodeId node, const Index& index) const {
   const int dim = graph_[node].as<ir::Concat>()->dim;
-  std::vector<Piece> pieces;
+  std::vector<Segment> pieces;
   for (Size start = 0; const ir::NodeId piece : graph_[node].operands) {
     const std::optional<Placement> placement = ledger_.find(piece);
     if (!placement || (!pieces.empty() && placement->array.dtype != pieces[0].array.dtype)) return std::nullopt;
@@ -37,7 +37,7 @@ std::optional<Access> KernelBuilder::access_to_pieces(ir::NodeId node, const Ind
   for (std::size_t each = 0; each < index.size(); ++each)
     require(access.bounds, {index[each], graph_[node].shape[each]}, axes_);
   // The first piece stands for all where the scheduler asks what moves, so it must not be the only broadcast.
-  const auto moves_further = [&](const Piece& piece) { return (piece.offset.varies() & ~access.moves()) != 0; };
+  const auto moves_further = [&](const Segment& piece) { return (piece.offset.varies() & ~access.moves()) != 0; };
   return std::ranges::any_of(pieces, moves_further) ? std::nullopt : std::optional(access);
 }
 

@@ -45,8 +45,8 @@ void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_s
 
 }  // namespace
 
-std::vector<Piece> Access::all_pieces() const {
-  std::vector<Piece> all = {{0, array, offset}};
+std::vector<Segment> Access::all_pieces() const {
+  std::vector<Segment> all = {{0, array, offset}};
   all.insert(all.end(), pieces.begin(), pieces.end());
   return all;
 }
@@ -89,7 +89,10 @@ void Kernel::prune() {
     for (ValueId& operand : kept.back().operands) operand = renumbered[operand];
   }
   values = std::move(kept);
-  for (Store& store : stores) store.value = renumbered[store.value];
+  for (Store& store : stores) {
+    store.value = renumbered[store.value];
+    if (store.added) store.added = renumbered[*store.added];
+  }
   for (Reduction& reduction : reductions) {
     for (ValueId& operand : reduction.operands) operand = renumbered[operand];
   }
@@ -102,7 +105,10 @@ void Kernel::round_as_stored(int store) {
   };
   for (Value& value : values) redirect(value.operands);
   for (Reduction& reduction : reductions) redirect(reduction.operands);
-  for (Store& each : stores) each.value += each.value > exact ? 1 : 0;
+  for (Store& each : stores) {
+    each.value += each.value > exact ? 1 : 0;
+    if (each.added > exact) ++*each.added;
+  }
   const Apply rounding = {ir::Function::round_to, stores[store].access.array.dtype};
   values.insert(values.begin() + exact + 1, {rounding, {exact}, values[exact].varies, values[exact].stage});
 }
@@ -127,9 +133,13 @@ std::set<ir::Variable> Kernel::variables() const {
   return found;
 }
 
+int Kernel::stage_of(const Store& store) const {
+  return std::max(values[store.value].stage, values[store.added.value_or(store.value)].stage);
+}
+
 int Kernel::stage_count() const {
   int last = 0;
-  for (const Store& store : stores) last = std::max(last, values[store.value].stage);
+  for (const Store& store : stores) last = std::max(last, stage_of(store));
   for (const Reduction& reduction : reductions) last = std::max(last, reduction.stage);
   return last + 1;
 }
@@ -147,7 +157,7 @@ std::vector<const Access*> Kernel::accesses() const {
 
 std::int64_t Kernel::bytes(const Access& access) const {
   std::int64_t elements = access.array.elements.at_capacity();
-  for (const Piece& piece : access.pieces) elements += piece.array.elements.at_capacity();
+  for (const Segment& piece : access.pieces) elements += piece.array.elements.at_capacity();
   // Overlapping windows visit an element several times.
   const Size reach = access.is_plain() ? access.offset.highest(axes) - access.offset.lowest(axes) + 1 : Size(elements);
   return std::min({point_count(axes, access.moves()), reach.at_capacity(), elements}) * size_of(access.array.dtype);
@@ -172,7 +182,9 @@ std::vector<bool> Kernel::summarised() const {
 
 std::vector<std::uint32_t> Kernel::stages_using() const {
   std::vector<std::uint32_t> stages(values.size());
-  for (const Store& store : stores) stages[store.value] |= 1U << values[store.value].stage;
+  for (const Store& store : stores) {
+    for (const ValueId id : {store.value, store.added.value_or(store.value)}) stages[id] |= 1U << stage_of(store);
+  }
   for (const Reduction& reduction : reductions) {
     for (const ValueId operand : reduction.operands) stages[operand] |= 1U << reduction.stage;
   }
@@ -186,7 +198,7 @@ Kernel structure_of(Kernel kernel) {
   for (Value& value : kernel.values) {
     if (auto* load = std::get_if<Load>(&value.operation)) {
       load->access.array.buffer = 0;
-      for (Piece& piece : load->access.pieces) piece.array.buffer = 0;
+      for (Segment& piece : load->access.pieces) piece.array.buffer = 0;
     }
     if (value.as<Literal>() != nullptr || value.as<Scalar>() != nullptr) value.operation = Literal{0};
   }

@@ -31,11 +31,11 @@ inline Array add_workspace_buffer(std::vector<Buffer>& buffers, DType dtype, con
 }
 
 /// Where a load finds a concatenation from `start` on.
-struct Piece {
+struct Segment {
   Size start;
   Array array;
   Affine offset;
-  friend std::strong_ordering operator<=>(const Piece&, const Piece&) = default;
+  friend std::strong_ordering operator<=>(const Segment&, const Segment&) = default;
 };
 
 /// Outside its bounds, a load gives zero and a store does nothing.
@@ -44,7 +44,7 @@ struct Access {
   Affine offset;
   Bounds bounds;
   /// Those after the first, which is the above. They have its dtype, and `seam` is the position that picks one.
-  std::vector<Piece> pieces{};
+  std::vector<Segment> pieces{};
   Affine seam{};
   /// An indirect access adds a value to its offset: a multiple of this, which varies over those axes.
   std::int64_t indirect_unit = 0;
@@ -54,7 +54,7 @@ struct Access {
   /// Whether one array and one affine offset are all there is to it.
   [[nodiscard]] bool is_plain() const { return pieces.empty() && !is_indirect(); }
   /// Its pieces with the first.
-  [[nodiscard]] std::vector<Piece> all_pieces() const;
+  [[nodiscard]] std::vector<Segment> all_pieces() const;
   /// The axes along which its address changes.
   [[nodiscard]] AxisSet moves() const { return offset.varies() | seam.varies() | indirect_axes; }
   [[nodiscard]] AxisSet varies() const { return moves() | plan::varies(bounds); }
@@ -113,11 +113,6 @@ struct Draw {
   friend std::strong_ordering operator<=>(const Draw&, const Draw&) = default;
 };
 
-/// A value, and what an indirect store adds to its offset. Only ever stored.
-struct Placed {
-  friend std::strong_ordering operator<=>(const Placed&, const Placed&) = default;
-};
-
 struct Apply {
   ir::Function function;
   DType dtype = f32;  ///< what `round_to` rounds to, or an integer result wraps to
@@ -157,8 +152,8 @@ struct Accumulator {
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
-using Operation = std::variant<Load, Literal, Scalar, Count, Position, Confine, Draw, Placed, Apply, SplitWord, Pad,
-                               Result, Prefix, Accumulator>;
+using Operation = std::variant<Load, Literal, Scalar, Count, Position, Confine, Draw, Apply, SplitWord, Pad, Result,
+                               Prefix, Accumulator>;
 
 struct Value {
   Operation operation;
@@ -207,6 +202,7 @@ struct Reduction {
 struct Store {
   Access access;
   ValueId value = 0;
+  std::optional<ValueId> added{};  ///< to its offset, if it is indirect
   friend std::strong_ordering operator<=>(const Store&, const Store&) = default;
 };
 
@@ -257,6 +253,7 @@ struct Kernel {
   [[nodiscard]] std::int64_t capacity_of(const std::vector<int>& list) const { return point_count(axes, set_of(list)); }
   /// Those that it needs at launch.
   [[nodiscard]] std::set<ir::Variable> variables() const;
+  [[nodiscard]] int stage_of(const Store& store) const;
   [[nodiscard]] int stage_count() const;
   [[nodiscard]] bool has_scan() const;
   /// Its loads, then its stores.

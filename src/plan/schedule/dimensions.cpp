@@ -18,7 +18,7 @@ std::vector<bool> role_of(const Kernel& kernel, int axis) {
 
 bool advances(const Access& access, int axis, const Size& stride) {
   return access.offset.stride(axis) == stride &&
-         std::ranges::all_of(access.pieces, [&](const Piece& piece) { return piece.offset.stride(axis) == stride; });
+         std::ranges::all_of(access.pieces, [&](const Segment& piece) { return piece.offset.stride(axis) == stride; });
 }
 
 /// The leading axes of `dim` along which `access` advances by `stride` per coordinate, and meets no bound and no seam.
@@ -48,7 +48,7 @@ std::int64_t run_alignment(const Affine& position, AxisSet leading, int directio
 std::int64_t address_alignment(const Access& access, AxisSet leading, int direction, std::int64_t limit) {
   limit = access.array.aligned ? run_alignment(access.offset, leading, direction, std::gcd(limit, access.indirect_unit))
                                : 1;
-  for (const Piece& piece : access.pieces)
+  for (const Segment& piece : access.pieces)
     limit = piece.array.aligned ? run_alignment(piece.offset, leading, direction, limit) : 1;
   return limit;
 }
@@ -59,7 +59,7 @@ std::int64_t run_between_edges(const Kernel& kernel, const Access& access, const
   const int axis = dim.axes[0];
   if (!advances(access, axis, direction_of(access, dim)) || has(access.indirect_axes, axis)) return 1;
   Bounds edges = access.bounds;
-  for (const Piece& piece : access.pieces) edges.push_back({access.seam, piece.start});
+  for (const Segment& piece : access.pieces) edges.push_back({access.seam, piece.start});
   for (const auto& [position, extent] : edges) {
     const Size stride = position.stride(axis);
     if (stride == 0) continue;
