@@ -75,8 +75,8 @@ TEST_CASE("a check wants special values exactly, and allows for the dtype's rang
 TEST_CASE("a check wants integers exactly") {
   cli::Array array(TensorSpec(int64, {1}));
   array.set_integer(0, (1LL << 60) + 1);
-  CHECK(cli::compare(array, {{0}, {0x1p60}, {(1LL << 60) + 1}}, 1e-4).passed());
-  CHECK_FALSE(cli::compare(array, {{0}, {0x1p60}, {1LL << 60}}, 1e-4).passed());
+  CHECK(cli::compare(array, {{0}, {0x1p60}}, 1e-4, {(1LL << 60) + 1}).passed());
+  CHECK_FALSE(cli::compare(array, {{0}, {0x1p60}}, 1e-4, {1LL << 60}).passed());
 }
 
 TEST_CASE("the tolerance follows the coarsest format in use") {

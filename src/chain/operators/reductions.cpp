@@ -84,7 +84,7 @@ Operator extreme_with_index(std::string_view name, Statistic extreme, bool has_v
                  {input_tensor(), {"dim", Kind::integer, None{}}, {"keepdim", Kind::flag, false}},
                  Result::like_input,
                  [=](Call& c) {
-                   const Expr x = c.input();
+                   const Expr x = c["input"];
                    const Axes dims = c.reduced_dims("dim", x.rank());
                    const bool wants_index = !has_values || c.which_of(c.has("dim") ? 2 : 1) == 1;
                    require_elements(x, dims);
@@ -100,7 +100,7 @@ Operator running_extreme(std::string_view name, Statistic extreme) {
   return with_steps(with_several_results(with_dtype(
       of_values_and_indices,
       {name, {input_tensor(), {"dim", Kind::integer}}, Result::like_input, [=](Call& c) {
-         const Expr x = c.input();
+         const Expr x = c["input"];
          const int dim = c.dim("dim", x.rank());
          if (c.which_of(2) == 0) return x.rank() == 0 ? x : x.scan(extreme, dim);
          if (x.rank() == 0) return x.number(0);
