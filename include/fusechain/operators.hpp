@@ -388,6 +388,10 @@ Value linear(const Value& x, const Value& weight, const ProductOptions& options 
 Value linear(const Value& x, const Value& weight, const Operand& bias, const ProductOptions& options = {});
 /// The matrix product, with leading dimensions broadcast as a batch.
 Value matmul(const Value& a, const Value& b, const ProductOptions& options = {});
+/// softmax(query * key^T * scale) * value, for [..., queries, size], [..., keys, size] and [..., keys, columns]. A
+/// query that sees no key gives zeros.
+Value scaled_dot_product_attention(const Value& query, const Value& key, const Value& value,
+                                   const AttentionOptions& options = {});
 /// Convolves [N, C, spatial...] or [C, spatial...] with `weight` [out, C / groups, kernel...].
 Value conv1d(const Value& x, const Value& weight, const ConvOptions& options = {});
 Value conv1d(const Value& x, const Value& weight, const Operand& bias, const ConvOptions& options = {});

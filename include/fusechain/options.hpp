@@ -312,6 +312,19 @@ struct ProductOptions {
   std::optional<MatmulMode> mode{};  ///< by default the runtime's
 };
 
+/// Options of `scaled_dot_product_attention`.
+struct AttentionOptions {
+  detail::ByName by_name{};
+  std::optional<Value> attn_mask{};  ///< true where a query sees a key, or else what is added to its score
+  Operand dropout_p = 0.0;
+  bool is_causal = false;   ///< query i sees the keys up to i
+  Operand scale{};          ///< by default one over the root of the head size
+  bool enable_gqa = false;  ///< neighbouring heads of the query may share one of the key and of the value
+  Operand seed{};           ///< as for dropout
+  Operand offset{};
+  std::optional<MatmulMode> mode{};
+};
+
 /// Options of the convolutions.
 struct ConvOptions {
   detail::ByName by_name{};

@@ -284,6 +284,18 @@ Value linear(const Value& x, const Value& weight, const Operand& bias, const Pro
 Value matmul(const Value& a, const Value& b, const ProductOptions& options) {
   return record("matmul", {a, b}, named(options));
 }
+Value scaled_dot_product_attention(const Value& query, const Value& key, const Value& value,
+                                   const AttentionOptions& options) {
+  return record("scaled_dot_product_attention", {query, key, value},
+                {{"attn_mask", options.attn_mask},
+                 {"dropout_p", options.dropout_p},
+                 {"is_causal", options.is_causal},
+                 {"scale", options.scale},
+                 {"enable_gqa", options.enable_gqa},
+                 {"seed", options.seed},
+                 {"offset", options.offset},
+                 {"mode", options.mode}});
+}
 Value conv1d(const Value& x, const Value& weight, const ConvOptions& options) {
   return record("conv1d", {x, weight}, named(options));
 }

@@ -107,11 +107,11 @@ Expr Expr::scan(Statistic statistic, int dim) const {
   return {*graph_, graph_->scan(statistic, (is_integer(type) ? as(type) : *this).node_, dim, type)};
 }
 
-Expr Expr::contract(const Expr& other, ir::Contract contract) const {
+Expr Expr::contract(const Expr& other, ir::Contract contract, DType dtype) const {
   const Shape both = broadcast_shape(shape(), other.shape());
   const ir::NodeId a = broadcast_to(both).node_;
   const ir::NodeId b = other.broadcast_to(both).node_;
-  return {*graph_, graph_->contract(a, b, std::move(contract), dtype())};
+  return {*graph_, graph_->contract(a, b, std::move(contract), dtype)};
 }
 
 Expr Expr::round(DType dtype) const {

@@ -48,8 +48,8 @@ class Expr {
   [[nodiscard]] Expr window(const ir::Window& window, const Size& positions, std::int64_t taps) const;
   [[nodiscard]] Expr reduce(Statistic statistic, std::vector<int> dims) const;
   [[nodiscard]] Expr scan(Statistic statistic, int dim) const;
-  /// Broadcasts both operands. The result has their dtype.
-  [[nodiscard]] Expr contract(const Expr& other, ir::Contract contract) const;
+  /// Broadcasts both operands.
+  [[nodiscard]] Expr contract(const Expr& other, ir::Contract contract, DType dtype) const;
   /// As a cast does.
   [[nodiscard]] Expr round(DType dtype) const;
   /// With that dtype, but rounded only if it is an integer.

@@ -11,9 +11,10 @@ const std::vector<Operator>& operators() {
   // Neither table is ever destroyed, since other threads may go on using them while the process exits.
   static const auto& kTable = *new auto([] {
     std::vector<Operator> table;
-    for (const auto section : {arithmetic_operators, activation_operators, norm_operators, reduction_operators,
-                               loss_operators, pool_operators, product_operators, view_operators, join_operators,
-                               indexing_operators, writing_operators, resampling_operators, random_operators}) {
+    for (const auto section :
+         {arithmetic_operators, activation_operators, norm_operators, reduction_operators, loss_operators,
+          pool_operators, product_operators, attention_operators, view_operators, join_operators, indexing_operators,
+          writing_operators, resampling_operators, random_operators}) {
       for (Operator& op : section()) table.push_back(std::move(op));
     }
     return table;

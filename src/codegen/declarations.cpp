@@ -20,10 +20,10 @@ constexpr std::int64_t kLongRow = 32;
 
 class DeclarationWriter {
  public:
-  DeclarationWriter(Writer& out, const plan::ScheduledKernel& scheduled)
-      : out_(out), kernel_(scheduled.kernel), schedule_(scheduled.schedule), point_(point_coordinates(schedule_)) {}
+  DeclarationWriter(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule)
+      : out_(out), kernel_(kernel), schedule_(schedule), point_(point_coordinates(schedule_)) {}
 
-  void write() {
+  void write_values() {
     write_shape();
     if (schedule_.product()) write_product(out_, kernel_, schedule_);
     const std::vector<std::uint32_t> stages = kernel_.stages_using();
@@ -36,6 +36,9 @@ class DeclarationWriter {
         write_value(kernel_.values[id], value_struct(kernel_, id));
       }
     }
+  }
+
+  void write_sinks() {
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
       if (schedule_.turned_stores.contains(s)) {
         write_turned_store(s);
@@ -52,6 +55,7 @@ class DeclarationWriter {
   }
 
   [[nodiscard]] bool needs_wide_index() const {
+    if (schedule_.attention() != nullptr) return false;
     std::int64_t largest = plan::product_over(schedule_, plan::kAllAxes, &plan::Tiling::blocks);
     for (const Coordinate& coordinate : point_) largest = std::max(largest, coordinate.reach);
     if (const plan::ProductSchedule* product = schedule_.product()) {
@@ -99,9 +103,9 @@ class DeclarationWriter {
   }
 
   void write_shape() {
-    out_.open(fmt::format("struct Shape : {}Defaults", schedule_.product() ? "Shape" : "Stream"));
+    out_.open(fmt::format("struct Shape : {}Defaults", schedule_.stream() ? "Stream" : "Shape"));
     if (needs_wide_index()) out_.line("using Index = i64;");
-    write_tilings(schedule_.dims, /*may_shrink=*/true);
+    write_tilings(schedule_.dims, /*may_shrink=*/schedule_.attention() == nullptr);
     write_extents();
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);
@@ -298,7 +302,13 @@ class DeclarationWriter {
 }  // namespace
 
 void write_declarations(Writer& out, const plan::ScheduledKernel& scheduled) {
-  DeclarationWriter(out, scheduled).write();
+  DeclarationWriter writer(out, scheduled.kernel, scheduled.schedule);
+  writer.write_values();
+  writer.write_sinks();
+}
+
+void write_value_declarations(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule) {
+  DeclarationWriter(out, kernel, schedule).write_values();
 }
 
 }  // namespace fusechain::codegen

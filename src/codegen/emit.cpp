@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "codegen/attention.hpp"
 #include "codegen/declarations.hpp"
 #include "codegen/stages.hpp"
 #include "codegen/wgmma.hpp"
@@ -20,6 +21,12 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
                           : fmt::format("const {}*", storage_type(factor.access.array.dtype));
     };
     declarations = {type(product->a) + " a", type(product->b) + " b"};
+  }
+  if (const plan::AttentionSchedule* attention = scheduled.schedule.attention()) {
+    const std::string type = attention->loop == plan::Key::hopper
+                                 ? "FC_GRID_CONSTANT TensorMap"
+                                 : fmt::format("const {}*", storage_type(scheduled.kernel.attention.value().dtype()));
+    declarations = {type + " q", type + " k", type + " v"};
   }
   std::map<plan::BufferId, DType> dtypes;
   for (const plan::Access* access : scheduled.kernel.accesses()) {
@@ -66,42 +73,61 @@ void declare_variables(Writer& out, const plan::Launch& launch, const std::strin
   }
 }
 
+std::string header_of(const plan::Schedule& schedule) {
+  if (schedule.attention()) return fmt::format("attention/{}/loop", to_string(schedule.attention()->loop));
+  return schedule.product() ? fmt::format("product/{}/loop", to_string(schedule.product()->loop_word())) : "stream";
+}
+
+/// The N of each wgmma instruction.
+std::set<int> instruction_widths(const plan::Schedule& schedule) {
+  if (const plan::AttentionSchedule* attention = schedule.attention();
+      attention && attention->loop == plan::Key::hopper)
+    return {attention->keys, attention->columns};
+  if (const int width = schedule.product() ? schedule.product()->instruction_width() : 0) return {width};
+  return {};
+}
+
+bool draws(const plan::Value* value) {
+  return value->as<plan::Draw>() != nullptr ||
+         (value->as<plan::Apply>() != nullptr && value->as<plan::Apply>()->function == ir::Function::uniform);
+}
+
 }  // namespace
 
 Source emit(const plan::Launch& launch) {
   const plan::Schedule& schedule = launch.kernel->schedule;
-  const std::string_view loop = schedule.product() ? to_string(schedule.product()->loop_word()) : "";
-  const std::string source = schedule.product() ? fmt::format("{}_product", loop) : "stream";
   const std::string entry = "fused_" + launch.info.family;
+  Parameters parameters;
+  const std::vector<std::string> declarations = declare_parameters(launch, parameters);
 
   Writer out;
   out.line("// {}", launch.info.operators.empty() ? "copy" : join(launch.info.operators, ", "));
   out.line("// {}", launch.info.schedule);
-  out.line("#include \"fusechain/sources/{}.cuh\"", schedule.product() ? fmt::format("product/{}/loop", loop) : source);
+  out.line("#include \"fusechain/sources/{}.cuh\"", header_of(schedule));
   if (launch.kernel->kernel.has_scan()) out.line("#include \"fusechain/stages/scan.cuh\"");
-  const auto draws = [](const plan::Value& value) {
-    return value.as<plan::Draw>() != nullptr ||
-           (value.as<plan::Apply>() != nullptr && value.as<plan::Apply>()->function == ir::Function::uniform);
-  };
-  if (std::ranges::any_of(launch.kernel->kernel.values, draws)) out.line("#include \"fusechain/stages/random.cuh\"");
+  if (std::ranges::any_of(launch.kernel->kernel.all_values(), draws))
+    out.line("#include \"fusechain/stages/random.cuh\"");
   out.blank();
-  if (const int width = schedule.product() ? schedule.product()->instruction_width() : 0) write_wgmma(out, width);
+  for (const int width : instruction_widths(schedule)) write_wgmma(out, width);
   out.line("namespace {{");
   out.line("using namespace fc;");
   out.blank();
   declare_variables(out, launch, entry);
   write_declarations(out, *launch.kernel);
+  const std::string attend = schedule.attention() ? write_attention(out, *launch.kernel, parameters) : "";
   out.line("}}  // namespace");
   out.blank();
 
-  Parameters parameters;
   out.line("FC_KERNEL({}, {})", schedule.threads, schedule.blocks_per_sm);
-  out.open(fmt::format("{}({})", entry, join(declare_parameters(launch, parameters), ", ")));
+  out.open(fmt::format("{}({})", entry, join(declarations, ", ")));
   if (schedule.product()) {
     out.open("const auto prepare = [&]([[maybe_unused]] const Tile<L>& tile)");
     write_prefetches(out, *launch.kernel, parameters);
     out.close(";");
-    out.open(fmt::format("{}<L, Product, A, B>(a, b, prepare, [&](auto& tile)", source));
+    out.open(fmt::format("{}_product<L, Product, A, B>(a, b, prepare, [&](auto& tile)",
+                         to_string(schedule.product()->loop_word())));
+  } else if (schedule.attention()) {
+    out.open(attend + ", [&](auto& tile)");
   } else {
     write_lasting_inputs(out, *launch.kernel, parameters);
     out.open("stream<L>([&](Tile<L>& tile)");

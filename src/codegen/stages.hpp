@@ -1,23 +1,12 @@
 #pragma once
 
-#include <map>
 #include <string>
 
-#include "codegen/text.hpp"
-#include "plan/schedule/schedule.hpp"
+#include "codegen/values.hpp"
 
 namespace fusechain::codegen {
 
-/// What the kernel's parameters are called.
-struct Parameters {
-  std::map<plan::BufferId, std::string> pointers;
-  std::map<int, std::string> scalars;  ///< by input slot
-};
-
-/// The structs that the stages refer to. Accesses are numbered from 0 within each kind.
-std::string load_struct(const plan::Kernel& kernel, plan::ValueId load);
-/// Of a Pad, a Position, a Confine or a Draw.
-std::string value_struct(const plan::Kernel& kernel, plan::ValueId value);
+/// The structs that the stages refer to.
 std::string store_struct(std::size_t store);
 std::string group_struct(std::size_t reduction);
 std::string partials_struct(std::size_t reduction);

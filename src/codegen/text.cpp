@@ -15,15 +15,6 @@ double magnitude(const ir::Size& size) {
   return total;
 }
 
-/// What `span` counts of a coordinate. The outermost digit needs no remainder.
-std::string digit_text(const std::string& coordinate, const plan::Span& span, bool outermost) {
-  const std::string unit = size_text(span.unit);
-  const std::string extent = outermost ? "" : ", " + size_text(span.extent);
-  if (span.unit.varies() || (!outermost && span.extent.varies()))
-    return fmt::format("digit({}, {}{})", coordinate, unit, extent);
-  return outermost && span.unit == 1 ? coordinate : fmt::format("digit<{}{}>({})", unit, extent, coordinate);
-}
-
 }  // namespace
 
 void Writer::open(std::string_view head) {
@@ -96,6 +87,14 @@ std::vector<Coordinate> point_coordinates(const plan::Schedule& schedule) {
     point.push_back({fmt::format("p[{}]", point.size()), dim.axes, dim.tiling.block_extent() * dim.tiling.blocks});
   }
   return point;
+}
+
+std::string digit_text(const std::string& coordinate, const plan::Span& span, bool outermost) {
+  const std::string unit = size_text(span.unit);
+  const std::string extent = outermost ? "" : ", " + size_text(span.extent);
+  if (span.unit.varies() || (!outermost && span.extent.varies()))
+    return fmt::format("digit({}, {}{})", coordinate, unit, extent);
+  return outermost && span.unit == 1 ? coordinate : fmt::format("digit<{}{}>({})", unit, extent, coordinate);
 }
 
 std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,

@@ -89,6 +89,9 @@ std::string dims_where(const plan::Schedule& schedule, Predicate predicate) {
   return "0b" + bits;
 }
 
+/// What `span` counts of a coordinate. The outermost digit needs no remainder.
+std::string digit_text(const std::string& coordinate, const plan::Span& span, bool outermost);
+
 /// `function` in terms of the coordinates, in 64 bits only where 32 might overflow.
 std::string position_text(const plan::Affine& function, const std::vector<Coordinate>& coordinates,
                           const plan::Axes& axes);

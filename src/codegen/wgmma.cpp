@@ -3,7 +3,7 @@
 namespace fusechain::codegen {
 
 void write_wgmma(Writer& out, int width) {
-  constexpr int kOtherOperands = 6;
+  constexpr int kOtherOperands = 7;
   const int sums = width / 2;
   std::vector<std::string> names;
   std::vector<std::string> others;

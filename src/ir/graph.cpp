@@ -73,7 +73,8 @@ Graph::Change Graph::change_of(const Node& node) const {
   const auto* view = node.as<View>();
   const auto* window = node.as<Window>();
   if (any_varies(node.shape) || node.as<Count>() != nullptr || node.as<Scatter>() != nullptr ||
-      (view != nullptr && any_varies(view->parameters)) || (window != nullptr && window->offset.varies()))
+      node.as<Held>() != nullptr || (view != nullptr && any_varies(view->parameters)) ||
+      (window != nullptr && window->offset.varies()))
     return Change::each_launch;
   Change change = Change::never;
   for (const NodeId operand : node.operands) change = std::max(change, changes_[operand]);

@@ -1,6 +1,7 @@
 // The shaped graph of primitives that every operator lowers to.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -115,8 +116,22 @@ struct Scatter {
   std::vector<IndexRange> ranges;
 };
 
-using Primitive =
-    std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan, Iota, Concat, Gather, Scatter>;
+/// What one launch makes of attention. Only the planner has these two: see plan/rewrite/attention.cpp.
+///
+/// The operands of `weighted` are queries [heads..., M, D], keys [heads..., N, D], values [heads..., N, C], and two
+/// formulas over [heads..., M, N]: the logits, in which `Held` is the product of queries and keys, and the weights, in
+/// which it is exp(logit - peak). Its shape is [parts, heads..., M, C], where each part has some of the keys. The
+/// others have that node as their operand, and one column. A row without a finite logit has the peak -inf, and sums of
+/// zero.
+struct Attend {
+  enum class Part : std::uint8_t { weighted, peak, exp_sum };
+  Part part = Part::weighted;
+  std::array<std::optional<MatmulMode>, 2> modes{};  ///< of the two products
+};
+struct Held {};
+
+using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan, Iota, Concat, Gather,
+                               Scatter, Attend, Held>;
 
 struct Node {
   Primitive primitive;
@@ -133,9 +148,11 @@ struct Node {
   }
 };
 
-/// Whether the node is a Reduce, a Scan, a Contract or a Scatter, each of which exactly one kernel computes.
+/// Whether a main loop computes the node, from operands in memory.
+inline bool is_product(const Node& node) { return node.as<Contract>() != nullptr || node.as<Attend>() != nullptr; }
+/// Whether the node is that, a Reduce, a Scan or a Scatter, each of which exactly one kernel computes.
 inline bool is_anchor(const Node& node) {
-  return node.as<Reduce>() != nullptr || node.as<Scan>() != nullptr || node.as<Contract>() != nullptr ||
+  return is_product(node) || node.as<Reduce>() != nullptr || node.as<Scan>() != nullptr ||
          node.as<Scatter>() != nullptr;
 }
 /// Whether the node is a View or a Window, which compute nothing.

@@ -41,6 +41,7 @@ struct Score {
       const auto& [kernel, schedule, mail, offsets] = *launch->kernel;
       ++launches;
       nearest = std::min(nearest, match(schedule.name, ranker.wishes.names));
+      if (kernel.attention) continue;
       (kernel.product ? product_statistics : stream_statistics) += kernel.reductions.empty() ? 0 : 1;
     }
   }

@@ -6,6 +6,7 @@
 #include "plan/assemble/assemble.hpp"
 #include "plan/contest.hpp"
 #include "plan/rewrite/regions.hpp"
+#include "plan/schedule/attention/attention.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -53,9 +54,16 @@ Plan make_plan(const ir::Graph& written, const Options& options, const Advisor& 
   const std::optional<ir::Graph> folded = fold_constants(written);
   const ir::Graph& with_spreads = folded ? *folded : written;
   const std::optional<ir::Graph> by_phase = separate_phases(with_spreads);
-  const ir::Graph& graph = by_phase ? *by_phase : with_spreads;
+  const ir::Graph& with_scores = by_phase ? *by_phase : with_spreads;
   Rankers rankers(options);
   Ranker& ranker = rankers.general();
+  const std::optional<ir::Graph> attended =
+      has(ranker.wishes.forms, Key::as_written)
+          ? std::nullopt
+          : find_attention(with_scores, [&](const AttentionSizes& sizes) {
+              return parts_of_keys(sizes, options.target, has(ranker.wishes.forms, Key::split_k));
+            });
+  const ir::Graph& graph = attended ? *attended : with_scores;
   const Regions regions(graph);
   std::vector<Choice> choices = choose_all(regions, rankers, advisor);
 

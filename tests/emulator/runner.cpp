@@ -71,14 +71,17 @@ TensorMap encode(plan::TensorMapArgument map, std::span<const std::int64_t> vari
     for (fusechain::ir::Size& size : *sizes) size = size.at(variables);
   }
   const std::uint64_t element_bytes = size_of(dtype);
-  const std::size_t rank = map.windows ? 5 : 3;
-  require(map.extents.size() == rank && map.byte_strides.size() == rank - 1 && map.box.size() == (map.windows ? 2 : 3),
-          "a tensor map has rank 3, or 5 with windows");
+  const std::size_t rank = map.extents.size();
+  require(rank == 5 || (rank == 3 && !map.windows), "a tensor map has rank 5, or 3 without windows");
+  require(map.byte_strides.size() == rank - 1 && map.box.size() == (map.windows ? 2 : rank),
+          "a tensor map has strides and a box of its rank");
+  for (; map.box.size() > 3; map.box.pop_back()) require(map.box.back() == 1, "a box has at most three long sides");
   require(!map.round_to_tf32 || dtype == fusechain::f32, "only f32 is rounded to tf32");
   require((buffer.offset + map.byte_offset) % 16 == 0, "a tensor map starts at a multiple of 16 bytes");
   require(map.box[0] * element_bytes == 128, "a box is as wide as its 128-byte swizzle");
 
   TensorMap encoded{};
+  encoded.rank = static_cast<int>(rank);
   encoded.round_to_tf32 = map.round_to_tf32;
   std::ranges::fill(encoded.extents, 1);
   std::ranges::fill(encoded.box, 1);

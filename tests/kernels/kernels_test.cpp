@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "emulator/process.hpp"
+#include "kernels/attention_cases.hpp"
 #include "kernels/back_ends.hpp"
 #include "kernels/directed_cases.hpp"
 #include "kernels/marked_case.hpp"
@@ -101,6 +102,15 @@ void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>&
   }
 }
 
+void check_attention(const std::vector<Case>& cases, const std::vector<Verdict>& verdicts) {
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    INFO("it is not fused: " << to_string(cases[i]));
+    CHECK(std::ranges::count(verdicts[i].launches, "attention", &LaunchInfo::family) == 1);
+  }
+  check_schedules(cases, verdicts);
+  check_all_pass(verdicts);
+}
+
 void run_given_case(std::vector<Verdict> (*back_end)(const std::vector<Case>&)) {
   const char* line = std::getenv("FUSECHAIN_CASE");
   if (line == nullptr) FAIL("FUSECHAIN_CASE is not set");
@@ -117,6 +127,16 @@ TEST_CASE("directed cases match the reference on the emulator", "[directed]") {
   check_all_pass(verdicts);
   check_schedules(cases, verdicts);
   check_reach(verdicts);
+}
+
+TEST_CASE("attention matches the reference on the emulator", "[attention]") {
+  const std::vector<Case> cases = attention_cases(Size::emulator);
+  check_attention(cases, run_on_emulator(cases));
+}
+
+TEST_CASE("attention matches the reference on the GPU", "[gpu][attention]") {
+  const std::vector<Case> cases = attention_cases(Size::gpu);
+  check_attention(cases, run_on_gpu(cases));
 }
 
 TEST_CASE("random chains match the reference on the emulator", "[random]") {

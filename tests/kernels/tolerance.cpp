@@ -281,6 +281,9 @@ struct Propagation {
     return (*this)(ir::Constant{ir::element_of(node.dtype, static_cast<double>(count.size))});
   }
 
+  Field operator()(const ir::Attend& /*attend*/) const { throw std::logic_error("only the planner attends"); }
+  Field operator()(const ir::Held& /*held*/) const { return (*this)(ir::Attend{}); }
+
   Field operator()(const ir::Iota& /*iota*/) const {
     std::vector<Estimate> elements;
     while (std::ssize(elements) < node.shape[0])
@@ -413,7 +416,11 @@ struct Propagation {
     const DType dtype = graph[node.operands[0]].dtype;
     const MatmulMode mode = contract.mode.value_or(precision.matmul);
     const auto as_operand = [&](Estimate x) { return maybe_rounded(x, dtype); };
-    const Field a = with_last(operands[0], contract.dims).changed(as_operand);
+    const double half_spacing = dtype == bf16 ? 0x1p-8 : dtype == f16 || mode == MatmulMode::tf32 ? 0x1p-11 : 0;
+    const Field a = with_last(operands[0], contract.dims).changed([&](Estimate x) {
+      if (!precision.rounds_at_another_scale || x.error == 0 || !std::isfinite(x.value)) return as_operand(x);
+      return Estimate{x.value, as_operand(x).error + half_spacing * std::abs(x.value)};
+    });
     const Field b = with_last(operands[1], contract.dims).changed(as_operand);
     std::vector<Estimate> elements(ir::element_count(node.shape));
     const std::int64_t depth = ir::element_count(a.shape) / std::ssize(elements);

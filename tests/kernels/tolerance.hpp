@@ -15,6 +15,8 @@ struct Precision {
   MatmulMode matmul = MatmulMode::split;
   /// Whether a value may pass from one launch to another, and so be rounded to its dtype.
   bool rounds_intermediates = false;
+  /// Whether a product may round its left operand before a factor is applied to that, as attention does its weights.
+  bool rounds_at_another_scale = false;
 };
 
 /// For each of the graph's outputs, then each update, a bound on the error of every element before it is stored. An

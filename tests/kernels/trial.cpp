@@ -188,7 +188,9 @@ Verdict Trial::judge(const plan::Plan& plan, const emu::Bindings& after) const {
   }
 
   Verdict verdict;
-  auto bounds = error_bounds(graph_, values_, {case_.matmul, rounds_intermediates(plan)});
+  const bool attends = std::ranges::any_of(
+      plan.launches(), [](const plan::Launch* launch) { return launch->info.family == "attention"; });
+  auto bounds = error_bounds(graph_, values_, {case_.matmul, rounds_intermediates(plan), attends});
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (case_.exact) bounds[i].assign(bounds[i].size(), 0);
     verdict.failure += describe_mismatches(results[i], bounds[i]);

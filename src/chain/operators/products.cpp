@@ -10,14 +10,15 @@ namespace {
 using ir::format_list;
 
 /// Sums a * b over `dims`, which the result drops.
-Expr contract(const Call& c, const Expr& a, const Expr& b, const std::vector<int>& dims) {
+Expr contract(const Call& c, const Expr& a, const Expr& b, const std::vector<int>& dims,
+              std::optional<DType> dtype = std::nullopt) {
   if (a.dtype() != b.dtype()) {
     throw InputError(fmt::format("both operands must have one dtype, got {} and {}; cast one of them",
                                  fusechain::to_string(a.dtype()), fusechain::to_string(b.dtype())));
   }
   std::optional<MatmulMode> mode;
   if (c.has("mode")) mode = permitted(parse_matmul_mode(c.word("mode")));
-  return a.contract(b, {dims, mode}).squeeze(dims);
+  return a.contract(b, {dims, mode}, dtype.value_or(a.dtype())).squeeze(dims);
 }
 
 Expr linear(Call& c) {
@@ -41,32 +42,7 @@ Expr linear(Call& c) {
   }
 }
 
-Expr matmul(Call& c) {
-  const Expr a = c.input();
-  const Expr b = c["other"];
-  const auto refuse = [&](const std::string& reason) {
-    return InputError(
-        fmt::format("cannot multiply {} by {}: {}", format_list(a.shape()), format_list(b.shape()), reason));
-  };
-  if (a.rank() == 0 || b.rank() == 0) throw refuse("each operand needs a dimension");
-  const Size depth = b.extent(std::max(b.rank() - 2, 0));
-  if (a.shape().back() != depth)
-    throw refuse(fmt::format("the inner extents {} and {} differ", a.shape().back(), depth));
-  for (int back = 3; back <= std::min(a.rank(), b.rank()); ++back) {
-    const Size left = a.extent(a.rank() - back);
-    const Size right = b.extent(b.rank() - back);
-    if (left != right && left != 1 && right != 1)
-      throw refuse(fmt::format("the batch extents {} and {} differ", left, right));
-  }
-  // [batch..., M, 1, K] and [batch..., 1, N, K]. A vector contributes no M or N.
-  Expr rows = a;
-  Expr columns = b.rank() > 1 ? b.transpose(b.rank() - 2, b.rank() - 1) : b;
-  if (a.rank() > 1 && b.rank() > 1) {
-    rows = rows.unsqueeze(a.rank() - 1);
-    columns = columns.unsqueeze(b.rank() - 2);
-  }
-  return contract(c, rows, columns, {std::max(rows.rank(), columns.rank()) - 1});
-}
+Expr matmul(Call& c) { return matrix_product(c, c.input(), c["other"], c.dtype()); }
 
 /// The checked operands of a convolution, transposed or not.
 struct Convolution {
@@ -178,6 +154,33 @@ Expr conv_transpose(const Call& c, int spatial_rank) {
 
 }  // namespace
 
+Expr matrix_product(const Call& c, const Expr& a, const Expr& b, DType dtype) {
+  const auto refuse = [&](const std::string& reason) {
+    return InputError(
+        fmt::format("cannot multiply {} by {}: {}", format_list(a.shape()), format_list(b.shape()), reason));
+  };
+  if (a.rank() == 0 || b.rank() == 0) throw refuse("each operand needs a dimension");
+  const Size depth = b.extent(std::max(b.rank() - 2, 0));
+  if (a.shape().back() != depth)
+    throw refuse(fmt::format("the inner extents {} and {} differ", a.shape().back(), depth));
+  for (int back = 3; back <= std::min(a.rank(), b.rank()); ++back) {
+    const Size left = a.extent(a.rank() - back);
+    const Size right = b.extent(b.rank() - back);
+    if (left != right && left != 1 && right != 1)
+      throw refuse(fmt::format("the batch extents {} and {} differ", left, right));
+  }
+  // [batch..., M, 1, K] and [batch..., 1, N, K]. A vector contributes no M or N.
+  Expr rows = a;
+  Expr columns = b.rank() > 1 ? b.transpose(b.rank() - 2, b.rank() - 1) : b;
+  if (a.rank() > 1 && b.rank() > 1) {
+    rows = rows.unsqueeze(a.rank() - 1);
+    columns = columns.unsqueeze(b.rank() - 2);
+  }
+  return contract(c, rows, columns, {std::max(rows.rank(), columns.rank()) - 1}, dtype);
+}
+
+Parameter product_mode() { return {"mode", Kind::word, None{}, {"split", "tf32", "fma"}}; }
+
 std::vector<Operator> product_operators() {
   using enum Result;
   const Parameter x = input_tensor();
@@ -186,7 +189,7 @@ std::vector<Operator> product_operators() {
   const Parameter stride = {"stride", Kind::integers, 1.0};
   const Parameter dilation = {"dilation", Kind::integers, 1.0};
   const Parameter groups = {"groups", Kind::integer, 1.0};
-  const Parameter mode = {"mode", Kind::word, None{}, {"split", "tf32", "fma"}};
+  const Parameter mode = product_mode();
   const std::vector<Parameter> forward = {
       x, weight, bias, stride, {"padding", Kind::padding, 0.0, {"same", "valid"}}, dilation, groups, mode};
   const std::vector<Parameter> transposed = {

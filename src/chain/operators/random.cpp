@@ -13,6 +13,13 @@ Expr draw(Call& c, const Shape& shape) {
   return map(Function::uniform, {seed.iota(shape), seed, c.has("offset") ? c.whole("offset") : seed.number(turn)});
 }
 
+Expr probability(const Call& c, std::string_view name) {
+  const Expr p = c[name];
+  if (const double known = p.constant().value_or(0); !(known >= 0 && known <= 1))
+    throw InputError(fmt::format("'{}' must be from 0 to 1, got {}", name, known));
+  return p;
+}
+
 /// `leading` gives how many dimensions have a choice of their own, for the input's rank.
 Operator dropout(std::string_view name, int (*leading)(int rank)) {
   return {name,
@@ -24,20 +31,24 @@ Operator dropout(std::string_view name, int (*leading)(int rank)) {
           Result::float_input,
           [=](Call& c) {
             const Expr x = c.input();
-            const Expr p = c["p"];
-            if (const double known = p.constant().value_or(0); !(known >= 0 && known <= 1))
-              throw InputError(fmt::format("'p' must be from 0 to 1, got {}", known));
+            const Expr p = probability(c, "p");
             const int own = leading(x.rank());
             if (own > x.rank())
               throw InputError(fmt::format("cannot find the channels of the shape {}", ir::format_list(x.shape())));
             if (!c.flag("training") || p.constant() == 0) return x;
             Shape choices = x.shape();
             std::fill(choices.begin() + own, choices.end(), 1);
-            return x * select(draw(c, choices) < p, 0.0, 1 / (1 - p));
+            return x * dropout_factors(c, "p", choices).value();
           }};
 }
 
 }  // namespace
+
+std::optional<Expr> dropout_factors(Call& c, std::string_view name, const Shape& shape) {
+  const Expr p = probability(c, name);
+  if (p.constant() == 0) return std::nullopt;
+  return select(draw(c, shape) < p, 0.0, 1 / (1 - p));
+}
 
 std::vector<Operator> random_operators() {
   return {

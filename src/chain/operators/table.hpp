@@ -20,12 +20,19 @@ std::vector<Operator> reduction_operators();
 std::vector<Operator> loss_operators();
 std::vector<Operator> pool_operators();
 std::vector<Operator> product_operators();
+std::vector<Operator> attention_operators();
 std::vector<Operator> view_operators();
 std::vector<Operator> join_operators();
 std::vector<Operator> indexing_operators();
 std::vector<Operator> writing_operators();
 std::vector<Operator> resampling_operators();
 std::vector<Operator> random_operators();
+
+/// As `matmul`, in the call's `mode`. The result has `dtype` where it is stored.
+Expr matrix_product(const Call& c, const Expr& a, const Expr& b, DType dtype);
+Parameter product_mode();
+/// 0 with the probability `name`, and else what makes up for that, by the call's `seed` and `offset`. None if it is 0.
+std::optional<Expr> dropout_factors(Call& c, std::string_view name, const Shape& shape);
 
 inline Expr input_with_dims(const Call& c) {
   if (c.input().rank() == 0) throw InputError("the input needs at least 1 dimension, got none");

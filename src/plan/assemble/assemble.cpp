@@ -26,7 +26,8 @@ class Assembler {
     const bool prepares = runs_once(scheduled.kernel);
     std::vector<Step>& steps = prepares ? plan_.preparation : plan_.steps;
     place_mail(scheduled, steps);
-    scheduled.kernel.product ? repack_factors(scheduled) : repack_loads(scheduled);
+    if (scheduled.schedule.product() != nullptr) repack_factors(scheduled);
+    if (scheduled.schedule.stream() != nullptr) repack_loads(scheduled);
     if (!prepares) follow_previous(scheduled, info);
     Launch launch = make_launch(std::move(scheduled), std::move(info));
     launch.alternatives = std::move(part.ranking.names);
@@ -46,11 +47,12 @@ class Assembler {
 
   /// Whether it makes intermediates from constants, and from nothing that a launch supplies.
   [[nodiscard]] bool runs_once(const Kernel& kernel) const {
-    bool reads_constants = kernel.product.has_value();
-    if (reads_constants && !(is_constant(kernel.product->a) && is_constant(kernel.product->b))) return false;
-    for (const Value& value : kernel.values) {
-      const auto* load = value.as<Load>();
-      if (load != nullptr ? !is_constant(load->access) : value.as<Scalar>() != nullptr) return false;
+    bool reads_constants = kernel.has_main_loop();
+    if (!std::ranges::all_of(kernel.factors(), [&](const Access* factor) { return is_constant(*factor); }))
+      return false;
+    for (const Value* value : kernel.all_values()) {
+      const auto* load = value->as<Load>();
+      if (load != nullptr ? !is_constant(load->access) : value->as<Scalar>() != nullptr) return false;
       reads_constants |= load != nullptr;
     }
     const auto is_intermediate = [&](const Store& store) {

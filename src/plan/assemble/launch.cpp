@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "plan/schedule/attention/attention.hpp"
 #include "plan/schedule/dimensions.hpp"
 #include "plan/schedule/product/hopper/hopper.hpp"
 
@@ -57,6 +58,24 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
   return map;
 }
 
+Argument attention_argument(const Kernel& kernel, const AttentionSchedule& schedule, int operand) {
+  const Access& access = *kernel.attention.value().operands()[operand];
+  if (schedule.loop == Key::portable) return PointerArgument{access.array.buffer};
+  const MappedMatrices mapped = mapped_matrices(kernel, schedule, operand).value();
+  const int size = size_of(access.array.dtype);
+  TensorMapArgument map = {.buffer = access.array.buffer,
+                           .byte_offset = access.offset.offset() * size,
+                           .extents = {mapped.width},
+                           .byte_strides = {},
+                           .box = {static_cast<std::uint32_t>(kLineBytes / size)}};
+  for (const MappedMatrices::Side& side : mapped.sides) {
+    map.extents.push_back(side.span.extent);
+    map.byte_strides.push_back(side.span.stride * size);
+    map.box.push_back(side.box);
+  }
+  return map;
+}
+
 std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
   const Kernel& kernel = scheduled.kernel;
   std::vector<Argument> arguments;
@@ -66,6 +85,8 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
                                         : PointerArgument{factor->access.array.buffer});
     }
   }
+  for (int operand = 0; kernel.attention && operand < 3; ++operand)
+    arguments.push_back(attention_argument(kernel, *scheduled.schedule.attention(), operand));
   std::set<BufferId> passed;
   const auto pass = [&](BufferId buffer) {
     if (passed.insert(buffer).second) arguments.emplace_back(PointerArgument{buffer});
@@ -77,14 +98,22 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
     if (reduction.is_split) pass(reduction.partials.first.array.buffer);
   }
   if (scheduled.mail) pass(*scheduled.mail);
-  for (const Value& value : kernel.values) {
-    if (const auto* scalar = value.as<Scalar>()) arguments.emplace_back(ScalarArgument{scalar->slot});
+  std::set<int> scalars;
+  for (const Value* value : kernel.all_values()) {
+    const auto* scalar = value->as<Scalar>();
+    if (scalar != nullptr && scalars.insert(scalar->slot).second) arguments.emplace_back(ScalarArgument{scalar->slot});
   }
   for (const ir::Variable& variable : kernel.variables()) arguments.emplace_back(VariableArgument{variable.index});
   return arguments;
 }
 
 std::vector<TileRun> varying_tiles(const Kernel& kernel, const Schedule& schedule) {
+  if (const auto& attention = kernel.attention) {
+    const Size rows = kernel.extent_of(attention->row_axes);
+    const Size heads = kernel.extent_of(attention->head_axes);
+    if (!rows.varies() && !heads.varies()) return {};
+    return {{.dims = {{rows, schedule.attention()->rows}, {heads, 1}}}};
+  }
   if (std::ranges::none_of(schedule.dims, [&](const Dimension& dim) { return shrinks(kernel, dim); })) return {};
   std::vector<TileRun> runs(3);
   for (const Dimension& dim : schedule.dims) {
@@ -115,7 +144,10 @@ std::int64_t term_count(const Kernel& kernel, const ProductSchedule& product) {
 Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
   const Kernel& kernel = scheduled.kernel;
   const Schedule& schedule = scheduled.schedule;
-  info.family = kernel.product ? "contract" : kernel.reductions.empty() ? "pointwise" : "reduce";
+  info.family = kernel.attention            ? "attention"
+                : kernel.product            ? "contract"
+                : kernel.reductions.empty() ? "pointwise"
+                                            : "reduce";
   info.schedule = to_string(schedule.name);
   info.estimated_microseconds = schedule.microseconds;
   info.blocks = schedule.blocks;
@@ -130,9 +162,13 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
       info.bytes_moved +=
           size_of(kernel.reductions[r].type) * kernel.reductions[r].partials.first.array.elements.at_capacity();
   }
-  if (kernel.product) {
-    info.bytes_moved += kernel.bytes(kernel.product->a) + kernel.bytes(kernel.product->b);
-    info.flops = 2 * term_count(kernel, *schedule.product());
+  for (const Access* factor : kernel.factors()) info.bytes_moved += kernel.bytes(*factor);
+  if (kernel.product) info.flops = 2 * term_count(kernel, *schedule.product());
+  if (const auto& attention = kernel.attention) {
+    const std::int64_t scores = point_count(kernel.axes, set_of(attention->head_axes) | set_of(attention->row_axes) |
+                                                             set_of(attention->key_axes)) /
+                                attention->parts;
+    info.flops = 2 * scores * (kernel.capacity_of(attention->depth_axes) + kernel.capacity_of(attention->column_axes));
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
   std::vector<TileRun> tiles = varying_tiles(kernel, schedule);

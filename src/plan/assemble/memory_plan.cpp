@@ -40,6 +40,7 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
   if (const ProductSchedule* product = scheduled.schedule.product()) {
     if (product->a.access.array.buffer == input || product->b.access.array.buffer == input) return false;
   }
+  if (kernel.attention) return false;
   const auto store =
       std::ranges::find_if(kernel.stores, [&](const Store& s) { return s.access.array.buffer == output; });
   if (store == kernel.stores.end() || !store->access.is_plain() || store->access.offset.varies() != kernel.value_axes())
@@ -50,7 +51,7 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
     const auto is_of_input = [&](const Segment& piece) { return piece.array.buffer == input; };
     if (load == nullptr || std::ranges::none_of(load->access.all_pieces(), is_of_input)) continue;
     if (!load->access.is_plain() || load->access.offset != store->access.offset ||
-        stages[id] >> kernel.values[store->value].stage > 1)
+        stages[id] >> kernel.stage_of(*store) > 1)
       return false;
   }
   return true;

@@ -22,6 +22,12 @@ ir::Shape domain_shape(const Ledger& ledger, ir::NodeId root) {
   const ir::Graph& graph = ledger.graph();
   if (!is_anchor(graph[root]) || ledger.is_finished(root)) return graph[root].shape;
   if (graph[root].as<ir::Scatter>() != nullptr) return graph[graph[root].operands[1]].shape;
+  if (graph[root].as<ir::Attend>() != nullptr) {
+    ir::Shape shape = graph[root].shape;
+    const ir::Shape& keys = graph[graph[root].operands[1]].shape;
+    shape.insert(shape.end(), keys.end() - 2, keys.end());
+    return shape;
+  }
   const PendingMerge* pending = ledger.pending_merge(root);
   if (pending == nullptr) return graph[graph[root].operands[0]].shape;
   ir::Shape shape = graph[root].shape;
@@ -46,6 +52,8 @@ class Growth {
       for (const ir::NodeId node : pending->nodes) join(node, result);
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
       join(root, builder_.contract(root, index, default_mode));
+    } else if (graph_[root].as<ir::Attend>() != nullptr) {
+      attend(root, index, default_mode);
     } else if (graph_[root].as<ir::Scatter>() != nullptr) {
       scatter(root, index);
     } else {
@@ -91,6 +99,14 @@ class Growth {
     sinks_reached_ += ledger_.open_sinks(node).size();
   }
 
+  void attend(ir::NodeId node, const Index& index, MatmulMode default_mode) {
+    const Index weighted = builder_.attend(node, index, default_mode);
+    join(node, weighted);
+    for (const ir::NodeId user : ledger_.users(node)) {
+      if (graph_[user].as<ir::Attend>() != nullptr) join(user, builder_.attended_statistic(user, weighted));
+    }
+  }
+
   /// Its users wait for a later launch, which reads its destination.
   void scatter(ir::NodeId node, const Index& index) {
     const std::optional<Placement> destination = ledger_.destination(node);
@@ -123,7 +139,7 @@ class Growth {
     if (const auto limit = limits_.excluded.find(node); limit != limits_.excluded.end())
       throw Refusal{limit->second, {}};
     if (limits_.only_derived && !graph_.is_derived(node)) throw Refusal{kMadeOnce, {}};
-    if (definition.as<ir::Contract>() != nullptr) throw Refusal{kReadsMemory, {}};
+    if (is_product(definition)) throw Refusal{kReadsMemory, {}};
     if (definition.as<ir::Map>() != nullptr) return admit_map(node);
     if (definition.as<ir::Gather>() != nullptr) return admit_gather(node);
     if (definition.as<ir::Concat>() != nullptr) return;
@@ -143,9 +159,10 @@ class Growth {
     const auto is_pool = [&](ir::NodeId user) {
       return graph_[user].as<ir::Reduce>() != nullptr && !limits_.excluded.contains(user);
     };
-    if (definition.as<ir::Window>() != nullptr && !ledger_.any_reader(node, is_pool)) return;
+    if (definition.as<ir::Window>() != nullptr && (builder_.kernel().attention || !ledger_.any_reader(node, is_pool)))
+      return;
     if (const std::optional<Index> index = push_index(graph_, node, operand_index, domain_.axes())) {
-      if (builder_.kernel().product && std::ranges::any_of(*index, runs_backwards)) return;
+      if (builder_.kernel().has_main_loop() && std::ranges::any_of(*index, runs_backwards)) return;
       builder_.value(node, *index);
       join(node, *index);
     }
@@ -234,7 +251,7 @@ class Growth {
         std::string reason = waiting_.empty() ? "it does not read this kernel's values one to one" : kLongEnough;
         if (const auto anchor = waits_for(user))
           reason = fmt::format("it waits for {} in a later launch", graph_[*anchor].origin);
-        if (graph_[user].as<ir::Contract>() != nullptr) reason = kReadsMemory;
+        if (is_product(graph_[user])) reason = kReadsMemory;
         if (limits_.split.contains(member))
           reason = "the next launch finishes the statistics of " + graph_[member].origin;
         if (refusal != refusals_.end()) reason = refusal->second;

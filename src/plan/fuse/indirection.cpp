@@ -58,6 +58,15 @@ std::optional<ValueId> KernelBuilder::fold_positions(Function function, DType dt
   // A sum of terms in another order must not wrap where the original does not.
   const double limit = dtype == int64 ? 0x1p59 : dtype == int32 ? 0x1p30 : 0;
   if (function == Function::wrap && magnitude(a, axes_) < limit) return position(a, dtype);
+  const auto is_short = [&](ValueId id) { return affines_.contains(id) && magnitude(affines_.at(id), axes_) < 0x1p30; };
+  const auto is_long = [&](ValueId id) { return kernel_.values[id].type == int64; };
+  // What only compares or converts positions takes half the instructions with 32 bits.
+  if (!is_integer(dtype) && std::ranges::all_of(operands, is_short) && std::ranges::all_of(operands, is_long) &&
+      function != Function::uniform) {
+    std::vector<ValueId> narrowed;
+    for (const ValueId id : operands) narrowed.push_back(position(affines_.at(id), int32));
+    return intern(Apply{function}, std::move(narrowed));
+  }
   if (operands.size() != 2 || !affines_.contains(operands[1])) return std::nullopt;
   const Affine& b = affines_.at(operands[1]);
   if ((function == Function::whole_add || function == Function::whole_sub) &&
@@ -81,7 +90,7 @@ Affine KernelBuilder::coordinate(ir::NodeId node, std::size_t along, const Index
     if (range == ir::IndexRange::trusted || (doubts.empty() && magnitude(known->second, axes_) < 0x1p59))
       return known->second;
   }
-  if (kernel_.product) throw Refusal{"a product's stages look up no indices", {}};
+  if (kernel_.has_main_loop() || builds_scores_) throw Refusal{"a product's stages look up no indices", {{node}}};
 
   Confine confine = {{}, extent, range};
   const ir::Shape& shape = graph_[graph_.unexpanded(indices)].shape;
@@ -175,7 +184,8 @@ void KernelBuilder::scatter(ir::NodeId node, const Index& index, const Placement
   const AxisSet collisions = kernel_.values[stored].varies & ~access.moves();
   const bool is_backwards = std::ranges::any_of(members(access.offset.varies()),
                                                 [&](int axis) { return access.offset.stride(axis).at_capacity() < 0; });
-  if (kernel_.product && (collisions != 0 || is_backwards)) throw Refusal{"a product stores its tiles in order", {}};
+  if (kernel_.has_main_loop() && (collisions != 0 || is_backwards))
+    throw Refusal{"a product stores its tiles in order", {}};
   if (collisions != 0 && added.empty()) {
     added = {literal({}, int32)};
     access.indirect_unit = 1;

@@ -71,7 +71,8 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
     return is_integer(definition.dtype) ? position(Affine(count->size), definition.dtype) : intern(Count{count->size});
   if (definition.as<ir::Iota>() != nullptr) return position(index[0], definition.dtype);
   if (is_view(definition)) return look_through(node, index, depth);
-  if (is_anchor(definition)) return anchor_value(node, index);
+  if (definition.as<ir::Held>() != nullptr && builds_scores_) return intern(Accumulator{});
+  if (is_anchor(definition) || definition.as<ir::Held>() != nullptr) return anchor_value(node, index);
 
   // A cut at the very end would leave the next kernel along the chain too deep again.
   if (depth <= kMaxDepth / 2) halfway_ = node;
@@ -85,8 +86,10 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
 }
 
 // NVRTC's time grows faster than a kernel does, and one of this size has long been bound by its arithmetic, so a cut
-// costs it little. The stages after a product are unrolled over a thread's whole share of a tile.
-int KernelBuilder::most_instructions() const { return kernel_.product ? 160 : 512; }
+// costs it little.
+int KernelBuilder::most_instructions() const {
+  return kernel_.has_main_loop() || builds_scores_ ? kMostTileInstructions : 512;
+}
 
 ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
   const int before = instructions_;
@@ -224,6 +227,8 @@ Reduction KernelBuilder::reduction_of(ir::NodeId node, const Index& operand_inde
 Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool split) {
   const auto& reduce = std::get<ir::Reduce>(graph_[node].primitive);
   Reduction reduction = reduction_of(node, operand_index, reduce.statistic, reduce.dims);
+  if (kernel_.attention && reduction.reduced != set_of(kernel_.attention->column_axes))
+    throw Refusal{"attention summarises only the columns of a head", {}};
   reduction.is_split = split;
   Index index = operand_index;
   drop(index, reduce.dims);
@@ -232,7 +237,7 @@ Index KernelBuilder::reduce(ir::NodeId node, const Index& operand_index, bool sp
 }
 
 Index KernelBuilder::scan(ir::NodeId node, const Index& index) {
-  if (kernel_.product) throw Refusal{"a scan needs its elements in order, which a product's tiles are not", {}};
+  if (kernel_.has_main_loop()) throw Refusal{"a scan needs its elements in order, which a product's tiles are not", {}};
   const auto& scan = std::get<ir::Scan>(graph_[node].primitive);
   if (runs_backwards(index[scan.dim])) throw Refusal{"it takes its elements in the other direction", {}};
   Reduction reduction = reduction_of(node, index, scan.statistic, {scan.dim});

@@ -46,6 +46,9 @@ class KernelBuilder {
 
   /// These make an anchor's result available, at the index they return and no other.
   Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode);
+  Index attend(ir::NodeId node, const Index& index_with_keys_and_depth, MatmulMode default_mode);
+  /// A peak or a sum of the attention.
+  Index attended_statistic(ir::NodeId node, const Index& weighted_index);
   Index reduce(ir::NodeId node, const Index& operand_index, bool split);
   Index scan(ir::NodeId node, const Index& index);
   Index merge(const PendingMerge& pending, const Index& index_with_parts);
@@ -109,6 +112,10 @@ class KernelBuilder {
   ValueId gather(ir::NodeId node, const Index& index, int depth);
   ValueId after_checks(ValueId value, const Index& index);
 
+  // See attention.cpp.
+  [[nodiscard]] Access matrices(ir::NodeId node, const Index& index) const;
+  ValueId formula(ir::NodeId node, const Index& index);
+
   // See pieces.cpp.
   ValueId concatenate(ir::NodeId node, const Index& index, int depth);
   [[nodiscard]] std::optional<Access> access_to_pieces(ir::NodeId node, const Index& index) const;
@@ -129,6 +136,7 @@ class KernelBuilder {
   ir::NodeId halfway_ = 0;                 // the last node entered at no more than half the greatest depth
   std::optional<ir::NodeId> last_gather_;  // that was computed
   int instructions_ = 0;
+  bool builds_scores_ = false;
 };
 
 }  // namespace fusechain::plan

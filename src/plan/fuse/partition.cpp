@@ -79,7 +79,7 @@ class Partitioner {
         return graph_.under_views(operand) == node &&
                ir::element_count(graph_[operand].shape) != ir::element_count(graph_[node].shape);
       };
-      const bool is_stage = graph_[reader].as<ir::Contract>() == nullptr;
+      const bool is_stage = !is_product(graph_[reader]);
       return is_stage && !graph_.is_derived(reader) &&
              (narrows || std::ranges::any_of(graph_[reader].operands, repeats_it));
     });
@@ -157,8 +157,8 @@ class Partitioner {
       exclude_last_reduction(fusion, "it is faster in a launch of its own", limits);
       return true;
     }
-    const bool is_for_later = statistics == Statistics::applied_later && !kernel.product && handed_over == stored &&
-                              kernel.values.size() <= kMostRepeatedValues;
+    const bool is_for_later = statistics == Statistics::applied_later && !kernel.has_main_loop() &&
+                              handed_over == stored && kernel.values.size() <= kMostRepeatedValues;
     return is_for_later && std::exchange(limits.applies_statistics, false);
   }
 

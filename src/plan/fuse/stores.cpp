@@ -33,7 +33,11 @@ class Storer {
       leaves_statistic_ |= widens || (graph_[node].dtype == f32 && is_statistic(node) && has_later_stage(node));
       if (!widens && !is_needed_later(node)) continue;
       if (widens) read_back_.erase(value_of(node));
-      hand_over(node, widens ? f32 : graph_[node].dtype, natural_strides(node));
+      if (const std::optional<ir::NodeId> matrix = widens ? std::nullopt : read_as_matrix(node)) {
+        hand_over(*matrix, graph_[node].dtype, ir::row_major_strides(graph_[*matrix].shape));
+      } else {
+        hand_over(node, widens ? f32 : graph_[node].dtype, natural_strides(node));
+      }
     }
     if (!leaves_statistic_) return;
     fusion_.unrounded = unrounded;
@@ -69,8 +73,8 @@ class Storer {
 
   /// Whether the node, or a view of it, has a user outside this kernel that is no product.
   [[nodiscard]] bool has_later_stage(ir::NodeId node) const {
-    return ledger_.any_reader(
-        node, [&](ir::NodeId user) { return !members_.contains(user) && graph_[user].as<ir::Contract>() == nullptr; });
+    return ledger_.any_reader(node,
+                              [&](ir::NodeId user) { return !members_.contains(user) && !is_product(graph_[user]); });
   }
 
   /// Whether a later launch broadcasts it to a Map.
@@ -99,6 +103,25 @@ class Storer {
       is_needed = is_needed || has_later_stage(node);
     }
     return is_needed ? found : std::vector<ir::NodeId>();
+  }
+
+  /// The view that alone reads the node, if it is one that merges permuted dimensions for a product, as for the heads
+  /// of attention. The last stays where it is, so that storing this view costs no more.
+  [[nodiscard]] std::optional<ir::NodeId> read_as_matrix(ir::NodeId node) const {
+    if (graph_[node].shape.empty() || natural_strides(node).back() != 1) return std::nullopt;
+    for (bool is_permuted = false; ledger_.users(node).size() == 1 && ledger_.open_sinks(node).empty();) {
+      node = *ledger_.users(node).begin();
+      const auto* view = graph_[node].as<ir::View>();
+      if (view == nullptr || !members_.contains(node)) break;
+      if (view->kind == ir::View::Kind::permute && view->parameters.back() == std::ssize(view->parameters) - 1) {
+        is_permuted = true;
+      } else if (view->kind != ir::View::Kind::reshape) {
+        break;
+      } else if (is_permuted) {
+        return has_later_stage(node) || !ledger_.open_sinks(node).empty() ? std::nullopt : std::optional(node);
+      }
+    }
+    return std::nullopt;
   }
 
   [[nodiscard]] ir::Strides natural_strides(ir::NodeId node) const {

@@ -30,7 +30,7 @@ void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_s
   };
   for (const Size& extent : kernel.axes) visit_size(extent);
   if (kernel.product) visit_access(kernel.product->a), visit_access(kernel.product->b);
-  for (auto& value : kernel.values) {
+  const auto visit_value = [&](auto& value) {
     if (auto* load = std::get_if<Load>(&value.operation)) visit_access(load->access);
     if (auto* draw = std::get_if<Draw>(&value.operation)) visit_access(draw->numbers);
     if (auto* count = std::get_if<Count>(&value.operation)) visit_size(count->size);
@@ -38,9 +38,24 @@ void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_s
     if (auto* pad = std::get_if<Pad>(&value.operation)) visit_bounds(pad->bounds);
     if (auto* confine = std::get_if<Confine>(&value.operation))
       visit_bounds(confine->bounds), visit_size(confine->extent);
+  };
+  std::ranges::for_each(kernel.values, visit_value);
+  if (auto& attention = kernel.attention) {
+    for (auto* operand : {&attention->queries, &attention->keys, &attention->values}) visit_access(*operand);
+    std::ranges::for_each(attention->scores.values, visit_value);
   }
   for (auto& reduction : kernel.reductions) visit_bounds(reduction.bounds);
   for (auto& store : kernel.stores) visit_access(store.access);
+}
+
+void forget_identities(std::vector<Value>& values) {
+  for (Value& value : values) {
+    if (auto* load = std::get_if<Load>(&value.operation)) {
+      load->access.array.buffer = 0;
+      for (Segment& piece : load->access.pieces) piece.array.buffer = 0;
+    }
+    if (value.as<Literal>() != nullptr || value.as<Scalar>() != nullptr) value.operation = Literal{0};
+  }
 }
 
 }  // namespace
@@ -66,7 +81,10 @@ ValueId Kernel::add(Operation operation, std::vector<ValueId> operands) {
   if (const auto* confine = value.as<Confine>()) value.varies |= varies(confine->bounds);
   if (const auto* position = value.as<Position>()) value.varies = position->position.varies();
   if (const auto* draw = value.as<Draw>()) value.varies = draw->numbers.varies();
-  if (value.as<Accumulator>() != nullptr) value.varies = value_axes();
+  if (const auto* held = value.as<Accumulator>()) {
+    const bool is_whole = held->part == ir::Attend::Part::weighted;
+    value.varies = value_axes() & ~(is_whole ? 0 : set_of(attention.value().column_axes));
+  }
   if (const auto* result = value.as<Result>()) {
     value.varies = reductions[result->reduction].kept;
     value.stage = reductions[result->reduction].stage + 1;
@@ -113,9 +131,24 @@ void Kernel::round_as_stored(int store) {
   values.insert(values.begin() + exact + 1, {rounding, {exact}, values[exact].varies, values[exact].stage});
 }
 
+std::vector<const Access*> Kernel::factors() const {
+  if (product) return {&product->a, &product->b};
+  if (attention) return {&attention->queries, &attention->keys, &attention->values};
+  return {};
+}
+
+std::vector<const Value*> Kernel::all_values() const {
+  std::vector<const Value*> all;
+  for (const Value& value : values) all.push_back(&value);
+  if (!attention) return all;
+  for (const Value& value : attention->scores.values) all.push_back(&value);
+  return all;
+}
+
 AxisSet Kernel::value_axes() const {
   AxisSet all = 0;
   for (int axis = 0; axis < std::ssize(axes); ++axis) all |= axes[axis] > 1 ? only(axis) : 0;
+  if (attention) return all & ~set_of(attention->key_axes) & ~set_of(attention->depth_axes);
   return product ? all & ~product->depth : all;
 }
 
@@ -148,8 +181,8 @@ bool Kernel::has_scan() const { return std::ranges::any_of(reductions, &Reductio
 
 std::vector<const Access*> Kernel::accesses() const {
   std::vector<const Access*> all;
-  for (const Value& value : values) {
-    if (const auto* load = value.as<Load>()) all.push_back(&load->access);
+  for (const Value* value : all_values()) {
+    if (const auto* load = value->as<Load>()) all.push_back(&load->access);
   }
   for (const Store& store : stores) all.push_back(&store.access);
   return all;
@@ -195,15 +228,13 @@ std::vector<std::uint32_t> Kernel::stages_using() const {
 }
 
 Kernel structure_of(Kernel kernel) {
-  for (Value& value : kernel.values) {
-    if (auto* load = std::get_if<Load>(&value.operation)) {
-      load->access.array.buffer = 0;
-      for (Segment& piece : load->access.pieces) piece.array.buffer = 0;
-    }
-    if (value.as<Literal>() != nullptr || value.as<Scalar>() != nullptr) value.operation = Literal{0};
-  }
+  forget_identities(kernel.values);
   for (Store& store : kernel.stores) store.access.array.buffer = 0;
   if (kernel.product) kernel.product->a.array.buffer = kernel.product->b.array.buffer = 0;
+  if (auto& attention = kernel.attention) {
+    attention->queries.array.buffer = attention->keys.array.buffer = attention->values.array.buffer = 0;
+    forget_identities(attention->scores.values);
+  }
   return kernel;
 }
 

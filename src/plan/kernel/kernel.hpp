@@ -1,6 +1,7 @@
 // What one launch computes, over one list of axes. Views are gone: each has become the strides of an access.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <variant>
@@ -147,8 +148,9 @@ struct Prefix {
   friend std::strong_ordering operator<=>(const Prefix&, const Prefix&) = default;
 };
 
-/// The result of `Kernel::product`.
+/// What the main loop holds. A product has only the first part.
 struct Accumulator {
+  ir::Attend::Part part = ir::Attend::Part::weighted;
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
@@ -229,9 +231,48 @@ struct Product {
   friend std::strong_ordering operator<=>(const Product&, const Product&) = default;
 };
 
+/// What becomes of a product of a query and a key, as formulas whose operand is the Accumulator.
+struct Scores {
+  std::vector<Value> values;
+  ValueId logit = 0;
+  Literal scale{};                  ///< positive; the logits lack this factor
+  std::optional<ValueId> weight{};  ///< of a value, where the Accumulator is the exponential
+  /// Conditions that do not depend on the product. Where the first holds, the logit is minus infinity. Where the second
+  /// does not, the shorter formula gives it.
+  std::optional<ValueId> is_hidden{};
+  std::optional<ValueId> is_masked{};
+  std::optional<ValueId> clear_logit{};
+  friend std::strong_ordering operator<=>(const Scores&, const Scores&) = default;
+};
+
+/// See ir::Attend. The lists have the fastest axis first, and each operand's rows are adjacent elements.
+struct Attention {
+  Access queries;
+  Access keys;
+  Access values;
+  std::vector<int> head_axes;  ///< the parts first
+  std::vector<int> row_axes;   ///< where queries are few, with those of the heads that share their keys
+  std::vector<int> key_axes;
+  std::vector<int> depth_axes;
+  std::vector<int> column_axes;
+  int parts = 1;
+  MatmulMode mode = MatmulMode::split;
+  Scores scores{};
+
+  [[nodiscard]] std::array<const Access*, 3> operands() const { return {&queries, &keys, &values}; }
+  [[nodiscard]] DType dtype() const { return queries.array.dtype; }
+  friend std::strong_ordering operator<=>(const Attention&, const Attention&) = default;
+};
+
+/// Bounds the code for each element that a main loop holds, which is unrolled over a thread's whole share of a tile.
+inline constexpr int kMostTileInstructions = 160;
+/// The rows of several heads share a tile only if one holds them all.
+inline constexpr int kMostPackedRows = 128;
+
 struct Kernel {
   Axes axes;
   std::optional<Product> product;
+  std::optional<Attention> attention;
   std::vector<Value> values;
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
@@ -246,6 +287,11 @@ struct Kernel {
   /// Every function of its axes, but for its sweeps and partials.
   std::vector<Affine*> positions();
 
+  [[nodiscard]] bool has_main_loop() const { return product || attention; }
+  /// What its main loop reads.
+  [[nodiscard]] std::vector<const Access*> factors() const;
+  /// Its values, then those of its scores.
+  [[nodiscard]] std::vector<const Value*> all_values() const;
   /// The axes that values may vary over.
   [[nodiscard]] AxisSet value_axes() const;
   /// The product of the extents of these axes, and the same at capacity.
@@ -256,7 +302,7 @@ struct Kernel {
   [[nodiscard]] int stage_of(const Store& store) const;
   [[nodiscard]] int stage_count() const;
   [[nodiscard]] bool has_scan() const;
-  /// Its loads, then its stores.
+  /// Its loads, those of its scores too, and then its stores.
   [[nodiscard]] std::vector<const Access*> accesses() const;
   /// The size of the memory that `access` touches, at capacity.
   [[nodiscard]] std::int64_t bytes(const Access& access) const;

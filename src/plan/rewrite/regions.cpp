@@ -16,6 +16,7 @@ constexpr int kLongestPrologue = 16;
 
 Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
   std::vector<int> lengths;
+  std::vector<bool> formulas;
   for (const ir::Node& node : graph.nodes()) {
     int region = 0;
     int length = is_anchor(node) ? kLongestPrologue + 1 : 0;
@@ -23,13 +24,18 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
       region = std::max(region, regions_[operand]);
       length = std::max(length, lengths[operand] + (is_view(node) ? 0 : 1));
     }
-    if (node.as<ir::Contract>() != nullptr) {
+    // The formulas of attention exist only within its launch.
+    const bool is_formula =
+        node.as<ir::Held>() != nullptr ||
+        (!is_anchor(node) && std::ranges::any_of(node.operands, [&](ir::NodeId id) { return formulas[id]; }));
+    formulas.push_back(is_formula);
+    if (is_product(node) && node.operands.size() > 1) {
       region = count();
       members_.emplace_back();
     }
     regions_.push_back(region);
     lengths.push_back(length);
-    is_prologue_.push_back(length <= kLongestPrologue);
+    is_prologue_.push_back(is_formula || length <= kLongestPrologue);
   }
 
   for (const ir::GraphOutput& output : graph.outputs) exits_.emplace(output.node, output.spec);

@@ -17,6 +17,16 @@ std::optional<ir::Graph> separate_phases(const ir::Graph& graph);
 /// Makes one scale and one shift of three or more that are constant along the same dimensions. None without constants.
 std::optional<ir::Graph> fold_constants(const ir::Graph& graph);
 
+struct AttentionSizes {
+  ir::Size heads, queries, keys;
+  std::int64_t sharing;  ///< how many heads have the same keys
+  DType dtype;
+};
+/// Makes an ir::Attend of each product, softmax and product that nothing else looks into, and merges the parts of its
+/// keys with ordinary reductions. None if there is no such thing.
+std::optional<ir::Graph> find_attention(const ir::Graph& graph,
+                                        const std::function<int(const AttentionSizes&)>& parts_of);
+
 /// A batch of shorter products and a float32 sum over it, for a product with a long K and too few tiles for the GPU.
 struct SplitK {
   int dim = 0;

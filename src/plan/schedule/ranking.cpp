@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "ir/spec.hpp"
+#include "plan/schedule/attention/attention.hpp"
 #include "plan/schedule/product/patch/search.hpp"
 #include "plan/schedule/stream/stream.hpp"
 #include "process/interrupt.hpp"
@@ -93,8 +94,9 @@ Ranking Ranker::rank(const Kernel& kernel, const std::optional<SumOrder>& order)
 }
 
 Ranking Ranker::rank_anew(const Kernel& kernel, const std::optional<SumOrder>& order) const {
-  const Candidates candidates =
-      kernel.product ? product_candidates(kernel, options) : scaled_stream_candidates(kernel, options);
+  const Candidates candidates = kernel.attention ? attention_candidates(kernel, options)
+                                : kernel.product ? product_candidates(kernel, options)
+                                                 : scaled_stream_candidates(kernel, options);
   std::vector<const Schedule*> ranked;
   for (const Schedule& schedule : candidates.found) ranked.push_back(&schedule);
   std::ranges::stable_sort(ranked, {}, [&](const Schedule* schedule) {

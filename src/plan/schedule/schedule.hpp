@@ -56,6 +56,25 @@ struct StreamSchedule {
   std::vector<ValueId> repacked_loads;
 };
 
+inline constexpr int kWarpRows = 16;
+
+/// Each warp has 16 rows, and runs the stages on its own accumulators. The dimensions are column, row and head.
+struct AttentionSchedule {
+  Key loop = Key::portable;
+  int rows = 0;
+  int keys = 0;
+  int columns = 0;  ///< padded
+  std::int64_t band = 1;
+  int loop_bytes = 0;
+  int stages = 0;  ///< of keys and of values, in the Hopper loop
+  int query_stages = 0;
+  bool pipelined = false;
+  bool takes_turns = false;
+  int registers = 0;
+  int loader_registers = 0;
+  std::array<int, 3> runs = {};  ///< the elements that one copy of the portable loop moves, of each operand
+};
+
 /// How a warp stores results from a tensor core's layout; see templates/fusechain/stages/turned_store.cuh.
 struct TurnedStore {
   std::vector<Tiling> tilings;  ///< of one round, over the warp's lanes
@@ -76,7 +95,7 @@ struct Schedule {
   int register_steps = 0;
   int shared_steps = 0;
   std::map<int, TurnedStore> turned_stores;  ///< by position in `Kernel::stores`
-  std::variant<StreamSchedule, ProductSchedule> source;
+  std::variant<StreamSchedule, ProductSchedule, AttentionSchedule> source;
 
   std::int64_t blocks = 1;
   int threads = 1;
@@ -88,15 +107,19 @@ struct Schedule {
   std::vector<int> scratch_offsets;         ///< of each reduction
   std::map<ValueId, int> resident_offsets;  ///< of each load that waits on the chip between stages
 
-  /// Null for the other kind of source.
+  /// Null for the other kinds of source.
   StreamSchedule* stream() { return std::get_if<StreamSchedule>(&source); }
   ProductSchedule* product() { return std::get_if<ProductSchedule>(&source); }
   [[nodiscard]] const StreamSchedule* stream() const { return std::get_if<StreamSchedule>(&source); }
   [[nodiscard]] const ProductSchedule* product() const { return std::get_if<ProductSchedule>(&source); }
+  [[nodiscard]] const AttentionSchedule* attention() const { return std::get_if<AttentionSchedule>(&source); }
   /// How many sets of threads in a block run the stages, each on tiles of its own.
-  [[nodiscard]] int crews() const { return product() != nullptr ? product()->crews() : 1; }
+  [[nodiscard]] int crews() const {
+    return product() != nullptr ? product()->crews() : attention() != nullptr ? attention()->rows / kWarpRows : 1;
+  }
   /// Whether the stages keep the layout of a product's accumulators.
   [[nodiscard]] bool is_unstaged() const { return product() != nullptr && product()->planar() != nullptr; }
+  [[nodiscard]] bool replaces() const { return stream() != nullptr && stream()->replaces; }
   [[nodiscard]] bool is_sliding() const { return stream() != nullptr && stream()->sliding; }
   [[nodiscard]] const Affine* skew() const {
     return stream() != nullptr && stream()->skew ? &*stream()->skew : nullptr;

@@ -111,6 +111,16 @@ struct Timings {
     double crowded_factor = 1.4;  ///< where long functions and a large store both want the registers
     double unjoined_share = 0.48;
   } planar;
+
+  /// In cycles of one scheduler, which has one warp of each warpgroup. A thread has half a score for each key.
+  struct {
+    double wgmma_terms_per_cycle = 512, mma_terms_per_cycle = 300, fma_terms_per_cycle = 12;  ///< of 16 bits, or FMAs
+    double score_cycles = 8, instruction_cycles = 1.1, tile_cycles = 100;
+    double contention = 0.25;  ///< what the less busy of tensor cores and softmax adds
+    double pipelined_exposure = 0.5, tile_latency = 300, portable_tile_latency = 900;
+    double item_cycles = 250, item_latency = 800, portable_item_latency = 2500;
+    double item_keys = 128, merge_keys = 384;  ///< what an item and a further launch cost, as a number of keys
+  } attention;
 };
 
 }  // namespace fusechain::plan

@@ -49,12 +49,12 @@ namespace detail {
 template <int N>
 struct Wgmma;
 
-// Inline PTX names every register, so each width needs its own text. A kernel defines the one that it uses with
-// FC_WGMMA_WIDTH: D lists the accumulators, and i0 to i5 are the operand numbers that follow them.
+// Inline PTX names every register, so each width needs its own text. A kernel defines those that it uses with
+// FC_WGMMA_WIDTH: D lists the accumulators, and i0 to i6 are the operand numbers that follow them.
 // clang-format off
 #define FC_WGMMA(shape, predicate, operands) \
   "{ .reg .pred p; setp.ne.b32 p, %" #predicate ", 0;\n  wgmma.mma_async.sync.aligned.m64n" shape operands "; }"
-#define FC_WGMMA_WIDTH(N, D, i0, i1, i2, i3, i4, i5, ...)                                                             \
+#define FC_WGMMA_WIDTH(N, D, i0, i1, i2, i3, i4, i5, i6, ...)                                                         \
   template <>                                                                                                         \
   struct fc::detail::Wgmma<N> {                                                                                       \
     template <Operands Type, int MnMajorA, int MnMajorB>                                                              \
@@ -69,7 +69,7 @@ struct Wgmma;
         asm volatile(FC_WGMMA(#N "k16.f32.f16.f16", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1, %" #i3 ", %" #i4)     \
                      : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate), "n"(MnMajorA), "n"(MnMajorB));                  \
     }                                                                                                                 \
-    template <Operands Type>                                                                                          \
+    template <Operands Type, int MnMajorB>                                                                            \
     static FC_DEVICE void from_registers(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, int accumulate) {  \
       if constexpr (Type == Operands::tf32)                                                                           \
         asm volatile(FC_WGMMA(#N "k8.f32.tf32.tf32", i5,                                                              \
@@ -77,12 +77,12 @@ struct Wgmma;
                      : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
       else if constexpr (Type == Operands::f16)                                                                       \
         asm volatile(FC_WGMMA(#N "k16.f32.f16.f16", i5,                                                               \
-                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, 0")             \
-                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
+                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, %" #i6)         \
+                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate), "n"(MnMajorB));     \
       else                                                                                                            \
         asm volatile(FC_WGMMA(#N "k16.f32.bf16.bf16", i5,                                                             \
-                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, 0")             \
-                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate));                    \
+                              " {" D "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", p, 1, 1, %" #i6)         \
+                     : __VA_ARGS__ : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b), "r"(accumulate), "n"(MnMajorB));     \
     }                                                                                                                 \
   };
 
@@ -102,10 +102,10 @@ FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
   detail::Wgmma<N>::template from_shared<Type, MnMajorA, MnMajorB>(d, a, b, accumulate);
 }
 
-// The same with A in registers, laid out per warp as for `warp_mma`, and a K-major B.
-template <Operands Type, int N>
+// The same with A in registers, laid out per warp as for `warp_mma`.
+template <Operands Type, int N, bool MnMajorB = false>
 FC_DEVICE void warpgroup_mma(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, bool accumulate) {
-  detail::Wgmma<N>::template from_registers<Type>(d, a0, a1, a2, a3, b, accumulate);
+  detail::Wgmma<N>::template from_registers<Type, MnMajorB>(d, a0, a1, a2, a3, b, accumulate);
 }
 
 }  // namespace fc

@@ -30,7 +30,7 @@ std::uint32_t round_to_nearest_even_tf32(std::uint32_t bits) {
 void advance(const Box& box, std::array<int, 5>& at) {
   const TensorMap& map = box.map;
   if (!map.has_windows) {
-    if (++at[1] == box.start[1] + map.box[1]) at = {at[0], box.start[1], at[2] + 1};
+    if (++at[1] == box.start[1] + map.box[1]) at[1] = box.start[1], ++at[2];
     return;
   }
   for (int d = 0; d < 3; ++d) {
@@ -108,9 +108,10 @@ void multicast(const Box& box, void* barrier, unsigned ranks) {
   }
 }
 
-Box tiled_box(void* shared, const TensorMap& map, int x, int y, int z) {
+Box tiled_box(void* shared, const TensorMap& map, const std::array<int, 5>& at, int rank) {
+  if (rank != map.rank) fail("a copy of rank %d from a map of rank %d", rank, map.rank);
   if (map.has_windows) fail("a tiled copy from an im2col map");
-  return {shared_address(shared), map, {x, y, z}};
+  return {shared_address(shared), map, at};
 }
 
 Box box_of_windows(void* shared, const TensorMap& map, const WindowTap& at) {
@@ -151,12 +152,12 @@ void mbarrier_wait(void* barrier, unsigned parity) {
   while (state.parity == parity) suspend(state.waiters, "mbarrier %ld", address);
 }
 
-void load_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z) {
-  send(tiled_box(shared, map, x, y, z), *self().block, shared_address(barrier));
+void load_box(void* shared, const TensorMap& map, void* barrier, const int (&at)[5], int rank) {
+  send(tiled_box(shared, map, std::to_array(at), rank), *self().block, shared_address(barrier));
 }
 
 void multicast_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z, unsigned ranks) {
-  multicast(tiled_box(shared, map, x, y, z), barrier, ranks);
+  multicast(tiled_box(shared, map, {x, y, z}, 3), barrier, ranks);
 }
 
 void load_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at) {

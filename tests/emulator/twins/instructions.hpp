@@ -12,7 +12,8 @@ struct TensorMap {
   const char* base;
   long long extents[5];
   long long byte_strides[5];
-  int box[3];
+  int box[3];  // the others are 1
+  int rank;
   bool round_to_tf32;
   // Of an im2col map: where its windows start, along the three dimensions after the channels.
   bool has_windows;
@@ -98,7 +99,7 @@ void mbarrier_init(void* barrier, int arrivals);
 void mbarrier_arrive(void* barrier, int expected_bytes);
 void mbarrier_arrive_at(void* barrier, int rank);
 void mbarrier_wait(void* barrier, unsigned parity);
-void load_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z);
+void load_box(void* shared, const TensorMap& map, void* barrier, const int (&at)[5], int rank);
 void multicast_box(void* shared, const TensorMap& map, void* barrier, int x, int y, int z, unsigned ranks);
 void load_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at);
 void multicast_windows(void* shared, const TensorMap& map, void* barrier, const WindowTap& at, unsigned ranks);

@@ -35,4 +35,7 @@ std::optional<StageCost> lay_out_staged(const Kernel& kernel, Schedule& schedule
 std::optional<StageCost> lay_out_unstaged(const Kernel& kernel, Schedule& schedule, const StageBudget& budget,
                                           const Timings& timings);
 
+/// For dimensions in a tensor core's layout. A lane writes at most `round_bytes` to its warp's buffer at a time.
+void turn_stores(const Kernel& kernel, Schedule& schedule, int round_bytes);
+
 }  // namespace fusechain::plan

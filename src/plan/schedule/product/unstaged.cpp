@@ -111,11 +111,11 @@ void lay_out_buffer(const Schedule& schedule, const std::vector<int>& extents, i
 }
 
 /// None if the store is better made as it is, or cannot be turned.
-std::optional<TurnedStore> turn(const Kernel& kernel, const Schedule& schedule, const Access& access) {
+std::optional<TurnedStore> turn(const Kernel& kernel, const Schedule& schedule, const Access& access, int round_bytes) {
   const int size = size_of(access.array.dtype);
   if (size > 4) return std::nullopt;
   TurnedStore store;
-  store.round_slots = round_slots(schedule, access.varies(), kRoundBytes / std::max(size, 2));
+  store.round_slots = round_slots(schedule, access.varies(), round_bytes / std::max(size, 2));
   const std::optional<std::vector<int>> extents = round_extents(schedule, access.varies(), store.round_slots);
   if (store.round_slots < kLeastTurnedSlots || !extents || !tile_round(kernel, schedule, access, *extents, store))
     return std::nullopt;
@@ -124,6 +124,13 @@ std::optional<TurnedStore> turn(const Kernel& kernel, const Schedule& schedule, 
 }
 
 }  // namespace
+
+void turn_stores(const Kernel& kernel, Schedule& schedule, int round_bytes) {
+  for (int s = 0; s < std::ssize(kernel.stores); ++s) {
+    if (auto turned = turn(kernel, schedule, kernel.stores[s].access, round_bytes))
+      schedule.turned_stores[s] = std::move(*turned);
+  }
+}
 
 std::optional<StageCost> lay_out_unstaged(const Kernel& kernel, Schedule& schedule, const StageBudget& budget,
                                           const Timings& timings) {
@@ -134,9 +141,7 @@ std::optional<StageCost> lay_out_unstaged(const Kernel& kernel, Schedule& schedu
   }
   if (!bits.empty()) return std::nullopt;
   set_scopes(kernel, schedule, budget.exchange);
-  for (int s = 0; s < std::ssize(kernel.stores); ++s) {
-    if (auto turned = turn(kernel, schedule, kernel.stores[s].access)) schedule.turned_stores[s] = std::move(*turned);
-  }
+  turn_stores(kernel, schedule, kRoundBytes);
   const StageCost cost = StageModel(kernel, schedule, timings).cost(schedule);
   return cost.registers <= budget.registers ? std::optional(cost) : std::nullopt;
 }

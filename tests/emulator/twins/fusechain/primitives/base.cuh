@@ -75,7 +75,13 @@ inline float reciprocal_square_root(float x) { return 1 / sqrtf(x); }
 inline float minimum(float a, float b) { return a != a || a < b ? a : b; }
 inline float maximum(float a, float b) { return a != a || a > b ? a : b; }
 
-inline int warp_uniform(int value) { return value; }
+inline int warp_uniform(int value) {
+  for (int bit = 1; bit < 32; bit *= 2) {
+    const u32 other = to_bits(shuffle_xor(from_bits(static_cast<u32>(value)), bit));
+    if ((thread_index() & bit) != 0) value = static_cast<int>(other);
+  }
+  return value;
+}
 inline void follow_previous_launch() {}
 inline bool any_lane(bool condition) {
   float count = condition ? 1.0F : 0.0F;

@@ -28,7 +28,10 @@ inline void fence_async_proxy() {}
 
 inline void prefetch_box(const TensorMap&, int, int, int) {}
 inline void load_box(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
-  emu::load_box(shared, map.fields, &barrier, x, y, z);
+  emu::load_box(shared, map.fields, &barrier, {x, y, z}, 3);
+}
+inline void load_box(void* shared, const TensorMap& map, Barrier& barrier, const int (&at)[5]) {
+  emu::load_box(shared, map.fields, &barrier, at, 5);
 }
 inline void load_box_once(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
   load_box(shared, map, barrier, x, y, z);

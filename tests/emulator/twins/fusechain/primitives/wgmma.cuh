@@ -41,10 +41,10 @@ inline void warpgroup_mma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
   emu::wgmma_issue({static_cast<emu::Operands>(Type), N, d, accumulate, b, MnMajorB, a, MnMajorA, {}});
 }
 
-template <Operands Type, int N>
+template <Operands Type, int N, bool MnMajorB = false>
 inline void warpgroup_mma(float (&d)[N / 2], u32 a0, u32 a1, u32 a2, u32 a3, u64 b, bool accumulate) {
-  static_assert(N % 8 == 0 && N <= 256);
-  emu::wgmma_issue({static_cast<emu::Operands>(Type), N, d, accumulate, b, false, 0, false, {a0, a1, a2, a3}});
+  static_assert(N % 8 == 0 && N <= 256 && (Type != Operands::tf32 || !MnMajorB));
+  emu::wgmma_issue({static_cast<emu::Operands>(Type), N, d, accumulate, b, MnMajorB, 0, false, {a0, a1, a2, a3}});
 }
 
 }  // namespace fc

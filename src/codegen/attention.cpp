@@ -1,0 +1,169 @@
+#include "codegen/attention.hpp"
+
+#include <map>
+
+#include "codegen/declarations.hpp"
+#include "plan/kernel/scores.hpp"
+#include "plan/schedule/attention/attention.hpp"
+
+namespace fusechain::codegen {
+namespace {
+
+using plan::ValueId;
+
+class AttentionWriter {
+ public:
+  AttentionWriter(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters)
+      : out_(out), kernel_(scheduled.kernel), schedule_(scheduled.schedule), parameters_(parameters) {}
+
+  std::string write() {
+    write_tile();
+    for (int operand = 0; operand < 3; ++operand) write_operand(operand);
+    const std::string scores = write_scores();
+    const std::string judge = write_masks();
+    return fmt::format("{}_attention<L, Attention, Queries, Keys, Values>(q, k, v, {}, {}", to_string(loop_.loop),
+                       scores, judge);
+  }
+
+ private:
+  void write_tile() {
+    const DType dtype = attention_.dtype();
+    const ir::Size keys = kernel_.extent_of(attention_.key_axes);
+    out_.open("struct Attention : AttentionDefaults");
+    out_.constant("Operands", "kOperands", fmt::format("Operands::{}", dtype == f32 ? "tf32" : to_string(dtype)));
+    out_.line("static constexpr int kRows = {}, kKeys = {}, kDepth = {}, kColumns = {};", loop_.rows, loop_.keys,
+              kernel_.capacity_of(attention_.depth_axes), loop_.columns);
+    out_.constant("int", "kLoopBytes", loop_.loop_bytes);
+    if (loop_.loop == plan::Key::hopper) {
+      out_.line("static constexpr int kBlocks = {}, kStages = {}, kQueryStages = {};", schedule_.blocks, loop_.stages,
+                loop_.query_stages);
+      out_.line("static constexpr int kRegisters = {}, kLoaderRegisters = {};", loop_.registers,
+                loop_.loader_registers);
+      out_.line("static constexpr bool kIsPipelined = {}, kTakesTurns = {};", loop_.pipelined, loop_.takes_turns);
+    } else {
+      const bool is_direct = dtype != f32 || attention_.mode == MatmulMode::tf32;
+      out_.constant("Arithmetic", "kArithmetic",
+                    fmt::format("Arithmetic::{}", is_direct ? "tensor" : to_string(attention_.mode)));
+    }
+    out_.constant_unless(1, "int", "kParts", attention_.parts);
+    out_.constant_unless<std::int64_t>(1, "int", "kBand", loop_.band);
+    // A part that has no keys takes the tile past the end.
+    out_.constant_if_set("bool", "kKeysAreRagged",
+                         !is_multiple(keys, loop_.keys) || (keys.varies() && attention_.parts > 1));
+    out_.constant_unless<std::string>("1.0f", "float", "kScale", literal_text(attention_.scores.scale));
+    out_.size("int", "heads", kernel_.extent_of(attention_.head_axes));
+    out_.size("int", "rows", kernel_.extent_of(attention_.row_axes));
+    out_.size("int", "keys", keys);
+    out_.close_struct();
+  }
+
+  void write_operand(int operand) {
+    out_.open(fmt::format("struct {}", std::array{"Queries", "Keys", "Values"}[operand]));
+    out_.constant("int", "kWidth", kernel_.capacity_of(operand == 2 ? attention_.column_axes : attention_.depth_axes));
+    loop_.loop == plan::Key::hopper ? write_mapped(operand) : write_copied(operand);
+    out_.close_struct();
+  }
+
+  void write_mapped(int operand) {
+    const plan::MappedMatrices mapped = plan::mapped_matrices(kernel_, loop_, operand).value();
+    std::vector<std::string> corner;
+    for (const auto& [span, box, is_of_heads] : std::span(mapped.sides).subspan(1)) {
+      const bool is_outermost = span.unit * span.extent == kernel_.extent_of(attention_.head_axes);
+      corner.push_back(is_of_heads ? digit_text("head", span, is_outermost) : "0");
+    }
+    out_.constant("int", "kBoxRows", mapped.box_rows());
+    out_.line("static FC_DEVICE HeadCorner corner([[maybe_unused]] int head) {{ return {{{}}}; }}", join(corner, ", "));
+  }
+
+  void write_copied(int operand) {
+    const std::vector<int>& rows = operand == 0 ? attention_.row_axes : attention_.key_axes;
+    const std::vector<Coordinate> coordinates = {
+        {"row", rows, kernel_.capacity_of(rows)},
+        {"head", attention_.head_axes, kernel_.capacity_of(attention_.head_axes)}};
+    out_.line("using Element = {};", storage_type(attention_.dtype()));
+    out_.constant("int", "kRun", loop_.runs[operand]);
+    out_.size("int", "rows", kernel_.extent_of(rows));
+    out_.line("static FC_DEVICE auto offset([[maybe_unused]] int head, [[maybe_unused]] int row) {{ return {}; }}",
+              position_text(attention_.operands()[operand]->offset, coordinates, kernel_.axes));
+  }
+
+  /// A layout over the keys, the rows and the heads, in which each warp is on its own.
+  [[nodiscard]] plan::Schedule score_layout() const {
+    plan::Schedule layout;
+    layout.source = plan::AttentionSchedule{};
+    layout.dims = plan::held_dimensions(kernel_, attention_.key_axes, loop_.keys);
+    return layout;
+  }
+
+  /// Opens a namespace with the structs that these formulas need, and in it a struct that holds their parameters.
+  /// Returns the expression that makes one of that.
+  std::string open_formulas(std::string_view space, const plan::Kernel& formulas, const plan::Schedule& layout) {
+    out_.line("namespace {} {{", space);
+    write_value_declarations(out_, formulas, layout);
+    std::map<std::string, std::string> members;
+    for (const plan::Value& value : formulas.values) {
+      if (const auto* scalar = value.as<plan::Scalar>()) members[parameters_.scalars.at(scalar->slot)] = "float";
+      if (value.as<plan::Load>() == nullptr) continue;
+      for (const plan::Segment& piece : value.as<plan::Load>()->access.all_pieces())
+        members[parameters_.pointers.at(piece.array.buffer)] =
+            fmt::format("const {}*", storage_type(piece.array.dtype));
+    }
+    out_.open("struct Formulas");
+    out_.line("using Layout = L;");
+    std::vector<std::string> names;
+    for (const auto& [name, type] : members) out_.line("{} {};", type, names.emplace_back(name));
+    return fmt::format("{}::Formulas{{{}}}", space, join(names, ", "));
+  }
+
+  void close_formulas(std::string_view space) {
+    out_.close(";");
+    out_.line("}}  // namespace {}", space);
+    out_.blank();
+  }
+
+  std::string write_scores() {
+    std::optional<ValueId> logit = attention_.scores.logit;
+    std::optional<ValueId> clear_logit = attention_.scores.clear_logit;
+    std::optional<ValueId> weight = attention_.scores.weight;
+    const plan::Kernel formulas =
+        plan::formulas_of(kernel_.axes, attention_.scores.values, {&logit, &clear_logit, &weight});
+    const plan::Schedule layout = score_layout();
+    const std::string made = open_formulas("scores", formulas, layout);
+    for (const auto& [name, result] : {std::pair("logit", logit), {"clear_logit", clear_logit}, {"weight", weight}}) {
+      if (!result) continue;
+      out_.open(fmt::format("FC_DEVICE auto {}(const HeldTile<L>& tile) const", name));
+      out_.line("return {};", ValueWriter(out_, formulas, layout, parameters_).write(*result));
+      out_.close();
+    }
+    close_formulas("scores");
+    return made;
+  }
+
+  std::string write_masks() {
+    std::optional<ValueId> is_hidden = attention_.scores.is_hidden;
+    std::optional<ValueId> is_masked = attention_.scores.is_masked;
+    if (!is_hidden && !is_masked) return "NoJudge{}";
+    const plan::Kernel formulas = plan::formulas_of(kernel_.axes, attention_.scores.values, {&is_hidden, &is_masked});
+    plan::Schedule layout = score_layout();
+    for (plan::Dimension& dim : layout.dims) dim.tiling = {.blocks = dim.extent};
+    const std::string made = open_formulas("masks", formulas, layout);
+    write_judge(out_, formulas, layout, attention_, parameters_, is_hidden, is_masked);
+    close_formulas("masks");
+    return made;
+  }
+
+  Writer& out_;
+  const plan::Kernel& kernel_;
+  const plan::Schedule& schedule_;
+  const Parameters& parameters_;
+  const plan::Attention& attention_ = kernel_.attention.value();
+  const plan::AttentionSchedule& loop_ = *schedule_.attention();
+};
+
+}  // namespace
+
+std::string write_attention(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+  return AttentionWriter(out, scheduled, parameters).write();
+}
+
+}  // namespace fusechain::codegen

@@ -1,0 +1,114 @@
+// A mask's formulas again, on intervals.
+#include "codegen/attention.hpp"
+#include "plan/kernel/scores.hpp"
+
+namespace fusechain::codegen {
+namespace {
+
+using ir::Function;
+using plan::ValueId;
+
+/// The bounds of a function of `a`, `b` and `c`.
+std::string bounds_of(Function function, const std::string& a, const std::string& b, const std::string& c) {
+  const auto at_corners = [](std::string_view how, Function plain, const std::string& x, const std::string& y) {
+    return fmt::format("{}([](float x, float y) {{ return {}; }}, {}, {})", how,
+                       fmt::format(fmt::runtime(ir::row_of(plain).cuda), "x", "y"), x, y);
+  };
+  const auto monotone = [&](Function plain, const std::string& x, const std::string& y) {
+    return at_corners("monotone", plain, x, y);
+  };
+  const auto both_ways = [&](Function join, Function order, const std::string& x, const std::string& y) {
+    return monotone(join, at_corners("compare", order, x, y), at_corners("compare", order, y, x));
+  };
+  const std::string zero = "exactly(0)";
+  switch (function) {
+    case Function::to_float: return a;
+    case Function::select: return fmt::format("choose({}, {}, {})", a, b, c);
+    case Function::neg: return monotone(Function::sub, zero, a);
+    case Function::abs: return monotone(Function::maximum, a, monotone(Function::sub, zero, a));
+    case Function::less:
+    case Function::less_equal: return at_corners("compare", function, a, b);
+    case Function::equal: return both_ways(Function::minimum, Function::less_equal, a, b);
+    case Function::not_equal: return both_ways(Function::maximum, Function::less, a, b);
+    case Function::round_to: return both_ways(Function::maximum, Function::less, a, zero);
+    default: return monotone(function, a, b);
+  }
+}
+
+class JudgeWriter {
+ public:
+  JudgeWriter(Writer& out, const plan::Kernel& formulas, const plan::Schedule& layout, const plan::Attention& attention,
+              const Parameters& parameters)
+      : out_(out),
+        formulas_(formulas),
+        layout_(layout),
+        parameters_(parameters),
+        ways_(plan::boundings(formulas.values, formulas.axes, attention)) {}
+
+  /// Returns the name of the value's bounds.
+  std::string write(ValueId id) {
+    const std::string name = fmt::format("b{}", id);
+    if (!written_.insert(id).second) return name;
+    if (ways_[id] == plan::Bounding::evaluated) {
+      write_evaluation(id, name);
+    } else {
+      out_.line("const Interval {} = {};", name, checked(id, definition_of(id)));
+    }
+    return name;
+  }
+
+ private:
+  [[nodiscard]] std::string checked(ValueId id, const std::string& bounds) const {
+    return is_integer(formulas_.values[id].type) ? fmt::format("of_integers({})", bounds) : bounds;
+  }
+
+  void write_evaluation(ValueId id, const std::string& name) {
+    const plan::Value& value = formulas_.values[id];
+    const auto moves = [&](int dim) { return (value.varies & layout_.dims[dim].set()) != 0; };
+    const bool is_whole = is_integer(value.type);
+    out_.open(fmt::format("const Interval {} = {}box.{}([&]([[maybe_unused]] const auto& tile)", name,
+                          is_whole ? "of_integers(" : "",
+                          moves(0)   ? "along<0>"
+                          : moves(1) ? "along<1>"
+                                     : "anywhere"));
+    out_.line("return {};", ValueWriter(out_, formulas_, layout_, parameters_).write(id));
+    out_.close(is_whole ? "));" : ");");
+  }
+
+  std::string definition_of(ValueId id) {
+    const plan::Value& value = formulas_.values[id];
+    if (ways_[id] == plan::Bounding::corners) return fmt::format("box.corners<{}>()", value_struct(formulas_, id));
+    if (const auto* literal = value.as<plan::Literal>())
+      return fmt::format("exactly(static_cast<float>({}))", literal_text(*literal));
+    if (ways_[id] == plan::Bounding::unknown) {
+      const auto* load = value.as<plan::Load>();
+      return load != nullptr && load->access.array.dtype == boolean ? "true_or_false()" : "unknown()";
+    }
+    std::array<std::string, 3> operands;
+    for (std::size_t i = 0; i < value.operands.size(); ++i) operands[i] = write(value.operands[i]);
+    const Function function = value.as<plan::Apply>()->function;
+    return bounds_of(ir::row_of(function).stands_for.value_or(function), operands[0], operands[1], operands[2]);
+  }
+
+  Writer& out_;
+  const plan::Kernel& formulas_;
+  const plan::Schedule& layout_;
+  const Parameters& parameters_;
+  std::vector<plan::Bounding> ways_;
+  std::set<ValueId> written_;
+};
+
+}  // namespace
+
+void write_judge(Writer& out, const plan::Kernel& formulas, const plan::Schedule& layout,
+                 const plan::Attention& attention, const Parameters& parameters, std::optional<ValueId> is_hidden,
+                 std::optional<ValueId> is_masked) {
+  out.open("FC_DEVICE Verdict judge(const Box<L>& box) const");
+  JudgeWriter bounds(out, formulas, layout, attention, parameters);
+  const std::string hidden = is_hidden ? bounds.write(*is_hidden) + ".is_true()" : "false";
+  const std::string masked = is_masked ? "!" + bounds.write(*is_masked) + ".is_false()" : "true";
+  out.line("return {{.is_hidden = {}, .is_masked = {}}};", hidden, masked);
+  out.close();
+}
+
+}  // namespace fusechain::codegen

@@ -1,0 +1,27 @@
+// Seeing through the formula of attention's logits: which factor they share, and where a mask hides or spares them.
+#pragma once
+
+#include "plan/kernel/kernel.hpp"
+
+namespace fusechain::plan {
+
+/// `formulas` has only values, over the heads, rows and keys of `attention`.
+Scores analyse_scores(Kernel formulas, ValueId logit, ValueId weight, const Attention& attention);
+
+/// How a kernel bounds a value over a box of rows and keys; see templates/fusechain/sources/attention/intervals.cuh.
+enum class Bounding : std::uint8_t {
+  corners,    ///< of a Position
+  operands,   ///< from their bounds
+  evaluated,  ///< at every key, or at every row, or anywhere
+  unknown,
+};
+std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& axes, const Attention& attention);
+
+/// Whether bounds on its operands give bounds on the function. For integers, the same goes as for what it stands for.
+bool is_boundable(ir::Function function);
+
+/// A kernel of the score values that `results` need, which are renumbered.
+Kernel formulas_of(const Axes& axes, const std::vector<Value>& values,
+                   const std::vector<std::optional<ValueId>*>& results);
+
+}  // namespace fusechain::plan

@@ -1,0 +1,167 @@
+// Replaces attention by what one launch can make of it, and the few steps that finish each row.
+#include <algorithm>
+#include <cmath>
+
+#include "chain/expr.hpp"
+#include "ir/extents.hpp"
+#include "plan/rewrite/attention_pattern.hpp"
+#include "plan/rewrite/rewrites.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+using chain::Expr;
+using ir::NodeId;
+using ir::Shape;
+using ir::Size;
+using ir::Statistic;
+
+std::vector<int> count_uses(const ir::Graph& graph) {
+  std::vector<int> uses(graph.nodes().size());
+  for (const ir::GraphOutput& output : graph.outputs) ++uses[output.node];
+  for (const ir::Update& update : graph.updates) ++uses[update.node];
+  for (auto id = static_cast<NodeId>(uses.size()); id-- > 0;) {
+    for (const NodeId operand : graph[id].operands) uses[operand] += uses[id] > 0 ? 1 : 0;
+  }
+  return uses;
+}
+
+/// How often its views repeat each element.
+std::int64_t repetition(const ir::Graph& graph, NodeId id) {
+  std::int64_t times = 1;
+  for (; is_view(graph[id]); id = graph[id].operands[0]) {
+    times *= ir::element_count(graph[id].shape).at_capacity() /
+             ir::element_count(graph[graph.unexpanded(id)].shape).at_capacity();
+  }
+  return times;
+}
+
+class AttentionWriter {
+ public:
+  AttentionWriter(const ir::Graph& graph, ir::Rewritten& copy, const AttentionPattern& pattern, NodeId second)
+      : graph_(graph), copy_(copy), pattern_(pattern), first_(graph[pattern.products]), second_(graph[second]) {}
+
+  NodeId write(const std::function<int(const AttentionSizes&)>& parts_of) {
+    const Expr keys = operand(first_, 1, keys_, depth_);
+    const std::int64_t parts =
+        parts_of({ir::element_count(heads_), rows_, keys_, repetition(copy_.graph, keys.node()), keys.dtype()});
+    const Rows rows = merged(attend(keys, parts));
+
+    // Less a plain maximum, a row without a finite logit is NaN.
+    const bool has_plain_maximum = graph_[pattern_.peak].as<ir::Reduce>()->statistic == Statistic::max;
+    const Expr poison = select(equal(rows.sum, 0.0), NAN, 1.0);
+    Expr result = has_plain_maximum ? rows.weighted * poison : rows.weighted;
+    known_ = {{pattern_.peak, rows.peak.node()}};
+    for (const NodeId sum : pattern_.sums) known_[sum] = rows.sum.node();
+    for (const auto& [function, node, is_of_row] : pattern_.factors) {
+      if (is_of_row)
+        result = chain::map(function, {result, lifted(graph_.unexpanded(node), shape_of(rows_, 1), rows.sum.shape())});
+    }
+    return result.as(second_.dtype).reshape(second_.shape).node();
+  }
+
+ private:
+  struct Rows {
+    Expr weighted;
+    Expr peak;
+    Expr sum;
+  };
+
+  [[nodiscard]] Shape shape_of(const Size& rows, const Size& columns) const {
+    Shape shape = heads_;
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  }
+
+  [[nodiscard]] Expr copied(NodeId id) const { return {copy_.graph, copy_.copies[id]}; }
+  [[nodiscard]] Expr add(ir::Primitive primitive, std::vector<NodeId> operands, Shape shape, DType dtype = f32) const {
+    return {copy_.graph,
+            copy_.graph.intern({std::move(primitive), std::move(operands), std::move(shape), dtype, second_.origin})};
+  }
+
+  /// An operand of a product, without the dimension that only the other has.
+  [[nodiscard]] Expr operand(const ir::Node& product, int which, const Size& rows, const Size& columns) const {
+    Shape own = graph_[product.operands[which]].shape;
+    own[own.size() - 2 - which] = 1;
+    return copied(graph_.unexpanded(product.operands[which])).broadcast_to(own).reshape(shape_of(rows, columns));
+  }
+
+  /// An inner node again, in terms of those that are known. What else it uses takes the shape `own`, and is spread to
+  /// `shape`. No reshape is left between them, which a kernel might fail to follow.
+  Expr lifted(NodeId id, const Shape& own, const Shape& shape) {
+    if (known_.contains(id)) return {copy_.graph, known_.at(id)};
+    if (!pattern_.inner.contains(id)) return copied(id).reshape(own).broadcast_to(shape);
+    const ir::Node& node = graph_[id];
+    std::vector<NodeId> operands;
+    for (const NodeId each : node.operands) operands.push_back(lifted(each, own, shape).node());
+    known_[id] = is_view(node) ? operands[0] : add(node.primitive, operands, shape, node.dtype).node();
+    return {copy_.graph, known_.at(id)};
+  }
+
+  Rows attend(const Expr& keys, std::int64_t parts) {
+    const Shape scores = shape_of(rows_, keys_);
+    const Expr held = add(ir::Held{}, {}, scores);
+    known_ = {{pattern_.products, held.node()}};
+    const Expr logits = lifted(pattern_.logits, scores, scores);
+    Expr weights = held;
+    for (const auto& [function, node, is_of_row] : pattern_.factors) {
+      if (!is_of_row) weights = chain::map(function, {weights, copied(node).reshape(scores)});
+    }
+    const Expr columns = operand(second_, 1, columns_, keys_);
+    const Expr values = columns.transpose(columns.rank() - 2, columns.rank() - 1);
+
+    Shape shape = shape_of(rows_, columns_);
+    shape.insert(shape.begin(), parts);
+    const ir::Attend attention = {.modes = {first_.as<ir::Contract>()->mode, second_.as<ir::Contract>()->mode}};
+    const Expr weighted = add(
+        attention,
+        {operand(first_, 0, rows_, depth_).node(), keys.node(), values.node(), logits.node(), weights.node()}, shape);
+    shape.back() = 1;
+    return {weighted, add(ir::Attend{ir::Attend::Part::peak}, {weighted.node()}, shape),
+            add(ir::Attend{ir::Attend::Part::exp_sum}, {weighted.node()}, shape)};
+  }
+
+  /// Every column works out its row's statistics for itself, which lets one kernel merge the parts.
+  static Rows merged(const Rows& parts) {
+    const Shape shape = parts.weighted.shape();
+    if (shape[0] == 1) return {parts.weighted, select(equal(parts.sum, 0.0), 0.0, parts.peak), parts.sum};
+    const Expr peaks = parts.peak.broadcast_to(shape);
+    const Expr peak = peaks.reduce(Statistic::peak, {0});
+    const Expr shares = fast_exp(peaks - peak);
+    return {(parts.weighted * shares).reduce(Statistic::sum, {0}), peak,
+            (parts.sum * shares).reduce(Statistic::sum, {0})};
+  }
+
+  const ir::Graph& graph_;
+  ir::Rewritten& copy_;
+  const AttentionPattern& pattern_;
+  const ir::Node& first_;
+  const ir::Node& second_;
+  const Shape heads_ = Shape(first_.shape.begin(), first_.shape.end() - 3);
+  const Size rows_ = first_.shape.end()[-3];
+  const Size keys_ = first_.shape.end()[-2];
+  const Size depth_ = graph_[first_.operands[0]].shape.back();
+  const Size columns_ = second_.shape.end()[-2];
+  std::map<NodeId, NodeId> known_;
+};
+
+}  // namespace
+
+std::optional<ir::Graph> find_attention(const ir::Graph& graph,
+                                        const std::function<int(const AttentionSizes&)>& parts_of) {
+  const std::vector<int> uses = count_uses(graph);
+  std::map<NodeId, AttentionPattern> patterns;
+  for (NodeId id = 0; id < std::ssize(uses); ++id) {
+    std::optional<AttentionPattern> pattern = uses[id] > 0 ? match_attention(graph, uses, id) : std::nullopt;
+    if (pattern && !patterns.contains(pattern->products)) patterns.emplace(id, std::move(*pattern));
+  }
+  if (patterns.empty()) return std::nullopt;
+  return ir::rewrite(graph,
+                     [&](ir::Rewritten& copy, NodeId id) -> std::optional<NodeId> {
+                       if (!patterns.contains(id)) return std::nullopt;
+                       return AttentionWriter(graph, copy, patterns.at(id), id).write(parts_of);
+                     })
+      .graph;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <numeric>
+#include <set>
+
+#include "plan/schedule/attention/attention.hpp"
+#include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/gpus.hpp"
+#include "plan/schedule/product/epilogue.hpp"
+#include "plan/schedule/samples.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+constexpr int kGroupRows = 64;
+constexpr int kSmRegisters = 65536;
+constexpr int kMostRegisters = 255;
+constexpr int kBarrierBytes = 512;
+/// For each lane. More would take the room of a stage of keys.
+constexpr int kTurnedRoundBytes = 64;
+/// What setmaxnreg can give the attending warpgroups and the loaders', for two to four of the former.
+constexpr std::array<std::pair<int, int>, 3> kGroupRegisters = {{{232, 40}, {160, 32}, {112, 32}}};
+
+class AttentionSearch : public Candidates {
+ public:
+  AttentionSearch(const Kernel& kernel, const Options& options) : kernel_(kernel), target_(options.target) {}
+
+  void search_hopper() {
+    if (!gpu_of(target_.arch).has_wgmma || attention_.dtype() == f32) {
+      refuse(Key::hopper, "attention takes it only for 16-bit operands on sm_90");
+      return;
+    }
+    for (int groups = 1; groups <= 4 && (groups - 1) * kGroupRows < rows_; ++groups) {
+      for (const int keys : key_tiles({64, 96, 128, 176, 208, 256})) {
+        for (const bool pipelined : {true, false}) {
+          if (!pipelined || keys < keys_)
+            add_hopper({.loop = Key::hopper, .rows = groups * kGroupRows, .keys = keys, .pipelined = pipelined});
+        }
+      }
+    }
+  }
+
+  void search_portable() {
+    const bool is_plain = attention_.dtype() == f32 && attention_.mode == MatmulMode::fma;
+    for (int warps = 1; warps <= 8 && warps / 2 * kWarpRows < rows_; warps *= 2) {
+      for (const int keys : is_plain ? key_tiles({16}) : key_tiles({16, 32, 64, 128}))
+        add_portable({.rows = warps * kWarpRows, .keys = keys});
+    }
+  }
+
+ private:
+  /// For each limit, the shortest tile that needs no more steps.
+  [[nodiscard]] std::set<int> key_tiles(std::initializer_list<int> limits) const {
+    const bool is_fitted = !kernel_.extent_of(attention_.key_axes).varies() && attention_.parts == 1;
+    std::set<int> tiles;
+    for (const int limit : limits) {
+      const std::int64_t fitted =
+          is_fitted ? ceil_div(keys_, ceil_div(keys_, limit)) : std::min<std::int64_t>(keys_, limit);
+      tiles.insert(static_cast<int>(round_up(fitted, 16)));
+    }
+    return tiles;
+  }
+
+  [[nodiscard]] std::int64_t width_of(int operand) const {
+    return kernel_.capacity_of(operand == 2 ? attention_.column_axes : attention_.depth_axes);
+  }
+
+  /// With its stages laid out, and their scratch memory at offset 0.
+  [[nodiscard]] Schedule with_stages(AttentionSchedule& loop) const {
+    loop.columns = static_cast<int>(round_up(width_of(2), 8));
+    // Masks make items unequal, and then the longest of all the heads whose keys fit in L2 go first.
+    const std::int64_t head_bytes = ceil_div(kernel_.bytes(attention_.keys) + kernel_.bytes(attention_.values), heads_);
+    loop.band =
+        attention_.scores.is_hidden ? ceil_div(heads_, ceil_div(head_bytes * heads_, target_.l2_bytes * 2 / 3)) : 1;
+    Schedule schedule;
+    schedule.source = loop;
+    schedule.dims = held_dimensions(kernel_, attention_.column_axes, loop.columns);
+    schedule.scopes.assign(kernel_.reductions.size(), Scope::block);
+    turn_stores(kernel_, schedule, kTurnedRoundBytes);
+    schedule.shared_bytes = place_scratch(kernel_, schedule, 0);
+    schedule.blocks = ceil_div(rows_, loop.rows) * heads_;
+    schedule.name = {loop.loop, {Key::tile, {loop.rows, loop.keys}}};
+    if (loop.pipelined) schedule.name.emplace_back(Key::pipelined);
+    return schedule;
+  }
+
+  /// How many blocks an SM's registers and threads allow.
+  [[nodiscard]] int blocks_by_registers(int threads, int registers) const {
+    return std::min(kSmRegisters / (threads * static_cast<int>(round_up(registers, 8))),
+                    gpu_of(target_.arch).threads_per_sm / threads);
+  }
+
+  void add_hopper(AttentionSchedule loop) {
+    for (int operand = 0; operand < 3; ++operand) {
+      if (mapped_matrices(kernel_, loop, operand)) continue;
+      refuse(Key::hopper, "TMA needs aligned rows, and heads along at most three strides");
+      return;
+    }
+    Schedule schedule = with_stages(loop);
+    const int groups = loop.rows / kGroupRows;
+    const int needed = attention_registers(kernel_, loop);
+    std::tie(loop.registers, loop.loader_registers) =
+        groups > 1 ? kGroupRegisters[groups - 2] : std::pair(kMostRegisters, 0);
+    if (needed > loop.registers) return;
+    schedule.threads = groups > 1 ? 128 * (groups + 1) : 128 + 32;
+    loop.takes_turns = loop.pipelined && groups > 1 && std::getenv("FC_NO_TURNS") == nullptr;
+
+    const auto tile_bytes = [&](int operand, int rows) {
+      return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * rows;
+    };
+    const int query_bytes = tile_bytes(0, loop.rows);
+    const int stage_bytes = tile_bytes(1, loop.keys) + tile_bytes(2, loop.keys);
+    const int least = schedule.shared_bytes + kBarrierBytes + query_bytes + 2 * stage_bytes;
+    const auto wanted = static_cast<int>(std::min<std::int64_t>(ceil_div(schedule.blocks, target_.sm_count), 4));
+    schedule.blocks_per_sm = std::min(
+        {groups > 1 ? 1 : blocks_by_registers(schedule.threads, needed), blocks_that_fit(target_, least), wanted});
+    if (schedule.blocks_per_sm == 0) return;
+
+    // What is left holds the next item's queries, and then deepens the rings.
+    int spare = shared_bytes_each(target_, schedule.blocks_per_sm) - least;
+    const auto take = [&](int bytes) { return spare >= bytes ? (spare -= bytes, 1) : 0; };
+    const bool has_short_items = keys_ <= 2 * loop.keys;
+    loop.query_stages = 1 + (rows_ > kWarpRows || has_short_items ? take(query_bytes) : 0);
+    for (loop.stages = 2; loop.stages < 4 && take(stage_bytes) > 0;) {
+      ++loop.stages;
+      if (has_short_items) loop.query_stages += take(query_bytes);
+    }
+    loop.loop_bytes = loop.query_stages * query_bytes + loop.stages * stage_bytes + kBarrierBytes;
+    add(std::move(schedule), loop);
+  }
+
+  void add_portable(AttentionSchedule loop) {
+    Schedule schedule = with_stages(loop);
+    const int size = size_of(attention_.dtype());
+    for (int operand = 0; operand < 3; ++operand) {
+      const Dimension row = {.axes = operand == 2 ? attention_.column_axes : attention_.depth_axes,
+                             .extent = width_of(operand),
+                             .tiling = {}};
+      loop.runs[operand] = static_cast<int>(
+          std::gcd(row.extent, aligned_run(kernel_, *attention_.operands()[operand], row, kVectorBytes / size)));
+      loop.loop_bytes +=
+          static_cast<int>(round_up(row.extent * size, 32) + 16) * (operand == 0 ? loop.rows : loop.keys);
+    }
+    const int needed = attention_registers(kernel_, loop);
+    // The shortest tile has to do, even if it spills.
+    if (needed > kMostRegisters && loop.keys > 16) return;
+    schedule.threads = loop.rows / kWarpRows * 32;
+    schedule.blocks_per_sm = std::min({blocks_by_registers(schedule.threads, std::min(needed, kMostRegisters)),
+                                       blocks_that_fit(target_, loop.loop_bytes + schedule.shared_bytes), 16});
+    if (schedule.blocks_per_sm > 0) add(std::move(schedule), loop);
+  }
+
+  void add(Schedule schedule, const AttentionSchedule& loop) {
+    if (!std::in_range<int>(2 * schedule.blocks) || !std::in_range<int>(8 * std::max(rows_, keys_))) return;
+    schedule.source = loop;
+    schedule.shared_bytes = place_scratch(kernel_, schedule, loop.loop_bytes);
+    if (loop.loop == Key::hopper)
+      schedule.blocks = std::min<std::int64_t>(schedule.blocks, target_.sm_count * schedule.blocks_per_sm);
+    const auto estimate = [&](const Kernel& kernel) { return attention_microseconds(kernel, schedule, target_); };
+    schedule.microseconds = samples_.empty() ? estimate(kernel_) : geometric_mean(samples_, estimate);
+    found.push_back(std::move(schedule));
+  }
+
+  const Kernel& kernel_;
+  const Target& target_;
+  const Attention& attention_ = kernel_.attention.value();
+  const std::vector<Kernel> samples_ = samples_of(kernel_);
+  const std::int64_t heads_ = kernel_.capacity_of(attention_.head_axes);
+  const std::int64_t rows_ = kernel_.capacity_of(attention_.row_axes);
+  const std::int64_t keys_ = kernel_.capacity_of(attention_.key_axes);
+};
+
+}  // namespace
+
+Candidates attention_candidates(const Kernel& kernel, const Options& options) {
+  AttentionSearch search(kernel, options);
+  search.search_hopper();
+  search.search_portable();
+  return std::move(static_cast<Candidates&>(search));
+}
+
+std::vector<Dimension> held_dimensions(const Kernel& kernel, const std::vector<int>& axes, int width) {
+  const auto dimension = [&](const std::vector<int>& list, Tiling tiling) {
+    tiling.blocks = ceil_div(kernel.capacity_of(list), tiling.block_extent());
+    return Dimension{.axes = list, .extent = kernel.capacity_of(list), .tiling = tiling};
+  };
+  const Attention& attention = kernel.attention.value();
+  return {dimension(axes, {.vector = 2, .threads = 4, .repeats = width / 8}),
+          dimension(attention.row_axes, {.threads = 8, .repeats = 2}), dimension(attention.head_axes, {})};
+}
+
+std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule, int operand) {
+  const Attention& attention = kernel.attention.value();
+  const Access& access = *attention.operands()[operand];
+  const std::vector<int>& elements = operand == 2 ? attention.column_axes : attention.depth_axes;
+  const int unit = kVectorBytes / size_of(access.array.dtype);
+  if (!access.array.aligned || access.offset.without(set_of(elements)).alignment(unit) != unit) return std::nullopt;
+
+  const Span none = {1, 1, unit};  // even that needs a valid stride
+  const int tile = operand == 0 ? schedule.rows : schedule.keys;
+  std::vector<Span> rows = spans(access.offset, operand == 0 ? attention.row_axes : attention.key_axes, kernel.axes);
+  if (rows.empty()) rows.push_back(none);
+  std::vector<MappedMatrices::Side> sides;
+  for (const Span& span : rows)
+    sides.push_back({span, static_cast<std::uint32_t>(rows.size() == 1 ? tile : span.extent.at_capacity())});
+  for (const Span& span : spans(access.offset, attention.head_axes, kernel.axes)) {
+    if (span.stride != 0) sides.push_back({span, 1, true});
+  }
+  if (sides.size() > 4 || rows.size() > 2 ||
+      std::ranges::any_of(rows, [](const Span& span) { return span.stride == 0; }))
+    return std::nullopt;
+  sides.resize(4, {none});
+  const MappedMatrices mapped = {kernel.extent_of(elements), {sides[0], sides[1], sides[2], sides[3]}};
+  return mapped.box_rows() <= tile ? std::optional(mapped) : std::nullopt;
+}
+
+}  // namespace fusechain::plan

@@ -1,0 +1,77 @@
+// The tiles of keys that an item has to visit.
+#pragma once
+
+#include "fusechain/sources/attention/intervals.cuh"
+#include "fusechain/sources/attention/items.cuh"
+
+namespace fc {
+
+struct KeyTile {
+  int first_key;
+  bool is_masked;  // otherwise the clear logit holds all over it
+  bool is_last;
+};
+
+// What a generated `judge(box)` finds.
+struct Verdict {
+  bool is_hidden;
+  bool is_masked;
+};
+
+// In place of a generated judge, where there is no mask that one could see through.
+struct NoJudge {};
+
+// The whole warp takes part. There is always a tile, even if it is hidden.
+template <class A, class Judge>
+class KeyWalk {
+ public:
+  FC_DEVICE KeyWalk(const Item& item, const Judge& judge) : item_(item), judge_(judge) {
+    const int part = digit<1, A::kParts>(item.head);
+    tile_ = start_of(part);
+    end_ = start_of(part + 1);
+    if (A::kParts > 1 && tile_ == end_) tile_ = end_ = tile_count();
+    if constexpr (kJudges) {
+      const int first = tile_;
+      if (!find_visible()) tile_ = first, end_ = first, is_masked_ = true;
+    }
+  }
+
+  FC_DEVICE KeyTile next() {
+    KeyTile found = {tile_++ * A::kKeys, is_masked_, false};
+    if constexpr (kJudges)
+      found.is_last = !find_visible();
+    else
+      found.is_last = tile_ >= end_;
+    return found;
+  }
+
+ private:
+  static constexpr bool kJudges = !kSame<Judge, NoJudge>;
+
+  static FC_DEVICE int tile_count() { return digit<A::kKeys>(A::keys() - 1) + 1; }
+  static FC_DEVICE int start_of(int part) { return static_cast<int>(digit<A::kParts>(i64{part} * tile_count())); }
+
+  // Judges ever longer runs of tiles while they are hidden, so that a narrow window costs little in a long sequence.
+  FC_DEVICE bool find_visible() {
+    const int last_row = minimum(item_.first_row + A::kRows, A::rows()) - 1;
+#pragma unroll 1
+    for (int run = 1; tile_ < end_;) {
+      const int last_key = minimum(minimum(tile_ + run, end_) * A::kKeys, A::keys()) - 1;
+      const Verdict verdict =
+          judge_.judge({{tile_ * A::kKeys, item_.first_row, item_.head}, {last_key, last_row, item_.head}});
+      is_masked_ = verdict.is_masked;
+      if (!verdict.is_hidden && run == 1) return true;
+      if (verdict.is_hidden) tile_ += run;
+      run = verdict.is_hidden ? run * 4 : run / 4;
+    }
+    return false;
+  }
+
+  Item item_;
+  Judge judge_;
+  int tile_;
+  int end_;
+  bool is_masked_ = true;
+};
+
+}  // namespace fc

@@ -1,0 +1,113 @@
+// A warp's 16 rows of an item: all that happens to them between the products, and after the last.
+#pragma once
+
+#include "fusechain/sources/attention/key_walk.cuh"
+#include "fusechain/sources/attention/softmax.cuh"
+#include "fusechain/stages/statistic.cuh"
+#include "fusechain/stages/turned_store.cuh"
+
+namespace fc {
+
+inline constexpr int kWarpRows = 16;
+
+// A slot of a fragment has the columns fastest, and the accumulators have a thread's two rows in between.
+template <int N>
+FC_DEVICE int accumulator_of(int slot) {
+  return slot % (N / 2) / 2 * 4 + slot / (N / 2) * 2 + slot % 2;
+}
+
+// What a generated formula or the stages see of a warp's accumulators. The dimensions are column, row and head.
+template <class L>
+struct HeldTile : Tile<L> {
+  static constexpr int kCount = L::template kSlots<L::kAll>;
+
+  FC_DEVICE auto product(const Tile<L>& /*chunk*/) const {
+    Fragment<L, L::kAll> fragment;
+#pragma unroll
+    for (int slot = 0; slot < kCount; ++slot) fragment.value[slot] = held[accumulator_of<kCount>(slot)];
+    return fragment;
+  }
+
+  const float (&held)[kCount];
+};
+
+template <class L, class A>
+struct AttendedTile : HeldTile<L> {
+  FC_DEVICE Fragment<L, 0b110> peak() const { return {softmax.peak(0), softmax.peak(1)}; }
+  FC_DEVICE Fragment<L, 0b110> exp_sum() const { return {softmax.exp_sum(0), softmax.exp_sum(1)}; }
+
+  const RunningSoftmax<A>& softmax;
+};
+
+// `Scores` is generated. It has `logit(tile)`, and may have `clear_logit` and `weight`.
+template <class L, class A, class Scores>
+class WarpRows {
+ public:
+  using Products = float[A::kKeys / 2];
+
+  FC_DEVICE WarpRows(const Item& item, int warp, const Scores& scores)
+      : head_(item.head), strip_(digit<kWarpRows>(item.first_row) + warp), scores_(scores) {}
+
+  FC_DEVICE bool exist() const { return strip_ * kWarpRows < A::rows(); }
+
+  // Turns the products of queries and keys into the weights of the values.
+  FC_DEVICE void weigh(Products& x, const KeyTile& keys) {
+    const HeldTile<S> tile = {Tile<S>({digit<A::kKeys>(keys.first_key), strip_, head_}), x};
+    if constexpr (requires { &Scores::clear_logit; }) {
+      if (keys.is_masked)
+        replace(x, scores_.logit(tile));
+      else
+        replace(x, scores_.clear_logit(tile));
+    } else {
+      replace(x, scores_.logit(tile));
+    }
+    if (A::kKeysAreRagged && keys.first_key + A::kKeys > A::keys()) {
+      const int left = A::keys() - tile.first[0];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) x[i] = i / 4 * 8 + i % 2 < left ? x[i] : -infinity();
+    }
+    softmax_.take(x);
+    if constexpr (requires { &Scores::weight; }) {
+      replace(x, scores_.weight(tile));
+      // Past the end, a factor need not be finite.
+#pragma unroll
+      for (int i = 0; A::kKeysAreRagged && i < kCount; ++i)
+        x[i] = tile.first[0] + i / 4 * 8 + i % 2 < A::keys() ? x[i] : 0.0f;
+    }
+  }
+
+  FC_DEVICE void rescale() { softmax_.rescale(sums); }
+
+  template <class Stages>
+  FC_DEVICE void finish(Stages& stages) const {
+    AttendedTile<L, A> tile = {{Tile<L>({0, strip_, head_}), sums}, softmax_};
+    if (exist()) stages(tile);
+  }
+
+  float sums[A::kColumns / 2] = {};  // of the weighted values
+
+ private:
+  using S = typename Scores::Layout;
+  static constexpr int kCount = A::kKeys / 2;
+
+  template <Dims Over>
+  static FC_DEVICE void replace(Products& x, const Fragment<S, Over>& fragment) {
+#pragma unroll
+    for (int slot = 0; slot < kCount; ++slot) x[accumulator_of<kCount>(slot)] = fragment.template at<S::kAll>(slot);
+  }
+
+  int head_;
+  int strip_;
+  const Scores& scores_;
+  RunningSoftmax<A> softmax_;
+};
+
+// Pairs of weights, as the left operand of a 16-bit product.
+template <Operands Type, int N>
+FC_DEVICE void pack_weights(u32 (&pairs)[N / 2], const float (&x)[N]) {
+#pragma unroll
+  for (int i = 0; i < N / 2; ++i)
+    pairs[i] = Type == Operands::f16 ? pack_f16(x[2 * i], x[2 * i + 1]) : pack_bf16(x[2 * i], x[2 * i + 1]);
+}
+
+}  // namespace fc
