@@ -15,9 +15,6 @@ namespace {
 // Leaves room for the masked coordinates past the end.
 constexpr std::int64_t kLargestNarrowIndex = std::numeric_limits<int>::max() - (1 << 20);
 
-// Of a table whose rows are looked up whole, and are worth keeping in L2 for the next time.
-constexpr std::int64_t kLongRow = 32;
-
 class DeclarationWriter {
  public:
   DeclarationWriter(Writer& out, const plan::Kernel& kernel, const plan::Schedule& schedule)
@@ -234,13 +231,8 @@ class DeclarationWriter {
     // Evicting early costs a plain stream up to 10%, so it is only for kernels that keep other data waiting in L2.
     const bool whole =
         kernel_.bytes(access) == plan::point_count(kernel_.axes, kernel_.value_axes()) * size_of(access.array.dtype);
-    const auto is_table = [&](const plan::Access* other) {
-      return other->is_indirect() && plan::is_bulk(kernel_, *other) && other->indirect_unit >= kLongRow;
-    };
-    const bool spares_table = !is_load && std::ranges::any_of(kernel_.accesses(), is_table);
     const plan::StreamSchedule* stream = schedule_.stream();
-    if (touched_once && whole &&
-        (spares_table || (stream != nullptr && stream->teams > 0 && stream->prefetched_steps == 0))) {
+    if (touched_once && whole && stream != nullptr && stream->teams > 0 && stream->prefetched_steps == 0) {
       out_.constant("Reuse", "kReuse", "Reuse::none");
     } else if (is_load && whole && run.along > 0 && !schedule_.is_sliding()) {
       out_.constant("Reuse", "kReuse", "Reuse::nearby");

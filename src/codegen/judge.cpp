@@ -80,10 +80,7 @@ class JudgeWriter {
     if (ways_[id] == plan::Bounding::corners) return fmt::format("box.corners<{}>()", value_struct(formulas_, id));
     if (const auto* literal = value.as<plan::Literal>())
       return fmt::format("exactly(static_cast<float>({}))", literal_text(*literal));
-    if (ways_[id] == plan::Bounding::unknown) {
-      const auto* load = value.as<plan::Load>();
-      return load != nullptr && load->access.array.dtype == boolean ? "true_or_false()" : "unknown()";
-    }
+    if (ways_[id] == plan::Bounding::unknown) return plan::is_mask(value) ? "true_or_false()" : "unknown()";
     std::array<std::string, 3> operands;
     for (std::size_t i = 0; i < value.operands.size(); ++i) operands[i] = write(value.operands[i]);
     const Function function = value.as<plan::Apply>()->function;

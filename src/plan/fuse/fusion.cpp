@@ -58,6 +58,7 @@ class Growth {
       scatter(root, index);
     } else {
       join(root, summarise(root, index));
+      join(graph_[root].operands[0], index);
     }
     adopt_visited();
   }

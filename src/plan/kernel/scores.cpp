@@ -187,6 +187,16 @@ Scores analyse_scores(Kernel formulas, ValueId logit, ValueId weight, const Atte
   return Analysis(std::move(formulas), attention).run(logit, weight);
 }
 
+bool is_mask(const Value& value) {
+  using enum Function;
+  if (const auto* load = value.as<Load>()) return load->access.array.dtype == boolean;
+  const auto* apply = value.as<Apply>();
+  if (apply == nullptr) return false;
+  const Function function = ir::row_of(apply->function).stands_for.value_or(apply->function);
+  return function == less || function == less_equal || function == equal || function == not_equal ||
+         apply->dtype == boolean;
+}
+
 bool is_boundable(Function function) {
   using enum Function;
   constexpr std::array kBoundable = {add,  sub,        mul,   neg,       abs,    minimum, maximum,
@@ -210,8 +220,14 @@ std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& ax
     is_cheap.push_back(is_linear || (is_composed && std::ranges::all_of(value.operands, [&](ValueId id) -> bool {
                                        return is_cheap[id];
                                      })));
+    // A function of one mask is left to that mask's bounds, so that several such share its evaluation.
+    const bool is_unary = is_composed && std::ranges::count_if(value.operands, [&](ValueId id) {
+                                           return values[id].as<Literal>() == nullptr;
+                                         }) == 1;
+    const bool follows_mask =
+        is_unary && std::ranges::any_of(value.operands, [&](ValueId id) { return is_mask(values[id]); });
     ways.push_back(is_linear                                            ? Bounding::corners
-                   : is_cheap.back()                                    ? Bounding::operands
+                   : is_cheap.back() || follows_mask                    ? Bounding::operands
                    : is_one_sided && value.as<Accumulator>() == nullptr ? Bounding::evaluated
                    : is_composed                                        ? Bounding::operands
                                                                         : Bounding::unknown);

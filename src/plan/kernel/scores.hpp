@@ -17,6 +17,8 @@ enum class Bounding : std::uint8_t {
 };
 std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& axes, const Attention& attention);
 
+/// Whether it is sure to be 0 or 1.
+bool is_mask(const Value& value);
 /// Whether bounds on its operands give bounds on the function. For integers, the same goes as for what it stands for.
 bool is_boundable(ir::Function function);
 

@@ -8,7 +8,7 @@
 namespace fusechain::plan {
 namespace {
 
-/// With fewer keys, a part would be less than one tile.
+/// With fewer keys, a part might be less than one tile.
 constexpr int kLeastPartKeys = 256;
 constexpr int kMostParts = 128;
 
@@ -45,7 +45,7 @@ int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule)
   if (schedule.loop == Key::hopper)
     return schedule.columns / 2 + scores + (schedule.pipelined ? scores / 2 : 0) + operands + 32;
   const bool is_split = attention.dtype() == f32 && attention.mode == MatmulMode::split;
-  return schedule.columns / 2 + scores + (is_split ? scores + 16 : scores / 2) + operands + 48;
+  return schedule.columns / 2 + scores + (is_split ? 40 : scores / 2) + operands + 48;
 }
 
 double attention_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {

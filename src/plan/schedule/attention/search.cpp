@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <numeric>
 #include <set>
@@ -32,7 +31,7 @@ class AttentionSearch : public Candidates {
       return;
     }
     for (int groups = 1; groups <= 4 && (groups - 1) * kGroupRows < rows_; ++groups) {
-      for (const int keys : key_tiles({64, 96, 128, 176, 208, 256})) {
+      for (const int keys : key_tiles({64, 96, 128, 176, 208})) {
         for (const bool pipelined : {true, false}) {
           if (!pipelined || keys < keys_)
             add_hopper({.loop = Key::hopper, .rows = groups * kGroupRows, .keys = keys, .pipelined = pipelined});
@@ -104,7 +103,9 @@ class AttentionSearch : public Candidates {
         groups > 1 ? kGroupRegisters[groups - 2] : std::pair(kMostRegisters, 0);
     if (needed > loop.registers) return;
     schedule.threads = groups > 1 ? 128 * (groups + 1) : 128 + 32;
-    loop.takes_turns = loop.pipelined && groups > 1 && std::getenv("FC_NO_TURNS") == nullptr;
+    // ptxas wants room for each instruction in the registers that a thread starts with.
+    if (blocks_by_registers(schedule.threads, std::max(loop.keys, loop.columns) / 2 + 32) == 0) return;
+    loop.takes_turns = loop.pipelined && groups > 1;
 
     const auto tile_bytes = [&](int operand, int rows) {
       return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * rows;

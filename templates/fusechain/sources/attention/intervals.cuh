@@ -68,6 +68,8 @@ struct Box {
       point.coordinate[Dim] = minimum(start + (thread_index() & 31), last[Dim]);
       all = hull(all, value_at(point, formula));
     }
+    const float one = from_bits(warp_uniform(static_cast<int>(to_bits(all.low))));
+    if (!any_lane(all.low != one || all.high != one)) return exactly(one);
 #pragma unroll
     for (int lanes = 1; lanes < 32; lanes *= 2)
       all = hull(all, {shuffle_xor(all.low, lanes), shuffle_xor(all.high, lanes)});

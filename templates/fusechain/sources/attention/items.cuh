@@ -29,7 +29,7 @@ class Items {
   // The last rows come first, since a causal mask leaves them the most keys.
   static FC_DEVICE Item locate(int number) {
     const int first_head = digit(number, i64{A::kBand} * row_tiles()) * A::kBand;
-    const int heads = A::kBand == 1 ? 1 : minimum(A::kBand, A::heads() - first_head);
+    const int heads = A::heads() % A::kBand == 0 ? A::kBand : minimum(A::kBand, A::heads() - first_head);
     const int within = number - first_head * row_tiles();
     return {first_head + digit(within, 1, heads), (row_tiles() - 1 - digit(within, heads)) * A::kRows};
   }

@@ -59,10 +59,12 @@ class KeyWalk {
       const int last_key = minimum(minimum(tile_ + run, end_) * A::kKeys, A::keys()) - 1;
       const Verdict verdict =
           judge_.judge({{tile_ * A::kKeys, item_.first_row, item_.head}, {last_key, last_row, item_.head}});
-      is_masked_ = verdict.is_masked;
-      if (!verdict.is_hidden && run == 1) return true;
-      if (verdict.is_hidden) tile_ += run;
-      run = verdict.is_hidden ? run * 4 : run / 4;
+      // The lanes agree, but only a vote tells the compiler so.
+      const bool is_hidden = any_lane(verdict.is_hidden);
+      is_masked_ = any_lane(verdict.is_masked);
+      if (!is_hidden && run == 1) return true;
+      if (is_hidden) tile_ += run;
+      run = is_hidden ? run * 4 : run / 4;
     }
     return false;
   }

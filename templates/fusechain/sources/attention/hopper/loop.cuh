@@ -51,7 +51,13 @@ class AttendingGroup {
     if (tile.is_last) release(rings_.query_ring, query_at_);
 
     rows.weigh(products, tile);
-    if constexpr (kOverlaps) pin(products), finish_values(rows);
+    if constexpr (kOverlaps) {
+      // ptxas moves a wait for wgmma to the start of its basic block, ahead of the exponentials. This needless wait
+      // ends theirs.
+      pin(products);
+      rings_.value_ring.wait_until_full(value_at_);
+      finish_values(rows);
+    }
     if constexpr (Follows) rows.rescale();
     pack_weights<A::kOperands>(weights, products);
     return tile;

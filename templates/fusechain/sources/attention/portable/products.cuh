@@ -43,28 +43,33 @@ class TensorProducts {
     u32 low[N];
   };
 
-  // The instruction drops the low bits of a high part itself.
+  // The instruction truncates both parts. Rounding the high part of the left factor, which many instructions share,
+  // keeps the product of the low parts, which is left out, from having one sign.
   template <int N>
   static FC_DEVICE Parts<N> parts_of(const u32 (&words)[N]) {
-    constexpr bool kRounds = A::kOperands == Operands::tf32 && A::kArithmetic == Arithmetic::tensor;
     Parts<N> parts;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      parts.high[i] = kRounds ? round_to_tf32(from_bits(words[i])) : words[i];
-      parts.low[i] = to_bits(from_bits(words[i]) - from_bits(words[i] & ~0x1FFFU));
+      const bool rounds = A::kOperands == Operands::tf32 && (A::kArithmetic == Arithmetic::tensor || N == 4);
+      parts.high[i] = rounds ? round_to_tf32(from_bits(words[i])) : words[i];
+      parts.low[i] = to_bits(from_bits(words[i]) - from_bits(parts.high[i] & ~0x1FFFU));
     }
     return parts;
   }
 
+  // Tensor cores truncate their sums, so a split one starts from zero and joins the total by a rounded addition.
   static FC_DEVICE void accumulate(float* sums, const Parts<4>& a, const Parts<2>& b) {
-    float d[4] = {sums[0], sums[1], sums[2], sums[3]};
-    if constexpr (A::kArithmetic == Arithmetic::split) {
+    constexpr bool kIsSplit = A::kArithmetic == Arithmetic::split;
+    float d[4] = {};
+#pragma unroll
+    for (int i = 0; !kIsSplit && i < 4; ++i) d[i] = sums[i];
+    if constexpr (kIsSplit) {
       warp_mma<A::kOperands>(d, a.low, b.high[0], b.high[1]);
       warp_mma<A::kOperands>(d, a.high, b.low[0], b.low[1]);
     }
     warp_mma<A::kOperands>(d, a.high, b.high[0], b.high[1]);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] = d[i];
+    for (int i = 0; i < 4; ++i) sums[i] = kIsSplit ? sums[i] + d[i] : d[i];
   }
 
   template <class Values>
@@ -86,27 +91,19 @@ class TensorProducts {
   }
 
   // A lane has the weights of two neighbouring keys, where the instruction gives it two that are four apart. The order
-  // of a sum's terms is free, so it takes the values of its own. Tensor cores truncate their sums, so those of a tile
-  // start from zero and join the total by a rounded addition.
+  // of a sum's terms is free, so it takes the values of its own.
   template <class Values>
   static FC_DEVICE void add_wide_values(float* sums, const float (&x)[A::kKeys / 2], const Values& values) {
-    constexpr int kTogether = 32;  // columns, whose instructions do not wait for each other
     const char* const own = values.at(digit<1, 4>(thread_index()) * 2, digit<4, 8>(thread_index()) * 4);
     const auto value = [&](int key, int column) {
       return load_words<4>(own + key * Values::kPitch + 4 * column).word[0];
     };
 #pragma unroll
-    for (int first = 0; first < A::kColumns; first += kTogether) {
-      float fresh[kTogether / 2] = {};
+    for (int i = 0; i < A::kKeys / 2; i += 4) {
+      const Parts<4> left = parts_of<4>({to_bits(x[i]), to_bits(x[i + 2]), to_bits(x[i + 1]), to_bits(x[i + 3])});
 #pragma unroll
-      for (int i = 0; i < A::kKeys / 2; i += 4) {
-        const Parts<4> left = parts_of<4>({to_bits(x[i]), to_bits(x[i + 2]), to_bits(x[i + 1]), to_bits(x[i + 3])});
-#pragma unroll
-        for (int column = first; column < first + kTogether && column < A::kColumns; column += 8)
-          accumulate(fresh + (column - first) / 2, left, parts_of<2>({value(2 * i, column), value(2 * i + 1, column)}));
-      }
-#pragma unroll
-      for (int i = 0; i < kTogether / 2 && first / 2 + i < A::kColumns / 2; ++i) sums[first / 2 + i] += fresh[i];
+      for (int column = 0; column < A::kColumns; column += 8)
+        accumulate(sums + column / 2, left, parts_of<2>({value(2 * i, column), value(2 * i + 1, column)}));
     }
   }
 };
