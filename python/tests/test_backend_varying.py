@@ -174,7 +174,7 @@ class Decoder(nn.Module):
 @on_each_device
 def test_a_growing_cache_is_traced_twice(device, traces):
     model = Decoder().to(device)
-    run = compiled(model, device, strict=False)
+    run = compiled(model, device)
     state = torch.randn(1, 16, device=device), *(torch.randn(1, 2, 5, 4, device=device) for _ in range(2))
     for _ in range(14):
         check_call(run, model, *state)

@@ -42,6 +42,9 @@ class Probe:
 
         The arguments are descriptions. As with a scale model, the answer for the traced extents stands for all.
         """
+        if functional_name(function._schema) == "scaled_dot_product_attention":
+            # Fake tensors ask the code that picks the real kernel, whereas a scale model would get another kernel.
+            return [None if x.is_compact else _without_gaps(x) for x in predicted]
         traced_args, traced_kwargs, traced = as_traced((args, kwargs, predicted))
         tensors = [*tensors_in((traced_args, traced_kwargs)), *traced]
         if not self._is_in_doubt(tensors, traced) or _is_a_plain_convolution(function, tensors):
@@ -58,6 +61,12 @@ class Probe:
             and any(x.dtype in DTYPES and x.device.type == self._device_type for x in predicted)
             and all(x.elements > 0 for x in tensors)
         )
+
+
+def _without_gaps(x: Tensor) -> Strides:
+    """FlashAttention pads a head to a multiple of 8 and returns a slice, which no chain could write."""
+    strides = row_major_strides([x.shape[dim] for dim in x.memory_order])
+    return tuple(strides[x.memory_order.index(dim)] for dim in range(len(x.shape)))
 
 
 def _is_a_plain_convolution(function: Any, tensors: list[Tensor]) -> bool:

@@ -7,6 +7,7 @@ way, it also hands over composite operators such as `linear` and `instance_norm`
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_map_only
 
 from fusechain._torch.probe import Probe
 from fusechain._torch.rules import rule_for
+from fusechain._torch.rules.attention import FAST_PATHS, parts_of
 from fusechain._torch.rules.dropout import is_idle_dropout
 from fusechain._torch.steps import Op, Scalar, Storage, Tensor, leaves, map_leaves, signature, tensors_in
 from fusechain._torch.symbolic import SYMBOLIC, Size, form, hint, pinned, simplified
@@ -107,6 +109,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise Untraceable(f"there is no rule for {function.name()}")
         if function is aten.lift_fresh.default and not self._is_inside_an_op:
             return self._record_literal(function, args[0])
+        if function in FAST_PATHS:
+            arguments = SimpleNamespace(**_by_name(function._schema, args, kwargs))
+            if parts := parts_of(function.overloadpacket.__name__, arguments):
+                with self._autocasting_the_parts_of(function), self:
+                    return parts(arguments)
         has_rule = rule_for(function._schema) is not None and not is_idle_dropout(function._schema, args)
         if self._is_inside_an_op or (_has_kernel(function, _COMPOSITE) and not has_rule):
             return self._call(function, args, kwargs)
@@ -194,8 +201,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         schema = function._schema
-        defaults = {parameter.name: parameter.default_value for parameter in schema.arguments}
-        arguments = self.describe(defaults | dict(zip(defaults, args, strict=False)) | kwargs)
+        arguments = self.describe(_by_name(schema, args, kwargs))
         changes_shape = torch.Tag.inplace_view in function.tags
         writes = [] if changes_shape else _written(schema, arguments)
         if writes or changes_shape or not _takes_only_literals(arguments):
@@ -254,6 +260,11 @@ def is_plain(tensor: Any, *types: type) -> bool:
 def _has_kernel(function: Any, key: Any) -> bool:
     """In C++, that is. The decompositions in Python are not what eager runs, and alias differently."""
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+
+def _by_name(schema: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    defaults = {parameter.name: parameter.default_value for parameter in schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
 def _extent(size: Size) -> Size:

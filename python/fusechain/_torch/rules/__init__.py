@@ -10,6 +10,7 @@ from typing import Any
 from fusechain._torch.rules import (
     activations,
     arithmetic,
+    attention,
     copies,
     dropout,
     indexing,
@@ -29,6 +30,7 @@ from fusechain._torch.steps import functional_name
 _FAMILIES = (
     activations,
     arithmetic,
+    attention,
     copies,
     dropout,
     indexing,

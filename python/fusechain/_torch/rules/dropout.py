@@ -19,14 +19,15 @@ def is_idle_dropout(schema: Any, arguments: Sequence[Any]) -> bool:
     return not is_training or not isinstance(p, float) or p == 0 or x.numel() == 0
 
 
-def _dropout(operator: str) -> Rule:
-    def rule(c: Call) -> Expr:
-        # As under `checkpoint`, which runs it again in PyTorch and counts on the same choices.
-        if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
-            raise Refusal("it is inside the forward pass of an autograd function")
-        return c.x(operator, c.p, c.train, seed=c.seed)
+def seed_of(c: Call) -> Expr:
+    # As under `checkpoint`, which runs it again in PyTorch and counts on the same choices.
+    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+        raise Refusal("it is inside the forward pass of an autograd function")
+    return c.seed
 
-    return rule
+
+def _dropout(operator: str) -> Rule:
+    return lambda c: c.x(operator, c.p, c.train, seed=seed_of(c))
 
 
 RULES: dict[str, Rule] = {"dropout": _dropout("dropout"), "feature_dropout": _dropout("dropout2d")}
