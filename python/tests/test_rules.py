@@ -295,6 +295,30 @@ def test_upsamples_by_whole_factors(device: str) -> None:
     check(lambda *images: [F.interpolate(x, scale_factor=3) for x in images], *inputs, tolerance=0)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("scale", [1.1, 2.1])
+def test_a_scale_that_eager_may_take_for_whole_stays_in_pytorch(mode: str, scale: float, device: str) -> None:
+    def function(*images: Any) -> Any:
+        return [F.interpolate(x, scale_factor=scale, mode=mode) for x in images]
+
+    small, large = ([torch.randn(1, 2, *[n] * rank, device=device) for rank in (1, 2, 3)] for n in (9, 12))
+    assert "whole number" in left(function, *small)["interpolate"]
+    check(function, *small, strict=False, tolerance=0)
+    check(function, *large, tolerance=0, dynamic=False)
+
+
+@pytest.mark.parametrize("name", ["clamp", "clamp_min", "clamp_max"])
+def test_a_clamp_into_another_integer_dtype_stays_in_pytorch(name: str, device: str) -> None:
+    def function(x: Any, bound: Any, out: Any) -> Any:
+        return getattr(torch, name)(x, bound, out=out)
+
+    x = torch.tensor([-5, 3, 7], dtype=torch.int8, device=device)
+    inputs = x, x.flip(0), torch.zeros_like(x, dtype=torch.uint8)
+    assert "out=" in left(function, *inputs)[name]
+    check(function, *inputs, strict=False)
+    check(function, x, x.flip(0), torch.zeros_like(x))
+
+
 # Numbers that vary
 
 SPECIAL = (math.nan, math.inf, -math.inf, -0.0, 1e20, 1.0, -2.0, 0.3)

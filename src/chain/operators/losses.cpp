@@ -122,6 +122,7 @@ Expr cross_entropy(Call& c) {
   const double smoothing = c.number("label_smoothing");
   if (!(smoothing >= 0 && smoothing <= 1))
     throw InputError(fmt::format("'label_smoothing' must be from 0 to 1, got {}", smoothing));
+  if (c.given("target").dtype() == boolean) throw InputError("'target' must hold classes or probabilities, got bool");
   const std::vector<int> classes = {class_dim(x)};
   const Exponentials e = exponentials(x, classes);
   const auto surprise = [&](const Expr& logit) { return log(e.sum) - (logit - e.peak); };

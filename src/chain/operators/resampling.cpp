@@ -168,7 +168,8 @@ Expr interpolate(Call& c) {
     return pool_adaptively(x, extents, Statistic::sum);
   }
   for (auto resize = resizes.rbegin(); resize != resizes.rend(); ++resize) {
-    if (resize->to == x.extent(resize->dim)) continue;
+    // A factor such as 1.1 may keep the extent, and still move the nearest samples.
+    if (resize->to == x.extent(resize->dim) && (wanted != 0 || resize->factor.value_or(1) == 1)) continue;
     x = wanted != 0 ? linear(x, *resize, c.has("align_corners") && c.flag("align_corners"))
                     : nearest(x, *resize, mode == "nearest" ? 0 : 0.5);
   }

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from fusechain._torch.call import Call
-from fusechain._torch.expression import Expr
+from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.promotion import common_dtype, is_integer
 from fusechain._torch.rules.common import Rule, binary, move, same, step
 
 
@@ -41,6 +42,9 @@ def _nan_to_num(c: Call) -> Expr:
 
 
 def _clamp(c: Call) -> Any:
+    dtype = common_dtype(map(c.traced, ("self", "min", "max")))
+    if "out" in c.op.arguments and is_integer(c.result.dtype) and dtype != c.result.dtype:
+        raise Refusal("PyTorch's devices disagree on whether it converts to the dtype of its out= first")
     x, low, high = c.promoted("self", "min", "max")
     return x("clamp", min=low, max=high)
 

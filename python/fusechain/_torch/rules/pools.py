@@ -36,6 +36,10 @@ def _interpolate(mode: str) -> Rule:
             isinstance(scale, float) and math.floor(hint(old) * scale) == hint(new) for old, new, scale in pairs
         ):
             raise Refusal("its scales do not give its size")
+        whole = (1, 2) if mode.startswith("nearest") else (1,)
+        for old, new, scale in zip(before, after, scales, strict=True):
+            if scale % 1 and math.floor(scale) in whole and new == old * math.floor(scale):
+                raise Refusal("only some of PyTorch's kernels take its scale for a whole number, as its size suggests")
         return _input(c)("interpolate", scale_factor=scales, mode=mode, align_corners=c.align_corners)
 
     return rule
