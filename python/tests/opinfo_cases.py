@@ -69,9 +69,12 @@ class Source:
     def special_values(self) -> Iterable[Case]:
         """Whether padding times an infinite weight counts is up to each kernel, so filters keep their values.
 
-        So do integers that may be indices.
+        So do integers that may be indices. Eager's kernels for attention disagree on a NaN in a query or behind a mask.
         """
         cases = self.samples() if self.dtype != torch.bool else []
+        if "attention" in self.info.name:
+            unmasked = (case for case in cases if not case.kwargs.get("is_causal"))
+            return (case.with_changed(x, self._with_special_values) for case in unmasked for x in case.args[1:3])
         if "conv" in self.info.name or not (self.dtype.is_floating_point or self.is_elementwise):
             return (case.with_changed(case.args[0], self._with_special_values) for case in cases)
         return (case.mapped(self._with_special_values) for case in cases)

@@ -83,8 +83,7 @@ def test_a_headline_module_has_the_plan_of_its_chain_text(name: str) -> None:
 @pytest.mark.parametrize("name", ["resnet18", "unet", "encoder_layer"])
 def test_a_network_plans_at_full_size(name: str) -> None:
     explanation = explained(FULL_SIZE[name])
-    assert {each.operator for each in explanation.left} == FULL_SIZE[name].may_leave
-    assert explanation.graph_breaks == []
+    assert explanation.left == explanation.graph_breaks == []
 
 
 def small_models() -> list[models.Model]:

@@ -54,6 +54,7 @@ FOR_ALL_VALUES = {
     "batched_product": lambda x: (h := x.view(-1, 2, 3).transpose(0, 1)) @ h.mT @ h,
     "folded_product": lambda x: (x.view(-1, 2, 3) @ x[:1].view(3, 2), x[:1, :2] @ x.view(-1, 2, 3)),
     "upsampled": lambda x: F.interpolate(x.view(-1, 1, 2, 3), scale_factor=2).tanh(),
+    "resampled": lambda x: F.interpolate(x.view(-1, 1, 2, 3), scale_factor=1.7).tanh(),
     "joined": lambda x: torch.cat([x, x[:1].exp(), -x]) + 1,
     "reversed": lambda x: x.exp().flip(0).tril().cummax(0),
     "positions": lambda x: (x.argmax(0), torch.arange(x.shape[0], device=x.device) * x.shape[0] % 7),

@@ -340,5 +340,16 @@ def test_a_dropout_keeps_where_rand_reaches_p(chain: str) -> None:
     assert_agrees(chain, lambda x: x * is_kept / 0.75, {"x": torch.linspace(1, 2, math.prod(shape)).view(shape)})
 
 
-CHAINS = [*DIVISIONS, *ARITHMETIC, *FAMILIES, *LOSSES, *DROPOUTS, "x -> interpolate", "[2, 6] -> rand"]
+ATTENTION = "q -> scaled_dot_product_attention(k, v, mask, enable_gqa=true)"
+
+
+def test_attention_shares_heads_and_gives_zeros_for_a_hidden_row() -> None:
+    generator = torch.Generator().manual_seed(0)
+    q, k, v = (torch.randn(shape, generator=generator) for shape in [(4, 3, 8), (2, 5, 8), (2, 5, 6)])
+    mask = torch.ones(3, 5, dtype=torch.bool).tril(-1)
+    expected = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask, enable_gqa=True)
+    torch.testing.assert_close(torch.tensor(out(ATTENTION, q=q, k=k, v=v, mask=mask)), expected)
+
+
+CHAINS = [*DIVISIONS, *ARITHMETIC, *FAMILIES, *LOSSES, *DROPOUTS, ATTENTION, "x -> interpolate", "[2, 6] -> rand"]
 """For the check that no documented operator is left out."""

@@ -95,6 +95,8 @@ def function_of(name: str) -> Callable[..., Any]:
 
     if name == "nn.functional.rrelu":
         return F.rrelu  # type: ignore[no-any-return]  # the OpInfo's wrapper sets a seed, which breaks the graph
+    if name == "nn.functional.scaled_dot_product_attention":  # likewise, and its dropout's numbers are not eager's
+        return lambda *args, dropout_p=0.0, **kwargs: F.scaled_dot_product_attention(*args, **kwargs)
     return between_operators if name in VIEWS.split() else operator
 
 

@@ -101,6 +101,14 @@ TEST_CASE("so do those of integers, indices and random numbers") {
                 "x -> dropout2d(seed=1) -> dropout3d(seed=1, offset=7)");
 }
 
+TEST_CASE("so does attention") {
+  CHECK_RECORDS(fc::scaled_dot_product_attention(x, w, b), "x -> scaled_dot_product_attention(w, b)");
+  CHECK_RECORDS(fc::scaled_dot_product_attention(x, w, w, {.attn_mask = b, .scale = 0.5, .enable_gqa = true}),
+                "x -> scaled_dot_product_attention(w, w, b, scale=0.5, enable_gqa=true)");
+  CHECK_RECORDS(fc::scaled_dot_product_attention(x, w, w, {.dropout_p = 0.1, .is_causal = true, .seed = b}),
+                "x -> scaled_dot_product_attention(w, w, dropout_p=0.1, is_causal=true, seed=b)");
+}
+
 TEST_CASE("C++ operators with several results, or with no input, record the calls of chain text") {
   using Results = std::vector<fc::Value>;
   const auto check = [](const std::string& call, const std::function<Results(fc::Chain&, const fc::Value&)>& build) {
