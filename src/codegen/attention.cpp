@@ -39,7 +39,7 @@ class AttentionWriter {
                 loop_.query_stages);
       out_.line("static constexpr int kRegisters = {}, kLoaderRegisters = {};", loop_.registers,
                 loop_.loader_registers);
-      out_.line("static constexpr bool kIsPipelined = {}, kTakesTurns = {};", loop_.pipelined, loop_.takes_turns);
+      out_.constant("bool", "kIsPipelined", loop_.pipelined);
     } else {
       const bool is_direct = dtype != f32 || attention_.mode == MatmulMode::tf32;
       out_.constant("Arithmetic", "kArithmetic",

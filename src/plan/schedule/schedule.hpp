@@ -69,7 +69,6 @@ struct AttentionSchedule {
   int stages = 0;  ///< of keys and of values, in the Hopper loop
   int query_stages = 0;
   bool pipelined = false;
-  bool takes_turns = false;
   int registers = 0;
   int loader_registers = 0;
   std::array<int, 3> runs = {};  ///< the elements that one copy of the portable loop moves, of each operand

@@ -33,7 +33,8 @@ class AttentionSearch : public Candidates {
     for (int groups = 1; groups <= 4 && (groups - 1) * kGroupRows < rows_; ++groups) {
       for (const int keys : key_tiles({64, 96, 128, 176, 208})) {
         for (const bool pipelined : {true, false}) {
-          if (!pipelined || keys < keys_)
+          // With only two tiles there is no loop, and ptxas mixes their instructions until it spills.
+          if (!pipelined || 2 * keys < keys_)
             add_hopper({.loop = Key::hopper, .rows = groups * kGroupRows, .keys = keys, .pipelined = pipelined});
         }
       }
@@ -84,10 +85,10 @@ class AttentionSearch : public Candidates {
     return schedule;
   }
 
-  /// How many blocks an SM's registers and threads allow.
+  /// How many blocks an SM's registers and threads allow. Each of its four schedulers has registers of its own.
   [[nodiscard]] int blocks_by_registers(int threads, int registers) const {
-    return std::min(kSmRegisters / (threads * static_cast<int>(round_up(registers, 8))),
-                    gpu_of(target_.arch).threads_per_sm / threads);
+    const int warps = kSmRegisters / (4 * 32 * static_cast<int>(round_up(registers, 8))) * 4;
+    return std::min(32 * warps, gpu_of(target_.arch).threads_per_sm) / threads;
   }
 
   void add_hopper(AttentionSchedule loop) {
@@ -105,7 +106,6 @@ class AttentionSearch : public Candidates {
     schedule.threads = groups > 1 ? 128 * (groups + 1) : 128 + 32;
     // ptxas wants room for each instruction in the registers that a thread starts with.
     if (blocks_by_registers(schedule.threads, std::max(loop.keys, loop.columns) / 2 + 32) == 0) return;
-    loop.takes_turns = loop.pipelined && groups > 1;
 
     const auto tile_bytes = [&](int operand, int rows) {
       return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * rows;

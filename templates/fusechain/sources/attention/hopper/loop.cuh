@@ -1,7 +1,8 @@
 // The sm_90a main loop of 16-bit attention: one warp loads by TMA, and each of up to four warpgroups has 64 rows.
 //
 // The exponentials take as long as a product, so the two must overlap. Several warpgroups do that by themselves. A
-// pipelined one also starts the next keys' product before the values', and computes its softmax while that runs.
+// pipelined one also starts the next keys' product along with the values', and begins its softmax while that runs.
+// Making the warpgroups take turns at the tensor cores gains nothing measurable.
 #pragma once
 
 #include "fusechain/primitives/wgmma.cuh"
@@ -42,22 +43,15 @@ class AttendingGroup {
     typename Rows::Products products;
     rings_.key_ring.wait_until_full(key_at_);
     const KeyTile tile = next_tile(walk);
-    if constexpr (kOverlaps) await_turn();
     start_products(products);
-    if constexpr (kOverlaps) start_values(rows, weights), pass_turn();
+    if constexpr (kOverlaps) start_values(rows, weights);
     wgmma_wait<kOverlaps ? 1 : 0>();
     pin(products);
     release(rings_.key_ring, key_at_);
     if (tile.is_last) release(rings_.query_ring, query_at_);
 
     rows.weigh(products, tile);
-    if constexpr (kOverlaps) {
-      // ptxas moves a wait for wgmma to the start of its basic block, ahead of the exponentials. This needless wait
-      // ends theirs.
-      pin(products);
-      rings_.value_ring.wait_until_full(value_at_);
-      finish_values(rows);
-    }
+    if constexpr (kOverlaps) finish_values(rows);
     if constexpr (Follows) rows.rescale();
     pack_weights<A::kOperands>(weights, products);
     return tile;
@@ -100,14 +94,6 @@ class AttendingGroup {
     release(rings_.value_ring, value_at_);
   }
 
-  // Warpgroups that start their products in turn cannot fall into step, where none would hide another's softmax.
-  FC_DEVICE void await_turn() {
-    if constexpr (A::kTakesTurns) rings_.turns[group()].wait((turns_++ & 1) ^ (group() == 0));
-  }
-  FC_DEVICE void pass_turn() const {
-    if (A::kTakesTurns && is_first_lane()) rings_.turns[group() + 1 < Rings::kGroups ? group() + 1 : 0].arrive();
-  }
-
   template <int Slots>
   static FC_DEVICE void release(RingBarriers<Slots>& ring, RingCursor<Slots>& at) {
     if (is_first_lane()) ring.mark_empty(at);
@@ -123,7 +109,6 @@ class AttendingGroup {
   typename Rings::Queries::Cursor query_at_;
   typename Rings::Keys::Cursor key_at_;
   typename Rings::Values::Cursor value_at_;
-  u32 turns_ = 0;
 };
 
 template <class L, class A, class Q, class K, class V, class Scores, class Judge, class Stages>

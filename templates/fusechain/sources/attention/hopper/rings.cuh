@@ -46,7 +46,6 @@ struct AttentionRings {
   RingBarriers<A::kQueryStages> query_ring;
   RingBarriers<A::kStages> key_ring;
   RingBarriers<A::kStages> value_ring;
-  Barrier turns[kGroups];
   int notes[A::kStages];  // which keys a slot has, where the loader alone can tell
 
   static FC_DEVICE AttentionRings& shared() {
@@ -58,7 +57,6 @@ struct AttentionRings {
     query_ring.init(1, 4 * kGroups);
     key_ring.init(1, 4 * kGroups);
     value_ring.init(1, 4 * kGroups);
-    for (Barrier& turn : turns) turn.init(4);
     publish_barriers();
   }
 

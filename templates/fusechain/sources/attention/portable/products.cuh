@@ -12,19 +12,9 @@ class TensorProducts {
  public:
   template <class Queries, class Keys>
   static FC_DEVICE void score(float (&x)[A::kKeys / 2], const Queries& queries, int first_row, const Keys& keys) {
-    const int lane = thread_index() & 31;
-#pragma unroll 4
-    for (int byte = 0; byte < 32 * Keys::kSlices; byte += 32) {
-      u32 words[4];
-      load_matrices<false>(words, queries.at(first_row + lane % 16, byte + lane / 16 * 16));
-      const Parts<4> left = parts_of(words);
-#pragma unroll
-      for (int key = 0; key < A::kKeys; key += 16) {
-        load_matrices<false>(words, keys.at(key + lane / 16 * 8 + lane % 8, byte + lane / 8 % 2 * 16));
-        accumulate(x + key / 2, left, parts_of<2>({words[0], words[1]}));
-        accumulate(x + key / 2 + 4, left, parts_of<2>({words[2], words[3]}));
-      }
-    }
+#pragma unroll 2
+    for (int slice = 0; slice + 1 < Keys::kSlices; slice += 2) score_slices<2>(x, queries, first_row, keys, 32 * slice);
+    if constexpr (Keys::kSlices % 2 != 0) score_slices<1>(x, queries, first_row, keys, 32 * (Keys::kSlices - 1));
   }
 
   template <class Values>
@@ -57,19 +47,47 @@ class TensorProducts {
     return parts;
   }
 
-  // Tensor cores truncate their sums, so a split one starts from zero and joins the total by a rounded addition.
-  static FC_DEVICE void accumulate(float* sums, const Parts<4>& a, const Parts<2>& b) {
+  // Tensor cores truncate their sums, so a split one starts from zero, takes its small terms first, and joins the total
+  // by a rounded addition.
+  template <int Slices>
+  static FC_DEVICE void accumulate(float* sums, const Parts<4> (&a)[Slices], const Parts<2> (&b)[Slices]) {
     constexpr bool kIsSplit = A::kArithmetic == Arithmetic::split;
     float d[4] = {};
 #pragma unroll
     for (int i = 0; !kIsSplit && i < 4; ++i) d[i] = sums[i];
-    if constexpr (kIsSplit) {
-      warp_mma<A::kOperands>(d, a.low, b.high[0], b.high[1]);
-      warp_mma<A::kOperands>(d, a.high, b.low[0], b.low[1]);
+#pragma unroll
+    for (int i = 0; kIsSplit && i < Slices; ++i) {
+      warp_mma<A::kOperands>(d, a[i].low, b[i].high[0], b[i].high[1]);
+      warp_mma<A::kOperands>(d, a[i].high, b[i].low[0], b[i].low[1]);
     }
-    warp_mma<A::kOperands>(d, a.high, b.high[0], b.high[1]);
+#pragma unroll
+    for (int i = 0; i < Slices; ++i) warp_mma<A::kOperands>(d, a[i].high, b[i].high[0], b[i].high[1]);
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] = kIsSplit ? sums[i] + d[i] : d[i];
+  }
+
+  template <int Slices, class Queries, class Keys>
+  static FC_DEVICE void score_slices(float* x, const Queries& queries, int first_row, const Keys& keys, int byte) {
+    const int lane = thread_index() & 31;
+    u32 words[4];
+    Parts<4> left[Slices];
+#pragma unroll
+    for (int i = 0; i < Slices; ++i) {
+      load_matrices<false>(words, queries.at(first_row + lane % 16, byte + 32 * i + lane / 16 * 16));
+      left[i] = parts_of(words);
+    }
+#pragma unroll
+    for (int key = 0; key < A::kKeys; key += 16) {
+      Parts<2> right[2][Slices];
+#pragma unroll
+      for (int i = 0; i < Slices; ++i) {
+        load_matrices<false>(words, keys.at(key + lane / 16 * 8 + lane % 8, byte + 32 * i + lane / 8 % 2 * 16));
+        right[0][i] = parts_of<2>({words[0], words[1]});
+        right[1][i] = parts_of<2>({words[2], words[3]});
+      }
+      accumulate(x + key / 2, left, right[0]);
+      accumulate(x + key / 2 + 4, left, right[1]);
+    }
   }
 
   template <class Values>
@@ -79,13 +97,13 @@ class TensorProducts {
     pack_weights<A::kOperands>(pairs, x);
 #pragma unroll
     for (int i = 0; i < A::kKeys / 4; i += 4) {
-      const Parts<4> left = parts_of<4>({pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]});
+      const Parts<4> left[] = {parts_of<4>({pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]})};
 #pragma unroll
       for (int column = 0; column < A::kColumns; column += 16) {
         u32 words[4];
         load_matrices<true>(words, values.at(4 * i + lane % 16, 2 * column + lane / 16 * 16));
-        accumulate(sums + column / 2, left, parts_of<2>({words[0], words[1]}));
-        if (column + 8 < A::kColumns) accumulate(sums + column / 2 + 4, left, parts_of<2>({words[2], words[3]}));
+        accumulate<1>(sums + column / 2, left, {parts_of<2>({words[0], words[1]})});
+        if (column + 8 < A::kColumns) accumulate<1>(sums + column / 2 + 4, left, {parts_of<2>({words[2], words[3]})});
       }
     }
   }
@@ -95,15 +113,20 @@ class TensorProducts {
   template <class Values>
   static FC_DEVICE void add_wide_values(float* sums, const float (&x)[A::kKeys / 2], const Values& values) {
     const char* const own = values.at(digit<1, 4>(thread_index()) * 2, digit<4, 8>(thread_index()) * 4);
-    const auto value = [&](int key, int column) {
-      return load_words<4>(own + key * Values::kPitch + 4 * column).word[0];
+    const auto weights_of = [&](int key) {
+      const float* const four = x + key / 2;
+      return parts_of<4>({to_bits(four[0]), to_bits(four[2]), to_bits(four[1]), to_bits(four[3])});
+    };
+    const auto values_of = [&](int key, int column) {
+      const char* const first = own + key * Values::kPitch + 4 * column;
+      return parts_of<2>({load_words<4>(first).word[0], load_words<4>(first + Values::kPitch).word[0]});
     };
 #pragma unroll
-    for (int i = 0; i < A::kKeys / 2; i += 4) {
-      const Parts<4> left = parts_of<4>({to_bits(x[i]), to_bits(x[i + 2]), to_bits(x[i + 1]), to_bits(x[i + 3])});
+    for (int key = 0; key < A::kKeys; key += 16) {
+      const Parts<4> left[] = {weights_of(key), weights_of(key + 8)};
 #pragma unroll
       for (int column = 0; column < A::kColumns; column += 8)
-        accumulate(sums + column / 2, left, parts_of<2>({value(2 * i, column), value(2 * i + 1, column)}));
+        accumulate<2>(sums + column / 2, left, {values_of(key, column), values_of(key + 8, column)});
     }
   }
 };
