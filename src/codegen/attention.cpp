@@ -18,7 +18,7 @@ class AttentionWriter {
 
   std::string write() {
     write_tile();
-    for (int operand = 0; operand < 3; ++operand) write_operand(operand);
+    for (const plan::Operand operand : plan::kOperands) write_operand(operand);
     const std::string scores = write_scores();
     const std::string judge = write_masks();
     return fmt::format("{}_attention<L, Attention, Queries, Keys, Values>(q, k, v, {}, {}", to_string(loop_.loop),
@@ -57,14 +57,14 @@ class AttentionWriter {
     out_.close_struct();
   }
 
-  void write_operand(int operand) {
-    out_.open(fmt::format("struct {}", std::array{"Queries", "Keys", "Values"}[operand]));
-    out_.constant("int", "kWidth", kernel_.capacity_of(operand == 2 ? attention_.column_axes : attention_.depth_axes));
+  void write_operand(plan::Operand operand) {
+    out_.open(fmt::format("struct {}", std::array{"Queries", "Keys", "Values"}[static_cast<int>(operand)]));
+    out_.constant("int", "kWidth", kernel_.capacity_of(attention_.element_axes(operand)));
     loop_.loop == plan::Key::hopper ? write_mapped(operand) : write_copied(operand);
     out_.close_struct();
   }
 
-  void write_mapped(int operand) {
+  void write_mapped(plan::Operand operand) {
     const plan::MappedMatrices mapped = plan::mapped_matrices(kernel_, loop_, operand).value();
     std::vector<std::string> corner;
     for (const auto& [span, box, is_of_heads] : std::span(mapped.sides).subspan(1)) {
@@ -72,19 +72,20 @@ class AttentionWriter {
       corner.push_back(is_of_heads ? digit_text("head", span, is_outermost) : "0");
     }
     out_.constant("int", "kBoxRows", mapped.box_rows());
+    out_.constant("bool", "kIsReadOnce", loop_.reads_keys_once);
     out_.line("static FC_DEVICE HeadCorner corner([[maybe_unused]] int head) {{ return {{{}}}; }}", join(corner, ", "));
   }
 
-  void write_copied(int operand) {
-    const std::vector<int>& rows = operand == 0 ? attention_.row_axes : attention_.key_axes;
+  void write_copied(plan::Operand operand) {
+    const std::vector<int>& rows = attention_.line_axes(operand);
     const std::vector<Coordinate> coordinates = {
         {"row", rows, kernel_.capacity_of(rows)},
         {"head", attention_.head_axes, kernel_.capacity_of(attention_.head_axes)}};
     out_.line("using Element = {};", storage_type(attention_.dtype()));
-    out_.constant("int", "kRun", loop_.runs[operand]);
+    out_.constant("int", "kRun", loop_.runs.at(operand));
     out_.size("int", "rows", kernel_.extent_of(rows));
     out_.line("static FC_DEVICE auto offset([[maybe_unused]] int head, [[maybe_unused]] int row) {{ return {}; }}",
-              position_text(attention_.operands()[operand]->offset, coordinates, kernel_.axes));
+              position_text(attention_.access(operand).offset, coordinates, kernel_.axes));
   }
 
   /// A layout over the keys, the rows and the heads, in which each warp is on its own.

@@ -41,6 +41,7 @@ constexpr std::array kInEveryLoop = {
     "-> masked_fill(d -> lt(0), -1e9) -> softmax(-1) -> matmul(v) | {qkv} w={t}:2x1x1@0,0.02",
     "s = {scores}; e = s -> sub(s -> amax(-1, keepdim=true)) -> exp; e -> div(e -> sum(-1, keepdim=true) -> add(0.5)) "
     "-> matmul(v) | {qkv}",
+    "q -> mul(0.25) -> matmul(k -> div(3) -> transpose(1, 2)) -> softmax(-1) -> matmul(v) | {qkv}",
     // Heads of one projection, and stages.
     "a, b, c = x -> reshape([2, 70, 3, 2, 24]) -> permute([2, 0, 3, 1, 4]) -> chunk(3); a -> {sdpa}(b, c) -> "
     "squeeze(0) -> transpose(1, 2) -> flatten(2) -> linear(w) | x={t}:2x70x144 w={t}:16x48@0,0.2",

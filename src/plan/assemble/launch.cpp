@@ -58,8 +58,8 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
   return map;
 }
 
-Argument attention_argument(const Kernel& kernel, const AttentionSchedule& schedule, int operand) {
-  const Access& access = *kernel.attention.value().operands()[operand];
+Argument attention_argument(const Kernel& kernel, const AttentionSchedule& schedule, Operand operand) {
+  const Access& access = kernel.attention.value().access(operand);
   if (schedule.loop == Key::portable) return PointerArgument{access.array.buffer};
   const MappedMatrices mapped = mapped_matrices(kernel, schedule, operand).value();
   const int size = size_of(access.array.dtype);
@@ -85,8 +85,10 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
                                         : PointerArgument{factor->access.array.buffer});
     }
   }
-  for (int operand = 0; kernel.attention && operand < 3; ++operand)
-    arguments.push_back(attention_argument(kernel, *scheduled.schedule.attention(), operand));
+  if (kernel.attention) {
+    for (const Operand operand : kOperands)
+      arguments.push_back(attention_argument(kernel, *scheduled.schedule.attention(), operand));
+  }
   std::set<BufferId> passed;
   const auto pass = [&](BufferId buffer) {
     if (passed.insert(buffer).second) arguments.emplace_back(PointerArgument{buffer});

@@ -245,6 +245,9 @@ struct Scores {
   friend std::strong_ordering operator<=>(const Scores&, const Scores&) = default;
 };
 
+enum class Operand : std::uint8_t { queries, keys, values };
+inline constexpr std::array kOperands = {Operand::queries, Operand::keys, Operand::values};
+
 /// See ir::Attend. The lists have the fastest axis first, and each operand's rows are adjacent elements.
 struct Attention {
   Access queries;
@@ -259,7 +262,16 @@ struct Attention {
   MatmulMode mode = MatmulMode::split;
   Scores scores{};
 
-  [[nodiscard]] std::array<const Access*, 3> operands() const { return {&queries, &keys, &values}; }
+  [[nodiscard]] const Access& access(Operand operand) const {
+    return operand == Operand::queries ? queries : operand == Operand::keys ? keys : values;
+  }
+  /// Those along which an operand has its rows, and the elements of one.
+  [[nodiscard]] const std::vector<int>& line_axes(Operand operand) const {
+    return operand == Operand::queries ? row_axes : key_axes;
+  }
+  [[nodiscard]] const std::vector<int>& element_axes(Operand operand) const {
+    return operand == Operand::values ? column_axes : depth_axes;
+  }
   [[nodiscard]] DType dtype() const { return queries.array.dtype; }
   friend std::strong_ordering operator<=>(const Attention&, const Attention&) = default;
 };

@@ -83,7 +83,31 @@ class AttentionWriter {
   [[nodiscard]] Expr operand(const ir::Node& product, int which, const Size& rows, const Size& columns) const {
     Shape own = graph_[product.operands[which]].shape;
     own[own.size() - 2 - which] = 1;
-    return copied(graph_.unexpanded(product.operands[which])).broadcast_to(own).reshape(shape_of(rows, columns));
+    const NodeId matrices = graph_.unexpanded(product.operands[which]);
+    return (&product == &first_ ? without_factor(matrices) : copied(matrices))
+        .broadcast_to(own)
+        .reshape(shape_of(rows, columns));
+  }
+
+  /// If it is a view of a number times something else, which would take a launch of its own: that number.
+  [[nodiscard]] std::optional<double> factor_of(NodeId id) const {
+    while (graph_[id].as<ir::View>() != nullptr) id = graph_[id].operands[0];
+    const ir::Node& node = graph_[id];
+    const auto* map = node.as<ir::Map>();
+    if (map == nullptr || node.operands.size() != 2 || graph_[node.operands[0]].dtype != node.dtype)
+      return std::nullopt;
+    const auto* number = graph_[node.operands[1]].as<ir::Constant>();
+    if (number == nullptr || !std::isnormal(number->value.real())) return std::nullopt;
+    const bool divides = map->function == ir::Function::div || map->function == ir::Function::short_div;
+    if (divides) return 1 / number->value.real();
+    return map->function == ir::Function::mul ? std::optional(number->value.real()) : std::nullopt;
+  }
+
+  [[nodiscard]] Expr without_factor(NodeId id) const {
+    if (!factor_of(id)) return copied(id);
+    const ir::Node& node = graph_[id];
+    if (!is_view(node)) return copied(node.operands[0]);
+    return add(node.primitive, {without_factor(node.operands[0]).node()}, node.shape, node.dtype);
   }
 
   /// An inner node again, in terms of those that are known. What else it uses takes the shape `own`, and is spread to
@@ -101,7 +125,8 @@ class AttentionWriter {
   Rows attend(const Expr& keys, std::int64_t parts) {
     const Shape scores = shape_of(rows_, keys_);
     const Expr held = add(ir::Held{}, {}, scores);
-    known_ = {{pattern_.products, held.node()}};
+    const double factor = factor_of(first_.operands[0]).value_or(1) * factor_of(first_.operands[1]).value_or(1);
+    known_ = {{pattern_.products, (held * factor).node()}};
     const Expr logits = lifted(pattern_.logits, scores, scores);
     Expr weights = held;
     for (const auto& [function, node, is_of_row] : pattern_.factors) {

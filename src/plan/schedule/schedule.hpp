@@ -71,7 +71,10 @@ struct AttentionSchedule {
   bool pipelined = false;
   int registers = 0;
   int loader_registers = 0;
-  std::array<int, 3> runs = {};  ///< the elements that one copy of the portable loop moves, of each operand
+  bool reads_keys_once = false;   ///< and values, which are too large to stay in L2 until the next call
+  std::map<Operand, int> runs{};  ///< the elements that one copy of the portable loop moves
+
+  [[nodiscard]] int tile_rows(Operand operand) const { return operand == Operand::queries ? rows : keys; }
 };
 
 /// How a warp stores results from a tensor core's layout; see templates/fusechain/stages/turned_store.cuh.

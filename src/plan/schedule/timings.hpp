@@ -114,11 +114,16 @@ struct Timings {
 
   /// In cycles of one scheduler, which has one warp of each warpgroup. A thread has half a score for each key.
   struct {
-    double wgmma_terms_per_cycle = 512, mma_terms_per_cycle = 300, fma_terms_per_cycle = 12;  ///< of 16 bits, or FMAs
-    double score_cycles = 8, instruction_cycles = 1.1, tile_cycles = 100;
-    double contention = 0.25;  ///< what the less busy of tensor cores and softmax adds
-    double pipelined_exposure = 0.5, tile_latency = 300, portable_tile_latency = 900;
-    double item_cycles = 250, item_latency = 800, portable_item_latency = 2500;
+    double cycles_per_us = 2350;  ///< above the clock, since products and softmax overlap
+    double wgmma_terms_per_cycle = 512, mma_terms_per_cycle = 208, fma_terms_per_cycle = 12;  ///< of 16 bits, or FMAs
+    double tf32_factor = 2.2, split_factor = 5.6, split_factor_per_key = 0.012;
+    double score_cycles = 7, instruction_cycles = 1.4, tile_cycles = 86, item_cycles = 540, copy_cycles = 1.1;
+    double hidden_share = 0.9;  ///< of the shorter of products and softmax, in a pipelined warpgroup's latency
+    double tile_latency = 260, portable_tile_latency = 1300, load_latency = 700;
+    double item_latency = 1900, portable_item_latency = 460;
+    double latency_norm = 1.35, memory_norm = 7;  ///< the p of the p-norm that joins each with the work
+    double uneven_items = 0.2, memory_factor = 1.15;
+    double line_us = 1.9e-3, straddling_row_us = 3.4e-3;  ///< of TMA; the latter for rows that start within a sector
     double item_keys = 128, merge_keys = 384;  ///< what an item and a further launch cost, as a number of keys
   } attention;
 };

@@ -63,15 +63,7 @@ FC_DEVICE void load_box(void* shared, const TensorMap& map, Barrier& barrier, in
       "l"(&map), "r"(barrier.address()), "r"(x), "r"(y), "r"(z)
       : "memory");
 }
-// The same for a map of rank 5.
-FC_DEVICE void load_box(void* shared, const TensorMap& map, Barrier& barrier, const int (&at)[5]) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(detail::shared_address(shared)),
-      "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
-      : "memory");
-}
-// The first of those, for a box that nothing reads again, which L2 then evicts before all else.
+// The same for a box that nothing reads again, which L2 then evicts before all else.
 FC_DEVICE void load_box_once(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
   asm volatile(
       "{ .reg .b64 policy;\n"
@@ -79,6 +71,23 @@ FC_DEVICE void load_box_once(void* shared, const TensorMap& map, Barrier& barrie
       "  cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%3, %4, %5}], [%2], policy; }" ::"r"(detail::shared_address(shared)),
       "l"(&map), "r"(barrier.address()), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+// Those two for a map of rank 5.
+FC_DEVICE void load_box(void* shared, const TensorMap& map, Barrier& barrier, const int (&at)[5]) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(detail::shared_address(shared)),
+      "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+      : "memory");
+}
+FC_DEVICE void load_box_once(void* shared, const TensorMap& map, Barrier& barrier, const int (&at)[5]) {
+  asm volatile(
+      "{ .reg .b64 policy;\n"
+      "  createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
+      "  cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], policy; }" ::"r"(detail::shared_address(shared)),
+      "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
       : "memory");
 }
 // `load_box` to the same place and barrier in every block of the cluster whose bit is set in `ranks`.

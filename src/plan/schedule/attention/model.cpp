@@ -31,6 +31,38 @@ int score_instructions(const Attention& attention) {
   return total;
 }
 
+/// Whether a tile that needs no mask has to wait for memory.
+bool loads_scores(const Attention& attention) {
+  return !attention.scores.clear_logit && std::ranges::any_of(attention.scores.values, [&](const Value& value) {
+    return value.as<Load>() != nullptr && varies_over(value, attention.key_axes);
+  });
+}
+
+/// Of one warp: its products, and all else.
+std::pair<double, double> tile_cycles(const Kernel& kernel, const AttentionSchedule& loop, const Timings& timings) {
+  const Attention& attention = kernel.attention.value();
+  const auto& t = timings.attention;
+  const auto width = static_cast<double>(round_up(kernel.capacity_of(attention.depth_axes), 16) + loop.columns);
+  const double terms = kWarpRows * loop.keys * width;
+  const double weighing =
+      0.5 * (loop.keys * (t.score_cycles + t.instruction_cycles * score_instructions(attention)) + loop.columns) +
+      t.tile_cycles;
+  if (loop.loop == Key::hopper) return {terms / t.wgmma_terms_per_cycle, weighing};
+
+  const double copying = t.copy_cycles * loop.keys * width * size_of(attention.dtype()) / loop.rows;
+  const double factor = attention.dtype() != f32              ? 1
+                        : attention.mode == MatmulMode::tf32  ? t.tf32_factor
+                        : attention.mode == MatmulMode::split ? t.split_factor + t.split_factor_per_key * loop.keys
+                                                              : t.mma_terms_per_cycle / t.fma_terms_per_cycle;
+  return {factor * terms / t.mma_terms_per_cycle, weighing + copying};
+}
+
+double norm(double p, std::initializer_list<double> terms) {
+  double sum = 0;
+  for (const double term : terms) sum += std::pow(term, p);
+  return std::pow(sum, 1 / p);
+}
+
 }  // namespace
 
 int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule) {
@@ -45,59 +77,52 @@ int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule)
   if (schedule.loop == Key::hopper)
     return schedule.columns / 2 + scores + (schedule.pipelined ? scores / 2 : 0) + operands + 32;
   const bool is_split = attention.dtype() == f32 && attention.mode == MatmulMode::split;
-  return schedule.columns / 2 + scores + (is_split ? 40 : scores / 2) + operands + 48;
+  return schedule.columns / 2 + scores + (is_split ? 48 : scores / 2) + operands + 48;
 }
 
 double attention_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {
   const Attention& attention = kernel.attention.value();
   const AttentionSchedule& loop = *schedule.attention();
-  const Timings& timings = timings_of(target);
-  const auto& t = timings.attention;
+  const auto& t = timings_of(target).attention;
   const bool is_hopper = loop.loop == Key::hopper;
   const auto extent = [&](const std::vector<int>& axes) { return static_cast<double>(kernel.capacity_of(axes)); };
-
-  // Of one warp and one tile.
-  const double terms = kWarpRows * loop.keys * (std::ceil(extent(attention.depth_axes) / 16) * 16 + loop.columns);
-  const double rate = is_hopper                  ? t.wgmma_terms_per_cycle
-                      : attention.dtype() != f32 ? t.mma_terms_per_cycle
-                      : attention.mode == MatmulMode::fma
-                          ? t.fma_terms_per_cycle
-                          : t.mma_terms_per_cycle / (attention.mode == MatmulMode::split ? 6 : 2);
-  const double multiplying = terms / rate;
-  const double weighing =
-      0.5 * (loop.keys * (t.score_cycles + t.instruction_cycles * score_instructions(attention)) + loop.columns) +
-      t.tile_cycles;
-  const double longer = std::max(multiplying, weighing);
-  const double shorter = std::min(multiplying, weighing);
 
   // A mask that hides tiles is taken for a causal one, if it depends on the rows.
   const double keys = extent(attention.key_axes) / attention.parts;
   const bool is_causal = attention.scores.is_hidden &&
                          varies_over(attention.scores.values[*attention.scores.is_hidden], attention.row_axes);
   const double all_tiles = std::ceil(keys / loop.keys);
-  const double overhang =
-      loop.rows + loop.keys -
-      (loop.rows % loop.keys == 0 || loop.keys % loop.rows == 0 ? std::min(loop.rows, loop.keys) : 0);
+  const bool are_aligned = loop.rows % loop.keys == 0 || loop.keys % loop.rows == 0;
+  const double overhang = are_aligned ? std::max(loop.rows, loop.keys) : loop.rows + loop.keys;
   const double tiles = is_causal ? std::min(all_tiles, (keys + overhang) / 2 / loop.keys) : all_tiles;
-  const double busy = tiles * (longer + t.contention * shorter) + t.item_cycles;
-  const double latency = tiles * (longer + (loop.pipelined ? t.pipelined_exposure : 1) * shorter +
-                                  (is_hopper ? t.tile_latency : t.portable_tile_latency)) +
-                         (is_hopper ? t.item_latency : t.portable_item_latency);
+  const double items =
+      std::ceil(extent(attention.row_axes) / loop.rows) * extent(attention.head_axes) / target.sm_count;
+  const double own_items = is_causal ? std::max(items + t.uneven_items, all_tiles / tiles) : std::ceil(items);
 
-  const double items = std::ceil(extent(attention.row_axes) / loop.rows) * extent(attention.head_axes);
-  const double own_items =
-      is_causal ? std::max(items / target.sm_count, all_tiles / tiles) : std::ceil(items / target.sm_count);
-  const double warps = loop.rows / kWarpRows / 4.0;
-  const double rounds = std::max(own_items / schedule.blocks_per_sm, 1.0);
-  const double computing = std::hypot(own_items * warps * busy, 0.6 * rounds * latency) / timings.tensor_cycles_per_us;
+  const auto [multiplying, weighing] = tile_cycles(kernel, loop, timings_of(target));
+  const double busy = tiles * (multiplying + weighing) + t.item_cycles;
+  const double hidden = loop.pipelined ? t.hidden_share * std::min(multiplying, weighing) : 0;
+  const double waiting =
+      (is_hopper ? t.tile_latency : t.portable_tile_latency) + (loads_scores(attention) ? t.load_latency : 0);
+  const double latency =
+      tiles * (multiplying + weighing - hidden + waiting) + (is_hopper ? t.item_latency : t.portable_item_latency);
+  const double computing = norm(t.latency_norm, {own_items * loop.rows / (4 * kWarpRows) * busy,
+                                                 std::max(own_items / schedule.blocks_per_sm, 1.0) * latency}) /
+                           t.cycles_per_us;
 
-  const double key_bytes = (extent(attention.depth_axes) + extent(attention.column_axes)) * size_of(attention.dtype());
-  const double fetching = own_items * tiles * std::min<double>(loop.keys, keys) * key_bytes / timings.l2_bytes_per_us;
+  double fetching = 0;
   auto bytes = static_cast<double>(kernel.accessed_bytes());
-  for (const Access* operand : attention.operands()) bytes += static_cast<double>(kernel.bytes(*operand));
-  const double moving = std::max(fetching, bytes / memory_rate(target));
-  return std::max({computing, moving, rounds * latency / timings.tensor_cycles_per_us}) +
-         0.15 * std::min(computing, moving);
+  for (const Operand operand : kOperands) {
+    const Access& access = attention.access(operand);
+    const int size = size_of(attention.dtype());
+    const bool straddles =
+        access.offset.without(set_of(attention.element_axes(operand))).alignment(32 / size) < 32 / size;
+    const double row_us = std::ceil(extent(attention.element_axes(operand)) * size / kLineBytes) * t.line_us +
+                          (straddles ? t.straddling_row_us : 0);
+    fetching += own_items * (operand == Operand::queries ? loop.rows : tiles * loop.keys) * row_us;
+    bytes += static_cast<double>(kernel.bytes(access));
+  }
+  return norm(t.memory_norm, {computing, is_hopper ? fetching : 0, t.memory_factor * bytes / memory_rate(target)});
 }
 
 int parts_of_keys(const AttentionSizes& sizes, const Target& target, bool is_asked_for) {

@@ -33,8 +33,7 @@ class AttentionSearch : public Candidates {
     for (int groups = 1; groups <= 4 && (groups - 1) * kGroupRows < rows_; ++groups) {
       for (const int keys : key_tiles({64, 96, 128, 176, 208})) {
         for (const bool pipelined : {true, false}) {
-          // With only two tiles there is no loop, and ptxas mixes their instructions until it spills.
-          if (!pipelined || 2 * keys < keys_)
+          if (!pipelined || keys < keys_)
             add_hopper({.loop = Key::hopper, .rows = groups * kGroupRows, .keys = keys, .pipelined = pipelined});
         }
       }
@@ -62,13 +61,13 @@ class AttentionSearch : public Candidates {
     return tiles;
   }
 
-  [[nodiscard]] std::int64_t width_of(int operand) const {
-    return kernel_.capacity_of(operand == 2 ? attention_.column_axes : attention_.depth_axes);
+  [[nodiscard]] std::int64_t width_of(Operand operand) const {
+    return kernel_.capacity_of(attention_.element_axes(operand));
   }
 
   /// With its stages laid out, and their scratch memory at offset 0.
   [[nodiscard]] Schedule with_stages(AttentionSchedule& loop) const {
-    loop.columns = static_cast<int>(round_up(width_of(2), 8));
+    loop.columns = static_cast<int>(round_up(width_of(Operand::values), 8));
     // Masks make items unequal, and then the longest of all the heads whose keys fit in L2 go first.
     const std::int64_t head_bytes = ceil_div(kernel_.bytes(attention_.keys) + kernel_.bytes(attention_.values), heads_);
     loop.band =
@@ -92,7 +91,7 @@ class AttentionSearch : public Candidates {
   }
 
   void add_hopper(AttentionSchedule loop) {
-    for (int operand = 0; operand < 3; ++operand) {
+    for (const Operand operand : kOperands) {
       if (mapped_matrices(kernel_, loop, operand)) continue;
       refuse(Key::hopper, "TMA needs aligned rows, and heads along at most three strides");
       return;
@@ -107,11 +106,11 @@ class AttentionSearch : public Candidates {
     // ptxas wants room for each instruction in the registers that a thread starts with.
     if (blocks_by_registers(schedule.threads, std::max(loop.keys, loop.columns) / 2 + 32) == 0) return;
 
-    const auto tile_bytes = [&](int operand, int rows) {
-      return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * rows;
+    const auto tile_bytes = [&](Operand operand) {
+      return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * loop.tile_rows(operand);
     };
-    const int query_bytes = tile_bytes(0, loop.rows);
-    const int stage_bytes = tile_bytes(1, loop.keys) + tile_bytes(2, loop.keys);
+    const int query_bytes = tile_bytes(Operand::queries);
+    const int stage_bytes = tile_bytes(Operand::keys) + tile_bytes(Operand::values);
     const int least = schedule.shared_bytes + kBarrierBytes + query_bytes + 2 * stage_bytes;
     const auto wanted = static_cast<int>(std::min<std::int64_t>(ceil_div(schedule.blocks, target_.sm_count), 4));
     schedule.blocks_per_sm = std::min(
@@ -127,6 +126,10 @@ class AttentionSearch : public Candidates {
       ++loop.stages;
       if (has_short_items) loop.query_stages += take(query_bytes);
     }
+    const std::int64_t key_bytes = kernel_.bytes(attention_.keys) + kernel_.bytes(attention_.values);
+    loop.reads_keys_once = rows_ <= loop.rows && key_bytes > target_.l2_bytes &&
+                           (set_of(attention_.head_axes) & ~attention_.keys.varies()) ==
+                               (attention_.parts > 1 ? only(attention_.head_axes[0]) : 0);
     loop.loop_bytes = loop.query_stages * query_bytes + loop.stages * stage_bytes + kBarrierBytes;
     add(std::move(schedule), loop);
   }
@@ -134,14 +137,11 @@ class AttentionSearch : public Candidates {
   void add_portable(AttentionSchedule loop) {
     Schedule schedule = with_stages(loop);
     const int size = size_of(attention_.dtype());
-    for (int operand = 0; operand < 3; ++operand) {
-      const Dimension row = {.axes = operand == 2 ? attention_.column_axes : attention_.depth_axes,
-                             .extent = width_of(operand),
-                             .tiling = {}};
+    for (const Operand operand : kOperands) {
+      const Dimension row = {.axes = attention_.element_axes(operand), .extent = width_of(operand), .tiling = {}};
       loop.runs[operand] = static_cast<int>(
-          std::gcd(row.extent, aligned_run(kernel_, *attention_.operands()[operand], row, kVectorBytes / size)));
-      loop.loop_bytes +=
-          static_cast<int>(round_up(row.extent * size, 32) + 16) * (operand == 0 ? loop.rows : loop.keys);
+          std::gcd(row.extent, aligned_run(kernel_, attention_.access(operand), row, kVectorBytes / size)));
+      loop.loop_bytes += static_cast<int>(round_up(row.extent * size, 32) + 16) * loop.tile_rows(operand);
     }
     const int needed = attention_registers(kernel_, loop);
     // The shortest tile has to do, even if it spills.
@@ -191,16 +191,17 @@ std::vector<Dimension> held_dimensions(const Kernel& kernel, const std::vector<i
           dimension(attention.row_axes, {.threads = 8, .repeats = 2}), dimension(attention.head_axes, {})};
 }
 
-std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule, int operand) {
+std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule,
+                                              Operand operand) {
   const Attention& attention = kernel.attention.value();
-  const Access& access = *attention.operands()[operand];
-  const std::vector<int>& elements = operand == 2 ? attention.column_axes : attention.depth_axes;
+  const Access& access = attention.access(operand);
+  const std::vector<int>& elements = attention.element_axes(operand);
   const int unit = kVectorBytes / size_of(access.array.dtype);
   if (!access.array.aligned || access.offset.without(set_of(elements)).alignment(unit) != unit) return std::nullopt;
 
   const Span none = {1, 1, unit};  // even that needs a valid stride
-  const int tile = operand == 0 ? schedule.rows : schedule.keys;
-  std::vector<Span> rows = spans(access.offset, operand == 0 ? attention.row_axes : attention.key_axes, kernel.axes);
+  const int tile = schedule.tile_rows(operand);
+  std::vector<Span> rows = spans(access.offset, attention.line_axes(operand), kernel.axes);
   if (rows.empty()) rows.push_back(none);
   std::vector<MappedMatrices::Side> sides;
   for (const Span& span : rows)

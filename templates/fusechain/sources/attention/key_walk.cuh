@@ -30,6 +30,8 @@ class KeyWalk {
     tile_ = start_of(part);
     end_ = start_of(part + 1);
     if (A::kParts > 1 && tile_ == end_) tile_ = end_ = tile_count();
+    // Or else the loop over two tiles would vanish, and ptxas would mix their instructions until it spills.
+    if (tile_count() == 2) end_ = static_cast<int>(opaque(end_));
     if constexpr (kJudges) {
       const int first = tile_;
       if (!find_visible()) tile_ = first, end_ = first, is_masked_ = true;

@@ -24,9 +24,11 @@ struct TileRing {
     const HeadCorner corner = F::corner(head);
     full.arrive_expecting(kPanels * F::kBoxRows * kLineBytes);
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel)
-      load_box(tile + panel * kPanelBytes, map, full,
-               {panel * kPanelElements, first_row, corner.x, corner.y, corner.z});
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const int at[] = {panel * kPanelElements, first_row, corner.x, corner.y, corner.z};
+      F::kIsReadOnce ? load_box_once(tile + panel * kPanelBytes, map, full, at)
+                     : load_box(tile + panel * kPanelBytes, map, full, at);
+    }
   }
 
   // What a descriptor of a tile adds for the 32 bytes of its rows that one instruction takes.

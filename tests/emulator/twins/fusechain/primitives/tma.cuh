@@ -36,6 +36,9 @@ inline void load_box(void* shared, const TensorMap& map, Barrier& barrier, const
 inline void load_box_once(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
   load_box(shared, map, barrier, x, y, z);
 }
+inline void load_box_once(void* shared, const TensorMap& map, Barrier& barrier, const int (&at)[5]) {
+  load_box(shared, map, barrier, at);
+}
 inline void multicast_box(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z, u16 ranks) {
   emu::multicast_box(shared, map.fields, &barrier, x, y, z, ranks);
 }
