@@ -90,6 +90,14 @@ class AttentionSearch : public Candidates {
     return std::min(32 * warps, gpu_of(target_.arch).threads_per_sm) / threads;
   }
 
+  /// Evicting the keys first spares what else is in L2, which gains 9% at 134 MB, but loses 3% at 537 MB.
+  [[nodiscard]] bool is_read_once(const AttentionSchedule& loop) const {
+    const std::int64_t bytes = kernel_.bytes(attention_.keys) + kernel_.bytes(attention_.values);
+    const std::int64_t sharing = point_count(kernel_.axes, set_of(attention_.head_axes) & ~attention_.keys.varies());
+    return rows_ <= loop.rows && sharing == attention_.parts && bytes > target_.l2_bytes &&
+           bytes < 4 * target_.l2_bytes;
+  }
+
   void add_hopper(AttentionSchedule loop) {
     for (const Operand operand : kOperands) {
       if (mapped_matrices(kernel_, loop, operand)) continue;
@@ -126,10 +134,7 @@ class AttentionSearch : public Candidates {
       ++loop.stages;
       if (has_short_items) loop.query_stages += take(query_bytes);
     }
-    const std::int64_t key_bytes = kernel_.bytes(attention_.keys) + kernel_.bytes(attention_.values);
-    loop.reads_keys_once = rows_ <= loop.rows && key_bytes > target_.l2_bytes &&
-                           (set_of(attention_.head_axes) & ~attention_.keys.varies()) ==
-                               (attention_.parts > 1 ? only(attention_.head_axes[0]) : 0);
+    loop.reads_keys_once = !has_short_items && is_read_once(loop);
     loop.loop_bytes = loop.query_stages * query_bytes + loop.stages * stage_bytes + kBarrierBytes;
     add(std::move(schedule), loop);
   }
