@@ -10,6 +10,8 @@ norm='x -> linear(w, b) -> instance_norm -> add(y) -> mul(y)'
 product() { echo "--in x=$1:200x$2 --in w=$1:520x$2 --in b=$1:520 --in y=$1:200x520"; }
 convolution='x -> conv2d(w, padding=1) -> instance_norm'
 image() { echo "--in x=$1:3x$2x20x36 --in w=$1:128x$2x3x3"; }
+attend='q -> scaled_dot_product_attention'
+heads() { echo "--in q=$1:$2 --in k=$1:$3 --in v=$1:$3"; }
 # schedule | chain | flags
 cases=(
   "pointwise|x -> permute([1, 0]) -> add(y)|--in x=f32:72x136 --in y=f32:136x72"
@@ -50,6 +52,10 @@ cases=(
   "recomputed|$convolution|$(image bf16 8)"
   "sliding|x -> conv2d(w, padding=1, groups=6)|--in x=bf16:2x6x19x24 --in w=bf16:6x1x3x3"
   "sliding steps=7 repacked|x -> conv2d(w, groups=8)|--in x=bf16:2x8x19x24:channels_last --in w=bf16:8x1x7x7"
+  "hopper tile=128x96 pipelined|$attend(k, v, is_causal=true)|$(heads bf16 70x260x16 70x260x16)"
+  "hopper|$attend(k, v, 600 -> arange -> lt(n))|$(heads f16 2x150x32 2x600x32) --in n=int64:2x1x1"
+  "hopper split-k|$attend(k, v, enable_gqa=true)|$(heads bf16 4x1x64 1x2100x64)"
+  "portable|$attend(k, v, is_causal=true)|$(heads f32 2x150x40 2x200x40)"
 )
 
 # shellcheck disable=SC2329  # called through xargs

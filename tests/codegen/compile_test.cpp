@@ -50,6 +50,12 @@ constexpr std::array kConvolutions = {
     "x -> conv_transpose2d(w, stride=2, padding=1) -> gelu | x={0}:32x128x127x127 w={0}:128x64x3x3",
 };
 
+constexpr const char* kAttention =
+    "q -> scaled_dot_product_attention(k, v) | q={0}:16x12x512x64 k={0}:16x12x512x64 v={0}:16x12x512x64";
+constexpr const char* kCausalAttention =
+    "q -> scaled_dot_product_attention(k, v, is_causal=true, enable_gqa=true) | q={0}:32x4096x128 k={0}:8x4096x128 "
+    "v={0}:8x4096x128";
+
 struct Precision {
   const char* dtype;
   MatmulMode mode = MatmulMode::split;
@@ -91,7 +97,12 @@ Batch batch_for(std::size_t turn) {
     for (const std::size_t c : {p, p + 1})
       batch.add(kConvolutions[c % kConvolutions.size()], kPrecisions[p].dtype, on(arch, kPrecisions[p].mode, "patch"));
   }
+  batch.add(turn == 0 ? kCausalAttention : kAttention, "bf16", on(arch, MatmulMode::split, "portable"));
+  batch.add(turn == 0 ? kAttention : kCausalAttention, "f32", on(arch));
   if (arch == "sm_90") {
+    batch.add(kAttention, "f16", on(arch, MatmulMode::split, "hopper tile=256x64"));
+    batch.add(kAttention, "bf16", on(arch, MatmulMode::split, "hopper pipelined"));
+    batch.add(kCausalAttention, "bf16", on(arch, MatmulMode::split, "hopper pipelined"));
     batch.add(kProducts[0], "bf16", on(arch));
     batch.add(kProducts[3], "f32", on(arch));
     for (const std::size_t p : {0, 2, 3})
@@ -122,7 +133,8 @@ TEST_CASE("every kind of kernel compiles without a spill, a stack frame or a ser
   const Target target = Target::named(kArchitectures.at(turn));
   CAPTURE(target.arch);
   const Batch batch = batch_for(turn);
-  for (const char* kind : {"pointwise", "reduce", "contract", "thread", "warp", "block", "grid", "split", "portable"}) {
+  for (const char* kind :
+       {"pointwise", "reduce", "contract", "attention", "thread", "warp", "block", "grid", "split", "portable"}) {
     CAPTURE(kind);
     CHECK(batch.reached.contains(kind));
   }
