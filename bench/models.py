@@ -29,8 +29,6 @@ class Model:
     name: str
     make: Callable[[], Any]
     shapes: Sequence[tuple[int, ...]]
-    may_leave: frozenset[str] = frozenset()
-    """The operators that may stay in PyTorch."""
     workload: Workload | None = None
     """The same computation as chain text."""
 
@@ -65,29 +63,26 @@ def headline(workload: Workload) -> Model:
 
 
 def all_models() -> list[Model]:
-    attention = frozenset({"multi_head_attention_forward"})
     return [
         *(headline(workload) for workload in workloads.load() if workload.group == "headline"),
         Model("resnet18", lambda: networks.resnet18().eval(), [(64, 3, 224, 224)]),
         Model("unet", lambda: networks.UNet().eval(), [(8, 3, 256, 256)]),
-        Model("encoder_layer", lambda: networks.encoder_layer().eval(), [(16, 512, 1024)], attention),
+        Model("encoder_layer", lambda: networks.encoder_layer().eval(), [(16, 512, 1024)]),
     ]
 
 
 @contextlib.contextmanager
 def settings() -> Iterator[None]:
-    """Inference in float32, with the encoder layer's fast path off."""
+    """Inference in float32, with tf32 off."""
     backends = torch.backends
-    before = backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32, backends.mha.get_fastpath_enabled()
+    before = backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32
     backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = False
-    backends.mha.set_fastpath_enabled(False)
     try:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "input's size at dim")  # InstanceNorm2d, of the first headline module
             yield
     finally:
-        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32, had_fast_path = before
-        backends.mha.set_fastpath_enabled(had_fast_path)
+        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = before
 
 
 def check_and_time(model: Model, peers: Sequence[str], rounds: int) -> Result:
@@ -109,9 +104,9 @@ def _check_and_time(model: Model, peers: Sequence[str], rounds: int, result: Res
     explanation = fusechain.explain(copy.deepcopy(module).to("meta"), *(x.to("meta") for x in inputs))
     result.launches = sum(len(each.program.launches()) for each in explanation.fused)
     result.left = sorted({each.operator for each in explanation.left})
-    if not model.may_leave.issuperset(result.left):
+    if result.left:
         result.status = "unfused"
-        result.notes += [str(each) for each in explanation.left if each.operator not in model.may_leave]
+        result.notes += [str(each) for each in explanation.left]
 
     twin = copy.deepcopy(module)
     options = {"strict": not result.left, "reference": tensors.DEVICE == "cpu"}

@@ -155,5 +155,4 @@ class UNet(nn.Module):  # type: ignore[misc]
 
 
 def encoder_layer(width: int = 1024, heads: int = 16) -> Any:
-    """Run it with `torch.backends.mha.set_fastpath_enabled(False)`, or it is a single operator."""
     return nn.TransformerEncoderLayer(width, heads, 4 * width, activation="gelu", batch_first=True)
