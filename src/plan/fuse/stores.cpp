@@ -23,6 +23,9 @@ class Storer {
       if (is_exclusive(node)) fusion_.finished.push_back(node);
     }
     if (wanted) hand_over_wanted(*wanted);
+    for (const auto& [node, index] : members_) {
+      if ((!wanted || wanted->node != node) && is_worth_keeping(node)) hand_over(node, graph_[node].dtype, natural_strides(node));
+    }
     const std::vector<ir::NodeId> unrounded = find_unrounded();
     const bool is_exact = !unrounded.empty() || follows_exact_statistic();
     for (const ir::NodeId node : fusion_.finished) {
@@ -69,6 +72,28 @@ class Storer {
     return has_open_sink || std::ranges::any_of(ledger_.users(node), [&](ir::NodeId user) {
              return is_view(graph_[user]) ? is_needed_later(user) : !members_.contains(user);
            });
+  }
+
+  /// Whether a later launch had better read it than compute it again, as it could. A residual stream would otherwise be
+  /// summed from its start at every layer, and no product's stages could add to it if that is a lookup.
+  bool is_worth_keeping(ir::NodeId node) {
+    const auto joins_a_later_result = [&](ir::NodeId user) {
+      const std::optional<ir::NodeId> anchor = ledger_.last_anchor(user);
+      return !members_.contains(user) && graph_[user].as<ir::Map>() != nullptr && anchor && !ledger_.is_finished(*anchor) &&
+             !members_.contains(*anchor) && is_product(graph_[*anchor]);
+    };
+    if (is_view(graph_[node]) || is_anchor(graph_[node]) || ledger_.find(node) || is_exclusive(node) || is_statistic(node) ||
+        !is_needed_later(node) || std::ranges::none_of(ledger_.users(node), joins_a_later_result))
+      return false;
+    int large_loads = 0;
+    for (std::set<ValueId> reached = {value_of(node)}; !reached.empty();) {
+      const Value& value = kernel_.values[reached.extract(*reached.rbegin()).value()];
+      reached.insert(value.operands.begin(), value.operands.end());
+      const auto* load = value.as<Load>();
+      if (load != nullptr && load->access.is_indirect()) return true;
+      large_loads += load != nullptr && value.varies == kernel_.value_axes() ? 1 : 0;
+    }
+    return large_loads > 2;
   }
 
   /// Whether the node, or a view of it, has a user outside this kernel that is no product.
