@@ -5,35 +5,7 @@
 namespace fusechain::codegen {
 namespace {
 
-using ir::Function;
 using plan::ValueId;
-
-/// The bounds of a function of `a`, `b` and `c`.
-std::string bounds_of(Function function, const std::string& a, const std::string& b, const std::string& c) {
-  const auto at_corners = [](std::string_view how, Function plain, const std::string& x, const std::string& y) {
-    return fmt::format("{}([](float x, float y) {{ return {}; }}, {}, {})", how,
-                       fmt::format(fmt::runtime(ir::row_of(plain).cuda), "x", "y"), x, y);
-  };
-  const auto monotone = [&](Function plain, const std::string& x, const std::string& y) {
-    return at_corners("monotone", plain, x, y);
-  };
-  const auto both_ways = [&](Function join, Function order, const std::string& x, const std::string& y) {
-    return monotone(join, at_corners("compare", order, x, y), at_corners("compare", order, y, x));
-  };
-  const std::string zero = "exactly(0)";
-  switch (function) {
-    case Function::to_float: return a;
-    case Function::select: return fmt::format("choose({}, {}, {})", a, b, c);
-    case Function::neg: return monotone(Function::sub, zero, a);
-    case Function::abs: return monotone(Function::maximum, a, monotone(Function::sub, zero, a));
-    case Function::less:
-    case Function::less_equal: return at_corners("compare", function, a, b);
-    case Function::equal: return both_ways(Function::minimum, Function::less_equal, a, b);
-    case Function::not_equal: return both_ways(Function::maximum, Function::less, a, b);
-    case Function::round_to: return both_ways(Function::maximum, Function::less, a, zero);
-    default: return monotone(function, a, b);
-  }
-}
 
 class JudgeWriter {
  public:
@@ -55,6 +27,15 @@ class JudgeWriter {
       out_.line("const Interval {} = {};", name, checked(id, definition_of(id)));
     }
     return name;
+  }
+
+  void write_what_keys_share(ValueId id) {
+    if (!visited_.insert(id).second || formulas_.values[id].as<plan::Literal>() != nullptr) return;
+    if ((formulas_.values[id].varies & layout_.dims[0].set()) == 0) {
+      write(id);
+    } else if (ways_[id] == plan::Bounding::operands) {
+      for (const ValueId operand : formulas_.values[id].operands) write_what_keys_share(operand);
+    }
   }
 
  private:
@@ -83,8 +64,8 @@ class JudgeWriter {
     if (ways_[id] == plan::Bounding::unknown) return plan::is_mask(value) ? "true_or_false()" : "unknown()";
     std::array<std::string, 3> operands;
     for (std::size_t i = 0; i < value.operands.size(); ++i) operands[i] = write(value.operands[i]);
-    const Function function = value.as<plan::Apply>()->function;
-    return bounds_of(ir::row_of(function).stands_for.value_or(function), operands[0], operands[1], operands[2]);
+    return fmt::format(fmt::runtime(plan::bounds_of(*value.as<plan::Apply>()).value()), operands[0], operands[1],
+                       operands[2]);
   }
 
   Writer& out_;
@@ -93,6 +74,7 @@ class JudgeWriter {
   const Parameters& parameters_;
   std::vector<plan::Bounding> ways_;
   std::set<ValueId> written_;
+  std::set<ValueId> visited_;
 };
 
 }  // namespace
@@ -100,11 +82,16 @@ class JudgeWriter {
 void write_judge(Writer& out, const plan::Kernel& formulas, const plan::Schedule& layout,
                  const plan::Attention& attention, const Parameters& parameters, std::optional<ValueId> is_hidden,
                  std::optional<ValueId> is_masked) {
-  out.open("FC_DEVICE Verdict judge(const Box<L>& box) const");
+  out.open("FC_DEVICE auto judge_for(const Box<L>& box) const");
   JudgeWriter bounds(out, formulas, layout, attention, parameters);
+  for (const std::optional<ValueId> result : {is_hidden, is_masked}) {
+    if (result) bounds.write_what_keys_share(*result);
+  }
+  out.open("return [=, *this](const Box<L>& box) -> Verdict");
   const std::string hidden = is_hidden ? bounds.write(*is_hidden) + ".is_true()" : "false";
   const std::string masked = is_masked ? "!" + bounds.write(*is_masked) + ".is_false()" : "true";
   out.line("return {{.is_hidden = {}, .is_masked = {}}};", hidden, masked);
+  out.close(";");
   out.close();
 }
 

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "plan/kernel/scores.hpp"
+
 namespace fusechain::plan {
 namespace {
 
@@ -106,8 +108,10 @@ ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
 
 ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<ValueId> operands) {
   using ir::Function;
-  const bool changes_nothing = function == Function::identity || (function == Function::round_to && dtype == f32) ||
-                               (function == Function::wrap && dtype == kernel_.values[operands[0]].type);
+  const bool changes_nothing =
+      function == Function::identity || (function == Function::round_to && dtype == f32) ||
+      (function == Function::wrap && dtype == kernel_.values[operands[0]].type) ||
+      (function == Function::round_to && dtype == boolean && is_mask(kernel_.values[operands[0]]));
   if (changes_nothing) return operands[0];
   if (const std::optional<ValueId> folded = fold_positions(function, dtype, operands)) return *folded;
   if (!is_integer(dtype))

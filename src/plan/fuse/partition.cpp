@@ -18,6 +18,11 @@ namespace {
 /// What a later launch may have to compute again. Without a bound, each norm of a chain would repeat all before it.
 constexpr std::size_t kMostRepeatedValues = 100;
 
+constexpr int kCostlyInstructions = 40;
+constexpr std::int64_t kLeastTableElements = 1 << 14;
+/// Of threads: what an H100 issues in the time of three launches.
+constexpr std::int64_t kLaunchInstructions = 150'000'000;
+
 /// The first reduction that the schedule wants split although the kernel finishes it.
 std::optional<std::size_t> proposed_split(const Kernel& kernel, const Schedule& schedule) {
   for (std::size_t r = 0; r < kernel.reductions.size(); ++r) {
@@ -44,6 +49,7 @@ class Partitioner {
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       if (graph_.is_derived(node)) derive(node);
     }
+    store_costly_tables();
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       if (ledger_.is_live(node) && graph_[node].as<ir::Scatter>() != nullptr && !ledger_.is_finished(node))
         provide_destination(node);
@@ -63,10 +69,35 @@ class Partitioner {
   /// Stores what follows from constants alone, in launches that take nothing else.
   void derive(ir::NodeId node) {
     while (ledger_.is_live(node) && is_anchor(graph_[node]) && !ledger_.is_finished(node)) plan_kernel(node, true);
-    if (!is_worth_deriving(node)) return;
+    if (is_worth_deriving(node)) store_map(node, kMadeOnce);
+  }
+
+  void store_map(ir::NodeId node, const char* reason) {
     const bool is_rounded = graph_[node].as<ir::Map>()->function == ir::Function::round_to;
     const Prerequisite wanted = {node, is_rounded ? Reader::product : Reader::stage};  // in its own dtype, or float32
-    store_with_operands({{kMadeOnce, wanted}}, [] {});
+    store_with_operands({{reason, wanted}}, [] {});
+  }
+
+  /// Stores what is too large to stay in registers, and would be computed again for each repetition, such as the sines
+  /// of a rotary embedding.
+  void store_costly_tables() {
+    std::vector<int> instructions;
+    for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
+      const auto* map = graph_[node].as<ir::Map>();
+      int& cost = instructions.emplace_back();
+      for (const ir::NodeId operand : graph_[node].operands) cost = std::max(cost, instructions[operand]);
+      cost += map != nullptr ? ir::row_of(map->function).instructions : 0;
+      if (map == nullptr || cost < kCostlyInstructions || ledger_.last_anchor(node) || ledger_.find(node)) continue;
+      const std::int64_t elements = ir::element_count(graph_[node].shape).at_capacity();
+      const auto repeats_it = [&](ir::NodeId reader) {
+        const std::int64_t repeated = ir::element_count(graph_[reader].shape).at_capacity();
+        return graph_[reader].as<ir::Map>() != nullptr && repeated >= 4 * elements &&
+               repeated > kLaunchInstructions / cost;
+      };
+      if (elements < kLeastTableElements || !ledger_.any_reader(node, repeats_it)) continue;
+      store_map(node, "it would be computed again for each repetition");
+      cost = 0;
+    }
   }
 
   /// Whether it is a Map that other launches would compute many times over, or from wider numbers than it has.

@@ -14,8 +14,8 @@ constexpr std::int64_t kFewElements = 1 << 20;
 constexpr int kMostSmallPieceInstructions = 128;
 
 /// The index within a piece that starts at `start`.
-Index shifted(Index index, int dim, const Size& start) {
-  index[dim] += Affine(-start);
+Index shifted(Index index, int dim, const Size& start, const ir::Shape& shape) {
+  index[dim] = shape[dim] == 1 ? Affine() : index[dim] + Affine(-start);
   return index;
 }
 
@@ -28,8 +28,7 @@ std::optional<Access> KernelBuilder::access_to_pieces(ir::NodeId node, const Ind
     const std::optional<Placement> placement = ledger_.find(piece);
     if (!placement || (!pieces.empty() && placement->array.dtype != pieces[0].array.dtype)) return std::nullopt;
     const ir::Shape& shape = graph_[piece].shape;
-    Index within = shifted(index, dim, start);
-    if (shape[dim] == 1) within[dim] = {};
+    const Index within = shifted(index, dim, start, shape);
     pieces.push_back({start, placement->array, placement->access(within, shape, axes_).offset});
     start += shape[dim];
   }
@@ -58,7 +57,7 @@ ValueId KernelBuilder::concatenate(ir::NodeId node, const Index& index, int dept
                              {{piece, Reader::product}}};
     if (can_be_stored && definition.operands.size() > kMostComputedPieces) throw Refusal(refusal);
     const int before = instructions_;
-    const ValueId own = value(piece, shifted(index, dim, start), depth);
+    const ValueId own = value(piece, shifted(index, dim, start, graph_[piece].shape), depth);
     if (can_be_stored && instructions_ - before > (is_small ? kMostSmallPieceInstructions : kMostPieceInstructions))
       throw Refusal(refusal);
 

@@ -20,11 +20,12 @@ class Storer {
     for (const auto& [node, index] : members_) {
       if (graph_[node].as<ir::Scatter>() != nullptr && !ledger_.is_finished(node)) continue;
       if (!limits_.split.contains(node)) write_sinks(node);
-      if (is_exclusive(node)) fusion_.finished.push_back(node);
+      if (is_exclusive(node) && !is_left_to_its_readers(node)) fusion_.finished.push_back(node);
     }
     if (wanted) hand_over_wanted(*wanted);
     for (const auto& [node, index] : members_) {
-      if ((!wanted || wanted->node != node) && is_worth_keeping(node)) hand_over(node, graph_[node].dtype, natural_strides(node));
+      if ((!wanted || wanted->node != node) && is_worth_keeping(node))
+        hand_over(node, graph_[node].dtype, natural_strides(node));
     }
     const std::vector<ir::NodeId> unrounded = find_unrounded();
     const bool is_exact = !unrounded.empty() || follows_exact_statistic();
@@ -74,16 +75,38 @@ class Storer {
            });
   }
 
+  /// Whether it is one step from values that are stored anyway, so that storing it too would only move more bytes.
+  bool is_left_to_its_readers(ir::NodeId node) {
+    const auto* map = graph_[node].as<ir::Map>();
+    if (map == nullptr || ir::row_of(map->function).instructions > 1 || is_statistic(node) ||
+        !ledger_.open_sinks(node).empty() || std::ranges::any_of(ledger_.users(node), [&](ir::NodeId user) {
+          return members_.contains(user) || graph_[user].as<ir::Map>() == nullptr;
+        }))
+      return false;
+    int stored = 0;
+    for (const ir::NodeId operand : graph_[node].operands) {
+      const ir::NodeId source = graph_.under_views(operand);
+      if (members_.contains(source) && is_exclusive(source)) {
+        if (!is_needed_later(source) || is_statistic(source)) return false;
+        ++stored;
+      } else if (2 * ir::element_count(graph_[source].shape).at_capacity() >
+                 ir::element_count(graph_[node].shape).at_capacity()) {
+        return false;
+      }
+    }
+    return stored == 1 && kernel_.reductions.empty();
+  }
+
   /// Whether a later launch had better read it than compute it again, as it could. A residual stream would otherwise be
   /// summed from its start at every layer, and no product's stages could add to it if that is a lookup.
   bool is_worth_keeping(ir::NodeId node) {
     const auto joins_a_later_result = [&](ir::NodeId user) {
       const std::optional<ir::NodeId> anchor = ledger_.last_anchor(user);
-      return !members_.contains(user) && graph_[user].as<ir::Map>() != nullptr && anchor && !ledger_.is_finished(*anchor) &&
-             !members_.contains(*anchor) && is_product(graph_[*anchor]);
+      return !members_.contains(user) && graph_[user].as<ir::Map>() != nullptr && anchor &&
+             !ledger_.is_finished(*anchor) && !members_.contains(*anchor) && is_product(graph_[*anchor]);
     };
-    if (is_view(graph_[node]) || is_anchor(graph_[node]) || ledger_.find(node) || is_exclusive(node) || is_statistic(node) ||
-        !is_needed_later(node) || std::ranges::none_of(ledger_.users(node), joins_a_later_result))
+    if (is_view(graph_[node]) || is_anchor(graph_[node]) || ledger_.find(node) || is_exclusive(node) ||
+        is_statistic(node) || !is_needed_later(node) || std::ranges::none_of(ledger_.users(node), joins_a_later_result))
       return false;
     int large_loads = 0;
     for (std::set<ValueId> reached = {value_of(node)}; !reached.empty();) {
@@ -149,9 +172,23 @@ class Storer {
     return std::nullopt;
   }
 
+  /// A product or a pool keeps the dimensions that it sums over, and takes its layout from the view that drops them.
   [[nodiscard]] ir::Strides natural_strides(ir::NodeId node) const {
-    if (graph_[node].as<ir::Constant>() != nullptr) return ir::Strides(graph_[node].shape.size());
-    return ir::natural_strides(graph_, node);
+    const ir::Shape& shape = graph_[node].shape;
+    if (graph_[node].as<ir::Constant>() != nullptr) return ir::Strides(shape.size());
+    ir::Strides strides = ir::natural_strides(graph_, node);
+    if (!is_anchor(graph_[node]) || ledger_.users(node).empty()) return strides;
+    const ir::NodeId user = *ledger_.users(node).begin();
+    const auto* view = graph_[user].as<ir::View>();
+    if (view == nullptr || view->kind != ir::View::Kind::reshape) return strides;
+    const std::vector<ReshapeSegment> segments = reshape_segments(shape, graph_[user].shape);
+    const auto is_one_dim = [](const ReshapeSegment& s) {
+      return s.from_end == s.from_begin + 1 && s.to_end == s.to_begin + 1;
+    };
+    if (!std::ranges::all_of(segments, is_one_dim)) return strides;
+    const ir::Strides viewed = ir::natural_strides(graph_, user);
+    for (const ReshapeSegment& segment : segments) strides[segment.from_begin] = viewed[segment.to_begin];
+    return strides;
   }
 
   void store(ir::NodeId node, const Placement& placement) {

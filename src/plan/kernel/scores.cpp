@@ -197,11 +197,23 @@ bool is_mask(const Value& value) {
          apply->dtype == boolean;
 }
 
-bool is_boundable(Function function) {
-  using enum Function;
-  constexpr std::array kBoundable = {add,  sub,        mul,   neg,       abs,    minimum, maximum,
-                                     less, less_equal, equal, not_equal, select, to_float};
-  return std::ranges::count(kBoundable, ir::row_of(function).stands_for.value_or(function)) > 0;
+std::optional<std::string_view> bounds_of(const Apply& apply) {
+  switch (ir::row_of(apply.function).stands_for.value_or(apply.function)) {
+    case Function::add: return "{0} + {1}";
+    case Function::sub: return "{0} + -{1}";
+    case Function::mul: return "{0} * {1}";
+    case Function::neg: return "-{0}";
+    case Function::abs: return "greater({0}, -{0})";
+    case Function::minimum: return "lesser({0}, {1})";
+    case Function::maximum: return "greater({0}, {1})";
+    case Function::less: return "is_less({0}, {1})";
+    case Function::less_equal: return "is_at_most({0}, {1})";
+    case Function::equal: return "is_equal({0}, {1})";
+    case Function::not_equal: return "is_unequal({0}, {1})";
+    case Function::select: return "choose({0}, {1}, {2})";
+    case Function::to_float: return "{0}";
+    default: return apply.dtype == boolean ? std::optional("is_unequal({0}, exactly(0))") : std::nullopt;
+  }
 }
 
 std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& axes, const Attention& attention) {
@@ -212,9 +224,7 @@ std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& ax
     const auto* apply = value.as<Apply>();
     const bool is_linear = position != nullptr && spans(position->position, attention.row_axes, axes).size() <= 1 &&
                            spans(position->position, attention.key_axes, axes).size() <= 1;
-    const bool is_composed = value.as<Literal>() != nullptr ||
-                             (apply != nullptr && (is_boundable(apply->function) ||
-                                                   (apply->function == Function::round_to && apply->dtype == boolean)));
+    const bool is_composed = value.as<Literal>() != nullptr || (apply != nullptr && bounds_of(*apply));
     const bool is_one_sided =
         (value.varies & set_of(attention.row_axes)) == 0 || (value.varies & set_of(attention.key_axes)) == 0;
     is_cheap.push_back(is_linear || (is_composed && std::ranges::all_of(value.operands, [&](ValueId id) -> bool {

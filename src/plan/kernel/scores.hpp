@@ -19,8 +19,8 @@ std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& ax
 
 /// Whether it is sure to be 0 or 1.
 bool is_mask(const Value& value);
-/// Whether bounds on its operands give bounds on the function. For integers, the same goes as for what it stands for.
-bool is_boundable(ir::Function function);
+/// The CUDA expression for its bounds in terms of its operands', if those give any.
+std::optional<std::string_view> bounds_of(const Apply& apply);
 
 /// A kernel of the score values that `results` need, which are renumbered.
 Kernel formulas_of(const Axes& axes, const std::vector<Value>& values,

@@ -24,17 +24,22 @@ FC_DEVICE Interval hull(Interval a, Interval b) { return {minimum(a.low, b.low),
 // Floats stand for integers only as far as they tell them apart.
 FC_DEVICE Interval of_integers(Interval a) { return a.low > -0x1p24f && a.high < 0x1p24f ? a : unknown(); }
 
-// For a function that only rises or only falls with each operand.
-template <class Function>
-FC_DEVICE Interval monotone(Function f, Interval a, Interval b = {}) {
-  return hull(hull(exactly(f(a.low, b.low)), exactly(f(a.low, b.high))),
-              hull(exactly(f(a.high, b.low)), exactly(f(a.high, b.high))));
+FC_DEVICE Interval operator+(Interval a, Interval b) { return {a.low + b.low, a.high + b.high}; }
+FC_DEVICE Interval operator-(Interval a) { return {-a.high, -a.low}; }
+FC_DEVICE Interval operator*(Interval a, Interval b) {
+  return hull(hull(exactly(a.low * b.low), exactly(a.low * b.high)),
+              hull(exactly(a.high * b.low), exactly(a.high * b.high)));
 }
+FC_DEVICE Interval lesser(Interval a, Interval b) { return {minimum(a.low, b.low), minimum(a.high, b.high)}; }
+FC_DEVICE Interval greater(Interval a, Interval b) { return {maximum(a.low, b.low), maximum(a.high, b.high)}; }
 
-template <class Function>
-FC_DEVICE Interval compare(Function f, Interval a, Interval b) {
-  return a.is_known() && b.is_known() ? monotone(f, a, b) : true_or_false();
+FC_DEVICE Interval truth(Interval a, Interval b, bool always, bool sometimes) {
+  return a.is_known() && b.is_known() ? Interval{always ? 1.0f : 0.0f, sometimes ? 1.0f : 0.0f} : true_or_false();
 }
+FC_DEVICE Interval is_less(Interval a, Interval b) { return truth(a, b, a.high < b.low, a.low < b.high); }
+FC_DEVICE Interval is_at_most(Interval a, Interval b) { return truth(a, b, a.high <= b.low, a.low <= b.high); }
+FC_DEVICE Interval is_equal(Interval a, Interval b) { return lesser(is_at_most(a, b), is_at_most(b, a)); }
+FC_DEVICE Interval is_unequal(Interval a, Interval b) { return greater(is_less(a, b), is_less(b, a)); }
 
 FC_DEVICE Interval choose(Interval condition, Interval a, Interval b) {
   return condition.is_true() ? a : condition.is_false() ? b : hull(a, b);

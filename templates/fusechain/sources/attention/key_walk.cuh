@@ -12,7 +12,7 @@ struct KeyTile {
   bool is_last;
 };
 
-// What a generated `judge(box)` finds.
+// What is known of a box. A generated `judge_for(rows)` returns the function that finds it for boxes of those rows.
 struct Verdict {
   bool is_hidden;
   bool is_masked;
@@ -25,7 +25,7 @@ struct NoJudge {};
 template <class A, class Judge>
 class KeyWalk {
  public:
-  FC_DEVICE KeyWalk(const Item& item, const Judge& judge) : item_(item), judge_(judge) {
+  FC_DEVICE KeyWalk(const Item& item, const Judge& judge) : item_(item), judge_(for_rows(item, judge)) {
     const int part = digit<1, A::kParts>(item.head);
     tile_ = start_of(part);
     end_ = start_of(part + 1);
@@ -50,17 +50,24 @@ class KeyWalk {
  private:
   static constexpr bool kJudges = !kSame<Judge, NoJudge>;
 
+  static FC_DEVICE int last_row(const Item& item) { return minimum(item.first_row + A::kRows, A::rows()) - 1; }
+  static FC_DEVICE auto for_rows(const Item& item, const Judge& judge) {
+    if constexpr (kJudges)
+      return judge.judge_for({{0, item.first_row, item.head}, {0, last_row(item), item.head}});
+    else
+      return judge;
+  }
+
   static FC_DEVICE int tile_count() { return digit<A::kKeys>(A::keys() - 1) + 1; }
   static FC_DEVICE int start_of(int part) { return static_cast<int>(digit<A::kParts>(i64{part} * tile_count())); }
 
   // Judges ever longer runs of tiles while they are hidden, so that a narrow window costs little in a long sequence.
   FC_DEVICE bool find_visible() {
-    const int last_row = minimum(item_.first_row + A::kRows, A::rows()) - 1;
 #pragma unroll 1
     for (int run = 1; tile_ < end_;) {
       const int last_key = minimum(minimum(tile_ + run, end_) * A::kKeys, A::keys()) - 1;
       const Verdict verdict =
-          judge_.judge({{tile_ * A::kKeys, item_.first_row, item_.head}, {last_key, last_row, item_.head}});
+          judge_({{tile_ * A::kKeys, item_.first_row, item_.head}, {last_key, last_row(item_), item_.head}});
       // The lanes agree, but only a vote tells the compiler so.
       const bool is_hidden = any_lane(verdict.is_hidden);
       is_masked_ = any_lane(verdict.is_masked);
@@ -72,7 +79,7 @@ class KeyWalk {
   }
 
   Item item_;
-  Judge judge_;
+  decltype(for_rows({}, {})) judge_;
   int tile_;
   int end_;
   bool is_masked_ = true;
