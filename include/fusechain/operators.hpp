@@ -388,6 +388,9 @@ Value linear(const Value& x, const Value& weight, const ProductOptions& options 
 Value linear(const Value& x, const Value& weight, const Operand& bias, const ProductOptions& options = {});
 /// The matrix product, with leading dimensions broadcast as a batch.
 Value matmul(const Value& a, const Value& b, const ProductOptions& options = {});
+/// The product of two matrices of 8-bit floats, times their scales: one each, or [rows, 1] and [1, columns].
+Value scaled_mm(const Value& a, const Value& b, const Operand& scale_a, const Operand& scale_b,
+                const ScaledMmOptions& options = {});
 /// softmax(query * key^T * scale) * value, for [..., queries, size], [..., keys, size] and [..., keys, columns]. A
 /// query that sees no key gives zeros.
 Value scaled_dot_product_attention(const Value& query, const Value& key, const Value& value,

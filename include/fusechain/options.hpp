@@ -312,6 +312,13 @@ struct ProductOptions {
   std::optional<MatmulMode> mode{};  ///< by default the runtime's
 };
 
+/// Options of `scaled_mm`.
+struct ScaledMmOptions {
+  detail::ByName by_name{};
+  std::optional<Value> bias{};
+  std::optional<DType> dtype{};  ///< by default f32
+};
+
 /// Options of `scaled_dot_product_attention`.
 struct AttentionOptions {
   detail::ByName by_name{};

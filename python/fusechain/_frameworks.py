@@ -69,7 +69,7 @@ class Torch(Framework):
         name = str(tensor.dtype).removeprefix("torch.")
         dtype = next((ours for ours, theirs in dtype_names.items() if theirs == name), None)
         if dtype is None:
-            raise InputError(f"expected float32, float16, bfloat16, bool, int64, int32, int8 or uint8, got {name}")
+            raise InputError(f"expected one of {', '.join(dtype_names.values())}, got {name}")
         return TensorSpec(dtype, [int(extent) for extent in tensor.shape], [int(step) for step in tensor.stride()])
 
     def require_memory(self, tensor: Any, start: int, size: int) -> None:
@@ -124,7 +124,7 @@ class CuPy(Framework):
     def allocator(self, spec: TensorSpec, device: int) -> Callable[[], object]:
         cupy = self._cupy
         name = dtype_names[spec.dtype]
-        dtype = importlib.import_module("ml_dtypes").bfloat16 if spec.dtype == "bf16" else name
+        dtype = getattr(importlib.import_module("ml_dtypes"), name) if name.startswith(("bfloat", "float8")) else name
         slowest_first = sorted(range(len(spec.shape)), key=lambda dim: -spec.strides[dim])
         stored_shape = tuple(spec.shape[dim] for dim in slowest_first)
         axes = tuple(slowest_first.index(dim) for dim in range(len(spec.shape)))

@@ -53,8 +53,9 @@ TensorSpec spec_from(const DLTensor& tensor) {
     return known.code == tensor.dtype.code && known.bits == tensor.dtype.bits && known.lanes == tensor.dtype.lanes;
   });
   if (row == detail::kDTypes.end()) {
-    throw InputError("expected float32, float16, bfloat16, bool, int64, int32, int8 or uint8, got " +
-                     type_name(tensor.dtype));
+    std::vector<std::string_view> names;
+    for (const detail::DTypeRow& each : detail::kDTypes) names.push_back(each.names[1]);
+    throw InputError(fmt::format("expected one of {}, got {}", fmt::join(names, ", "), type_name(tensor.dtype)));
   }
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr))
     throw InputError("its DLPack export has no shape");

@@ -284,6 +284,10 @@ Value linear(const Value& x, const Value& weight, const Operand& bias, const Pro
 Value matmul(const Value& a, const Value& b, const ProductOptions& options) {
   return record("matmul", {a, b}, named(options));
 }
+Value scaled_mm(const Value& a, const Value& b, const Operand& scale_a, const Operand& scale_b,
+                const ScaledMmOptions& options) {
+  return record("scaled_mm", {a, b, scale_a, scale_b}, {{"bias", options.bias}, {"dtype", options.dtype}});
+}
 Value scaled_dot_product_attention(const Value& query, const Value& key, const Value& value,
                                    const AttentionOptions& options) {
   return record("scaled_dot_product_attention", {query, key, value},

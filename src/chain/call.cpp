@@ -43,7 +43,7 @@ ir::NodeId Progress::viewed_alike(const Lowered& view, ir::NodeId whole) {
 }
 
 Call::Call(Progress& progress, const Step& step, const Extents& extents, bool rounds_numbers)
-    : progress_(progress), step_(step), extents_(extents), rounds_numbers_(rounds_numbers), dtype_(result_dtype()) {}
+    : progress_(progress), step_(step), extents_(extents), rounds_numbers_(rounds_numbers), dtype_(stored_dtype()) {}
 
 Lowered Call::lower() {
   bool is_number = !has("dtype");
@@ -308,6 +308,15 @@ DType Call::promoted_dtype() const {
   if (kind(ranks[2]) <= kind(tensors)) return tensors;
   // A mask with a number gives f32: numbers make no integers of their own accord.
   return step_.op->parameters[0].kind == Kind::quantity ? ranks[2] : f32;
+}
+
+// An 8-bit float is for storage: what is computed from it, rather than picked or moved, is f32.
+DType Call::stored_dtype() const {
+  const Result result = step_.op->result;
+  const bool keeps_it = has("dtype") || result == Result::view || result == Result::like_input ||
+                        step_.op->parameters[0].kind == Kind::tensors;
+  const DType dtype = result_dtype();
+  return ir::is_float8(dtype) && !keeps_it ? f32 : dtype;
 }
 
 DType Call::result_dtype() const {

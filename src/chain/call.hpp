@@ -111,6 +111,7 @@ class Call {
   [[nodiscard]] const Lowered& written_view() const;
   void update(std::string_view name, Lowered& target, const Expr& value);
   [[nodiscard]] DType result_dtype() const;
+  [[nodiscard]] DType stored_dtype() const;
   [[nodiscard]] ir::NodeId retype(ir::NodeId id, DType dtype) const;
 
   Progress& progress_;

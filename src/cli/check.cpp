@@ -66,6 +66,7 @@ double default_tolerance(const Chain& chain, const Arrays& inputs, const Arrays&
     return names(to_string(dtype)) || std::any_of(inputs.begin(), inputs.end(), has_dtype) ||
            std::any_of(results.begin(), results.end(), has_dtype);
   };
+  if (uses(f8e5m2) || uses(f8e4m3)) return uses(f8e5m2) ? 0.5 : 0.25;
   if (uses(bf16)) return 3e-2;
   if ((tf32_products || names("tf32")) && chain::permitted(MatmulMode::tf32) == MatmulMode::tf32) return 1e-2;
   return uses(f16) ? 4e-3 : 5e-5;

@@ -138,7 +138,7 @@ Array NpyReader::read(const TensorSpec& spec) {
 
 void write_npy(const std::string& path, const Array& array) {
   const TensorSpec& spec = array.spec();
-  const DType dtype = spec.dtype() == bf16 ? f32 : spec.dtype();
+  const DType dtype = spec.dtype() == bf16 || ir::is_float8(spec.dtype()) ? f32 : spec.dtype();
   const int size = size_of(dtype);
 
   // Version 1.0: the header's length in two bytes, then the header, padded to start the data at a multiple of 64.

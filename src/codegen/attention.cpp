@@ -1,10 +1,9 @@
 #include "codegen/attention.hpp"
 
-#include <map>
-
-#include "codegen/declarations.hpp"
-#include "plan/kernel/scores.hpp"
+#include "codegen/formulas.hpp"
+#include "plan/kernel/formulas.hpp"
 #include "plan/schedule/attention/attention.hpp"
+#include "plan/schedule/dimensions.hpp"
 
 namespace fusechain::codegen {
 namespace {
@@ -92,34 +91,9 @@ class AttentionWriter {
   [[nodiscard]] plan::Schedule score_layout() const {
     plan::Schedule layout;
     layout.source = plan::AttentionSchedule{};
-    layout.dims = plan::held_dimensions(kernel_, attention_.key_axes, loop_.keys);
+    layout.dims =
+        plan::held_dimensions(kernel_, {attention_.key_axes, attention_.row_axes, attention_.head_axes}, loop_.keys);
     return layout;
-  }
-
-  /// Opens a namespace with the structs that these formulas need, and in it a struct that holds their parameters.
-  /// Returns the expression that makes one of that.
-  std::string open_formulas(std::string_view space, const plan::Kernel& formulas, const plan::Schedule& layout) {
-    out_.line("namespace {} {{", space);
-    write_value_declarations(out_, formulas, layout);
-    std::map<std::string, std::string> members;
-    for (const plan::Value& value : formulas.values) {
-      if (const auto* scalar = value.as<plan::Scalar>()) members[parameters_.scalars.at(scalar->slot)] = "float";
-      if (value.as<plan::Load>() == nullptr) continue;
-      for (const plan::Segment& piece : value.as<plan::Load>()->access.all_pieces())
-        members[parameters_.pointers.at(piece.array.buffer)] =
-            fmt::format("const {}*", storage_type(piece.array.dtype));
-    }
-    out_.open("struct Formulas");
-    out_.line("using Layout = L;");
-    std::vector<std::string> names;
-    for (const auto& [name, type] : members) out_.line("{} {};", type, names.emplace_back(name));
-    return fmt::format("{}::Formulas{{{}}}", space, join(names, ", "));
-  }
-
-  void close_formulas(std::string_view space) {
-    out_.close(";");
-    out_.line("}}  // namespace {}", space);
-    out_.blank();
   }
 
   std::string write_scores() {
@@ -129,14 +103,14 @@ class AttentionWriter {
     const plan::Kernel formulas =
         plan::formulas_of(kernel_.axes, attention_.scores.values, {&logit, &clear_logit, &weight});
     const plan::Schedule layout = score_layout();
-    const std::string made = open_formulas("scores", formulas, layout);
+    const std::string made = open_formulas(out_, "scores", formulas, layout, parameters_);
     for (const auto& [name, result] : {std::pair("logit", logit), {"clear_logit", clear_logit}, {"weight", weight}}) {
       if (!result) continue;
       out_.open(fmt::format("FC_DEVICE auto {}(const HeldTile<L>& tile) const", name));
       out_.line("return {};", ValueWriter(out_, formulas, layout, parameters_).write(*result));
       out_.close();
     }
-    close_formulas("scores");
+    close_formulas(out_, "scores");
     return made;
   }
 
@@ -147,9 +121,9 @@ class AttentionWriter {
     const plan::Kernel formulas = plan::formulas_of(kernel_.axes, attention_.scores.values, {&is_hidden, &is_masked});
     plan::Schedule layout = score_layout();
     for (plan::Dimension& dim : layout.dims) dim.tiling = {.blocks = dim.extent};
-    const std::string made = open_formulas("masks", formulas, layout);
+    const std::string made = open_formulas(out_, "masks", formulas, layout, parameters_);
     write_judge(out_, formulas, layout, attention_, parameters_, is_hidden, is_masked);
-    close_formulas("masks");
+    close_formulas(out_, "masks");
     return made;
   }
 

@@ -5,6 +5,7 @@
 
 #include "codegen/attention.hpp"
 #include "codegen/declarations.hpp"
+#include "codegen/formulas.hpp"
 #include "codegen/stages.hpp"
 #include "codegen/wgmma.hpp"
 
@@ -115,6 +116,8 @@ Source emit(const plan::Launch& launch) {
   declare_variables(out, launch, entry);
   write_declarations(out, *launch.kernel);
   const std::string attend = schedule.attention() ? write_attention(out, *launch.kernel, parameters) : "";
+  const bool has_prologue = schedule.product() && launch.kernel->kernel.product.value().prologue;
+  const std::string prologue = has_prologue ? ", " + write_prologue(out, *launch.kernel, parameters) : "";
   out.line("}}  // namespace");
   out.blank();
 
@@ -133,7 +136,7 @@ Source emit(const plan::Launch& launch) {
     out.open("stream<L>([&](Tile<L>& tile)");
   }
   write_stages(out, *launch.kernel, parameters);
-  out.close(");");
+  out.close(prologue + ");");
   out.close();
   return {entry, out.text()};
 }

@@ -24,14 +24,14 @@ class ProductWriter {
 
   void write() {
     out_.open("struct Product : ProductDefaults");
-    const DType dtype = product_.a.access.array.dtype;
+    const DType dtype = kernel_.product.value().dtype();
     out_.constant("Operands", "kOperands", fmt::format("Operands::{}", dtype == f32 ? "tf32" : to_string(dtype)));
     std::visit([this](const auto& loop) { write_loop(loop); }, product_.loop);
   }
 
  private:
   [[nodiscard]] MatmulMode mode() const {
-    return product_.a.access.array.dtype == f32 ? kernel_.product.value().mode : MatmulMode::tf32;
+    return kernel_.product.value().dtype() == f32 ? kernel_.product.value().mode : MatmulMode::tf32;
   }
 
   void write_loop(const plan::PortableLoop& loop) {
@@ -102,6 +102,10 @@ class ProductWriter {
     out_.constant("int", "kBoxRows", factor.boxes->rows);
     out_.constant_if_set("bool", "kIsReadyEarly", factor.boxes->ready_early);
     out_.constant_if_set("bool", "kIsReadOnce", factor.boxes->read_once);
+    if (kernel_.product.value().prologue && &factor == &product_.a) {
+      out_.line("using Element = {};", storage_type(factor.access.array.dtype));
+      out_.line("static constexpr int kPacked = {}, kLinesOfB = {};", factor.packed, factor.lines_of_b);
+    }
     if (factor.boxes->im2col) write_slides(*factor.boxes->im2col);
     out_.close_struct();
   }

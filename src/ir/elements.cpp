@@ -28,20 +28,21 @@ DType parse_dtype(std::string_view name) {
 namespace ir {
 namespace {
 
-/// An IEEE format that is narrower than float32.
+/// A format that is narrower than float32. A finite one has numbers at its highest exponent, and only one NaN.
 struct Format {
   explicit Format(DType dtype)
       : sign_bit(8 * size_of(dtype) - 1),
         fraction_bits(sign_bit - detail::row_of(dtype).exponent_bits),
         bias((1 << (sign_bit - fraction_bits - 1)) - 1),
-        infinity((2 * bias + 1) << fraction_bits) {}
+        is_finite(dtype == f8e4m3),
+        infinity(is_finite ? (1 << sign_bit) - 1 : (2 * bias + 1) << fraction_bits) {}
 
   /// Going through float would round twice.
   [[nodiscard]] int narrow(double value) const {
     const int sign = std::signbit(value) ? 1 << sign_bit : 0;
-    const double magnitude = std::abs(value);
+    const double magnitude = is_finite ? std::min(std::abs(value), widen(infinity - 1)) : std::abs(value);
     if (std::isnan(value)) return sign | infinity | 1 << (fraction_bits - 1);
-    if (magnitude >= std::ldexp(1.0, bias + 1)) return sign | infinity;
+    if (!is_finite && magnitude >= std::ldexp(1.0, bias + 1)) return sign | infinity;
     const int exponent = magnitude == 0 ? 1 - bias : std::max(std::ilogb(magnitude), 1 - bias);
     const auto significand = static_cast<int>(std::nearbyint(std::ldexp(magnitude, fraction_bits - exponent)));
     // The leading bit, and a carry out of it, add to the exponent field.
@@ -57,7 +58,9 @@ struct Format {
     return bits == magnitude ? value : -value;
   }
 
-  int sign_bit, fraction_bits, bias, infinity;
+  int sign_bit, fraction_bits, bias;
+  bool is_finite;
+  int infinity;  ///< the first magnitude that is no number
 };
 
 template <class T>

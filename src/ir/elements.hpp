@@ -45,6 +45,7 @@ std::vector<std::string_view> dtype_names();
 
 /// Whether a kernel's float32 values round when they are stored as it.
 constexpr bool is_narrow_float(DType dtype) { return dtype != f32 && detail::row_of(dtype).exponent_bits > 0; }
+constexpr bool is_float8(DType dtype) { return is_narrow_float(dtype) && size_of(dtype) == 1; }
 /// The distance between subnormal values.
 double least_spacing(DType dtype);
 /// The value of `dtype` nearest to `value`, ties to even and rounded once; for `boolean`, 1 for anything but zero; for

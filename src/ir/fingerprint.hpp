@@ -33,7 +33,7 @@ struct Fingerprint {
   void add_field(const Map& p) { add(p.function); }
   void add_field(const Reduce& p) { add(p.statistic, p.dims); }
   void add_field(const Scan& p) { add(p.statistic, p.dim); }
-  void add_field(const Contract& p) { add(p.dims, p.mode, p.is_repeat); }
+  void add_field(const Contract& p) { add(p.dims, p.mode, p.is_repeat, p.computed.value_or(-1)); }
   void add_field(const Attend& p) { add(p.part, p.modes); }
   void add_field(const Held& /*p*/) {}
   void add_field(const std::optional<MatmulMode>& mode) { add(mode.has_value(), mode.value_or(MatmulMode::split)); }

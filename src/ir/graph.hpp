@@ -91,6 +91,8 @@ struct Contract {
   std::optional<MatmulMode> mode;
   /// Tells apart equal products that a plan computes twice, which would otherwise be one node.
   bool is_repeat = false;
+  /// The operand that a plan would rather compute in the main loop than store first.
+  std::optional<int> computed{};
 };
 
 /// The operands side by side along `dim`. They have one dtype.

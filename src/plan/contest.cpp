@@ -23,10 +23,11 @@ constexpr double handicap(Key form) {
   }
 }
 
-constexpr std::array<std::pair<Key, const char*>, 6> kRequirements = {{
+constexpr std::array<std::pair<Key, const char*>, 7> kRequirements = {{
     {Key::split_k, "a product with a K of 512 or more, and tiles for at most half the SMs"},
     {Key::streamed, "a product of at most 4 rows or columns"},
     {Key::channels_last, "a convolution of several channels that are not yet adjacent in whole vectors"},
+    {Key::prologue, "sm_90, and a 16-bit operand that follows from one array of at most 16 bits for each term"},
     {Key::deferred, "a statistic in a product's launch"},
     {Key::applied_later, "two launches with statistics and no product"},
     {Key::recomputed, "a norm after a convolution of at most 400 terms, which both launches can sum in one order"},
@@ -63,8 +64,13 @@ class Contest {
 
   Choice run() {
     if (product_) {
-      for (const SplitK& split : ways_to_split(region_, region_[*product_], ranker_.options.target))
-        enter(Key::split_k, {split});
+      const std::vector<SplitK> splits = ways_to_split(region_, region_[*product_], ranker_.options.target);
+      for (const SplitK& split : splits) enter(Key::split_k, {split});
+      for (int operand = 0; operand < 2; ++operand) {
+        if (!may_compute(region_, region_[*product_], operand)) continue;
+        enter(Key::prologue, {Computed{operand}});
+        for (const SplitK& split : splits) enter(Key::prologue, {Computed{operand, split}});
+      }
       if (may_stream(region_, region_[*product_])) enter(Key::streamed, {Streamed{}});
       if (may_put_channels_last(region_, region_[*product_])) enter(Key::channels_last, {ChannelsLast{}});
     }
@@ -96,7 +102,10 @@ class Contest {
     Partition parts = partition(graph, ranker_, [&](ir::NodeId /*root*/) {
       return Policy{choice.statistics, ranker_};
     });
-    if (!parts.disagreeing.empty()) return std::nullopt;
+    const auto has_prologue = [](const Part& part) { return part.kernel.product && part.kernel.product->prologue; };
+    const bool wants_prologue = choice.form && std::holds_alternative<Computed>(*choice.form);
+    if (!parts.disagreeing.empty() || wants_prologue != std::ranges::any_of(parts.parts, has_prologue))
+      return std::nullopt;
     return Score(assemble(graph, std::move(parts), ranker_), ranker_);
   }
 

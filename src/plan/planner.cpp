@@ -7,6 +7,7 @@
 #include "plan/contest.hpp"
 #include "plan/rewrite/regions.hpp"
 #include "plan/schedule/attention/attention.hpp"
+#include "plan/schedule/gpus.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -22,6 +23,22 @@ class Rankers {
   const Options& options_;
   std::map<std::string, Ranker> rankers_;
 };
+
+/// The rewrites that need no estimate. None if they change nothing.
+std::optional<ir::Graph> prepare(const ir::Graph& written, const Target& target, const Words& forms) {
+  std::optional<ir::Graph> latest;
+  const auto apply = [&](const auto& rewrite, const auto&... arguments) {
+    if (std::optional<ir::Graph> next = rewrite(latest ? *latest : written, arguments...)) latest = std::move(next);
+  };
+  apply(widen_float8_products, !gpu_of(target.arch).has_wgmma);
+  apply(fold_constants);
+  apply(separate_phases);
+  if (!has(forms, Key::as_written)) {
+    apply(find_attention,
+          [&](const AttentionSizes& sizes) { return parts_of_keys(sizes, target, has(forms, Key::split_k)); });
+  }
+  return latest;
+}
 
 /// For each region. Those of equal structure are judged once.
 std::vector<Choice> choose_all(const Regions& regions, Rankers& rankers, const Advisor& advisor) {
@@ -51,19 +68,10 @@ std::optional<ir::Rewritten> rewrite_as_chosen(const ir::Graph& graph, const Reg
 }  // namespace
 
 Plan make_plan(const ir::Graph& written, const Options& options, const Advisor& advisor) {
-  const std::optional<ir::Graph> folded = fold_constants(written);
-  const ir::Graph& with_spreads = folded ? *folded : written;
-  const std::optional<ir::Graph> by_phase = separate_phases(with_spreads);
-  const ir::Graph& with_scores = by_phase ? *by_phase : with_spreads;
   Rankers rankers(options);
   Ranker& ranker = rankers.general();
-  const std::optional<ir::Graph> attended =
-      has(ranker.wishes.forms, Key::as_written)
-          ? std::nullopt
-          : find_attention(with_scores, [&](const AttentionSizes& sizes) {
-              return parts_of_keys(sizes, options.target, has(ranker.wishes.forms, Key::split_k));
-            });
-  const ir::Graph& graph = attended ? *attended : with_scores;
+  const std::optional<ir::Graph> prepared = prepare(written, options.target, ranker.wishes.forms);
+  const ir::Graph& graph = prepared ? *prepared : written;
   const Regions regions(graph);
   std::vector<Choice> choices = choose_all(regions, rankers, advisor);
 

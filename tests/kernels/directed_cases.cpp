@@ -329,6 +329,25 @@ constexpr std::array kWithIndices = {
     "x -> conv2d(w) -> mul(20) -> cast('int8') | x=bf16:2x8x10x64 w=bf16:16x8x3x3@0,0.1 --schedule=planar",
 };
 
+constexpr std::array kWithNarrowOperands = {
+    R"(x -> linear(w -> cast("bf16")) -> mul(s) | x=bf16:5x400 w=int8:200x400@0,50 s=bf16:200 --schedule=prologue)",
+    R"(x -> linear(w -> cast("f16") -> mul(s)) | x=f16:40x4096 w=f8e4m3:24x4096 s=f16:24x1 --schedule=prologue)",
+    R"(u = [p -> bitwise_right_shift(4), p -> bitwise_and(15)] -> stack(-1) -> reshape([136, 3, 128]); x -> linear(u -> cast("bf16") -> sub(8) -> mul(s) -> flatten(1)) | x=bf16:1x384 p=uint8:136x192@128,60 s=bf16:136x3x1 --schedule=prologue)",
+    R"(u = p -> bitwise_right_shift(0 -> arange(32, 4) -> cast("int32")) -> bitwise_and(15); x -> linear(u -> flatten(1) -> cast("f16") -> sub(z)) -> layer_norm([72]) | x=f16:20x512 p=int32:72x64x1@0,5e8 z=f16:72x1 --schedule=prologue)",
+    "x -> mul(g) -> add(3) -> rsqrt -> matmul(w) | x=bf16:2x150x72@0,0.3 g=bf16:72@0,0.3 w=bf16:2x72x64 "
+    "--schedule=prologue",
+    "x -> reciprocal -> linear(w) | x=f16:150x72@5,1 w=f16:40x72 --schedule=prologue",
+    R"(x -> scaled_mm(w -> transpose(0, 1), a, b, c, dtype="bf16") -> gelu | x=f8e4m3:150x400 w=f8e4m3:200x400 a=f32:150x1 b=f32:1x200@0,0.05 c=bf16:200)",
+    "x -> scaled_mm(w -> transpose(0, 1), 0.5, 2) | x=f8e5m2:130x256 w=f8e5m2:192x256 --target=h100 "
+    "--schedule=tile=128x192",
+    "x -> scaled_mm(w, 0.5, b) | x=f8e4m3:20x75 w=f8e4m3:75x33 b=0.25 --misaligned",
+    "x -> scaled_mm(w, 1, 1) | x=f8e4m3:20x64 w=f8e5m2:64x32",
+    "x -> linear(w) | x=f8e4m3:20x64 w=f8e4m3:32x64 --target=tiny80",
+    R"(a = x -> cast("f8e4m3"); b = x -> cast("f8e5m2"); return a, b | x=f32:5000@0,200,nan --exact)",
+    R"(a = x -> cast("f8e4m3"); b = x -> mul(0.0078125) -> cast("f8e5m2"); return a, b | x=bf16:5000@0,0.01,inf --exact)",
+    R"(x -> rms_norm([256]) -> mul(s) -> cast("f8e4m3") | x=bf16:9x256 s=30)",
+};
+
 }  // namespace
 
 std::vector<Case> directed_cases(Size size) {
@@ -368,6 +387,7 @@ std::vector<Case> directed_cases(Size size) {
           " --schedule=" + residency.schedule);
   }
   for (const char* line : kWithIndices) add(line);
+  for (const char* line : kWithNarrowOperands) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

@@ -39,6 +39,7 @@ class ProductError {
   // bits of its cross terms.
   [[nodiscard]] double units(double depth) const {
     const double sum = 8 + summation_units(depth);
+    if (size_of(dtype_) == 1) return sum + 0x1p13;  // their sums of 128 terms keep about 13 bits
     return is(MatmulMode::fma) ? sum : is(MatmulMode::split) ? sum + 64 : sum + depth / 8;
   }
 

@@ -37,7 +37,7 @@ Estimate computed(double value, double inherited, double own) {
 }
 
 Estimate maybe_rounded(Estimate x, DType dtype) {
-  if (size_of(dtype) != 2 || x.error == kInfinity) return x;
+  if (!ir::is_narrow_float(dtype) || x.error == kInfinity) return x;
   return {x.value, std::max({x.error, distance(ir::round_to(dtype, x.low()), x.value),
                              distance(ir::round_to(dtype, x.high()), x.value)})};
 }
@@ -474,7 +474,7 @@ std::vector<std::vector<double>> error_bounds(const ir::Graph& graph,
     for (const ir::NodeId operand : graph[id].operands) {
       const DType dtype = graph[operand].dtype;
       Field& field = propagation.operands.emplace_back(fields[operand]);
-      if (precision.rounds_intermediates && size_of(dtype) == 2) {
+      if (precision.rounds_intermediates && ir::is_narrow_float(dtype)) {
         field = field.changed([&](Estimate x) { return maybe_rounded(x, dtype); });
       }
       if (--uses[operand] == 0) fields[operand] = {};

@@ -18,7 +18,7 @@ Expr contract(const Call& c, const Expr& a, const Expr& b, const std::vector<int
   }
   std::optional<MatmulMode> mode;
   if (c.has("mode")) mode = permitted(parse_matmul_mode(c.word("mode")));
-  return a.contract(b, {dims, mode}, dtype.value_or(a.dtype())).squeeze(dims);
+  return a.contract(b, {dims, mode}, dtype.value_or(c.dtype())).squeeze(dims);
 }
 
 Expr linear(Call& c) {
@@ -43,6 +43,32 @@ Expr linear(Call& c) {
 }
 
 Expr matmul(Call& c) { return matrix_product(c, c.input(), c["other"], c.dtype()); }
+
+/// One for all, or one for each of the result's rows or columns, which lie along `dim`.
+Expr scale_of(const Call& c, std::string_view name, const Shape& result, int dim) {
+  const Expr scale = c.given(name).as(f32);
+  Shape each = {1, 1};
+  each[dim] = result[dim];
+  if (ir::element_count(scale.shape()) == 1) return scale.reshape({});
+  if (scale.shape() == each) return scale;
+  throw InputError(fmt::format("'{}' must have one element, or the shape {} with one for each {}, got {}", name,
+                               format_list(each), dim == 0 ? "row" : "column", format_list(scale.shape())));
+}
+
+Expr scaled_mm(Call& c) {
+  Expr a = c.input();
+  Expr b = c["other"];
+  if (a.rank() != 2 || b.rank() != 2 || !ir::is_float8(a.dtype()) || !ir::is_float8(b.dtype())) {
+    throw InputError(fmt::format("expected two matrices of 8-bit floats, got {} {} and {} {}",
+                                 fusechain::to_string(a.dtype()), format_list(a.shape()),
+                                 fusechain::to_string(b.dtype()), format_list(b.shape())));
+  }
+  if (a.dtype() != b.dtype()) a = a.round(f16), b = b.round(f16);  // which holds both exactly
+  const Expr product = matrix_product(c, a, b, f32);
+  const Expr scaled = product * scale_of(c, "scale_a", product.shape(), 0) * scale_of(c, "scale_b", product.shape(), 1);
+  const Expr result = c.has("bias") ? scaled + c.shaped("bias", {product.extent(1)}) : scaled;
+  return ir::is_float8(c.dtype()) ? result.round(c.dtype()) : result;
+}
 
 /// The checked operands of a convolution, transposed or not.
 struct Convolution {
@@ -198,6 +224,10 @@ std::vector<Operator> product_operators() {
   return {
       {"linear", {x, weight, bias, mode}, float_input, linear},
       {"matmul", {x, {"other", Kind::tensor}, mode}, float_input, matmul},
+      {"scaled_mm",
+       {x, {"other", Kind::tensor}, {"scale_a", Kind::operand}, {"scale_b", Kind::operand}, bias, optional_dtype()},
+       float_input,
+       scaled_mm},
       {"conv1d", forward, float_input, [](Call& c) { return conv(c, 1); }},
       {"conv2d", forward, float_input, [](Call& c) { return conv(c, 2); }},
       {"conv3d", forward, float_input, [](Call& c) { return conv(c, 3); }},

@@ -34,7 +34,7 @@ void describe_matrix(const Kernel& kernel, const ProductSchedule& product, const
   const std::vector<int>& lines = factor.k_major ? factor.rows : product.depth;
   const Size rows = access.bounds.empty() ? kernel.extent_of(factor.rows) : access.bounds[0].extent;
   const Size& line_count = factor.k_major ? rows : product.depth_extent;
-  map.extents = {factor.k_major ? product.depth_extent : rows, line_count,
+  map.extents = {factor.k_major ? product.depth_extent / factor.packed : rows, line_count,
                  kernel.extent_of(product.batch) * factor.planes};
   // A dimension without axes still needs a valid stride, and planes lie as if dense.
   const Size line_stride = lines.empty() ? Size(repacked_pitch(product)) : access.offset.stride(lines[0]);

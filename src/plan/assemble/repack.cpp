@@ -70,7 +70,7 @@ void copy_for_patches(const Kernel& product, const Patch& patch, Access weights,
 }  // namespace
 
 std::int64_t repacked_pitch(const ProductSchedule& product) {
-  return round_up(product.depth_extent.at_capacity(), kLineBytes / size_of(product.a.access.array.dtype));
+  return round_up(product.depth_extent.at_capacity(), kLineBytes / size_of(product.b.access.array.dtype));
 }
 
 Size repacked_elements(const Kernel& kernel, const ProductSchedule& product, const FactorSchedule& factor) {

@@ -76,7 +76,7 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
 
   const Index score = with(heads, row, key);
   KernelBuilder scores(ledger_, kernel_over(kernel_, varies(score)).axes);
-  scores.builds_scores_ = true;
+  scores.builds_formula_ = true;
   const ValueId logit = scores.formula(operands[3], score);
   const ValueId weight = scores.formula(operands[4], score);
   attention.scores = analyse_scores(std::move(scores.kernel_), logit, weight, attention);

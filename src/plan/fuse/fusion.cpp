@@ -51,7 +51,7 @@ class Growth {
       const Index result = builder_.merge(*pending, index);
       for (const ir::NodeId node : pending->nodes) join(node, result);
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
-      join(root, builder_.contract(root, index, default_mode));
+      join(root, builder_.contract(root, index, default_mode, limits_.computes_operand));
     } else if (graph_[root].as<ir::Attend>() != nullptr) {
       attend(root, index, default_mode);
     } else if (graph_[root].as<ir::Scatter>() != nullptr) {
@@ -240,6 +240,7 @@ class Growth {
       if (is_anchor(graph_[node]) && !ledger_.is_finished(node)) computed.insert(node);
       if (limits_.split.contains(node) || std::ranges::binary_search(fusion_.finished, node)) describe_cuts(node, node);
     }
+    if (builder_.kernel().product && builder_.kernel().product->prologue) add_once(fusion_.operators, "prologue");
     for (const ir::NodeId node : computed) add_once(fusion_.operators, graph_[node].origin);
   }
 

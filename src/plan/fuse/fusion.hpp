@@ -14,6 +14,7 @@ namespace fusechain::plan {
 struct Limits {
   std::map<ir::NodeId, std::string> excluded;  ///< with the reason
   bool applies_statistics = true;              ///< else it only hands them over
+  bool computes_operand = true;                ///< if its product asks for a prologue
   bool only_derived = false;                   ///< so that it can run once, it takes nothing that changes
   std::set<ir::NodeId> split;                  ///< Reduce nodes that end in partials
 };

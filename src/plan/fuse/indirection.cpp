@@ -90,7 +90,7 @@ Affine KernelBuilder::coordinate(ir::NodeId node, std::size_t along, const Index
     if (range == ir::IndexRange::trusted || (doubts.empty() && magnitude(known->second, axes_) < 0x1p59))
       return known->second;
   }
-  if (kernel_.has_main_loop() || builds_scores_) throw Refusal{"a product's stages look up no indices", {{node}}};
+  if (kernel_.has_main_loop() || builds_formula_) throw Refusal{"a product's stages look up no indices", {{node}}};
 
   Confine confine = {{}, extent, range};
   const ir::Shape& shape = graph_[graph_.unexpanded(indices)].shape;

@@ -73,7 +73,7 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
     return is_integer(definition.dtype) ? position(Affine(count->size), definition.dtype) : intern(Count{count->size});
   if (definition.as<ir::Iota>() != nullptr) return position(index[0], definition.dtype);
   if (is_view(definition)) return look_through(node, index, depth);
-  if (definition.as<ir::Held>() != nullptr && builds_scores_) return intern(Accumulator{});
+  if (definition.as<ir::Held>() != nullptr && builds_formula_) return intern(Accumulator{});
   if (is_anchor(definition) || definition.as<ir::Held>() != nullptr) return anchor_value(node, index);
 
   // A cut at the very end would leave the next kernel along the chain too deep again.
@@ -90,7 +90,7 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
 // NVRTC's time grows faster than a kernel does, and one of this size has long been bound by its arithmetic, so a cut
 // costs it little.
 int KernelBuilder::most_instructions() const {
-  return kernel_.has_main_loop() || builds_scores_ ? kMostTileInstructions : 512;
+  return kernel_.has_main_loop() || builds_formula_ ? kMostTileInstructions : 512;
 }
 
 ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
@@ -200,15 +200,25 @@ KernelBuilder::Factor KernelBuilder::factor(ir::NodeId node, const Index& index)
   return found;
 }
 
-Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode) {
+Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode, bool may_compute) {
   const auto& contract = std::get<ir::Contract>(graph_[node].primitive);
+  const std::vector<ir::NodeId>& operands = graph_[node].operands;
+  auto computed =
+      may_compute && contract.computed ? computed_factor(operands[*contract.computed], operand_index) : std::nullopt;
+  const auto factor_at = [&](int which) {
+    return computed && contract.computed == which ? computed->first : factor(operands[which], operand_index);
+  };
   Index index = operand_index;
-  const Factor a = factor(graph_[node].operands[0], operand_index);
+  const Factor a = factor_at(0);
   kernel_.product = {.a = a.access,
-                     .b = factor(graph_[node].operands[1], operand_index).access,
+                     .b = factor_at(1).access,
                      .depth = drop(index, contract.dims),
                      .mode = contract.mode.value_or(default_mode),
                      .sweeps = a.sweeps};
+  if (computed) {
+    computed->second.operand = contract.computed.value();
+    kernel_.product->prologue = std::move(computed->second);
+  }
   anchors_[node] = {index, intern(Accumulator{})};
   return index;
 }

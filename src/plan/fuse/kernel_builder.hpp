@@ -45,7 +45,7 @@ class KernelBuilder {
   ValueId value(ir::NodeId node, const Index& index, int depth = 0);
 
   /// These make an anchor's result available, at the index they return and no other.
-  Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode);
+  Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode, bool may_compute);
   Index attend(ir::NodeId node, const Index& index_with_keys_and_depth, MatmulMode default_mode);
   /// A peak or a sum of the attention.
   Index attended_statistic(ir::NodeId node, const Index& weighted_index);
@@ -112,6 +112,9 @@ class KernelBuilder {
   ValueId gather(ir::NodeId node, const Index& index, int depth);
   ValueId after_checks(ValueId value, const Index& index);
 
+  // See prologue.cpp.
+  [[nodiscard]] std::optional<std::pair<Factor, Prologue>> computed_factor(ir::NodeId node, const Index& index) const;
+
   // See attention.cpp.
   [[nodiscard]] Access matrices(ir::NodeId node, const Index& index) const;
   ValueId formula(ir::NodeId node, const Index& index);
@@ -136,7 +139,7 @@ class KernelBuilder {
   ir::NodeId halfway_ = 0;                 // the last node entered at no more than half the greatest depth
   std::optional<ir::NodeId> last_gather_;  // that was computed
   int instructions_ = 0;
-  bool builds_scores_ = false;
+  bool builds_formula_ = false;
 };
 
 }  // namespace fusechain::plan

@@ -146,6 +146,10 @@ class Partitioner {
       Ranking ranking = rank(ranker, fusion, root, order);
       const std::optional<Schedule>& best = ranking.best;
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
+      if (!best && fusion.kernel.product && fusion.kernel.product->prologue && reductions.empty()) {
+        limits.computes_operand = false;
+        continue;
+      }
       if (!best && (reductions.empty() || fusion.reduction_nodes.back().front() == root)) {
         throw UnsupportedError(fmt::format("{}: no kernel fits the grid of {} and its {} bytes of shared memory",
                                            graph_[root].origin, to_string(options_.target),

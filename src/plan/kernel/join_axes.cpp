@@ -39,7 +39,7 @@ void join(Kernel& kernel, const std::vector<Affine*>& positions, int fast, int s
 }  // namespace
 
 void join_axes(Kernel& kernel) {
-  if (!kernel.product) return;
+  if (!kernel.product || kernel.product->prologue) return;
   const std::vector<Affine*> positions = kernel.positions();
   std::vector<Sweep>& sweeps = kernel.product->sweeps;
   for (Sweep& inner : sweeps) {

@@ -11,11 +11,18 @@ DType type_of(const Kernel& kernel, const Value& value) {
   if (const auto* load = value.as<Load>()) return ir::computed_type(load->access.array.dtype);
   if (const auto* literal = value.as<Literal>()) return literal->type;
   if (const auto* position = value.as<Position>()) return position->type;
+  if (const auto* held = value.as<Accumulator>()) return held->type;
   if (const auto* apply = value.as<Apply>()) return ir::computed_type(apply->dtype);
   if (const auto* result = value.as<Result>()) return kernel.reductions[result->reduction].type;
   if (const auto* confine = value.as<Confine>())
     return std::in_range<int>(confine->extent.at_capacity()) ? int32 : int64;
   return value.operands.empty() || value.as<Draw>() != nullptr ? f32 : kernel.values[value.operands[0]].type;
+}
+
+/// The values of its main loop's formulas; null if it has none.
+auto* formulas_in(auto& kernel) {
+  if (kernel.attention) return &kernel.attention->scores.values;
+  return kernel.product && kernel.product->prologue ? &kernel.product->prologue->values : nullptr;
 }
 
 /// Visits the functions of a kernel's axes, and its other sizes.
@@ -40,9 +47,9 @@ void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_s
       visit_bounds(confine->bounds), visit_size(confine->extent);
   };
   std::ranges::for_each(kernel.values, visit_value);
+  if (auto* formulas = formulas_in(kernel)) std::ranges::for_each(*formulas, visit_value);
   if (auto& attention = kernel.attention) {
     for (auto* operand : {&attention->queries, &attention->keys, &attention->values}) visit_access(*operand);
-    std::ranges::for_each(attention->scores.values, visit_value);
   }
   for (auto& reduction : kernel.reductions) visit_bounds(reduction.bounds);
   for (auto& store : kernel.stores) visit_access(store.access);
@@ -140,8 +147,8 @@ std::vector<const Access*> Kernel::factors() const {
 std::vector<const Value*> Kernel::all_values() const {
   std::vector<const Value*> all;
   for (const Value& value : values) all.push_back(&value);
-  if (!attention) return all;
-  for (const Value& value : attention->scores.values) all.push_back(&value);
+  if (formulas_in(*this) == nullptr) return all;
+  for (const Value& value : *formulas_in(*this)) all.push_back(&value);
   return all;
 }
 
@@ -233,8 +240,8 @@ Kernel structure_of(Kernel kernel) {
   if (kernel.product) kernel.product->a.array.buffer = kernel.product->b.array.buffer = 0;
   if (auto& attention = kernel.attention) {
     attention->queries.array.buffer = attention->keys.array.buffer = attention->values.array.buffer = 0;
-    forget_identities(attention->scores.values);
   }
+  if (auto* formulas = formulas_in(kernel)) forget_identities(*formulas);
   return kernel;
 }
 

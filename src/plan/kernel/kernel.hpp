@@ -148,9 +148,10 @@ struct Prefix {
   friend std::strong_ordering operator<=>(const Prefix&, const Prefix&) = default;
 };
 
-/// What the main loop holds. A product has only the first part.
+/// What the main loop holds: its sums, of which a product has only the first part, or the source of a prologue.
 struct Accumulator {
   ir::Attend::Part part = ir::Attend::Part::weighted;
+  DType type = f32;
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
@@ -216,6 +217,15 @@ struct Sweep {
   friend std::strong_ordering operator<=>(const Sweep&, const Sweep&) = default;
 };
 
+/// How the main loop computes one operand of a product. That operand's access is then the formula's largest load, which
+/// the formula knows as the Accumulator.
+struct Prologue {
+  int operand = 0;
+  std::vector<Value> values;
+  ValueId result = 0;
+  friend std::strong_ordering operator<=>(const Prologue&, const Prologue&) = default;
+};
+
 /// The sum over the `depth` axes of a * b. No value varies over those axes.
 struct Product {
   Access a;
@@ -224,10 +234,13 @@ struct Product {
   MatmulMode mode = MatmulMode::split;
   /// `a` by dimension, which tells what positions and taps share one. Its offset alone does not.
   std::vector<Sweep> sweeps;
+  std::optional<Prologue> prologue{};
 
-  [[nodiscard]] int element_bytes() const { return size_of(a.array.dtype); }
+  /// What the tensor cores take.
+  [[nodiscard]] DType dtype() const { return (prologue && prologue->operand == 0 ? b : a).array.dtype; }
+  [[nodiscard]] int element_bytes() const { return size_of(dtype()); }
   /// Only float32 operands have a mode.
-  [[nodiscard]] bool is(MatmulMode wanted) const { return a.array.dtype == f32 && mode == wanted; }
+  [[nodiscard]] bool is(MatmulMode wanted) const { return dtype() == f32 && mode == wanted; }
   friend std::strong_ordering operator<=>(const Product&, const Product&) = default;
 };
 
@@ -302,7 +315,7 @@ struct Kernel {
   [[nodiscard]] bool has_main_loop() const { return product || attention; }
   /// What its main loop reads.
   [[nodiscard]] std::vector<const Access*> factors() const;
-  /// Its values, then those of its scores.
+  /// Its values, then those of its main loop's formulas.
   [[nodiscard]] std::vector<const Value*> all_values() const;
   /// The axes that values may vary over.
   [[nodiscard]] AxisSet value_axes() const;
@@ -314,7 +327,7 @@ struct Kernel {
   [[nodiscard]] int stage_of(const Store& store) const;
   [[nodiscard]] int stage_count() const;
   [[nodiscard]] bool has_scan() const;
-  /// Its loads, those of its scores too, and then its stores.
+  /// Its loads, those of its main loop's formulas too, and then its stores.
   [[nodiscard]] std::vector<const Access*> accesses() const;
   /// The size of the memory that `access` touches, at capacity.
   [[nodiscard]] std::int64_t bytes(const Access& access) const;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <map>
 
+#include "plan/kernel/formulas.hpp"
+
 namespace fusechain::plan {
 namespace {
 
@@ -243,22 +245,6 @@ std::vector<Bounding> boundings(const std::vector<Value>& values, const Axes& ax
                                                                         : Bounding::unknown);
   }
   return ways;
-}
-
-Kernel formulas_of(const Axes& axes, const std::vector<Value>& values,
-                   const std::vector<std::optional<ValueId>*>& results) {
-  Kernel kernel;
-  kernel.axes = axes;
-  kernel.values = values;
-  for (const std::optional<ValueId>* result : results) {
-    if (*result) kernel.stores.push_back({{}, **result});
-  }
-  kernel.prune();
-  auto kept = kernel.stores.begin();
-  for (std::optional<ValueId>* result : results) {
-    if (*result) *result = kept++->value;
-  }
-  return kernel;
 }
 
 }  // namespace fusechain::plan

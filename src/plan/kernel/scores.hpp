@@ -22,8 +22,4 @@ bool is_mask(const Value& value);
 /// The CUDA expression for its bounds in terms of its operands', if those give any.
 std::optional<std::string_view> bounds_of(const Apply& apply);
 
-/// A kernel of the score values that `results` need, which are renumbered.
-Kernel formulas_of(const Axes& axes, const std::vector<Value>& values,
-                   const std::vector<std::optional<ValueId>*>& results);
-
 }  // namespace fusechain::plan

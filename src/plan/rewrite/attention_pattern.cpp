@@ -49,6 +49,7 @@ std::optional<MatrixSizes> as_matrix_product(const ir::Graph& graph, NodeId id) 
   if (graph[graph.unexpanded(operands[0])].shape[last - 1] != 1 ||
       graph[graph.unexpanded(operands[1])].shape[last - 2] != 1)
     return std::nullopt;
+  if (ir::is_float8(graph[operands[0]].dtype)) return std::nullopt;
   const ir::Shape& shape = graph[operands[0]].shape;
   return MatrixSizes{shape[last - 2], shape[last - 1], shape[last]};
 }

@@ -12,6 +12,8 @@ ir::Rewritten rewrite_products(const ir::Graph& graph, const std::map<ir::NodeId
     if (std::get_if<Streamed>(form) != nullptr) return add_streamed_product(copy.graph, copy.rewired(graph[node]));
     if (std::get_if<ChannelsLast>(form) != nullptr)
       return add_channels_last_product(copy.graph, copy.rewired(graph[node]));
+    if (const auto* computed = std::get_if<Computed>(form))
+      return add_computed_product(copy.graph, copy.rewired(graph[node]), *computed);
     if (repeater.applies_statistic(node)) return repeater.add_on_repeat(copy, node);
     return std::nullopt;
   });

@@ -75,7 +75,19 @@ struct ChannelsLast {};
 bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product);
 ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product);
 
-using Form = std::variant<SplitK, Streamed, Recomputed, ChannelsLast>;
+/// An operand that the main loop computes, instead of a launch of its own. So a narrow weight is read as it is stored.
+struct Computed {
+  int operand = 0;
+  std::optional<SplitK> split{};
+};
+bool may_compute(const ir::Graph& graph, const ir::Node& product, int operand);
+ir::NodeId add_computed_product(ir::Graph& graph, ir::Node product, const Computed& form);
+
+/// Gives products of 8-bit floats f16 operands, which hold them exactly: all of them, or those with windows. None if
+/// there are no such products.
+std::optional<ir::Graph> widen_float8_products(const ir::Graph& graph, bool all);
+
+using Form = std::variant<SplitK, Streamed, Recomputed, ChannelsLast, Computed>;
 
 /// `graph` with each of these products in its form.
 ir::Rewritten rewrite_products(const ir::Graph& graph, const std::map<ir::NodeId, Form>& forms);

@@ -11,7 +11,7 @@ namespace {
 constexpr std::int64_t kTileRows = 128;
 // A shorter part spends more time on its partial sums than on multiplying.
 constexpr std::int64_t kLeastPartDepth = 256;
-// Parts of this many elements keep every dtype aligned for TMA.
+// Parts of this many elements keep operands of 16 bits or more aligned for TMA.
 constexpr std::int64_t kPartAlignment = 8;
 // With more, the arithmetic of a stream outlasts its memory traffic.
 constexpr std::int64_t kMostStreamedRows = 4;
@@ -50,9 +50,10 @@ std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node,
   const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
   const std::int64_t most = std::min(target.sm_count / tiles, depth / kLeastPartDepth);
   if (most < 2) return std::nullopt;
+  const std::int64_t alignment = std::max<std::int64_t>(kPartAlignment, 16 / size_of(graph[node.operands[0]].dtype));
   // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
   for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
-    if (depth % (parts * kPartAlignment) == 0) return SplitK{dim, parts, depth / parts};
+    if (depth % (parts * alignment) == 0) return SplitK{dim, parts, depth / parts};
   }
   const std::int64_t length = round_up(ceil_div(depth, most), kPartAlignment);
   return SplitK{dim, ceil_div(depth, length), length};

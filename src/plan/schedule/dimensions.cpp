@@ -118,6 +118,15 @@ std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int
   return dims;
 }
 
+std::vector<Dimension> held_dimensions(const Kernel& kernel, const std::array<std::vector<int>, 3>& axes, int width) {
+  const auto dimension = [&](const std::vector<int>& list, Tiling tiling) {
+    tiling.blocks = ceil_div(kernel.capacity_of(list), tiling.block_extent());
+    return Dimension{.axes = list, .extent = kernel.capacity_of(list), .tiling = tiling};
+  };
+  return {dimension(axes[0], {.vector = 2, .threads = 4, .repeats = width / 8}),
+          dimension(axes[1], {.threads = 8, .repeats = 2}), dimension(axes[2], {})};
+}
+
 bool is_reduced(const Kernel& kernel, const Dimension& dim) {
   return std::ranges::any_of(kernel.reductions,
                              [&](const Reduction& reduction) { return (reduction.reduced & dim.set()) != 0; });

@@ -21,6 +21,9 @@ std::vector<Dimension> group_axes(const Kernel& kernel, const std::vector<int>& 
 /// A dimension for each of them.
 std::vector<Dimension> separate_axes(const Kernel& kernel, const std::vector<int>& axes);
 
+/// The dimensions of a warp's 16 rows of `width` accumulators: the axes of its columns, its rows and its batch.
+std::vector<Dimension> held_dimensions(const Kernel& kernel, const std::array<std::vector<int>, 3>& axes, int width);
+
 /// Whether some reduction sums over the dimension.
 bool is_reduced(const Kernel& kernel, const Dimension& dim);
 /// Whether a launch has only the blocks that its extent needs along it. Those that share a group are always all there.

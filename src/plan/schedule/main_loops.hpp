@@ -55,6 +55,9 @@ struct FactorSchedule {
   bool repacked = false;  ///< an earlier launch copies it into a form that TMA and wgmma take
   int planes = 1;         ///< two where that launch also splits it
   std::optional<Boxes> boxes = std::nullopt;
+  /// Of a prologue's source: how many terms one element gives, and how many lines of B go with one of its own.
+  int packed = 1;
+  int lines_of_b = 1;
 };
 
 /// The outputs of a transposed convolution that have one position within a stride, and so the same taps.
@@ -191,7 +194,8 @@ struct ProductSchedule {
   /// The N of the loop's wgmma instructions; zero if it has none.
   [[nodiscard]] int instruction_width() const {
     if (planar() != nullptr) return planar()->run;
-    return patch() != nullptr ? phase_columns() : loop_word() == Key::hopper ? columns : 0;
+    if (loop_word() != Key::hopper) return patch() != nullptr ? phase_columns() : 0;
+    return size_of(b.access.array.dtype) == 1 && columns > 128 ? columns / 2 : columns;
   }
   /// The columns of one phase of a loop that gathers.
   [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch()->windows.phases.size()); }

@@ -17,6 +17,13 @@ namespace {
 Candidates product_candidates(const Kernel& kernel, const Options& options) {
   ProductSearch search(kernel, options);
   const bool has_wgmma = search.check_wgmma();
+  // Only the Hopper loop takes 8-bit floats, or computes an operand, which is then its first.
+  if (const auto& prologue = kernel.product->prologue; prologue || kernel.product->element_bytes() == 1) {
+    for (const bool swapped : {false, true}) {
+      if (has_wgmma && (!prologue || swapped == (prologue->operand == 1))) search_hopper(search, swapped, true);
+    }
+    return std::move(static_cast<Candidates&>(search));
+  }
   const std::optional<PatchSearch> patches = has_wgmma ? PatchSearch::of(search) : std::nullopt;
   if (patches) {
     search_patch(*patches);

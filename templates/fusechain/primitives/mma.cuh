@@ -5,7 +5,8 @@
 
 namespace fc {
 
-enum class Operands { f16, bf16, tf32 };
+// Only wgmma takes the last two.
+enum class Operands { f16, bf16, tf32, f8e4m3, f8e5m2 };
 
 // ldmatrix.x4: four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8.
 template <bool Transpose>

@@ -62,6 +62,12 @@ struct Wgmma;
       if constexpr (Type == Operands::tf32)                                                                           \
         asm volatile(FC_WGMMA(#N "k8.f32.tf32.tf32", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1")                     \
                      : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate));                                                \
+      else if constexpr (Type == Operands::f8e4m3)                                                                    \
+        asm volatile(FC_WGMMA(#N "k32.f32.e4m3.e4m3", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1")                    \
+                     : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate));                                                \
+      else if constexpr (Type == Operands::f8e5m2)                                                                    \
+        asm volatile(FC_WGMMA(#N "k32.f32.e5m2.e5m2", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1")                    \
+                     : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate));                                                \
       else if constexpr (Type == Operands::bf16)                                                                      \
         asm volatile(FC_WGMMA(#N "k16.f32.bf16.bf16", i2, " {" D "}, %" #i0 ", %" #i1 ", p, 1, 1, %" #i3 ", %" #i4)   \
                      : __VA_ARGS__ : "l"(a), "l"(b), "r"(accumulate), "n"(MnMajorA), "n"(MnMajorB));                  \

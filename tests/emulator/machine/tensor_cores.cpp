@@ -14,13 +14,16 @@ namespace {
 
 constexpr int kWarpRows = 16;
 constexpr int kDepthBytes = 32;
-constexpr int kMaxDepth = 16;
+constexpr int kMaxDepth = 32;
 
-int element_bytes(Operands type) { return type == Operands::tf32 ? 4 : 2; }
+int element_bytes(Operands type) { return type == Operands::tf32 ? 4 : type >= Operands::f8e4m3 ? 1 : 2; }
 int depth(Operands type) { return kDepthBytes / element_bytes(type); }
 
 float decode(Operands type, unsigned bits) {
   if (type == Operands::f16) return from_f16(bits & 0xFFFF);
+  if (type == Operands::f8e5m2) return from_f16(bits << 8);
+  if (type == Operands::f8e4m3)
+    return (bits & 0x7F) == 0x7F ? NAN : 256 * from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7);
   return std::bit_cast<float>(type == Operands::bf16 ? bits << 16 : bits & ~0x1FFFU);
 }
 
@@ -76,7 +79,8 @@ std::vector<float> read_operand(Operands type, std::uint64_t descriptor, bool mn
                               kSharedBase;
       if (offset >= shared_bytes) fail("wgmma reads offset %d, outside shared memory", static_cast<int>(offset));
       unsigned bits = 0;
-      std::memcpy(&bits, shared + offset, 2);
+      std::memcpy(&bits, shared + offset, 1);
+      if (size == 2) std::memcpy(&bits, shared + offset, 2);
       if (size == 4) std::memcpy(&bits, shared + offset, 4);
       matrix.push_back(decode(type, bits));
     }

@@ -53,7 +53,7 @@ struct Kernel {
   int blocks_per_sm;
 };
 
-enum class Operands { f16, bf16, tf32 };
+enum class Operands { f16, bf16, tf32, f8e4m3, f8e5m2 };
 
 /// One thread's part of a wgmma instruction.
 struct WarpgroupMma {

@@ -11,9 +11,6 @@ Candidates attention_candidates(const Kernel& kernel, const Options& options);
 /// Into how many parts the keys are best split, so that few queries still keep the GPU busy.
 int parts_of_keys(const AttentionSizes& sizes, const Target& target, bool is_asked_for);
 
-/// The dimensions of a warp's accumulators of `width` columns, which lie along `axes`.
-std::vector<Dimension> held_dimensions(const Kernel& kernel, const std::vector<int>& axes, int width);
-
 /// The queries, keys or values as a tensor map of rank 5.
 struct MappedMatrices {
   struct Side {

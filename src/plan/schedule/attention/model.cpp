@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/kernel/formulas.hpp"
 #include "plan/schedule/attention/attention.hpp"
 #include "plan/schedule/gpus.hpp"
 
@@ -17,18 +18,8 @@ bool varies_over(const Value& value, const std::vector<int>& axes) { return (val
 /// For each score, in a tile that needs no mask.
 int score_instructions(const Attention& attention) {
   const Scores& scores = attention.scores;
-  std::vector<bool> is_used(scores.values.size());
-  is_used[scores.clear_logit.value_or(scores.logit)] = true;
-  if (scores.weight) is_used[*scores.weight] = true;
-  int total = 0;
-  for (std::size_t id = is_used.size(); id-- > 0;) {
-    const Value& value = scores.values[id];
-    if (!is_used[id] || !varies_over(value, attention.key_axes) || value.as<Accumulator>() != nullptr) continue;
-    for (const ValueId operand : value.operands) is_used[operand] = true;
-    const auto* apply = value.as<Apply>();
-    total += apply != nullptr ? ir::row_of(apply->function).instructions : value.as<Draw>() != nullptr ? 40 : 2;
-  }
-  return total;
+  return instructions_for_each(scores.values, {scores.clear_logit.value_or(scores.logit), scores.weight},
+                               set_of(attention.key_axes));
 }
 
 /// Whether a tile that needs no mask has to wait for memory.

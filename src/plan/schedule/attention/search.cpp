@@ -74,7 +74,8 @@ class AttentionSearch : public Candidates {
         attention_.scores.is_hidden ? ceil_div(heads_, ceil_div(head_bytes * heads_, target_.l2_bytes * 2 / 3)) : 1;
     Schedule schedule;
     schedule.source = loop;
-    schedule.dims = held_dimensions(kernel_, attention_.column_axes, loop.columns);
+    schedule.dims =
+        held_dimensions(kernel_, {attention_.column_axes, attention_.row_axes, attention_.head_axes}, loop.columns);
     schedule.scopes.assign(kernel_.reductions.size(), Scope::block);
     turn_stores(kernel_, schedule, kTurnedRoundBytes);
     schedule.shared_bytes = place_scratch(kernel_, schedule, 0);
@@ -184,16 +185,6 @@ Candidates attention_candidates(const Kernel& kernel, const Options& options) {
   search.search_hopper();
   search.search_portable();
   return std::move(static_cast<Candidates&>(search));
-}
-
-std::vector<Dimension> held_dimensions(const Kernel& kernel, const std::vector<int>& axes, int width) {
-  const auto dimension = [&](const std::vector<int>& list, Tiling tiling) {
-    tiling.blocks = ceil_div(kernel.capacity_of(list), tiling.block_extent());
-    return Dimension{.axes = list, .extent = kernel.capacity_of(list), .tiling = tiling};
-  };
-  const Attention& attention = kernel.attention.value();
-  return {dimension(axes, {.vector = 2, .threads = 4, .repeats = width / 8}),
-          dimension(attention.row_axes, {.threads = 8, .repeats = 2}), dimension(attention.head_axes, {})};
 }
 
 std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule,

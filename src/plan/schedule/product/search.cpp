@@ -46,8 +46,9 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped
   product.b = {.access = b, .rows = in_order_of(b.offset, columns)};
   product.batch = in_order_of(a.offset, batch);
   // Of a convolution's operands, it is the weight that a good order of K makes contiguous.
-  const bool follow_b = spans(b.offset, in_order_of(b.offset, depth), kernel.axes).size() <
-                        spans(a.offset, in_order_of(a.offset, depth), kernel.axes).size();
+  const bool follow_b =
+      kernel.product.value().prologue || spans(b.offset, in_order_of(b.offset, depth), kernel.axes).size() <
+                                             spans(a.offset, in_order_of(a.offset, depth), kernel.axes).size();
   product.depth = in_order_of((follow_b ? b : a).offset, depth);
   product.depth_extent = kernel.extent_of(product.depth);
   return product;

@@ -3,18 +3,11 @@
 
 #include "fusechain/sources/attention/key_walk.cuh"
 #include "fusechain/sources/attention/softmax.cuh"
+#include "fusechain/sources/product/accumulators.cuh"
 #include "fusechain/stages/statistic.cuh"
 #include "fusechain/stages/turned_store.cuh"
 
 namespace fc {
-
-inline constexpr int kWarpRows = 16;
-
-// A slot of a fragment has the columns fastest, and the accumulators have a thread's two rows in between.
-template <int N>
-FC_DEVICE int accumulator_of(int slot) {
-  return slot % (N / 2) / 2 * 4 + slot / (N / 2) * 2 + slot % 2;
-}
 
 // What a generated formula or the stages see of a warp's accumulators. The dimensions are column, row and head.
 template <class L>
@@ -101,13 +94,5 @@ class WarpRows {
   const Scores& scores_;
   RunningSoftmax<A> softmax_;
 };
-
-// Pairs of weights, as the left operand of a 16-bit product.
-template <Operands Type, int N>
-FC_DEVICE void pack_weights(u32 (&pairs)[N / 2], const float (&x)[N]) {
-#pragma unroll
-  for (int i = 0; i < N / 2; ++i)
-    pairs[i] = Type == Operands::f16 ? pack_f16(x[2 * i], x[2 * i + 1]) : pack_bf16(x[2 * i], x[2 * i + 1]);
-}
 
 }  // namespace fc

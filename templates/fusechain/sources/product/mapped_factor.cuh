@@ -16,6 +16,9 @@ struct MappedFactor {
   // Whether it is known to be complete while the launch before this one still runs.
   static constexpr bool kIsReadyEarly = false;
   static constexpr bool kIsReadOnce = false;
+  // Of a prologue's source: how many terms one element gives, and so how many lines of B go with one of its own.
+  static constexpr int kPacked = 1;
+  static constexpr int kLinesOfB = 1;
 };
 
 // How windows move along one dimension of a channels-last image. An operand that adds three `kSlides` and `kChannels`

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/kernel/formulas.hpp"
+
 namespace fusechain::plan {
 namespace {
 
@@ -22,8 +24,17 @@ double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, b
   const std::int64_t extent = kernel.capacity_of(factor.rows);
   const auto missing = static_cast<double>(std::min(round_up(extent, rows) - extent, own));
   const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(tile_count(schedule, side)));
-  return row_weight(factor, gpu) * factor.planes *
+  return row_weight(factor, gpu) * factor.planes * (side == Side::column ? product.a.lines_of_b : 1) *
          (static_cast<double>(own) + (gpu.hopper.missing_row - 1) * felt * missing);
+}
+
+/// Each scheduler has two warps, whose threads have 32 terms of each line.
+double prologue_cycles(const Kernel& kernel, const ProductSchedule& product, const Timings& gpu) {
+  const std::optional<Prologue>& prologue = kernel.product.value().prologue;
+  if (!prologue) return 0;
+  const int instructions = instructions_for_each(prologue->values, {prologue->result}, kernel.product.value().depth);
+  return 2 * 32 * product.a.lines_of_b *
+         (gpu.hopper.prologue_term_cycles + gpu.hopper.prologue_instruction_cycles * instructions);
 }
 
 }  // namespace
@@ -34,11 +45,12 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const auto& fitted = gpu.hopper;
   const ProductSchedule& product = *schedule.product();
   const bool is_split = product.b.planes == 2;
-  const double columns = product.columns * product.b.planes;
+  const double columns = product.columns * product.b.planes * product.a.lines_of_b;
   const double tensor = 4 * columns * (is_split ? fitted.split_factor : 1) / gpu.tensor_cycles_per_us;
   const double shared =
       (fitted.cycles_per_row * product.rows + fitted.cycles_per_column * columns) / gpu.tensor_cycles_per_us;
-  const double multiplying = is_split ? overlapped({tensor, fitted.split_step_us}) : std::max(tensor, shared);
+  const double preparing = is_split ? fitted.split_step_us : prologue_cycles(kernel, product, gpu) / gpu.cycles_per_us;
+  const double multiplying = preparing > 0 ? overlapped({tensor, preparing}) : std::max(tensor, shared);
 
   const bool is_one_wave = product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
   const double fetching = (fetched_rows(kernel, schedule, Side::row, is_one_wave, gpu) +

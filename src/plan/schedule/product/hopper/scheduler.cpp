@@ -38,7 +38,7 @@ class HopperSearch {
       : search_(search), sides_(sides_of(kernel_, product_.a, swapped)), may_copy_input_(may_copy_input) {
     sides_.a.boxes = sides_.b.boxes = Boxes{};
     FactorSchedule& input = swapped ? sides_.b : sides_.a;
-    if (obstacle(input, true)) input.boxes->im2col = find_im2col(search);
+    if (obstacle(input, true) && !is_narrow_) input.boxes->im2col = find_im2col(search);
     if (input.boxes->im2col) {
       input.rows = input.boxes->im2col->rows;
       sides_.depth = input.boxes->im2col->depth;
@@ -48,6 +48,7 @@ class HopperSearch {
   }
 
   void run() {
+    if (product_.prologue && !take_source()) return;
     const std::int64_t extent = kernel_.capacity_of(sides_.b.rows);
     for (int columns = is_split_ ? 128 : 256; columns > 0; columns -= 16) {
       const bool mostly_empty = columns > 16 && columns >= 2 * extent;
@@ -56,16 +57,31 @@ class HopperSearch {
           columns > 16 && columns % 32 != 0 && ceil_div(extent, columns) == ceil_div(extent, columns - 16);
       if (mostly_empty || spares_nothing) continue;
       try_tile(columns, false);
-      const bool may_pipeline = !is_split_ && search_.may_pipeline(kPipelinedStageThreads);
+      const bool may_pipeline = !is_split_ && !is_narrow_ && search_.may_pipeline(kPipelinedStageThreads);
       if (may_pipeline && columns <= kMostPipelinedColumns) try_tile(columns, true);
     }
   }
 
  private:
+  /// Whether TMA can fetch the source of the prologue, in lines that go with at most four of B.
+  bool take_source() {
+    FactorSchedule& source = sides_.a;
+    const std::vector<Span> terms = spans(source.access.offset, sides_.depth, kernel_.axes);
+    const bool is_packed = terms.size() == 2 && terms[0].stride == 0 && !terms[0].extent.varies();
+    source.packed = is_packed ? static_cast<int>(std::min<std::int64_t>(terms[0].extent.at_capacity(), 16)) : 1;
+    source.lines_of_b = 2 * source.packed / size_of(source.access.array.dtype);
+    const AxisSet own = set_of(source.rows) | set_of(sides_.batch) | set_of(sides_.depth);
+    if (source.packed > 8 || !std::has_single_bit(static_cast<unsigned>(source.packed)) || source.lines_of_b < 1 ||
+        source.lines_of_b > 4 || (product_.prologue->values[product_.prologue->result].varies & ~own) != 0)
+      return false;
+    is_mappable_[0] = {.k_major = !obstacle(source, true), .mn_major = false};
+    return is_mappable_[0].k_major;
+  }
+
   /// Why a tensor map cannot describe the operand, with its K or else its rows contiguous.
   [[nodiscard]] std::optional<std::string> obstacle(const FactorSchedule& factor, bool k_major) const {
     const Access& access = factor.access;
-    const std::int64_t unit = kVectorBytes / product_.element_bytes();
+    const std::int64_t unit = kVectorBytes / size_of(access.array.dtype);
     // A pool that leaves a remainder bounds the rows, and the map can end there.
     const bool only_ends_early =
         access.bounds.size() == 1 && access.bounds[0].position == flattened(factor.rows, kernel_.axes);
@@ -75,7 +91,8 @@ class HopperSearch {
       return "it is padded, by a convolution or by split-K where K has no equal parts that are multiples of 8";
     for (const auto& [axes, name] :
          {std::pair(&sides_.depth, "terms along K"), {&factor.rows, "rows"}, {&sides_.batch, "matrices"}}) {
-      const std::vector<Span> found = spans(access.offset, *axes, kernel_.axes);
+      std::vector<Span> found = spans(access.offset, *axes, kernel_.axes);
+      if (axes == &sides_.depth && factor.packed > 1) found.erase(found.begin());
       if (found.empty()) continue;
       const auto& [first, extent, stride] = found[0];
       if (found.size() > 1)
@@ -120,9 +137,10 @@ class HopperSearch {
     factor.repacked = true;
     const std::int64_t elements =
         kernel_.capacity_of(factor.rows) * kernel_.capacity_of(sides_.batch) * sides_.depth_extent.at_capacity();
-    const bool may_copy = factor.access.array.aligned && factor.access.bounds.empty() &&
-                          (may_copy_input_ || !is_first) &&
-                          elements * product_.element_bytes() == kernel_.bytes(factor.access) &&
+    const bool is_worth_it = factor.access.array.aligned && (may_copy_input_ || !is_first) &&
+                             elements * product_.element_bytes() == kernel_.bytes(factor.access);
+    // No other loop takes 8-bit floats.
+    const bool may_copy = (is_worth_it || product_.element_bytes() == 1) && factor.access.bounds.empty() &&
                           std::max({sides_.depth_extent.at_capacity(), kernel_.capacity_of(factor.rows),
                                     kernel_.capacity_of(sides_.batch)}) < std::numeric_limits<int>::max() / 4;
     const bool is_mappable = may_transpose || is_mappable_[side].k_major;
@@ -178,14 +196,15 @@ class HopperSearch {
 
   void offer(Schedule& schedule, const StageCost& stages) {
     ProductSchedule& product = *schedule.product();
-    const int stage_bytes = (kHopperRows + product.columns * product.b.planes) * kLineBytes;
+    const int stage_bytes = (kHopperRows + product.columns * product.b.planes * product.a.lines_of_b) * kLineBytes;
     if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes, 8, 0)) return;
     Words words = {{Key::cluster_shape, {product.cluster_rows, product.cluster_columns}}};
     if (product.queued_tiles() > 0) words.emplace_back(Key::pipelined);
     words.emplace_back(product.swapped ? Key::swapped : Key::direct);
     if (product.a.boxes->im2col || product.b.boxes->im2col) words.emplace_back(Key::im2col);
     if (product.a.repacked || product.b.repacked) words.emplace_back(Key::repacked);
-    const std::int64_t steps = ceil_div(product.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes);
+    const std::int64_t steps =
+        ceil_div(product.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes * product.a.lines_of_b);
     const auto price = [&](const Kernel& kernel, const Schedule& launched) {
       return search_.tile_time(launched, stages, search_.gpu.hopper.epilogue, steps,
                                hopper_step_microseconds(kernel, launched, search_.options.target));
@@ -203,6 +222,8 @@ class HopperSearch {
   std::vector<Mappable> is_mappable_;  // A and B
   const bool may_copy_input_;
   const bool is_split_ = product_.is(MatmulMode::split);
+  const bool is_narrow_ =
+      product_.prologue || product_.element_bytes() == 1;  // its multipliers need all their registers
 };
 
 }  // namespace

@@ -53,7 +53,7 @@ class AttendingGroup {
     rows.weigh(products, tile);
     if constexpr (kOverlaps) finish_values(rows);
     if constexpr (Follows) rows.rescale();
-    pack_weights<A::kOperands>(weights, products);
+    pack_pairs<A::kOperands>(weights, products);
     return tile;
   }
 

@@ -94,7 +94,7 @@ class TensorProducts {
   static FC_DEVICE void add_narrow_values(float* sums, const float (&x)[A::kKeys / 2], const Values& values) {
     const int lane = thread_index() & 31;
     u32 pairs[A::kKeys / 4];
-    pack_weights<A::kOperands>(pairs, x);
+    pack_pairs<A::kOperands>(pairs, x);
 #pragma unroll
     for (int i = 0; i < A::kKeys / 4; i += 4) {
       const Parts<4> left[] = {parts_of<4>({pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]})};

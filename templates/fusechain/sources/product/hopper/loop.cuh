@@ -4,19 +4,22 @@
 
 #include "fusechain/primitives/wgmma.cuh"
 #include "fusechain/sources/product/handover.cuh"
+#include "fusechain/sources/product/hopper/prologue.cuh"
 
 namespace fc {
 
-template <class L, class P, class A, class B>
+template <class L, class P, class A, class B, class Prologue>
 class HopperProduct {
-  static constexpr int kStepDepth = P::kOperands == Operands::tf32 ? 32 : 64;
+  static constexpr bool kIsFloat8 = P::kOperands == Operands::f8e4m3 || P::kOperands == Operands::f8e5m2;
+  static constexpr int kLineDepth = P::kOperands == Operands::tf32 ? 32 : kIsFloat8 ? 128 : 64;
+  static constexpr int kStepDepth = kLineDepth * A::kLinesOfB;
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
 
   struct Stage {
     char a[P::kRows * kLineBytes];
-    char b[kPlanes][P::kColumns * kLineBytes];
+    char b[kPlanes * A::kLinesOfB][P::kColumns * kLineBytes];
   };
 
   using Ring = StageRing<P, Stage>;
@@ -32,7 +35,8 @@ class HopperProduct {
 
  public:
   template <class Prepare, class Stages>
-  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, Prepare& prepare, Stages& stages) {
+  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, const Prologue& prologue, Prepare& prepare,
+                            Stages& stages) {
     if (thread_index() == 0) Finished::init();
     if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + 128>();
     Ring::sync_cluster();
@@ -51,7 +55,7 @@ class HopperProduct {
       Ring::sync_cluster();
     } else {
       grow_registers<kMultiplierRegisters>();
-      consume(prepare, stages);
+      consume(prologue, prepare, stages);
       Ring::sync_cluster();
     }
   }
@@ -69,7 +73,7 @@ class HopperProduct {
     const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
 #pragma unroll 1
     for (int k = 0; k < P::depth() && k < P::kStages * kStepDepth; k += kStepDepth) {
-      prefetch_rows<A, P::kRows>(a, k, P::row(corner), P::batch(corner));
+      prefetch_rows<A, P::kRows>(a, k / A::kPacked, P::row(corner), P::batch(corner));
       prefetch_rows<B, P::kColumns>(b, k, P::column(corner), P::batch(corner));
     }
   }
@@ -89,18 +93,18 @@ class HopperProduct {
       Ring::feed(at, tiles++, step_count(), [&](Stage& stage, Barrier& full, int step) {
         const int k = step * kStepDepth;
         const int batch = P::batch(corner);
-        load_rows<A, P::kRows, P::kClusterColumns>(stage.a, a, full, k, P::row(corner), batch);
+        load_rows<A, P::kRows, P::kClusterColumns>(stage.a, a, full, k / A::kPacked, P::row(corner), batch);
 #pragma unroll
-        for (int plane = 0; plane < kPlanes; ++plane) {
-          const int z = batch * kPlanes + plane;
-          load_rows<B, P::kColumns, P::kClusterRows>(stage.b[plane], b, full, k, P::column(corner), z);
+        for (int line = 0; line < kPlanes * A::kLinesOfB; ++line) {
+          load_rows<B, P::kColumns, P::kClusterRows>(stage.b[line], b, full, k + line / kPlanes * kLineDepth,
+                                                     P::column(corner), batch * kPlanes + line % kPlanes);
         }
       });
     });
   }
 
   template <class Prepare, class Stages>
-  static FC_DEVICE void consume(Prepare& prepare, Stages& stages) {
+  static FC_DEVICE void consume(const Prologue& prologue, Prepare& prepare, Stages& stages) {
     Cursor at;
     Finished finished;
     Tiles::for_each([&](const TilePlace<L>& tile) {
@@ -113,6 +117,10 @@ class HopperProduct {
         const int steps = warp_uniform(begin < prepare_step() ? prepare_step() : step_count() - prepare_step());
         if constexpr (P::kSplit) {
           multiply_split(d, at, steps);
+        } else if constexpr (!kSame<Prologue, NoPrologue>) {
+          multiply_computed(d, at, PrologueRows<L, P, A, Prologue>(prologue, tile), begin, begin + steps);
+        } else if constexpr (kIsFloat8) {
+          multiply_float8(d, at, steps);
         } else {
           multiply(d, at, steps);
         }
@@ -150,6 +158,57 @@ class HopperProduct {
     pin(d);
     Ring::release(at);
     at = at.next();
+  }
+
+  // While one warpgroup computes its A, the other multiplies.
+  template <class Rows>
+  static FC_DEVICE void multiply_computed(Accumulators& d, Cursor& at, const Rows& rows, int begin, int end) {
+#pragma unroll 1
+    for (int step = begin; step < end; ++step) {
+      Ring::wait_until_full(at);
+      u32 a[A::kLinesOfB][16];
+#pragma unroll
+      for (int line = 0; line < A::kLinesOfB; ++line) rows.compute(a[line], Ring::stage(at).a, step, line);
+      pin(d);
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < 4 * A::kLinesOfB; ++i) {
+        const u32* const own = a[i / 4] + i % 4 * 4;
+        warpgroup_mma<P::kOperands, P::kColumns, !B::kKMajor>(d, own[0], own[1], own[2], own[3],
+                                                              describe<B>(Ring::stage(at).b[i / 4], i % 4), true);
+      }
+      wgmma_commit();
+      finish_step(d, at);
+    }
+  }
+
+  // Sums of 8-bit floats keep only about 13 bits, so each step starts afresh. A wide tile has registers for that only
+  // half at a time.
+  static FC_DEVICE void multiply_float8(Accumulators& total, Cursor& at, int steps) {
+    constexpr int kWidth = P::kColumns > 128 ? P::kColumns / 2 : P::kColumns;
+    const int own_rows = warp_uniform(digit<128, 2>(thread_index())) * 64 * kLineBytes;
+    float d[kWidth / 2] = {};
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, at = at.next()) {
+      Ring::wait_until_full(at);
+#pragma unroll
+      for (int first = 0; first < P::kColumns; first += kWidth) {
+        pin(d);
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          warpgroup_mma<P::kOperands, kWidth, false, false>(d, describe<A>(Ring::stage(at).a + own_rows, i),
+                                                            describe<B>(Ring::stage(at).b[0] + first * kLineBytes, i),
+                                                            i > 0);
+        }
+        wgmma_commit();
+        wgmma_wait<0>();
+        pin(d);
+        if (first + kWidth == P::kColumns) Ring::release(at);
+#pragma unroll
+        for (int i = 0; i < kWidth / 2; ++i) total[first / 2 + i] += d[i];
+      }
+    }
   }
 
   // Tensor cores truncate their sums. Starting afresh every 64 products, and adding that to the total with rounding,
@@ -217,9 +276,10 @@ class HopperProduct {
   }
 };
 
-template <class L, class P, class A, class B, class Prepare, class Stages>
-FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Prepare prepare, Stages stages) {
-  HopperProduct<L, P, A, B>::run(a, b, prepare, stages);
+template <class L, class P, class A, class B, class Prepare, class Stages, class Prologue = NoPrologue>
+FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Prepare prepare, Stages stages,
+                              const Prologue& prologue = {}) {
+  HopperProduct<L, P, A, B, Prologue>::run(a, b, prologue, prepare, stages);
 }
 
 }  // namespace fc

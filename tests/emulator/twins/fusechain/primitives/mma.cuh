@@ -4,7 +4,7 @@
 
 namespace fc {
 
-enum class Operands { f16, bf16, tf32 };
+enum class Operands { f16, bf16, tf32, f8e4m3, f8e5m2 };
 
 template <bool Transpose>
 inline void load_matrices(u32 (&matrix)[4], const void* shared_row) {

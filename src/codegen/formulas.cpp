@@ -1,0 +1,53 @@
+#include "codegen/formulas.hpp"
+
+#include "codegen/declarations.hpp"
+#include "plan/kernel/formulas.hpp"
+#include "plan/schedule/dimensions.hpp"
+
+namespace fusechain::codegen {
+
+std::string open_formulas(Writer& out, std::string_view space, const plan::Kernel& formulas,
+                          const plan::Schedule& layout, const Parameters& parameters) {
+  out.line("namespace {} {{", space);
+  write_value_declarations(out, formulas, layout);
+  std::map<std::string, std::string> members;
+  for (const plan::Value& value : formulas.values) {
+    if (const auto* scalar = value.as<plan::Scalar>()) members[parameters.scalars.at(scalar->slot)] = "float";
+    if (value.as<plan::Load>() == nullptr) continue;
+    for (const plan::Segment& piece : value.as<plan::Load>()->access.all_pieces())
+      members[parameters.pointers.at(piece.array.buffer)] = fmt::format("const {}*", storage_type(piece.array.dtype));
+  }
+  out.open("struct Formulas");
+  out.line("using Layout = L;");
+  std::vector<std::string> names;
+  for (const auto& [name, type] : members) out.line("{} {};", type, names.emplace_back(name));
+  return fmt::format("{}::Formulas{{{}}}", space, join(names, ", "));
+}
+
+void close_formulas(Writer& out, std::string_view space) {
+  out.close(";");
+  out.line("}}  // namespace {}", space);
+  out.blank();
+}
+
+std::string write_prologue(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+  const plan::Prologue& prologue = scheduled.kernel.product.value().prologue.value();
+  const plan::ProductSchedule& product = *scheduled.schedule.product();
+  std::optional<plan::ValueId> result = prologue.result;
+  const plan::Kernel formulas = plan::formulas_of(scheduled.kernel.axes, prologue.values, {&result});
+  plan::Schedule layout;
+  layout.source = plan::AttentionSchedule{};
+  layout.dims = plan::held_dimensions(formulas, {product.depth, product.a.rows, product.batch}, plan::kLineBytes / 2);
+  // The loop takes whole steps, and the stages may start a tile at any row.
+  layout.dims[0].tiling.blocks = plan::round_up(layout.dims[0].tiling.blocks, product.a.lines_of_b);
+  layout.dims[1].tiling.blocks += product.rows / plan::kWarpRows;
+
+  const std::string made = open_formulas(out, "prologue", formulas, layout, parameters);
+  out.open("FC_DEVICE auto operand(const auto& tile) const");
+  out.line("return {};", ValueWriter(out, formulas, layout, parameters).write(result.value()));
+  out.close();
+  close_formulas(out, "prologue");
+  return made;
+}
+
+}  // namespace fusechain::codegen
