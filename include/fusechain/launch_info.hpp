@@ -8,7 +8,7 @@ namespace fusechain {
 
 /// One kernel launch of a program, as `explain` reports it.
 struct LaunchInfo {
-  std::string family;                  ///< "pointwise", "reduce" or "contract"
+  std::string family;                  ///< "pointwise", "reduce", "contract" or "attention"
   std::string schedule;                ///< the chosen candidate, in words that the `schedule` option accepts
   std::vector<std::string> operators;  ///< the chain's operators that it computes, wholly or in part
   /// For each statistic, where its group waits: "thread", "warp", "block", "cluster" or "grid", or "split" where

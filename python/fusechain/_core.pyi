@@ -42,7 +42,7 @@ class LaunchInfo:
 
     @property
     def family(self) -> str:
-        """One of `pointwise`, `reduce` and `contract`."""
+        """One of `pointwise`, `reduce`, `contract` and `attention`."""
     @property
     def schedule(self) -> str:
         """The chosen candidate, in words that the `schedule` option accepts."""

@@ -17,7 +17,7 @@ class AttentionWriter {
 
   std::string write() {
     write_tile();
-    for (const plan::Operand operand : plan::kOperands) write_operand(operand);
+    for (const plan::Role operand : plan::kRoles) write_operand(operand);
     const std::string scores = write_scores();
     const std::string judge = write_masks();
     return fmt::format("{}_attention<L, Attention, Queries, Keys, Values>(q, k, v, {}, {}", to_string(loop_.loop),
@@ -56,14 +56,14 @@ class AttentionWriter {
     out_.close_struct();
   }
 
-  void write_operand(plan::Operand operand) {
+  void write_operand(plan::Role operand) {
     out_.open(fmt::format("struct {}", std::array{"Queries", "Keys", "Values"}[static_cast<int>(operand)]));
     out_.constant("int", "kWidth", kernel_.capacity_of(attention_.element_axes(operand)));
     loop_.loop == plan::Key::hopper ? write_mapped(operand) : write_copied(operand);
     out_.close_struct();
   }
 
-  void write_mapped(plan::Operand operand) {
+  void write_mapped(plan::Role operand) {
     const plan::MappedMatrices mapped = plan::mapped_matrices(kernel_, loop_, operand).value();
     std::vector<std::string> corner;
     for (const auto& [span, box, is_of_heads] : std::span(mapped.sides).subspan(1)) {
@@ -75,7 +75,7 @@ class AttentionWriter {
     out_.line("static FC_DEVICE HeadCorner corner([[maybe_unused]] int head) {{ return {{{}}}; }}", join(corner, ", "));
   }
 
-  void write_copied(plan::Operand operand) {
+  void write_copied(plan::Role operand) {
     const std::vector<int>& rows = attention_.line_axes(operand);
     const std::vector<Coordinate> coordinates = {
         {"row", rows, kernel_.capacity_of(rows)},

@@ -1,6 +1,6 @@
 // A mask's formulas again, on intervals.
 #include "codegen/attention.hpp"
-#include "plan/kernel/scores.hpp"
+#include "plan/kernel/bounding.hpp"
 
 namespace fusechain::codegen {
 namespace {

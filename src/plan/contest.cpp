@@ -151,7 +151,10 @@ class Contest {
                                   comparison(score.microseconds, best().score.microseconds,
                                              was_asked ? ranker_.reason_for_wishes : "that is too close to call")));
     }
+    const bool attends =
+        std::ranges::any_of(region_.nodes(), [](const ir::Node& node) { return node.as<ir::Attend>() != nullptr; });
     for (const auto& [word, requirement] : kRequirements) {
+      if (attends && word == Key::split_k) continue;  // its keys are split already
       if (is_forced(word) && std::ranges::count(entries_, word, &Entry::word) == 0)
         lines.push_back(fmt::format("{}: it needs {}", to_string(word), requirement));
     }

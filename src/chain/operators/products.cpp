@@ -56,7 +56,7 @@ Expr scale_of(const Call& c, std::string_view name, const Shape& result, int dim
 }
 
 Expr scaled_mm(Call& c) {
-  Expr a = c.input();
+  Expr a = c["input"];
   Expr b = c["other"];
   if (a.rank() != 2 || b.rank() != 2 || !ir::is_float8(a.dtype()) || !ir::is_float8(b.dtype())) {
     throw InputError(fmt::format("expected two matrices of 8-bit floats, got {} {} and {} {}",

@@ -58,7 +58,7 @@ TensorMapArgument tensor_map(const Kernel& kernel, const ProductSchedule& produc
   return map;
 }
 
-Argument attention_argument(const Kernel& kernel, const AttentionSchedule& schedule, Operand operand) {
+Argument attention_argument(const Kernel& kernel, const AttentionSchedule& schedule, Role operand) {
   const Access& access = kernel.attention.value().access(operand);
   if (schedule.loop == Key::portable) return PointerArgument{access.array.buffer};
   const MappedMatrices mapped = mapped_matrices(kernel, schedule, operand).value();
@@ -86,7 +86,7 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
     }
   }
   if (kernel.attention) {
-    for (const Operand operand : kOperands)
+    for (const Role operand : kRoles)
       arguments.push_back(attention_argument(kernel, *scheduled.schedule.attention(), operand));
   }
   std::set<BufferId> passed;

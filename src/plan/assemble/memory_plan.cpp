@@ -34,17 +34,34 @@ std::vector<Lifetime> lifetimes(const Plan& plan) {
   return all;
 }
 
+/// Whether it may read `input` after the stages have stored over that. A block is done with its queries by then.
+bool main_loop_reads(const ScheduledKernel& scheduled, BufferId input, const Access& store) {
+  const Kernel& kernel = scheduled.kernel;
+  const auto is_input = [&](const Segment& piece) { return piece.array.buffer == input; };
+  std::vector<const Access*> read = kernel.factors();
+  if (const ProductSchedule* product = scheduled.schedule.product()) read = {&product->a.access, &product->b.access};
+  if (const auto& attention = kernel.attention) {
+    const Affine row = flattened(attention->column_axes, kernel.axes);
+    if (attention->queries.offset.without(set_of(attention->depth_axes)) + row == store.offset &&
+        kernel.extent_of(attention->depth_axes) == kernel.extent_of(attention->column_axes))
+      std::erase(read, &attention->queries);
+  }
+  const std::vector<const Value*> values = kernel.all_values();
+  for (const Value* value : std::span(values).subspan(kernel.values.size())) {
+    if (const auto* load = value->as<Load>()) read.push_back(&load->access);
+  }
+  return std::ranges::any_of(read,
+                             [&](const Access* access) { return std::ranges::any_of(access->all_pieces(), is_input); });
+}
+
 /// True if each element of `input` is read by the one thread that then overwrites it, and never afterwards.
 bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferId output) {
   const Kernel& kernel = scheduled.kernel;
-  if (const ProductSchedule* product = scheduled.schedule.product()) {
-    if (product->a.access.array.buffer == input || product->b.access.array.buffer == input) return false;
-  }
-  if (kernel.attention) return false;
   const auto store =
       std::ranges::find_if(kernel.stores, [&](const Store& s) { return s.access.array.buffer == output; });
   if (store == kernel.stores.end() || !store->access.is_plain() || store->access.offset.varies() != kernel.value_axes())
     return false;
+  if (main_loop_reads(scheduled, input, store->access)) return false;
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (std::size_t id = 0; id < kernel.values.size(); ++id) {
     const auto* load = kernel.values[id].as<Load>();

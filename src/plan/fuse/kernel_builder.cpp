@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "plan/kernel/scores.hpp"
+#include "plan/kernel/bounding.hpp"
 
 namespace fusechain::plan {
 namespace {

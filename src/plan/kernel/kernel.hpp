@@ -258,8 +258,9 @@ struct Scores {
   friend std::strong_ordering operator<=>(const Scores&, const Scores&) = default;
 };
 
-enum class Operand : std::uint8_t { queries, keys, values };
-inline constexpr std::array kOperands = {Operand::queries, Operand::keys, Operand::values};
+/// Of an operand of attention.
+enum class Role : std::uint8_t { queries, keys, values };
+inline constexpr std::array kRoles = {Role::queries, Role::keys, Role::values};
 
 /// See ir::Attend. The lists have the fastest axis first, and each operand's rows are adjacent elements.
 struct Attention {
@@ -275,15 +276,15 @@ struct Attention {
   MatmulMode mode = MatmulMode::split;
   Scores scores{};
 
-  [[nodiscard]] const Access& access(Operand operand) const {
-    return operand == Operand::queries ? queries : operand == Operand::keys ? keys : values;
+  [[nodiscard]] const Access& access(Role operand) const {
+    return operand == Role::queries ? queries : operand == Role::keys ? keys : values;
   }
   /// Those along which an operand has its rows, and the elements of one.
-  [[nodiscard]] const std::vector<int>& line_axes(Operand operand) const {
-    return operand == Operand::queries ? row_axes : key_axes;
+  [[nodiscard]] const std::vector<int>& line_axes(Role operand) const {
+    return operand == Role::queries ? row_axes : key_axes;
   }
-  [[nodiscard]] const std::vector<int>& element_axes(Operand operand) const {
-    return operand == Operand::values ? column_axes : depth_axes;
+  [[nodiscard]] const std::vector<int>& element_axes(Role operand) const {
+    return operand == Role::values ? column_axes : depth_axes;
   }
   [[nodiscard]] DType dtype() const { return queries.array.dtype; }
   friend std::strong_ordering operator<=>(const Attention&, const Attention&) = default;

@@ -26,7 +26,7 @@ std::vector<int> count_uses(const ir::Graph& graph) {
   return uses;
 }
 
-/// How often its views repeat each element.
+/// How often its views repeat each element. For keys, that is how many heads can share one read of them.
 std::int64_t repetition(const ir::Graph& graph, NodeId id) {
   std::int64_t times = 1;
   for (; is_view(graph[id]); id = graph[id].operands[0]) {
@@ -178,6 +178,7 @@ std::optional<ir::Graph> find_attention(const ir::Graph& graph,
   std::map<NodeId, AttentionPattern> patterns;
   for (NodeId id = 0; id < std::ssize(uses); ++id) {
     std::optional<AttentionPattern> pattern = uses[id] > 0 ? match_attention(graph, uses, id) : std::nullopt;
+    // The result of one attention cannot be the scores of another, since it is no product any more.
     if (pattern && !patterns.contains(pattern->products)) patterns.emplace(id, std::move(*pattern));
   }
   if (patterns.empty()) return std::nullopt;

@@ -75,6 +75,7 @@ class Matcher {
     for (const NodeId first : candidates) {
       const std::optional<MatrixSizes> sizes = as_matrix_product(graph_, first);
       if (!sizes || sizes->rows != rows_ || sizes->columns != keys_ || !is_head_size(sizes->depth)) continue;
+      if (graph_[graph_[first].operands[0]].dtype != graph_[weights].dtype) continue;
       AttentionPattern pattern = found_;
       pattern.products = first;
       pattern.inner.merge(dependents(candidates, {first}));

@@ -71,10 +71,10 @@ struct AttentionSchedule {
   bool pipelined = false;
   int registers = 0;
   int loader_registers = 0;
-  bool reads_keys_once = false;   ///< and values, which are too large to stay in L2 until the next call
-  std::map<Operand, int> runs{};  ///< the elements that one copy of the portable loop moves
+  bool reads_keys_once = false;  ///< and values, which are too large to stay in L2 until the next call
+  std::map<Role, int> runs{};    ///< the elements that one copy of the portable loop moves
 
-  [[nodiscard]] int tile_rows(Operand operand) const { return operand == Operand::queries ? rows : keys; }
+  [[nodiscard]] int tile_rows(Role operand) const { return operand == Role::queries ? rows : keys; }
 };
 
 /// How a warp stores results from a tensor core's layout; see templates/fusechain/stages/turned_store.cuh.

@@ -24,7 +24,7 @@ struct MappedMatrices {
   [[nodiscard]] int box_rows() const { return static_cast<int>(sides[0].box * sides[1].box); }
 };
 /// None if TMA cannot fetch that operand's tiles.
-std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule, Operand operand);
+std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule, Role operand);
 
 /// The estimate, where an SM has `schedule.blocks_per_sm` blocks.
 double attention_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target);

@@ -68,7 +68,7 @@ int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule)
   if (schedule.loop == Key::hopper)
     return schedule.columns / 2 + scores + (schedule.pipelined ? scores / 2 : 0) + operands + 32;
   const bool is_split = attention.dtype() == f32 && attention.mode == MatmulMode::split;
-  return schedule.columns / 2 + scores + (is_split ? 48 : scores / 2) + operands + 48;
+  return schedule.columns / 2 + scores + (is_split ? 56 : scores / 2) + operands + 48;
 }
 
 double attention_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {
@@ -103,14 +103,14 @@ double attention_microseconds(const Kernel& kernel, const Schedule& schedule, co
 
   double fetching = 0;
   auto bytes = static_cast<double>(kernel.accessed_bytes());
-  for (const Operand operand : kOperands) {
+  for (const Role operand : kRoles) {
     const Access& access = attention.access(operand);
     const int size = size_of(attention.dtype());
     const bool straddles =
         access.offset.without(set_of(attention.element_axes(operand))).alignment(32 / size) < 32 / size;
     const double row_us = std::ceil(extent(attention.element_axes(operand)) * size / kLineBytes) * t.line_us +
                           (straddles ? t.straddling_row_us : 0);
-    fetching += own_items * (operand == Operand::queries ? loop.rows : tiles * loop.keys) * row_us;
+    fetching += own_items * (operand == Role::queries ? loop.rows : tiles * loop.keys) * row_us;
     bytes += static_cast<double>(kernel.bytes(access));
   }
   return norm(t.memory_norm, {computing, is_hopper ? fetching : 0, t.memory_factor * bytes / memory_rate(target)});

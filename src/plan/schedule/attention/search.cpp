@@ -61,13 +61,13 @@ class AttentionSearch : public Candidates {
     return tiles;
   }
 
-  [[nodiscard]] std::int64_t width_of(Operand operand) const {
+  [[nodiscard]] std::int64_t width_of(Role operand) const {
     return kernel_.capacity_of(attention_.element_axes(operand));
   }
 
   /// With its stages laid out, and their scratch memory at offset 0.
   [[nodiscard]] Schedule with_stages(AttentionSchedule& loop) const {
-    loop.columns = static_cast<int>(round_up(width_of(Operand::values), 8));
+    loop.columns = static_cast<int>(round_up(width_of(Role::values), 8));
     // Masks make items unequal, and then the longest of all the heads whose keys fit in L2 go first.
     const std::int64_t head_bytes = ceil_div(kernel_.bytes(attention_.keys) + kernel_.bytes(attention_.values), heads_);
     loop.band =
@@ -100,7 +100,7 @@ class AttentionSearch : public Candidates {
   }
 
   void add_hopper(AttentionSchedule loop) {
-    for (const Operand operand : kOperands) {
+    for (const Role operand : kRoles) {
       if (mapped_matrices(kernel_, loop, operand)) continue;
       refuse(Key::hopper, "TMA needs aligned rows, and heads along at most three strides");
       return;
@@ -115,11 +115,11 @@ class AttentionSearch : public Candidates {
     // ptxas wants room for each instruction in the registers that a thread starts with.
     if (blocks_by_registers(schedule.threads, std::max(loop.keys, loop.columns) / 2 + 32) == 0) return;
 
-    const auto tile_bytes = [&](Operand operand) {
+    const auto tile_bytes = [&](Role operand) {
       return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * loop.tile_rows(operand);
     };
-    const int query_bytes = tile_bytes(Operand::queries);
-    const int stage_bytes = tile_bytes(Operand::keys) + tile_bytes(Operand::values);
+    const int query_bytes = tile_bytes(Role::queries);
+    const int stage_bytes = tile_bytes(Role::keys) + tile_bytes(Role::values);
     const int least = schedule.shared_bytes + kBarrierBytes + query_bytes + 2 * stage_bytes;
     const auto wanted = static_cast<int>(std::min<std::int64_t>(ceil_div(schedule.blocks, target_.sm_count), 4));
     schedule.blocks_per_sm = std::min(
@@ -143,7 +143,7 @@ class AttentionSearch : public Candidates {
   void add_portable(AttentionSchedule loop) {
     Schedule schedule = with_stages(loop);
     const int size = size_of(attention_.dtype());
-    for (const Operand operand : kOperands) {
+    for (const Role operand : kRoles) {
       const Dimension row = {.axes = attention_.element_axes(operand), .extent = width_of(operand), .tiling = {}};
       loop.runs[operand] = static_cast<int>(
           std::gcd(row.extent, aligned_run(kernel_, attention_.access(operand), row, kVectorBytes / size)));
@@ -185,32 +185,6 @@ Candidates attention_candidates(const Kernel& kernel, const Options& options) {
   search.search_hopper();
   search.search_portable();
   return std::move(static_cast<Candidates&>(search));
-}
-
-std::optional<MappedMatrices> mapped_matrices(const Kernel& kernel, const AttentionSchedule& schedule,
-                                              Operand operand) {
-  const Attention& attention = kernel.attention.value();
-  const Access& access = attention.access(operand);
-  const std::vector<int>& elements = attention.element_axes(operand);
-  const int unit = kVectorBytes / size_of(access.array.dtype);
-  if (!access.array.aligned || access.offset.without(set_of(elements)).alignment(unit) != unit) return std::nullopt;
-
-  const Span none = {1, 1, unit};  // even that needs a valid stride
-  const int tile = schedule.tile_rows(operand);
-  std::vector<Span> rows = spans(access.offset, attention.line_axes(operand), kernel.axes);
-  if (rows.empty()) rows.push_back(none);
-  std::vector<MappedMatrices::Side> sides;
-  for (const Span& span : rows)
-    sides.push_back({span, static_cast<std::uint32_t>(rows.size() == 1 ? tile : span.extent.at_capacity())});
-  for (const Span& span : spans(access.offset, attention.head_axes, kernel.axes)) {
-    if (span.stride != 0) sides.push_back({span, 1, true});
-  }
-  if (sides.size() > 4 || rows.size() > 2 ||
-      std::ranges::any_of(rows, [](const Span& span) { return span.stride == 0; }))
-    return std::nullopt;
-  sides.resize(4, {none});
-  const MappedMatrices mapped = {kernel.extent_of(elements), {sides[0], sides[1], sides[2], sides[3]}};
-  return mapped.box_rows() <= tile ? std::optional(mapped) : std::nullopt;
 }
 
 }  // namespace fusechain::plan

@@ -2,7 +2,6 @@
 //
 // The exponentials take as long as a product, so the two must overlap. Several warpgroups do that by themselves. A
 // pipelined one also starts the next keys' product along with the values', and begins its softmax while that runs.
-// Making the warpgroups take turns at the tensor cores gains nothing measurable.
 #pragma once
 
 #include "fusechain/primitives/wgmma.cuh"
