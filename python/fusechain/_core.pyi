@@ -27,7 +27,7 @@ class TensorSpec:
         """Reads `DTYPE[:AxBxC[:channels_last]]`."""
     @property
     def dtype(self) -> str:
-        """One of `f32`, `f16`, `bf16`, `bool`, `int64`, `int32`, `int8` and `uint8`."""
+        """One of `f32`, `f16`, `bf16`, `bool`, `int64`, `int32`, `int8`, `uint8`, `f8e4m3` and `f8e5m2`."""
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property

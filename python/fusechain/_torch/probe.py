@@ -45,6 +45,8 @@ class Probe:
         if functional_name(function._schema) == "scaled_dot_product_attention":
             # Fake tensors ask the code that picks the real kernel, whereas a scale model would get another kernel.
             return [None if x.is_compact else _without_gaps(x) for x in predicted]
+        if functional_name(function._schema) == "_scaled_mm":
+            return [None]  # always row-major, and no scale model has the multiples of 16 that it needs
         traced_args, traced_kwargs, traced = as_traced((args, kwargs, predicted))
         tensors = [*tensors_in((traced_args, traced_kwargs)), *traced]
         if not self._is_in_doubt(tensors, traced) or _is_a_plain_convolution(function, tensors):

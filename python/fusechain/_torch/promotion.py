@@ -9,6 +9,7 @@ import torch
 from fusechain._torch.steps import Scalar, Tensor
 
 HALVES = (torch.float16, torch.bfloat16)
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def is_integer(dtype: Any) -> bool:

@@ -10,14 +10,15 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fusechain._torch.expression import Refusal
-from fusechain._torch.steps import Op, Scalar, Tensor, as_traced, tensors_in
+from fusechain._torch.steps import Op, Scalar, Tensor, as_traced, map_leaves, rescaled, tensors_in
 
 # An operator with one of these needs its true extents, so its rule checks its dtypes.
 _TIED_TO_EXTENTS = {"kernel_size", "output_size", "groups", "num_groups", "normalized_shape", "running_mean"}
-_TIED_TO_EXTENTS |= {"repeats", "upscale_factor", "end", "num_classes"}
+_TIED_TO_EXTENTS |= {"repeats", "upscale_factor", "end", "num_classes", "scale_a"}
 _INDICES = {"index", "indices", "target"}
 _ON_THE_CPU = {"device": "cpu", "pin_memory": None, "half_to_float": False}
 _MOST_DIMENSIONS = 8  # as in a chain
+_FLOAT8_ALIGNMENT = 16  # cuBLAS takes only multiples of it
 
 
 def overload_of(op: Op) -> Any:
@@ -39,6 +40,24 @@ def rehearse(op: Op) -> None:
             overload_of(op)(**arguments)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise Refusal(f"PyTorch rejects it on the CPU: {str(error).splitlines()[0]}") from None
+
+
+def rehearse_scaled_product(op: Op) -> None:
+    """On the operands' own device and in their layouts, since what eager takes differs by GPU and by version."""
+
+    def small(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        shape = [min(extent, _FLOAT8_ALIGNMENT + extent % _FLOAT8_ALIGNMENT) for extent in x.shape]
+        tensor = torch.empty_strided(shape, rescaled(x.shape, x.strides, shape), dtype=x.dtype, device=x.device)
+        tensor.untyped_storage().fill_(0)
+        return tensor
+
+    with _disable_current_modes():
+        try:
+            overload_of(op)(**{name: map_leaves(small, value) for name, value in as_traced(op.arguments).items()})
+        except (RuntimeError, ValueError) as error:
+            raise Refusal(f"PyTorch rejects it: {str(error).splitlines()[0]}") from None
 
 
 def _may_reject_its_out(op: Op) -> bool:

@@ -8,9 +8,9 @@ import torch
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact, is_cast, stored
-from fusechain._torch.promotion import HALVES, common_dtype, is_integer
+from fusechain._torch.promotion import FLOAT8, HALVES, common_dtype, is_integer
 from fusechain._torch.rehearsal import overload_of, rehearse
-from fusechain._torch.rules import rule_for
+from fusechain._torch.rules import TAKE_FLOAT8, rule_for
 from fusechain._torch.rules.common import Rule
 from fusechain._torch.rules.writes import WRITES
 from fusechain._torch.steps import DTYPES, Op, Scalar, Tensor, tensors_in
@@ -34,7 +34,10 @@ def translate_write(op: Op, read: Callable[[Tensor | Scalar], Expr]) -> Expr:
 
 
 def _apply(rule: Rule, call: Call) -> Any:
-    rehearse(call.op)
+    op = call.op
+    if op.name not in TAKE_FLOAT8 and any(x.dtype in FLOAT8 for x in tensors_in((op.arguments, op.result))):
+        raise Refusal(f"there is no rule for {op.name} on 8-bit floats")
+    rehearse(op)
     values = rule(call)
     call.refuse_ignored_options()
     return values

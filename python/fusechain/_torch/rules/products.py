@@ -4,6 +4,7 @@ from typing import Any
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.rehearsal import rehearse_scaled_product
 from fusechain._torch.rules.common import RANKS, Rule, if_equal, scaled
 from fusechain._torch.steps import tensors_in
 
@@ -43,6 +44,22 @@ def _added_product(left: str, right: str) -> Rule:
     return rule
 
 
+def _scaled_product(c: Call) -> Expr:
+    rows, columns = c.result.shape
+    for name, each, line in ("scale_a", (rows, 1), "row"), ("scale_b", (1, columns), "column"):
+        if (scale := c.traced(name)).elements != 1 and scale.shape != each:
+            raise Refusal(f"its {name} has neither one element nor one for each {line}")
+    if c.traced("scale_result") is not None:
+        raise Refusal("there is no rule for a product with a scale_result")
+    if (bias := c.traced("bias")) is not None and bias.elements != columns:
+        raise Refusal("its bias does not have one element for each column")
+    rehearse_scaled_product(c.op)
+    for settled in "out_dtype", "use_fast_accum":
+        c.traced(settled)
+    bias = bias and c.bias("reshape", [columns])
+    return c.x("scaled_mm", c.mat2, c.scale_a, c.scale_b, bias=bias, dtype=c.dtype)
+
+
 RULES: dict[str, Rule] = {
     **{f"conv{n}d": lambda c: _convolution(c, c.op.name) for n in RANKS},
     **{f"conv_transpose{n}d": lambda c: _convolution(c, c.op.name, "output_padding") for n in RANKS},
@@ -53,6 +70,7 @@ RULES: dict[str, Rule] = {
     "bmm": lambda c: _product(c, "self", "mat2"),
     "mv": lambda c: _product(c, "self", "vec"),
     "dot": lambda c: _product(c, "self", "tensor"),
+    "_scaled_mm": _scaled_product,
     "addmm": _added_product("mat1", "mat2"),
     "addmv": _added_product("mat", "vec"),
     "baddbmm": _added_product("batch1", "batch2"),
