@@ -50,7 +50,8 @@ def test_names_its_inputs_and_outputs() -> None:
         (np.ones(4, "float32"), "expected a tensor on a CUDA GPU, got one on the CPU"),
         (
             torch.ones(4, dtype=torch.int16),
-            "expected float32, float16, bfloat16, bool, int64, int32, int8 or uint8, got int16",
+            "expected one of float32, float16, bfloat16, bool, int64, int32, int8, uint8, float8_e4m3fn, float8_e5m2, "
+            "got int16",
         ),
         (np.ones(4), "got float64"),
         (torch.ones([1] * 9), "at most 8 dimensions"),

@@ -139,6 +139,10 @@ const std::vector<Recorded> kRecorded = {
     {"x -> matmul(y)", "f32:2x1x3x4 f32:3x4x2", "f32:2x3x3x2", 37.88420039397},
     {"x -> matmul(y)", "f32:4 f32:2x4x3", "f32:2x3", 184.7704846187},
     {"x -> matmul(y)", "f32:2x3x4 f32:4", "f32:2x3", -68.82145383637},
+    {R"(x -> cast("f8e4m3") -> scaled_mm(w -> cast("f8e4m3"), a, b, c))", "f32:3x5 f32:5x4 f32:3x1 f32:1x4 f32:4",
+     "f32:3x4", -231.9504726906},
+    {R"(x -> cast("f8e5m2") -> scaled_mm(w -> cast("f8e4m3"), 0.5, b))", "f32:3x5 f32:5x4 f32:1", "f32:3x4",
+     20.06450131214},
     {R"(x -> conv1d(w, padding="same"))", "f32:2x6 f32:3x2x4", "f32:3x6", -109.6766545544},
     {"x -> conv2d(w, b, [2, 1], 1, [1, 2], 2)", "f32:2x4x5x6 f32:6x2x3x2 f32:6", "f32:2x6x3x6", 47.49578197089},
     {"x -> conv3d(w)", "f32:1x2x3x3x3 f32:2x2x2x1x2", "f32:1x2x2x3x2", -14.30987003861},
@@ -289,6 +293,19 @@ TEST_CASE("dtypes promote as in PyTorch") {
   CHECK(dtype("3.0 -> arange", "") == f32);
 }
 
+TEST_CASE("8-bit floats stay where they are moved, and become f32 where they are computed with") {
+  const auto dtype = [](const char* text) { return testing::lowered(text, "f8e4m3:2x2").outputs[0].spec.dtype; };
+  for (const char* text : {"x -> transpose(0, 1)", "x -> flip(0)", "[x, x] -> cat(0)", "x -> pad([1, 1])"}) {
+    CAPTURE(text);
+    CHECK(dtype(text) == f8e4m3);
+  }
+  for (const char* text : {"x -> mul(2)", "x -> add(x)", "x -> sum", "x -> matmul(x)", "x -> scaled_mm(x, 1, 1)"}) {
+    CAPTURE(text);
+    CHECK(dtype(text) == f32);
+  }
+  CHECK(dtype(R"(x -> scaled_mm(x, 1, 1, dtype="bf16"))") == bf16);
+}
+
 TEST_CASE("masks and numbers alone make no integers") {
   for (const char* text : {"m -> sum", "m -> add(1)", "2 -> mul(m)", "m -> where(1, 0)", "m -> pow(2)", "m -> square",
                            "m -> clamp(0, 1)", "m -> maximum(1)", "1 -> add(2) -> mul(m)"}) {
@@ -327,6 +344,11 @@ TEST_CASE("wrong shapes are refused with the operator and the cause") {
            {"x -> linear(w)", "f16:4x2 f32:8x2", "one dtype, got f16 and f32"},
            {"x -> linear(w)", "f32:4294967296x1 f32:4294967296x1", "overflows"},
            {"x -> matmul(y)", "f32:2x3x4 f32:5x4x3", "the batch extents 2 and 5 differ"},
+           {"x -> scaled_mm(w, 1, 1)", "bf16:2x4 f8e4m3:4x3", "expected two matrices of 8-bit floats, got bf16 [2, 4]"},
+           {"x -> scaled_mm(w, a, 1)", "f8e4m3:2x4 f8e4m3:4x3 f32:2",
+            "'scale_a' must have one element, or the shape [2, 1]"},
+           {"x -> scaled_mm(w, 1, b)", "f8e4m3:2x4 f8e4m3:4x3 f32:3x1", "[1, 3] with one for each column, got [3, 1]"},
+           {"x -> scaled_mm(w, 1, 1, c)", "f8e4m3:2x4 f8e4m3:4x3 f32:2", "'bias' must have the shape [3], got [2]"},
            {"x -> conv2d(w)", "f32:1x3x5x5 f32:2x4x3x3", "has 3 channels"},
            {"x -> conv1d(w, stride=0)", "f32:1x5 f32:1x1x3", "'stride' must be from 1"},
            {"x -> conv_transpose1d(w, output_padding=1)", "f32:1x5 f32:1x1x3", "'output_padding' must be less"},
