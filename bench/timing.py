@@ -45,6 +45,15 @@ def device_milliseconds(contenders: Contenders, rounds: int) -> dict[str, float]
     return _medians({name: [a.elapsed_time(b) for owner, a, b in marks if owner == name] for name in contenders})
 
 
+def replayed_milliseconds(warm_contenders: Contenders, rounds: int) -> dict[str, float]:
+    """Each is replayed from a CUDA graph, so that the host's time does not count."""
+    graphs = {name: torch.cuda.CUDAGraph() for name in warm_contenders}
+    for name, call in warm_contenders.items():
+        with torch.cuda.graph(graphs[name]):
+            call()
+    return device_milliseconds({name: graph.replay for name, graph in graphs.items()}, rounds)
+
+
 def host_microseconds(contenders: Contenders, rounds: int) -> dict[str, float]:
     """The median time that the host spends in each call, without waiting for the GPU."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}

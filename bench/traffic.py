@@ -6,7 +6,7 @@ import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ def batches() -> None:
         calls = {"varying": functools.partial(varying, _marked(x, 0)), "exact": functools.partial(exact, x)}
         traces_before = _traces()
         result, traces = calls["varying"](), _traces() - traces_before
-        error, times = _relative_error(result, calls["exact"]()), _device_milliseconds(calls)
+        error, times = _relative_error(result, calls["exact"]()), timing.replayed_milliseconds(calls, ROUNDS)
         ratios.append(times["varying"] / times["exact"])
         return [batch, traces, times["varying"], times["exact"], ratios[-1], f"{error:.0e}"]
 
@@ -86,7 +86,7 @@ def freeze() -> None:
             "plain": functools.partial(_compiled(model, dynamic=False), x),
             "frozen": functools.partial(_compiled(model, dynamic=False, freeze=True), x),
         }
-        error, times = _relative_error(calls["frozen"](), calls["plain"]()), _device_milliseconds(calls)
+        error, times = _relative_error(calls["frozen"](), calls["plain"]()), timing.replayed_milliseconds(calls, ROUNDS)
         layout, gain = "channels-last" if channels_last else "NCHW", times["plain"] / times["frozen"]
         return [f"{batch}, {layout}", *map(_launches, calls.values()), *times.values(), gain, f"{error:.0e}"]
 
@@ -191,15 +191,6 @@ def _host_microseconds(call: Call) -> float:
     start = time.perf_counter()
     call()
     return (time.perf_counter() - start) * 1e6
-
-
-def _device_milliseconds(warm_calls: Mapping[str, Call]) -> dict[str, float]:
-    """Each is replayed from a CUDA graph, so that the host's time does not count."""
-    graphs = {name: torch.cuda.CUDAGraph() for name in warm_calls}
-    for name, call in warm_calls.items():
-        with torch.cuda.graph(graphs[name]):
-            call()
-    return timing.device_milliseconds({name: graph.replay for name, graph in graphs.items()}, ROUNDS)
 
 
 def _launches(call: Call) -> int:

@@ -19,7 +19,9 @@ def small(monkeypatch):
     monkeypatch.setattr(networks, "llama", functools.partial(networks.llama, width=16, layers=1))
     for name, value in {"IMAGE_SIZE": 4, "BATCHES": (3, 4, 7), "TOKENS": 8, "_launches": lambda call: 1}.items():
         monkeypatch.setattr(traffic, name, value)
-    monkeypatch.setattr(traffic, "_device_milliseconds", lambda calls: dict(zip(calls, (3.0, 2.0), strict=True)))
+    monkeypatch.setattr(
+        traffic.timing, "replayed_milliseconds", lambda calls, _: dict(zip(calls, (3.0, 2.0), strict=True))
+    )
 
 
 def rows(text):

@@ -1,0 +1,56 @@
+"""Public architectures with random weights. Each imports the library that defines it."""
+
+import importlib
+from functools import partial
+from typing import Any
+
+import torch
+
+from bench.suites.problem import Problem, Suite
+
+
+def _classifier(model: Any, batch: int, layout: Any) -> Problem:
+    images = torch.randn(batch, 3, 224, 224).contiguous(memory_format=layout)
+    return Problem(model.to(images.device, images.dtype, memory_format=layout).eval(), [images])
+
+
+def from_torchvision(name: str, batch: int, layout: Any = torch.channels_last) -> Problem:
+    return _classifier(importlib.import_module("torchvision.models").get_model(name), batch, layout)
+
+
+def from_timm(name: str, batch: int, layout: Any = torch.channels_last) -> Problem:
+    return _classifier(importlib.import_module("timm").create_model(name), batch, layout)
+
+
+def from_transformers(architecture: str, batch: int, length: int, **settings: Any) -> Problem:
+    model_class = getattr(importlib.import_module("transformers"), architecture)
+    config = model_class.config_class(use_cache=False, **settings)
+    model = model_class(config).to(torch.get_default_dtype()).eval()
+    return Problem(lambda tokens: model(input_ids=tokens).logits, [torch.randint(config.vocab_size, (batch, length))])
+
+
+_llama = partial(
+    from_transformers,
+    "LlamaForCausalLM",
+    num_hidden_layers=2,
+    hidden_size=4096,
+    intermediate_size=14336,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    vocab_size=32000,
+)
+
+MODELS: Suite = {
+    "densenet121": partial(from_torchvision, "densenet121", 64),
+    "convnext_t": partial(from_timm, "convnext_tiny", 64),
+    "resnet50": partial(from_torchvision, "resnet50", 64),
+    "resnet50_nchw": partial(from_torchvision, "resnet50", 64, torch.contiguous_format),
+    "resnet50_b1": partial(from_torchvision, "resnet50", 1),
+    "vit_b": partial(from_timm, "vit_base_patch16_224", 64, torch.contiguous_format),
+    "bert": partial(from_transformers, "BertForMaskedLM", 16, 512),
+    "bert_b1": partial(from_transformers, "BertForMaskedLM", 1, 128),
+    "gpt2": partial(from_transformers, "GPT2LMHeadModel", 8, 1024),
+    "llama_prefill": partial(_llama, 1, 4096),
+    "llama_1_token": partial(_llama, 1, 1),
+    "llama_16_tokens": partial(_llama, 16, 1),
+}

@@ -1,0 +1,128 @@
+"""Checks one workload against eager, and times it beside its peers."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+import fusechain
+from bench import tensors, timing
+from bench.models import settings
+from bench.suites.problem import Function, Problem
+
+_ELEMENTS_AT_ONCE = 1 << 26
+# For the distance from eager, which has rounding errors of its own. Those of a long scan or a deep model are larger.
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+@dataclass
+class Result:
+    name: str
+    status: Literal["ok", "wrong", "unfused", "failed"] = "ok"
+    notes: list[str] = field(default_factory=list)
+    distances: dict[str, float] = field(default_factory=dict)
+    """The relative L2 distance of each contender's result from eager's."""
+    milliseconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def speed_up(self) -> float | None:
+        """Over the fastest peer."""
+        peers = [time for name, time in self.milliseconds.items() if name != "backend"]
+        return min(peers) / self.milliseconds["backend"] if peers else None
+
+    def __str__(self) -> str:
+        facts = [self.status, *(f"{name} {time:.4f} ms" for name, time in self.milliseconds.items())]
+        if self.speed_up is not None:
+            facts.append(f"speed-up {self.speed_up:.2f}")
+        if "backend" in self.distances:
+            facts.append(f"{self.distances['backend']:.1e} from eager")
+        return "\n  ".join([f"{self.name}: {', '.join(facts)}", *self.notes])
+
+
+@contextlib.contextmanager
+def _defaults(dtype: Any, device: str) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.device(device):
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def build(make: Callable[[], Problem], dtype: Any, device: str) -> Problem:
+    torch.manual_seed(0)
+    with _defaults(dtype, device):
+        return make()
+
+
+def check_and_time(name: str, make: Callable[[], Problem], dtype: Any, with_compile: bool, rounds: int) -> Result:
+    """Whatever goes wrong becomes the status of the result."""
+    result = Result(name)
+    torch.compiler.reset()
+    try:
+        with settings():
+            problem = build(make, dtype, tensors.DEVICE)
+            runs = {"backend": _with_backend(problem, result), "eager": problem.function}
+            runs |= _peers(problem, with_compile, result)
+            calls = {name: functools.partial(run, *problem.inputs) for name, run in runs.items()}
+            if not problem.is_random:
+                _check(calls, result)
+            result.milliseconds = timing.replayed_milliseconds(calls, rounds)
+    except Exception:
+        result.status = "failed"
+        result.notes.append(traceback.format_exc()[-2000:])
+    return result
+
+
+def _with_backend(problem: Problem, result: Result) -> Function:
+    def warm(strict: bool) -> Function:
+        options = {"strict": strict, "reference": tensors.DEVICE == "cpu"}
+        run: Function = torch.compile(problem.function, backend="fusechain", dynamic=False, options=options)
+        run(*problem.inputs)
+        return run
+
+    try:
+        return warm(strict=True)
+    except fusechain.UnsupportedError as error:
+        result.status = "unfused"
+        result.notes.append(f"{error!s:.1000}")
+    torch.compiler.reset()
+    return warm(strict=False)
+
+
+def _peers(problem: Problem, with_compile: bool, result: Result) -> dict[str, Function]:
+    makers = {"compile": lambda: torch.compile(problem.function, dynamic=False), **problem.peers}
+    if not with_compile:
+        del makers["compile"]
+    runs = {}
+    for name, make in makers.items():
+        try:
+            run = make()
+            run(*problem.inputs)
+            runs[name] = run
+        except Exception as error:  # a peer that fails costs only its own time
+            result.notes.append(f"{name}: {type(error).__name__}: {str(error).strip():.300}")
+    return runs
+
+
+def _check(calls: timing.Contenders, result: Result) -> None:
+    expected: Any = calls["eager"]()
+    result.distances = {name: _distance(call(), expected) for name, call in calls.items() if name != "eager"}
+    allowed = max(_TOLERANCES.get(expected.dtype, 0), 2 * result.distances.get("compile", 0))
+    if not result.distances["backend"] <= allowed:
+        result.status = "wrong"
+
+
+def _distance(actual: Any, expected: Any) -> float:
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return float("inf")
+    error = size = 0.0
+    for a, b in zip(*(x.flatten().split(_ELEMENTS_AT_ONCE) for x in (actual, expected)), strict=True):
+        error += float((a.double() - b).square().sum())
+        size += float(b.double().square().sum())
+    return float((error / (size or 1)) ** 0.5)
