@@ -31,6 +31,7 @@ WITHOUT_OPINFO = {
     **dict.fromkeys(("__lshift_", "__ilshift_", "__rshift_", "__irshift_"), "its rule is that of the named shift"),
     "round.out": "its rule is that of `round.default`",
     "convolution": "it has no OpInfo, and its rule is that of `conv2d` and its kin",
+    "_scaled_mm": "its OpInfo takes only 8-bit floats; test_backend_quantised.py has it",
     "copy": "it has no OpInfo; test_rules.py converts between all dtypes with it",
 }
 

@@ -86,8 +86,8 @@ MOVES: dict[str, Callable[[Any, Any], Any]] = {
 @in_each_format
 @pytest.mark.parametrize("name", MOVES)
 def test_moves_keep_the_values_and_the_dtype(name: str, dtype: Any, device: str) -> None:
-    inputs = every_value(dtype, device).view(16, 16), torch.tensor([15, 0, 7, 7], device=device)
-    actual, expected = compiled(MOVES[name], device)(*inputs), MOVES[name](*inputs)
+    inputs = every_value(dtype).view(16, 16), torch.tensor([15, 0, 7, 7])
+    actual, expected = compiled(MOVES[name], device)(*(x.to(device) for x in inputs)), MOVES[name](*inputs)
     assert_same(actual, expected)
     assert layouts([actual]) == layouts([expected])
 
