@@ -73,6 +73,7 @@ MOVES: dict[str, Callable[[Any, Any], Any]] = {
     "stack": lambda x, i: torch.stack(x.chunk(2), -1),
     "repeat": lambda x, i: x.repeat(2, 1),
     "pad": lambda x, i: F.pad(x, [1, 2]),
+    "pad_then_widen": lambda x, i: F.pad(x, [1, 2], value=0.3).float(),
     "index": lambda x, i: x[i],
     "index_select": lambda x, i: x.index_select(1, i),
     "embedding": lambda x, i: F.embedding(i, x),
@@ -126,6 +127,8 @@ def test_arithmetic_on_8_bit_floats_stays_in_pytorch() -> None:
     assert left(lambda x: x * x, x) == {"mul": "there is no rule for mul on 8-bit floats"}
     with pytest.raises(NotImplementedError, match="Float8_e4m3fn"):
         compiled(lambda x: x.exp(), strict=False)(x)
+    with pytest.raises(NotImplementedError, match="Float8_e4m3fn"):
+        compiled(lambda x: torch.arange(256, dtype=x.dtype), strict=False)(x)
 
 
 def operands(rows: int, per_row: bool, device: str = "cpu", first: Any = E4M3) -> list[Any]:

@@ -10,7 +10,7 @@ import torch
 
 import fusechain
 from bench import measure, tensors, timing
-from bench.suites import __main__ as command
+from bench import suite as command
 from bench.suites import attention, models, products, race
 from bench.suites.problem import Problem
 

@@ -52,7 +52,8 @@ def number_as(tensor: Tensor, number: Expr | float) -> Expr:
 def _as_result(c: Call, result: Tensor, value: Expr) -> Expr:
     """Settles a mixture of dtypes as the trace did, which matters in place: `half += single` stays half."""
     dtype = DTYPES[result.dtype]
-    if is_integer(result.dtype) or any(tensor.dtype != result.dtype for tensor in tensors_in(c.op.arguments)):
+    is_always_rounded = is_integer(result.dtype) or result.dtype in FLOAT8
+    if is_always_rounded or any(tensor.dtype != result.dtype for tensor in tensors_in(c.op.arguments)):
         if "out" in c.op.arguments and torch.Tag.pointwise in overload_of(c.op).tags:
             computed = common_dtype(operand for name, operand in c.op.arguments.items() if name != "out")
             value = value("cast", DTYPES[computed]) if computed in HALVES and dtype != "bool" else value

@@ -25,7 +25,7 @@ SUITES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.suites", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.suite", description=__doc__)
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument("names", nargs="*", default=[], metavar="NAME", help="its workloads (default: all)")
     parser.add_argument("--dtype", choices=["bf16", "f16", "f32"], default="bf16", help="(default: %(default)s)")
