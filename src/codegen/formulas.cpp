@@ -37,9 +37,20 @@ std::string write_prologue(Writer& out, const plan::ScheduledKernel& scheduled, 
   const plan::Kernel formulas = plan::formulas_of(scheduled.kernel.axes, prologue.values, {&result});
   plan::Schedule layout;
   layout.source = plan::AttentionSchedule{};
-  layout.dims = plan::held_dimensions(formulas, {product.depth, product.a.rows, product.batch}, plan::kLineBytes / 2);
+  // The slower axes of K get a dimension of their own, so that what varies only with them is fetched once for a line.
+  constexpr int kTerms = plan::kLineBytes / 2;
+  std::vector<int> faster;
+  std::vector<int> slower;
+  for (const int axis : product.depth) {
+    const ir::Size covered = formulas.extent_of(faster);
+    (!covered.varies() && is_multiple(covered, kTerms) ? slower : faster).push_back(axis);
+  }
+  layout.dims = plan::held_dimensions(formulas, {faster, product.a.rows, product.batch}, kTerms);
+  layout.dims.push_back({.axes = slower, .extent = formulas.capacity_of(slower), .tiling = {}});
   // The loop takes whole steps, and the stages may start a tile at any row.
-  layout.dims[0].tiling.blocks = plan::round_up(layout.dims[0].tiling.blocks, product.a.lines_of_b);
+  const std::int64_t terms = plan::round_up(product.depth_extent.at_capacity(), kTerms * product.a.lines_of_b);
+  layout.dims[slower.empty() ? 0 : 3].tiling.blocks =
+      plan::ceil_div(terms, slower.empty() ? kTerms : layout.dims[0].extent);
   layout.dims[1].tiling.blocks += product.rows / plan::kWarpRows;
 
   const std::string made = open_formulas(out, "prologue", formulas, layout, parameters);

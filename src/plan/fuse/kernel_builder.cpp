@@ -30,6 +30,12 @@ Literal literal_of(ir::Element value, DType dtype) {
   return {std::bit_cast<std::uint32_t>(static_cast<float>(value.real()))};
 }
 
+bool holds_exactly(DType dtype, const Value& value) {
+  const bool is_byte = (value.as<Apply>() != nullptr && value.as<Apply>()->function == ir::Function::byte_to_float) ||
+                       (value.as<Load>() != nullptr && ir::is_float8(value.as<Load>()->access.array.dtype));
+  return dtype == f32 || is_mask(value) || (is_byte && size_of(dtype) == 2);
+}
+
 bool is_flip(const ir::Node& node) {
   return node.as<ir::View>() != nullptr && node.as<ir::View>()->kind == ir::View::Kind::flip;
 }
@@ -103,15 +109,16 @@ ValueId KernelBuilder::apply(ir::NodeId node, const Index& index, int depth) {
       !is_first && (entry->second += added) > kMostRepeatedInstructions) {
     throw Refusal{"it is needed at too many positions to compute at each", {{shared_source(node)}}};
   }
-  return compute(graph_[node].as<ir::Map>()->function, graph_[node].dtype, std::move(operands));
+  const ir::Function function = graph_[node].as<ir::Map>()->function;
+  const bool widens_byte = function == ir::Function::to_float && size_of(graph_[graph_[node].operands[0]].dtype) == 1;
+  return compute(widens_byte ? ir::Function::byte_to_float : function, graph_[node].dtype, std::move(operands));
 }
 
 ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<ValueId> operands) {
   using ir::Function;
-  const bool changes_nothing =
-      function == Function::identity || (function == Function::round_to && dtype == f32) ||
-      (function == Function::wrap && dtype == kernel_.values[operands[0]].type) ||
-      (function == Function::round_to && dtype == boolean && is_mask(kernel_.values[operands[0]]));
+  const bool changes_nothing = function == Function::identity ||
+                               (function == Function::round_to && holds_exactly(dtype, kernel_.values[operands[0]])) ||
+                               (function == Function::wrap && dtype == kernel_.values[operands[0]].type);
   if (changes_nothing) return operands[0];
   if (const std::optional<ValueId> folded = fold_positions(function, dtype, operands)) return *folded;
   if (!is_integer(dtype))

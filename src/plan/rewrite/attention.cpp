@@ -16,14 +16,32 @@ using ir::Shape;
 using ir::Size;
 using ir::Statistic;
 
-std::vector<int> count_uses(const ir::Graph& graph) {
-  std::vector<int> uses(graph.nodes().size());
-  for (const ir::GraphOutput& output : graph.outputs) ++uses[output.node];
-  for (const ir::Update& update : graph.updates) ++uses[update.node];
-  for (auto id = static_cast<NodeId>(uses.size()); id-- > 0;) {
-    for (const NodeId operand : graph[id].operands) uses[operand] += uses[id] > 0 ? 1 : 0;
+/// A larger or smaller factor may be what keeps the products in range.
+constexpr double kMostMovedExponent = 12;
+
+using Patterns = std::map<NodeId, AttentionPattern>;  // by their second products
+
+/// Which nodes a plan would still have to compute outside the launches of these.
+std::vector<bool> find_needed(const ir::Graph& graph, const Patterns& patterns) {
+  std::vector<bool> is_needed(graph.nodes().size());
+  for (const ir::GraphOutput& output : graph.outputs) is_needed[output.node] = true;
+  for (const ir::Update& update : graph.updates) is_needed[update.node] = true;
+  for (auto id = static_cast<NodeId>(is_needed.size()); id-- > 0;) {
+    if (!is_needed[id]) continue;
+    if (!patterns.contains(id)) {
+      for (const NodeId operand : graph[id].operands) is_needed[operand] = true;
+      continue;
+    }
+    const AttentionPattern& pattern = patterns.at(id);
+    is_needed[graph[id].operands[1]] = true;
+    for (const NodeId inner : pattern.inner) {
+      for (const NodeId operand : graph[inner].operands)
+        is_needed[operand] = is_needed[operand] || !pattern.inner.contains(operand);
+    }
+    for (const AttentionPattern::Factor& factor : pattern.factors)
+      is_needed[factor.node] = is_needed[factor.node] || !factor.is_of_row;
   }
-  return uses;
+  return is_needed;
 }
 
 /// How often its views repeat each element. For keys, that is how many heads can share one read of them.
@@ -97,7 +115,8 @@ class AttentionWriter {
     if (map == nullptr || node.operands.size() != 2 || graph_[node.operands[0]].dtype != node.dtype)
       return std::nullopt;
     const auto* number = graph_[node.operands[1]].as<ir::Constant>();
-    if (number == nullptr || !std::isnormal(number->value.real())) return std::nullopt;
+    if (number == nullptr || !(std::abs(std::log2(std::abs(number->value.real()))) <= kMostMovedExponent))
+      return std::nullopt;
     const bool divides = map->function == ir::Function::div || map->function == ir::Function::short_div;
     if (divides) return 1 / number->value.real();
     return map->function == ir::Function::mul ? std::optional(number->value.real()) : std::nullopt;
@@ -174,12 +193,15 @@ class AttentionWriter {
 
 std::optional<ir::Graph> find_attention(const ir::Graph& graph,
                                         const std::function<int(const AttentionSizes&)>& parts_of) {
-  const std::vector<int> uses = count_uses(graph);
-  std::map<NodeId, AttentionPattern> patterns;
-  for (NodeId id = 0; id < std::ssize(uses); ++id) {
-    std::optional<AttentionPattern> pattern = uses[id] > 0 ? match_attention(graph, uses, id) : std::nullopt;
-    // The result of one attention cannot be the scores of another, since it is no product any more.
-    if (pattern && !patterns.contains(pattern->products)) patterns.emplace(id, std::move(*pattern));
+  Patterns patterns;
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    if (std::optional<AttentionPattern> pattern = match_attention(graph, id)) patterns.emplace(id, std::move(*pattern));
+  }
+  // Scores that are stored anyway are better read than computed again.
+  for (std::size_t dropped = patterns.size(); dropped > 0;) {
+    const std::vector<bool> is_needed = find_needed(graph, patterns);
+    dropped = std::erase_if(
+        patterns, [&](const auto& entry) { return !is_needed[entry.first] || is_needed[entry.second.products]; });
   }
   if (patterns.empty()) return std::nullopt;
   return ir::rewrite(graph,

@@ -1,7 +1,6 @@
 #include "plan/rewrite/attention_pattern.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "ir/extents.hpp"
 #include "plan/kernel/kernel.hpp"
@@ -60,8 +59,8 @@ bool is_head_size(const Size& size) {
 
 class Matcher {
  public:
-  Matcher(const ir::Graph& graph, const std::vector<int>& uses, NodeId second, MatrixSizes sizes)
-      : graph_(graph), uses_(uses), second_(second), rows_(std::move(sizes.rows)), keys_(std::move(sizes.depth)) {}
+  Matcher(const ir::Graph& graph, NodeId second, MatrixSizes sizes)
+      : graph_(graph), second_(second), rows_(std::move(sizes.rows)), keys_(std::move(sizes.depth)) {}
 
   std::optional<AttentionPattern> match() {
     const NodeId weights = graph_.unexpanded(graph_[second_].operands[0]);
@@ -79,7 +78,7 @@ class Matcher {
       AttentionPattern pattern = found_;
       pattern.products = first;
       pattern.inner.merge(dependents(candidates, {first}));
-      if (is_closed(pattern.inner) && instructions_of(pattern.inner) <= kMostTileInstructions) return pattern;
+      if (instructions_of(pattern.inner) <= kMostTileInstructions) return pattern;
     }
     return std::nullopt;
   }
@@ -183,19 +182,6 @@ class Matcher {
     return sources;
   }
 
-  /// Whether the nodes are used only by each other and as the weights, and no other factor is among them.
-  [[nodiscard]] bool is_closed(const std::set<NodeId>& inner) const {
-    std::map<NodeId, int> own_uses = {{graph_[second_].operands[0], 1}};
-    for (const NodeId id : inner) {
-      for (const NodeId operand : graph_[id].operands) ++own_uses[operand];
-    }
-    const auto is_apart = [&](const AttentionPattern::Factor& factor) {
-      return factor.is_of_row || !inner.contains(factor.node);
-    };
-    return std::ranges::all_of(inner, [&](NodeId id) { return own_uses[id] == uses_[id]; }) &&
-           std::ranges::all_of(found_.factors, is_apart);
-  }
-
   [[nodiscard]] int instructions_of(const std::set<NodeId>& nodes) const {
     int total = 0;
     for (const NodeId id : nodes) {
@@ -205,7 +191,6 @@ class Matcher {
   }
 
   const ir::Graph& graph_;
-  const std::vector<int>& uses_;
   NodeId second_;
   Size rows_;
   Size keys_;
@@ -216,11 +201,10 @@ class Matcher {
 
 }  // namespace
 
-std::optional<AttentionPattern> match_attention(const ir::Graph& graph, const std::vector<int>& uses,
-                                                NodeId second_product) {
+std::optional<AttentionPattern> match_attention(const ir::Graph& graph, NodeId second_product) {
   const std::optional<MatrixSizes> sizes = as_matrix_product(graph, second_product);
   if (!sizes || !is_head_size(sizes->columns) || sizes->depth == 1) return std::nullopt;
-  return Matcher(graph, uses, second_product, *sizes).match();
+  return Matcher(graph, second_product, *sizes).match();
 }
 
 }  // namespace fusechain::plan

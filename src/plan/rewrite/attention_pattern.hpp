@@ -26,12 +26,10 @@ struct AttentionPattern {
   ir::NodeId peak;
   std::set<ir::NodeId> sums{};
   std::vector<Factor> factors{};
-  /// All that depends on `products`, up to the second product. Nothing else uses these.
+  /// What lies between the two products, with the first.
   std::set<ir::NodeId> inner{};
 };
 
-/// `uses` counts how often each node is a live node's operand, or a result.
-std::optional<AttentionPattern> match_attention(const ir::Graph& graph, const std::vector<int>& uses,
-                                                ir::NodeId second_product);
+std::optional<AttentionPattern> match_attention(const ir::Graph& graph, ir::NodeId second_product);
 
 }  // namespace fusechain::plan

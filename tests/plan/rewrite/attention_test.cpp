@@ -21,6 +21,7 @@ plan::Scores scores_of(const std::string& line) {
 TEST_CASE("attention is one launch only where nothing else needs its scores") {
   const std::string scores = kScores;
   CHECK(launches(scores + "s -> softmax(-1) -> matmul(v)" + kHeads).size() == 1);
+  CHECK(launches(scores + "p = s -> softmax(-1); p -> matmul(v) -> add(p -> matmul(k))" + kHeads).size() == 2);
   CHECK_FALSE(attends(scores + "p = s -> softmax(-1); o = p -> matmul(v); return p, o" + kHeads));
   CHECK_FALSE(attends(scores + "s -> softmax(1) -> matmul(v)" + kHeads));
   CHECK_FALSE(attends(scores + "s -> softmax(-1) -> square -> matmul(v)" + kHeads));

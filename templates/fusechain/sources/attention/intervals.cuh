@@ -27,6 +27,7 @@ FC_DEVICE Interval of_integers(Interval a) { return a.low > -0x1p24f && a.high <
 FC_DEVICE Interval operator+(Interval a, Interval b) { return {a.low + b.low, a.high + b.high}; }
 FC_DEVICE Interval operator-(Interval a) { return {-a.high, -a.low}; }
 FC_DEVICE Interval operator*(Interval a, Interval b) {
+  if (!is_finite(a.high - a.low) || !is_finite(b.high - b.low)) return unknown();  // infinity may meet a zero
   return hull(hull(exactly(a.low * b.low), exactly(a.low * b.high)),
               hull(exactly(a.high * b.low), exactly(a.high * b.high)));
 }

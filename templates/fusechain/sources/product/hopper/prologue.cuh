@@ -11,8 +11,8 @@ namespace fc {
 
 struct NoPrologue {};
 
-// A warp's 16 rows of a tile. `Formulas` is generated: its `operand(tile)` has the dimensions K, row and batch, and
-// finds what TMA has fetched of its source, whose type is `A::Element`, in `tile.product`.
+// A warp's 16 rows of a tile. `Formulas` is generated. Its `operand(tile)` has the dimensions term, row, batch and
+// group of terms, and finds what TMA has fetched of its source, whose type is `A::Element`, in `tile.product`.
 template <class L, class P, class A, class Formulas>
 class PrologueRows {
   static constexpr int kTerms = 64;
@@ -25,14 +25,18 @@ class PrologueRows {
 
   // The 64 terms that go with one `line` of B.
   FC_DEVICE void compute(u32 (&pairs)[kTerms / 4], const char* source, int step, int line) const {
-    const int k = (step * A::kLinesOfB + line) * kTerms + own_term();
-    const Source tile = {{{k, row_, batch_}, 0}, source + own_row() * kLineBytes, line};
+    constexpr bool kHasGroups = S::template kTiling<3>.extent > 1 || S::template kTiling<3>.varies;
+    constexpr i64 kGroup = S::template kTiling<0>.extent;
+    const int k = (step * A::kLinesOfB + line) * kTerms;
+    const typename S::Point first = {digit < 1, kHasGroups ? kGroup : 0 > (k) + own_term(), row_, batch_,
+                                     kHasGroups ? digit<kGroup>(k) : 0};
+    const Source tile = {{first, 0}, source + own_row() * kLineBytes, line};
     const auto operand = formulas_.operand(tile);
     float terms[kSlots];
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       // Past the end of K it need not be finite.
-      const bool exists = S::template is_inside<S::kAll, 0b001>(tile.first, slot);
+      const bool exists = S::template is_inside<S::kAll, 0b1001>(first, slot);
       terms[accumulator_of<kSlots>(slot)] = exists ? operand.template at<S::kAll>(slot) : 0.0f;
     }
     pack_pairs<P::kOperands>(pairs, terms);
