@@ -88,7 +88,8 @@
   X(shift_right,      shift_right,2, whole, shifted_right(i, j),   "shift_right({0}, {1})",       2) \
   X(wrap,             wrap,       1, whole, i,                     "wrap<{type}>({0})",           1) \
   X(to_float,         to_float,   1, real,  static_cast<float>(i), "static_cast<float>({0})",     4) \
-  X(byte_to_float,    to_float,   1, real,  static_cast<float>(i), "byte_to_float({0})",          2) \
+  X(byte_to_float,    to_float,   1, real,  static_cast<float>(i), "small_to_float({0})",         2) \
+  X(small_to_float,   to_float,   1, real,  static_cast<float>(i), "small_to_float({0})",         2) \
   X(to_whole,         to_whole,   1, whole, truncate_to(dtype, seen(x)), "to_whole<{type}>({0})", 4) \
   X(order_key,        order_key,  1, whole, order_key(x),          "order_key({0})",              4) \
   X(uniform,          uniform,    3, real,  uniform(i, j, k),      "random_uniform({0}, {1}, {2})", 48)

@@ -204,6 +204,8 @@ class Graph {
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
   std::vector<Update> updates;
+  /// For the planner: values of this rank are naturally channels-last, whatever the inputs that they follow from.
+  std::size_t channels_last_rank = 0;
 
   /// Names the operator that the following nodes come from.
   void set_origin(std::string origin) { origin_ = std::move(origin); }

@@ -98,7 +98,8 @@ Strides natural_strides(const Graph& graph, NodeId id) {
   if (lineage.first && graph[*lineage.first].as<Input>() != nullptr) {
     const Spec& spec = spec_of_input(graph, *lineage.first);
     const Order order = channels_last_order(shape.size());
-    if (spec.shape.size() == shape.size() && is_dense_in(spec, order) && order_of(spec) == order)
+    if (spec.shape.size() == shape.size() &&
+        (shape.size() == graph.channels_last_rank || (is_dense_in(spec, order) && order_of(spec) == order)))
       return dense_strides(shape, order);
   }
   return row_major_strides(shape);

@@ -11,6 +11,7 @@ Rewritten rewrite(const Graph& graph, const std::function<std::optional<NodeId>(
   Rewritten result;
   Graph& copy = result.graph;
   copy.inputs = graph.inputs;
+  copy.channels_last_rank = graph.channels_last_rank;
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     copy.set_origin(graph[id].origin);
     const std::optional<NodeId> replacement = replace(result, id);

@@ -12,6 +12,9 @@
 namespace fusechain::plan {
 namespace {
 
+/// Another layout has to be estimated below this times the inputs' own.
+constexpr double kLayoutHandicap = 0.95;
+
 /// A ranker for each list of words, so that regions with the same share its memory.
 class Rankers {
  public:
@@ -65,13 +68,8 @@ std::optional<ir::Rewritten> rewrite_as_chosen(const ir::Graph& graph, const Reg
   return forms.empty() ? std::nullopt : std::optional(rewrite_products(graph, forms));
 }
 
-}  // namespace
-
-Plan make_plan(const ir::Graph& written, const Options& options, const Advisor& advisor) {
-  Rankers rankers(options);
+Plan plan_regions(const ir::Graph& graph, Rankers& rankers, const Advisor& advisor) {
   Ranker& ranker = rankers.general();
-  const std::optional<ir::Graph> prepared = prepare(written, options.target, ranker.wishes.forms);
-  const ir::Graph& graph = prepared ? *prepared : written;
   const Regions regions(graph);
   std::vector<Choice> choices = choose_all(regions, rankers, advisor);
 
@@ -100,6 +98,26 @@ Plan make_plan(const ir::Graph& written, const Options& options, const Advisor& 
     }
     return assemble(chosen, std::move(kernels), ranker);
   }
+}
+
+}  // namespace
+
+Plan make_plan(const ir::Graph& written, const Options& options, const Advisor& advisor) {
+  Rankers rankers(options);
+  const Words& forms = rankers.general().wishes.forms;
+  const std::optional<ir::Graph> prepared = prepare(written, options.target, forms);
+  const ir::Graph& graph = prepared ? *prepared : written;
+  const std::optional<ir::Graph> turned =
+      has(forms, Key::as_written) ? std::nullopt : with_channels_last_intermediates(graph);
+  if (!turned) return plan_regions(graph, rankers, advisor);
+
+  // Nobody sees an intermediate, so the estimates choose its layout. Only the winner is worth tuning.
+  Plan as_inputs = plan_regions(graph, rankers, nullptr);
+  Plan as_turned = plan_regions(*turned, rankers, nullptr);
+  const bool turns = estimated_microseconds(as_turned, options.target) <
+                     kLayoutHandicap * estimated_microseconds(as_inputs, options.target);
+  if (advisor) return plan_regions(turns ? *turned : graph, rankers, advisor);
+  return turns ? std::move(as_turned) : std::move(as_inputs);
 }
 
 }  // namespace fusechain::plan

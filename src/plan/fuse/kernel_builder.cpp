@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include <fmt/core.h>
 
@@ -30,9 +31,13 @@ Literal literal_of(ir::Element value, DType dtype) {
   return {std::bit_cast<std::uint32_t>(static_cast<float>(value.real()))};
 }
 
+bool is_converted_byte(const Value& value) {
+  return value.as<Apply>() != nullptr && value.as<Apply>()->function == ir::Function::byte_to_float;
+}
+
 bool holds_exactly(DType dtype, const Value& value) {
-  const bool is_byte = (value.as<Apply>() != nullptr && value.as<Apply>()->function == ir::Function::byte_to_float) ||
-                       (value.as<Load>() != nullptr && ir::is_float8(value.as<Load>()->access.array.dtype));
+  const bool is_byte =
+      is_converted_byte(value) || (value.as<Load>() != nullptr && ir::is_float8(value.as<Load>()->access.array.dtype));
   return dtype == f32 || is_mask(value) || (is_byte && size_of(dtype) == 2);
 }
 
@@ -120,6 +125,7 @@ ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<V
                                (function == Function::round_to && holds_exactly(dtype, kernel_.values[operands[0]])) ||
                                (function == Function::wrap && dtype == kernel_.values[operands[0]].type);
   if (changes_nothing) return operands[0];
+  if (const std::optional<ValueId> folded = fold_zero_point(function, operands)) return *folded;
   if (const std::optional<ValueId> folded = fold_positions(function, dtype, operands)) return *folded;
   if (!is_integer(dtype))
     return intern(Apply{function, function == Function::round_to ? dtype : f32}, std::move(operands));
@@ -127,6 +133,19 @@ ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<V
       function == Function::wrap || function == Function::to_whole || dtype == ir::computed_type(dtype);
   const ValueId result = intern(Apply{function, dtype}, std::move(operands));
   return wraps_itself ? result : intern(Apply{Function::wrap, dtype}, {result});
+}
+
+// A whole number that is added to a converted byte costs nothing ahead of the conversion, which adds one itself.
+std::optional<ValueId> KernelBuilder::fold_zero_point(ir::Function function, const std::vector<ValueId>& operands) {
+  if (function != ir::Function::add && function != ir::Function::sub) return std::nullopt;
+  const Value converted = kernel_.values[operands[0]];
+  const auto* number = kernel_.values[operands[1]].as<Literal>();
+  if (number == nullptr || !is_converted_byte(converted)) return std::nullopt;
+  const float value = std::bit_cast<float>(static_cast<std::uint32_t>(number->bits));
+  if (!(std::abs(value) <= 256) || value != std::trunc(value)) return std::nullopt;
+  const ValueId whole = literal(ir::element_of(int32, function == ir::Function::add ? value : -value), int32);
+  return intern(Apply{ir::Function::small_to_float},
+                {intern(Apply{ir::Function::whole_add, int32}, {converted.operands[0], whole})});
 }
 
 ValueId KernelBuilder::literal(ir::Element value, DType dtype) {

@@ -97,6 +97,7 @@ class KernelBuilder {
   int share(Reduction reduction);
   void publish(ir::NodeId node, int reduction, const Index& index);
   ValueId intern(Operation operation, std::vector<ValueId> operands = {});
+  std::optional<ValueId> fold_zero_point(ir::Function function, const std::vector<ValueId>& operands);
   ValueId literal(ir::Element value, DType dtype);
   ValueId compute(ir::Function function, DType dtype, std::vector<ValueId> operands);
 

@@ -59,6 +59,23 @@ ir::NodeId on_copy(ir::Graph& graph, ir::NodeId operand, const Channels& channel
 
 }  // namespace
 
+std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph) {
+  std::vector<bool> follows_convolution;
+  for (const ir::Node& node : graph.nodes()) {
+    const bool convolves = node.as<ir::Contract>() != nullptr && node.as<ir::Contract>()->dims.size() > 1;
+    if (convolves && follows_convolution[node.operands[0]] && may_put_channels_last(graph, node) &&
+        needs_copy(graph, node.operands[0], Channels(graph, node))) {
+      ir::Graph copy = graph;
+      copy.channels_last_rank = node.as<ir::Contract>()->dims.size() + 1;
+      return copy;
+    }
+    follows_convolution.push_back(convolves || std::ranges::any_of(node.operands, [&](ir::NodeId id) -> bool {
+                                    return follows_convolution[id];
+                                  }));
+  }
+  return std::nullopt;
+}
+
 bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product) {
   if (product.as<ir::Contract>()->dims.size() < 2) return false;
   const Channels channels(graph, product);

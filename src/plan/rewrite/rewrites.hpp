@@ -75,6 +75,9 @@ struct ChannelsLast {};
 bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product);
 ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product);
 
+/// The graph with channels-last intermediates, if convolutions read others' results that would not be. Else none.
+std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph);
+
 /// An operand that the main loop computes, instead of a launch of its own. So a narrow weight is read as it is stored.
 struct Computed {
   int operand = 0;

@@ -22,9 +22,9 @@ int score_instructions(const Attention& attention) {
                                set_of(attention.key_axes));
 }
 
-/// Whether a tile that needs no mask has to wait for memory.
+/// Whether each tile has to wait for memory, to be weighed or to be judged.
 bool loads_scores(const Attention& attention) {
-  return !attention.scores.clear_logit && std::ranges::any_of(attention.scores.values, [&](const Value& value) {
+  return std::ranges::any_of(attention.scores.values, [&](const Value& value) {
     return value.as<Load>() != nullptr && varies_over(value, attention.key_axes);
   });
 }

@@ -160,22 +160,24 @@ class HopperProduct {
     at = at.next();
   }
 
-  // While one warpgroup computes its A, the other multiplies.
+  // Each line's terms are computed while the line before multiplies.
   template <class Rows>
   static FC_DEVICE void multiply_computed(Accumulators& d, Cursor& at, const Rows& rows, int begin, int end) {
 #pragma unroll 1
     for (int step = begin; step < end; ++step) {
       Ring::wait_until_full(at);
       u32 a[A::kLinesOfB][16];
-#pragma unroll
-      for (int line = 0; line < A::kLinesOfB; ++line) rows.compute(a[line], Ring::stage(at).a, step, line);
       pin(d);
-      wgmma_fence();
 #pragma unroll
-      for (int i = 0; i < 4 * A::kLinesOfB; ++i) {
-        const u32* const own = a[i / 4] + i % 4 * 4;
-        warpgroup_mma<P::kOperands, P::kColumns, !B::kKMajor>(d, own[0], own[1], own[2], own[3],
-                                                              describe<B>(Ring::stage(at).b[i / 4], i % 4), true);
+      for (int line = 0; line < A::kLinesOfB; ++line) {
+        rows.compute(a[line], Ring::stage(at).a, step, line);
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < 16; i += 4) {
+          warpgroup_mma<P::kOperands, P::kColumns, !B::kKMajor>(d, a[line][i], a[line][i + 1], a[line][i + 2],
+                                                                a[line][i + 3],
+                                                                describe<B>(Ring::stage(at).b[line], i / 4), true);
+        }
       }
       wgmma_commit();
       finish_step(d, at);
