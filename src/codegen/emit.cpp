@@ -22,6 +22,8 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
                           : fmt::format("const {}*", storage_type(factor.access.array.dtype));
     };
     declarations = {type(product->a) + " a", type(product->b) + " b"};
+    for (int i = 1; i < product->siblings(); ++i)
+      declarations.push_back(fmt::format("FC_GRID_CONSTANT TensorMap sibling{}", i));
   }
   if (const plan::AttentionSchedule* attention = scheduled.schedule.attention()) {
     const std::string type = attention->loop == plan::Key::hopper
@@ -88,6 +90,13 @@ std::set<int> instruction_widths(const plan::Schedule& schedule) {
   return {};
 }
 
+/// What a main loop takes for one operand.
+std::string operand_text(const plan::FactorSchedule& factor, std::string name) {
+  if (factor.siblings == 1) return name;
+  for (int i = 1; i < factor.siblings; ++i) name += fmt::format(", &sibling{}", i);
+  return fmt::format("Siblings<{}>{{&{}}}", factor.siblings, name);
+}
+
 bool draws(const plan::Value* value) {
   return value->as<plan::Draw>() != nullptr ||
          (value->as<plan::Apply>() != nullptr && value->as<plan::Apply>()->function == ir::Function::uniform);
@@ -127,8 +136,9 @@ Source emit(const plan::Launch& launch) {
     out.open("const auto prepare = [&]([[maybe_unused]] const Tile<L>& tile)");
     write_prefetches(out, *launch.kernel, parameters);
     out.close(";");
-    out.open(fmt::format("{}_product<L, Product, A, B>(a, b, prepare, [&](auto& tile)",
-                         to_string(schedule.product()->loop_word())));
+    const plan::ProductSchedule& product = *schedule.product();
+    out.open(fmt::format("{}_product<L, Product, A, B>({}, {}, prepare, [&](auto& tile)",
+                         to_string(product.loop_word()), operand_text(product.a, "a"), operand_text(product.b, "b")));
   } else if (schedule.attention()) {
     out.open(attend + ", [&](auto& tile)");
   } else {

@@ -74,6 +74,7 @@ class ProductWriter {
     if (ring.queued_tiles > 0) {
       out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", ring.queued_tiles, product_.staged_bytes);
     }
+    if (product_.siblings() > 1) out_.constant("int", "kSiblingBytes", product_.staged_bytes / product_.siblings());
     out_.constant_if_set("bool", "kTransposed", product_.transposed);
     out_.constant_if_set("int", "kBarrierOffset", ring.barrier_offset);
     for (const auto& [name, side] : {std::pair("kRowDims", Side::row), std::pair("kColumnDims", Side::column)}) {
@@ -106,6 +107,7 @@ class ProductWriter {
       out_.line("using Element = {};", storage_type(factor.access.array.dtype));
       out_.line("static constexpr int kPacked = {}, kLinesOfB = {};", factor.packed, factor.lines_of_b);
     }
+    out_.constant_unless(1, "int", "kSiblings", factor.siblings);
     if (factor.boxes->im2col) write_slides(*factor.boxes->im2col);
     out_.close_struct();
   }

@@ -103,6 +103,7 @@ std::string ValueWriter::definition_of(ValueId id) {
                        data(load->access, value.operands.empty() ? std::nullopt : std::optional(value.operands[0])));
   }
   if (const auto* held = value.as<plan::Accumulator>()) {
+    if (held->sibling > 0) return fmt::format("tile.product({}, {})", chunk(), held->sibling);
     if (held->part == ir::Attend::Part::weighted) return fmt::format("tile.product({})", chunk());
     return held->part == ir::Attend::Part::peak ? "tile.peak()" : "tile.exp_sum()";
   }

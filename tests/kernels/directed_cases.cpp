@@ -348,6 +348,20 @@ constexpr std::array kWithNarrowOperands = {
     R"(x -> rms_norm([256]) -> mul(s) -> cast("f8e4m3") | x=bf16:9x256 s=30)",
 };
 
+constexpr std::array kWithSiblings = {
+    "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=bf16:5x200 g=bf16:300x200@0,0.1 u=bf16:300x200@0,0.1 "
+    "--schedule=siblings,swapped",
+    "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=f16:300x72 g=f16:200x72@0,0.1 u=f16:200x72@0,0.1 "
+    "--schedule=siblings,direct,pipelined",
+    "x -> linear(g) -> mul(x -> linear(u)) -> layer_norm([96]) | x=f32:300x72 g=f32:96x72@0,0.1 u=f32:96x72@0,0.1 "
+    "--matmul=tf32 --schedule=siblings,cluster=2x1",
+    "q = x -> linear(a, c); k = x -> linear(b); v = x -> linear(w) -> add(k); return q, v | x=bf16:130x64 a=bf16:72x64 "
+    "b=bf16:72x64 w=bf16:72x64 c=bf16:72 --schedule=siblings",
+    "x -> matmul(g) -> sub(x -> matmul(u)) | x=bf16:2x40x64 g=bf16:2x64x128 u=bf16:2x64x128 --schedule=siblings",
+    "x -> linear(g) -> mul(x -> linear(u)) | x=f8e4m3:130x256 g=f8e4m3:96x256 u=f8e4m3:96x256 --target=h100 "
+    "--schedule=siblings,tile=128x96",
+};
+
 }  // namespace
 
 std::vector<Case> directed_cases(Size size) {
@@ -388,6 +402,7 @@ std::vector<Case> directed_cases(Size size) {
   }
   for (const char* line : kWithIndices) add(line);
   for (const char* line : kWithNarrowOperands) add(line);
+  for (const char* line : kWithSiblings) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

@@ -99,6 +99,7 @@ void check_schedules(const std::vector<Case>& cases, const std::vector<Verdict>&
     };
     INFO("no launch has the schedule of " << to_string(cases[i]));
     const auto computes = [](const LaunchInfo& launch) { return std::ranges::count(launch.operators, "prologue") > 0; };
+    CHECK((!wanted.starts_with("siblings") || verdicts[i].launches.size() == 1));
     CHECK((wanted != "prologue" || std::ranges::any_of(verdicts[i].launches, computes)));
     CHECK((wanted.empty() || std::any_of(verdicts[i].launches.begin(), verdicts[i].launches.end(), has_it)));
   }

@@ -86,9 +86,13 @@ class Assembler {
     if (!info.overlaps_previous || !schedule.product()) return;
     for (FactorSchedule* factor : {&schedule.product()->a, &schedule.product()->b}) {
       if (!factor->boxes || factor->boxes->im2col) continue;
-      const Buffer& buffer = plan_.buffers[factor->access.array.buffer];
+      const auto is_ready = [&](const Access& access) {
+        const Buffer& buffer = plan_.buffers[access.array.buffer];
+        return (buffer.kind == Buffer::Kind::input && !buffer.is_overwritten) || is_constant(access);
+      };
       factor->boxes->ready_early =
-          (buffer.kind == Buffer::Kind::input && !buffer.is_overwritten) || is_constant(factor->access);
+          is_ready(factor->access) &&
+          (factor->siblings == 1 || std::ranges::all_of(scheduled.kernel.product.value().siblings, is_ready));
     }
   }
 

@@ -84,6 +84,11 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
       arguments.push_back(factor->boxes ? Argument(tensor_map(kernel, *product, *factor))
                                         : PointerArgument{factor->access.array.buffer});
     }
+    for (const Access& sibling : kernel.product.value().siblings) {
+      TensorMapArgument map = tensor_map(kernel, *product, product->swapped ? product->a : product->b);
+      map.buffer = sibling.array.buffer;
+      arguments.emplace_back(std::move(map));
+    }
   }
   if (kernel.attention) {
     for (const Role operand : kRoles)
@@ -165,7 +170,7 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
           size_of(kernel.reductions[r].type) * kernel.reductions[r].partials.first.array.elements.at_capacity();
   }
   for (const Access* factor : kernel.factors()) info.bytes_moved += kernel.bytes(*factor);
-  if (kernel.product) info.flops = 2 * term_count(kernel, *schedule.product());
+  if (kernel.product) info.flops = 2 * term_count(kernel, *schedule.product()) * schedule.product()->siblings();
   if (const auto& attention = kernel.attention) {
     const std::int64_t scores = point_count(kernel.axes, set_of(attention->head_axes) | set_of(attention->row_axes) |
                                                              set_of(attention->key_axes)) /

@@ -39,7 +39,8 @@ bool main_loop_reads(const ScheduledKernel& scheduled, BufferId input, const Acc
   const Kernel& kernel = scheduled.kernel;
   const auto is_input = [&](const Segment& piece) { return piece.array.buffer == input; };
   std::vector<const Access*> read = kernel.factors();
-  if (const ProductSchedule* product = scheduled.schedule.product()) read = {&product->a.access, &product->b.access};
+  if (const ProductSchedule* product = scheduled.schedule.product())
+    read[0] = &product->a.access, read[1] = &product->b.access;
   if (const auto& attention = kernel.attention) {
     const Affine row = flattened(attention->column_axes, kernel.axes);
     if (attention->queries.offset.without(set_of(attention->depth_axes)) + row == store.offset &&

@@ -13,6 +13,9 @@ constexpr std::size_t kMaxReductions = 6;
 // Of one node, per kernel. An input may have a user in every kernel of a long chain.
 constexpr int kMostUsersTried = 64;
 
+// Query, key and value.
+constexpr std::size_t kMostSiblings = 3;
+
 void add_once(std::vector<std::string>& list, std::string text) {
   if (!text.empty() && std::ranges::find(list, text) == list.end()) list.push_back(std::move(text));
 }
@@ -51,7 +54,7 @@ class Growth {
       const Index result = builder_.merge(*pending, index);
       for (const ir::NodeId node : pending->nodes) join(node, result);
     } else if (graph_[root].as<ir::Contract>() != nullptr) {
-      join(root, builder_.contract(root, index, default_mode, limits_.computes_operand));
+      contract(root, index, default_mode);
     } else if (graph_[root].as<ir::Attend>() != nullptr) {
       attend(root, index, default_mode);
     } else if (graph_[root].as<ir::Scatter>() != nullptr) {
@@ -98,6 +101,16 @@ class Growth {
     const std::set<ir::NodeId>& users = ledger_.users(node);
     std::copy_n(users.begin(), std::min<int>(users.size(), kMostUsersTried), std::inserter(waiting_, waiting_.end()));
     sinks_reached_ += ledger_.open_sinks(node).size();
+  }
+
+  void contract(ir::NodeId node, const Index& index, MatmulMode default_mode) {
+    const Index result = builder_.contract(node, index, default_mode, limits_.computes_operand);
+    join(node, result);
+    if (!limits_.takes_siblings) return;
+    for (int tried = 0; const ir::NodeId other : ledger_.users(graph_[node].operands[0])) {
+      if (++tried > kMostUsersTried || builder_.kernel().product.value().siblings.size() + 1 == kMostSiblings) return;
+      if (other != node && builder_.add_sibling(other, node, index)) join(other, result);
+    }
   }
 
   void attend(ir::NodeId node, const Index& index, MatmulMode default_mode) {

@@ -12,11 +12,12 @@ namespace fusechain::plan {
 
 /// What the scheduler has ruled out for this kernel.
 struct Limits {
-  std::map<ir::NodeId, std::string> excluded;  ///< with the reason
-  bool applies_statistics = true;              ///< else it only hands them over
-  bool computes_operand = true;                ///< if its product asks for a prologue
-  bool only_derived = false;                   ///< so that it can run once, it takes nothing that changes
-  std::set<ir::NodeId> split;                  ///< Reduce nodes that end in partials
+  std::map<ir::NodeId, std::string> excluded{};  ///< with the reason
+  bool applies_statistics = true;                ///< else it only hands them over
+  bool computes_operand = true;                  ///< if its product asks for a prologue
+  bool takes_siblings = false;                   ///< products of the same first operand
+  bool only_derived = false;                     ///< so that it can run once, it takes nothing that changes
+  std::set<ir::NodeId> split{};                  ///< Reduce nodes that end in partials
 };
 
 /// A node that the kernel stores for later launches.

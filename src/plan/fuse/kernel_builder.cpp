@@ -249,6 +249,25 @@ Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, Matmu
   return index;
 }
 
+bool KernelBuilder::add_sibling(ir::NodeId node, ir::NodeId first, const Index& operand_index) {
+  const auto* contract = graph_[node].as<ir::Contract>();
+  const auto& model = std::get<ir::Contract>(graph_[first].primitive);
+  Product& product = kernel_.product.value();
+  if (contract == nullptr || graph_[node].operands[0] != graph_[first].operands[0] || contract->dims != model.dims ||
+      contract->mode != model.mode || contract->is_repeat || model.is_repeat || product.prologue)
+    return false;
+  const std::optional<Placement> placement = ledger_.find(graph_[node].operands[1], Reader::product);
+  if (!placement) return false;
+  const Access access = placement->access(operand_index, graph_[graph_[node].operands[1]].shape, axes_);
+  if (access.offset != product.b.offset || access.bounds != product.b.bounds ||
+      access.array.aligned != product.b.array.aligned)
+    return false;
+  product.siblings.push_back(access);
+  anchors_[node] = {anchors_.at(first).index,
+                    intern(Accumulator{.sibling = static_cast<int>(product.siblings.size())})};
+  return true;
+}
+
 Reduction KernelBuilder::reduction_of(ir::NodeId node, const Index& operand_index, ir::Statistic statistic,
                                       const std::vector<int>& dims) {
   const ir::NodeId operand = graph_[node].operands[0];

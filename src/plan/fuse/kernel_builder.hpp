@@ -46,6 +46,8 @@ class KernelBuilder {
 
   /// These make an anchor's result available, at the index they return and no other.
   Index contract(ir::NodeId node, const Index& operand_index, MatmulMode default_mode, bool may_compute);
+  /// Makes a Contract of the same first operand share the product's tiles. False if it cannot.
+  bool add_sibling(ir::NodeId node, ir::NodeId first, const Index& operand_index);
   Index attend(ir::NodeId node, const Index& index_with_keys_and_depth, MatmulMode default_mode);
   /// A peak or a sum of the attention.
   Index attended_statistic(ir::NodeId node, const Index& weighted_index);

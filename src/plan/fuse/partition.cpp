@@ -11,6 +11,7 @@
 #include "ir/elements.hpp"
 #include "plan/fuse/fusion.hpp"
 #include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/gpus.hpp"
 
 namespace fusechain::plan {
 namespace {
@@ -133,19 +134,53 @@ class Partitioner {
     commit(std::move(fusion), std::move(ranking));
   }
 
-  /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is.
+  struct Attempt {
+    Fusion fusion;
+    Ranking ranking;
+  };
+
   void plan_kernel(ir::NodeId root, bool only_derived = false) {
+    Attempt chosen = attempt(root, {.only_derived = only_derived}).value();
+    if (chosen.fusion.kernel.product && !only_derived && may_have_siblings(root)) {
+      if (std::optional<Attempt> together = attempt(root, {.takes_siblings = true});
+          together && is_better(*together, chosen, root))
+        chosen = std::move(*together);
+    }
+    const Schedule& best = chosen.ranking.best.value();
+    if (const std::optional<SumOrder> order = order_of_original(root); order && order != sum_order(best))
+      disagreeing_.push_back(root);
+    if (chosen.fusion.kernel.product) sum_orders_[graph_[root].operands] = sum_order(best);
+    commit(std::move(chosen.fusion), std::move(chosen.ranking));
+    parts_.back().root = root;
+  }
+
+  [[nodiscard]] bool may_have_siblings(ir::NodeId product) const {
+    return ledger_.users(graph_[product].operands[0]).size() > 1 &&
+           !has(policy_(product).ranker.wishes.forms, Key::as_written);
+  }
+
+  /// Apart, each sibling would take about as long as the first.
+  [[nodiscard]] bool is_better(const Attempt& together, const Attempt& alone, ir::NodeId root) const {
+    const auto siblings = static_cast<double>(together.fusion.kernel.product.value().siblings.size());
+    const double each = alone.ranking.best.value().microseconds;
+    return has(policy_(root).ranker.wishes.forms, Key::siblings) ||
+           together.ranking.best.value().microseconds < each + siblings * (each + launch_microseconds(options_.target));
+  }
+
+  /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is. None if
+  /// the limits ask for siblings that it cannot have.
+  std::optional<Attempt> attempt(ir::NodeId root, Limits limits) {
     const auto [statistics, ranker] = policy_(root);
-    Limits limits;
-    for (limits.only_derived = only_derived;;) {
+    while (true) {
       Fusion fusion;
       store_with_operands({}, [&] { fusion = fuse(ledger_, root, limits, options_.matmul); });
+      if (limits.takes_siblings && fusion.kernel.product.value().siblings.empty()) return std::nullopt;
       if (hold_back(fusion, statistics, limits)) continue;
       join_axes(fusion.kernel);
-      const std::optional<SumOrder> order = order_of_original(root);
-      Ranking ranking = rank(ranker, fusion, root, order);
+      Ranking ranking = rank(ranker, fusion, root, order_of_original(root));
       const std::optional<Schedule>& best = ranking.best;
       const std::vector<Reduction>& reductions = fusion.kernel.reductions;
+      if (!best && limits.takes_siblings && reductions.empty()) return std::nullopt;
       if (!best && fusion.kernel.product && fusion.kernel.product->prologue && reductions.empty()) {
         limits.computes_operand = false;
         continue;
@@ -156,13 +191,7 @@ class Partitioner {
                                            options_.target.shared_bytes_per_block));
       }
       const std::optional<std::size_t> split = best ? proposed_split(fusion.kernel, *best) : std::nullopt;
-      if (best && !split) {
-        if (order && order != sum_order(*best)) disagreeing_.push_back(root);
-        if (fusion.kernel.product) sum_orders_[graph_[root].operands] = sum_order(*best);
-        commit(std::move(fusion), std::move(ranking));
-        parts_.back().root = root;
-        return;
-      }
+      if (best && !split) return Attempt{std::move(fusion), std::move(ranking)};
 
       // A later reduction over other axes may be what forces the split, so that one goes first.
       const auto includes_split = [&](const Reduction& later) {

@@ -25,6 +25,16 @@ auto* formulas_in(auto& kernel) {
   return kernel.product && kernel.product->prologue ? &kernel.product->prologue->values : nullptr;
 }
 
+template <class K>
+auto factors_of(K& kernel) {
+  std::vector<decltype(&kernel.product->a)> all;
+  if (auto& attention = kernel.attention) all = {&attention->queries, &attention->keys, &attention->values};
+  if (!kernel.product) return all;
+  all = {&kernel.product->a, &kernel.product->b};
+  for (auto& sibling : kernel.product->siblings) all.push_back(&sibling);
+  return all;
+}
+
 /// Visits the functions of a kernel's axes, and its other sizes.
 void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_size) {
   const auto visit_bounds = [&](auto& bounds) {
@@ -36,7 +46,7 @@ void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_s
     visit_bounds(access.bounds);
   };
   for (const Size& extent : kernel.axes) visit_size(extent);
-  if (kernel.product) visit_access(kernel.product->a), visit_access(kernel.product->b);
+  for (auto* factor : factors_of(kernel)) visit_access(*factor);
   const auto visit_value = [&](auto& value) {
     if (auto* load = std::get_if<Load>(&value.operation)) visit_access(load->access);
     if (auto* draw = std::get_if<Draw>(&value.operation)) visit_access(draw->numbers);
@@ -48,9 +58,6 @@ void for_each_size(auto& kernel, const auto& visit_position, const auto& visit_s
   };
   std::ranges::for_each(kernel.values, visit_value);
   if (auto* formulas = formulas_in(kernel)) std::ranges::for_each(*formulas, visit_value);
-  if (auto& attention = kernel.attention) {
-    for (auto* operand : {&attention->queries, &attention->keys, &attention->values}) visit_access(*operand);
-  }
   for (auto& reduction : kernel.reductions) visit_bounds(reduction.bounds);
   for (auto& store : kernel.stores) visit_access(store.access);
 }
@@ -138,11 +145,7 @@ void Kernel::round_as_stored(int store) {
   values.insert(values.begin() + exact + 1, {rounding, {exact}, values[exact].varies, values[exact].stage});
 }
 
-std::vector<const Access*> Kernel::factors() const {
-  if (product) return {&product->a, &product->b};
-  if (attention) return {&attention->queries, &attention->keys, &attention->values};
-  return {};
-}
+std::vector<const Access*> Kernel::factors() const { return factors_of(*this); }
 
 std::vector<const Value*> Kernel::all_values() const {
   std::vector<const Value*> all;
@@ -237,10 +240,7 @@ std::vector<std::uint32_t> Kernel::stages_using() const {
 Kernel structure_of(Kernel kernel) {
   forget_identities(kernel.values);
   for (Store& store : kernel.stores) store.access.array.buffer = 0;
-  if (kernel.product) kernel.product->a.array.buffer = kernel.product->b.array.buffer = 0;
-  if (auto& attention = kernel.attention) {
-    attention->queries.array.buffer = attention->keys.array.buffer = attention->values.array.buffer = 0;
-  }
+  for (Access* factor : factors_of(kernel)) factor->array.buffer = 0;
   if (auto* formulas = formulas_in(kernel)) forget_identities(*formulas);
   return kernel;
 }

@@ -152,6 +152,7 @@ struct Prefix {
 struct Accumulator {
   ir::Attend::Part part = ir::Attend::Part::weighted;
   DType type = f32;
+  int sibling = 0;  ///< 0 for the product itself
   friend std::strong_ordering operator<=>(const Accumulator&, const Accumulator&) = default;
 };
 
@@ -235,6 +236,8 @@ struct Product {
   /// `a` by dimension, which tells what positions and taps share one. Its offset alone does not.
   std::vector<Sweep> sweeps;
   std::optional<Prologue> prologue{};
+  /// Further products of `a`, whose second operands lie in their arrays as `b` does in its own.
+  std::vector<Access> siblings{};
 
   /// What the tensor cores take.
   [[nodiscard]] DType dtype() const { return (prologue && prologue->operand == 0 ? b : a).array.dtype; }

@@ -58,6 +58,7 @@ struct FactorSchedule {
   /// Of a prologue's source: how many terms one element gives, and how many lines of B go with one of its own.
   int packed = 1;
   int lines_of_b = 1;
+  int siblings = 1;  ///< the arrays of this shape that the loop multiplies side by side
 };
 
 /// The outputs of a transposed convolution that have one position within a stride, and so the same taps.
@@ -170,7 +171,7 @@ struct ProductSchedule {
   bool transposed = false;
   int pitch = 0;
   int staged_run = 1;
-  int staged_bytes = 0;  ///< of one copy
+  int staged_bytes = 0;  ///< of one copy, with all its siblings
 
   [[nodiscard]] Key loop_word() const {
     return std::visit([](const auto& each) { return each.kWord; }, loop);
@@ -187,6 +188,7 @@ struct ProductSchedule {
   [[nodiscard]] const Patch* patch() const { return gathering_loop() != nullptr ? &gathering_loop()->patch : nullptr; }
   [[nodiscard]] int crews() const { return planar() != nullptr ? planar()->crews : 1; }
   [[nodiscard]] int crew_columns() const { return planar() != nullptr ? planar()->crew_columns : 1; }
+  [[nodiscard]] int siblings() const { return a.siblings * b.siblings; }
   [[nodiscard]] int columns_together() const { return cluster_columns * crew_columns(); }
   [[nodiscard]] int queued_tiles() const {
     return std::visit([](const auto& each) { return each.queued_tiles; }, loop);
@@ -195,7 +197,8 @@ struct ProductSchedule {
   [[nodiscard]] int instruction_width() const {
     if (planar() != nullptr) return planar()->run;
     if (loop_word() != Key::hopper) return patch() != nullptr ? phase_columns() : 0;
-    return size_of(b.access.array.dtype) == 1 && columns > 128 ? columns / 2 : columns;
+    const int width = columns * b.siblings;
+    return size_of(b.access.array.dtype) == 1 && width > 128 ? width / 2 : width;
   }
   /// The columns of one phase of a loop that gathers.
   [[nodiscard]] int phase_columns() const { return columns / static_cast<int>(patch()->windows.phases.size()); }

@@ -17,8 +17,9 @@ namespace {
 Candidates product_candidates(const Kernel& kernel, const Options& options) {
   ProductSearch search(kernel, options);
   const bool has_wgmma = search.check_wgmma();
-  // Only the Hopper loop takes 8-bit floats, or computes an operand, which is then its first.
-  if (const auto& prologue = kernel.product->prologue; prologue || kernel.product->element_bytes() == 1) {
+  // Only the Hopper loop takes 8-bit floats or siblings, or computes an operand, which is then its first.
+  if (const auto& prologue = kernel.product->prologue;
+      prologue || kernel.product->element_bytes() == 1 || !kernel.product->siblings.empty()) {
     for (const bool swapped : {false, true}) {
       if (has_wgmma && (!prologue || swapped == (prologue->operand == 1))) search_hopper(search, swapped, true);
     }

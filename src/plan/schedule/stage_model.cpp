@@ -99,7 +99,7 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
     const Value& value = kernel.values[id];
     const int passes = std::popcount(stages[id]);
     if (const auto* load = value.as<Load>()) add_transfer(load->access, id, passes, prototype);
-    if (value.as<Accumulator>() != nullptr) product_passes_ = passes;
+    if (value.as<Accumulator>() != nullptr) product_passes_ += passes;
     const auto* apply = value.as<Apply>();
     double instructions = apply != nullptr ? ir::row_of(apply->function).instructions : gpu_.instructions.plain_value;
     if (const auto* draw = value.as<Draw>())

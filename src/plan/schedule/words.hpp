@@ -11,7 +11,7 @@ namespace fusechain::plan {
 // clang-format off
 enum class Key : std::uint8_t {
   pointwise, thread, warp, block, cluster, grid, split, hopper, patch, planar, portable, direct, swapped, repacked,
-  im2col, as_written, split_k, streamed, recomputed, channels_last, prologue, deferred, applied_later,
+  im2col, as_written, split_k, streamed, recomputed, channels_last, prologue, siblings, deferred, applied_later,
   pipelined, sliding,
   threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, warps, depth, cluster_shape,  // KEY=AxB
   crews, box, channels,

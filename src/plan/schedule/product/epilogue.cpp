@@ -178,7 +178,7 @@ std::optional<StageCost> lay_out_staged(const Kernel& kernel, Schedule& schedule
   }
   if (!best) return std::nullopt;
   schedule = std::move(best->schedule);
-  schedule.product()->staged_bytes = staging_bytes(schedule);
+  schedule.product()->staged_bytes = staging_bytes(schedule) * schedule.product()->siblings();
   return best->cost;
 }
 

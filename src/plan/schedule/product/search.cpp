@@ -44,6 +44,7 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped
   product.swapped = swapped;
   product.a = {.access = a, .rows = in_order_of(a.offset, axes & ~batch & ~columns)};
   product.b = {.access = b, .rows = in_order_of(b.offset, columns)};
+  (swapped ? product.a : product.b).siblings += static_cast<int>(kernel.product.value().siblings.size());
   product.batch = in_order_of(a.offset, batch);
   // Of a convolution's operands, it is the weight that a good order of K makes contiguous.
   const bool follow_b =
@@ -55,7 +56,7 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped
 }
 
 double ProductSearch::staging_microseconds(const ProductSchedule& product) const {
-  return product.rows * product.columns * 4.0 / kLineBytes / gpu.cycles_per_us;
+  return product.rows * product.columns * product.siblings() * 4.0 / kLineBytes / gpu.cycles_per_us;
 }
 
 double ProductSearch::wasted_bytes(const Schedule& schedule) const {
@@ -203,8 +204,8 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
   const std::int64_t wave =
       std::min<std::int64_t>(schedule.blocks, options.target.sm_count * schedule.blocks_per_sm) * product.crews();
   const double wave_columns = std::clamp(static_cast<double>(wave) / band, 1.0, columns);
-  const auto a = static_cast<double>(kernel.bytes(product.a.access));
-  const auto b = static_cast<double>(kernel.bytes(product.b.access) * product.b.planes);
+  const auto a = static_cast<double>(kernel.bytes(product.a.access) * product.a.siblings);
+  const auto b = static_cast<double>(kernel.bytes(product.b.access) * product.b.planes * product.b.siblings);
   const double kept =
       gpu.product.operand_l2_share * static_cast<double>(options.target.l2_bytes * tile_count(schedule, Side::batch));
   return a * (a * band / rows < kept ? 1 : columns / wave_columns) + b * (b < kept ? 1 : std::ceil(rows / band));

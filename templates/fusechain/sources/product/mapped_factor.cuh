@@ -19,7 +19,24 @@ struct MappedFactor {
   // Of a prologue's source: how many terms one element gives, and so how many lines of B go with one of its own.
   static constexpr int kPacked = 1;
   static constexpr int kLinesOfB = 1;
+  // How many products share the tile, each with its own array for this operand.
+  static constexpr int kSiblings = 1;
 };
+
+template <int Count>
+struct Siblings {
+  const TensorMap* maps[Count];
+};
+
+template <class Body>
+FC_DEVICE void for_each_sibling(const TensorMap& map, Body body) {
+  body(map, 0);
+}
+template <int Count, class Body>
+FC_DEVICE void for_each_sibling(const Siblings<Count>& siblings, Body body) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) body(*siblings.maps[i], i);
+}
 
 // How windows move along one dimension of a channels-last image. An operand that adds three `kSlides` and `kChannels`
 // has an im2col map: its rows are the windows, and its K runs over the channels of one tap after another.

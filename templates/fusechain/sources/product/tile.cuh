@@ -20,6 +20,8 @@ class Staging {
   // Where there are several copies, `offset` bytes after the first.
   FC_DEVICE explicit Staging(int offset = 0) : offset_(offset) {}
 
+  FC_DEVICE Staging of_sibling(int sibling) const { return Staging(offset_ + sibling * P::kSiblingBytes); }
+
   // A warp's accumulators, as tensor cores lay them out: 16 rows and 2 N columns, from this corner.
   template <int N>
   FC_DEVICE void put(int top, int left, const float (&d)[N]) const {
@@ -75,11 +77,12 @@ class Staging {
 template <class L, class P, class Release>
 struct ProductTile : Tile<L> {
   // Then the stages read it just once, and hold it in registers.
-  static constexpr bool kIsOneChunk = L::kSteps * L::kSlices == 1;
+  static constexpr bool kIsOneChunk = L::kSteps * L::kSlices == 1 && P::kSiblingBytes == 0;
 
   template <Tier T>
-  FC_DEVICE auto product(const Chunk<L, T>& chunk) const {
-    const auto fragment = staging.get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
+  FC_DEVICE auto product(const Chunk<L, T>& chunk, int sibling = 0) const {
+    const auto fragment =
+        staging.of_sibling(sibling).get(L::at_step(L::first_of({}, thread_index(), slice), chunk.step));
     if constexpr (kIsOneChunk) release();
     return fragment;
   }

@@ -16,6 +16,8 @@ struct ProductDefaults {
   static constexpr int kCrewDistance = 0;
   // Where the stages have warps of their own, how many staged tiles may wait for them.
   static constexpr int kQueuedTiles = 0;
+  // Where several products share the tile, how far apart their staged results lie.
+  static constexpr int kSiblingBytes = 0;
   // Whether every tile has the same B, and all of it stays in shared memory.
   static constexpr bool kKeepsWeights = false;
   // Whether a staged line is a column of the tile, because the output's fastest dimension is a row dimension.

@@ -24,7 +24,7 @@ double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, b
   const std::int64_t extent = kernel.capacity_of(factor.rows);
   const auto missing = static_cast<double>(std::min(round_up(extent, rows) - extent, own));
   const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(tile_count(schedule, side)));
-  return row_weight(factor, gpu) * factor.planes * (side == Side::column ? product.a.lines_of_b : 1) *
+  return row_weight(factor, gpu) * factor.planes * factor.siblings * (side == Side::column ? product.a.lines_of_b : 1) *
          (static_cast<double>(own) + (gpu.hopper.missing_row - 1) * felt * missing);
 }
 
@@ -45,10 +45,11 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const auto& fitted = gpu.hopper;
   const ProductSchedule& product = *schedule.product();
   const bool is_split = product.b.planes == 2;
-  const double columns = product.columns * product.b.planes * product.a.lines_of_b;
+  const double columns = product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b;
   const double tensor = 4 * columns * (is_split ? fitted.split_factor : 1) / gpu.tensor_cycles_per_us;
   const double shared =
-      (fitted.cycles_per_row * product.rows + fitted.cycles_per_column * columns) / gpu.tensor_cycles_per_us;
+      (fitted.cycles_per_row * product.rows * product.a.siblings + fitted.cycles_per_column * columns) /
+      gpu.tensor_cycles_per_us;
   const double preparing = is_split ? fitted.split_step_us : prologue_cycles(kernel, product, gpu) / gpu.cycles_per_us;
   const double multiplying = preparing > 0 ? overlapped({tensor, preparing}) : std::max(tensor, shared);
 

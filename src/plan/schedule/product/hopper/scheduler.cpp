@@ -49,8 +49,9 @@ class HopperSearch {
 
   void run() {
     if (product_.prologue && !take_source()) return;
+    if (kHopperRows % sides_.a.siblings != 0) return;
     const std::int64_t extent = kernel_.capacity_of(sides_.b.rows);
-    for (int columns = is_split_ ? 128 : 256; columns > 0; columns -= 16) {
+    for (int columns = (is_split_ ? 128 : 256) / sides_.b.siblings / 16 * 16; columns > 0; columns -= 16) {
       const bool mostly_empty = columns > 16 && columns >= 2 * extent;
       // An odd multiple of 16 lays the stages out less well, so it has to spare a tile that the next narrower needs.
       const bool spares_nothing =
@@ -58,7 +59,7 @@ class HopperSearch {
       if (mostly_empty || spares_nothing) continue;
       try_tile(columns, false);
       const bool may_pipeline = !is_split_ && !is_narrow_ && search_.may_pipeline(kPipelinedStageThreads);
-      if (may_pipeline && columns <= kMostPipelinedColumns) try_tile(columns, true);
+      if (may_pipeline && columns * sides_.b.siblings <= kMostPipelinedColumns) try_tile(columns, true);
     }
   }
 
@@ -134,6 +135,7 @@ class HopperSearch {
       factor.boxes->rows = 64;
       return true;
     }
+    if (factor.siblings > 1 || (must_repack && sides_.siblings() > 1)) return false;
     factor.repacked = true;
     const std::int64_t elements =
         kernel_.capacity_of(factor.rows) * kernel_.capacity_of(sides_.batch) * sides_.depth_extent.at_capacity();
@@ -154,7 +156,7 @@ class HopperSearch {
   void try_tile(int columns, bool pipelined) {
     ProductSchedule tile = sides_;
     tile.loop = HopperLoop{{.queued_tiles = pipelined ? 1 : 0}};
-    tile.rows = kHopperRows;
+    tile.rows = kHopperRows / tile.a.siblings;
     tile.columns = columns;
     tile.b.planes = is_split_ ? 2 : 1;
     if (ProductSchedule alone = tile; !choose_boxes(alone)) return;
@@ -181,8 +183,9 @@ class HopperSearch {
     schedule.cluster_size = down * across;
     if (tile_count(schedule, Side::row) < down || tile_count(schedule, Side::column) < across || !choose_boxes(product))
       return;
-    product.a.boxes->read_once = !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
-                                 2 * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
+    product.a.boxes->read_once =
+        !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
+        2 * product.a.siblings * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
     offer(schedule, stages);
   }
 
@@ -196,7 +199,8 @@ class HopperSearch {
 
   void offer(Schedule& schedule, const StageCost& stages) {
     ProductSchedule& product = *schedule.product();
-    const int stage_bytes = (kHopperRows + product.columns * product.b.planes * product.a.lines_of_b) * kLineBytes;
+    const int stage_bytes =
+        (kHopperRows + product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b) * kLineBytes;
     if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes, 8, 0)) return;
     Words words = {{Key::cluster_shape, {product.cluster_rows, product.cluster_columns}}};
     if (product.queued_tiles() > 0) words.emplace_back(Key::pipelined);

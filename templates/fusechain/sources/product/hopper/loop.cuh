@@ -13,20 +13,21 @@ class HopperProduct {
   static constexpr bool kIsFloat8 = P::kOperands == Operands::f8e4m3 || P::kOperands == Operands::f8e5m2;
   static constexpr int kLineDepth = P::kOperands == Operands::tf32 ? 32 : kIsFloat8 ? 128 : 64;
   static constexpr int kStepDepth = kLineDepth * A::kLinesOfB;
+  static constexpr int kColumns = P::kColumns * B::kSiblings;
   static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
 
   struct Stage {
-    char a[P::kRows * kLineBytes];
-    char b[kPlanes * A::kLinesOfB][P::kColumns * kLineBytes];
+    char a[P::kRows * A::kSiblings * kLineBytes];
+    char b[kPlanes * A::kLinesOfB][kColumns * kLineBytes];
   };
 
   using Ring = StageRing<P, Stage>;
   using Cursor = typename Ring::Cursor;
   using Tiles = TileOrder<L, P>;
   using Finished = Handover<L, P, Ring>;
-  using Accumulators = float[P::kColumns / 2];
+  using Accumulators = float[kColumns / 2];
 
   // The loader is a whole warpgroup only so that it can hand its registers to the others.
   static constexpr int kLoaderRegisters = Finished::kPipelined ? 32 : 40;
@@ -35,8 +36,7 @@ class HopperProduct {
 
  public:
   template <class Prepare, class Stages>
-  static FC_DEVICE void run(const TensorMap& a, const TensorMap& b, const Prologue& prologue, Prepare& prepare,
-                            Stages& stages) {
+  static FC_DEVICE void run(const auto& a, const auto& b, const Prologue& prologue, Prepare& prepare, Stages& stages) {
     if (thread_index() == 0) Finished::init();
     if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + 128>();
     Ring::sync_cluster();
@@ -69,12 +69,16 @@ class HopperProduct {
   }
 
   // A product of few rows is one pass over its weight, which need not wait for the launch that prepares the rows.
-  static FC_DEVICE void prefetch_first_steps(const TensorMap& a, const TensorMap& b) {
+  static FC_DEVICE void prefetch_first_steps(const auto& a, const auto& b) {
     const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
 #pragma unroll 1
     for (int k = 0; k < P::depth() && k < P::kStages * kStepDepth; k += kStepDepth) {
-      prefetch_rows<A, P::kRows>(a, k / A::kPacked, P::row(corner), P::batch(corner));
-      prefetch_rows<B, P::kColumns>(b, k, P::column(corner), P::batch(corner));
+      for_each_sibling(a, [&](const TensorMap& map, int) {
+        prefetch_rows<A, P::kRows>(map, k / A::kPacked, P::row(corner), P::batch(corner));
+      });
+      for_each_sibling(b, [&](const TensorMap& map, int) {
+        prefetch_rows<B, P::kColumns>(map, k, P::column(corner), P::batch(corner));
+      });
     }
   }
 
@@ -85,7 +89,7 @@ class HopperProduct {
     }
   }
 
-  static FC_DEVICE void produce(const TensorMap& a, const TensorMap& b) {
+  static FC_DEVICE void produce(const auto& a, const auto& b) {
     Cursor at;
     u32 tiles = 0;
     Tiles::for_each([&](const TilePlace<L>& tile) {
@@ -93,11 +97,17 @@ class HopperProduct {
       Ring::feed(at, tiles++, step_count(), [&](Stage& stage, Barrier& full, int step) {
         const int k = step * kStepDepth;
         const int batch = P::batch(corner);
-        load_rows<A, P::kRows, P::kClusterColumns>(stage.a, a, full, k / A::kPacked, P::row(corner), batch);
+        for_each_sibling(a, [&](const TensorMap& map, int i) {
+          load_rows<A, P::kRows, P::kClusterColumns>(stage.a + i * P::kRows * kLineBytes, map, full, k / A::kPacked,
+                                                     P::row(corner), batch);
+        });
 #pragma unroll
         for (int line = 0; line < kPlanes * A::kLinesOfB; ++line) {
-          load_rows<B, P::kColumns, P::kClusterRows>(stage.b[line], b, full, k + line / kPlanes * kLineDepth,
-                                                     P::column(corner), batch * kPlanes + line % kPlanes);
+          for_each_sibling(b, [&](const TensorMap& map, int i) {
+            load_rows<B, P::kColumns, P::kClusterRows>(stage.b[line] + i * P::kColumns * kLineBytes, map, full,
+                                                       k + line / kPlanes * kLineDepth, P::column(corner),
+                                                       batch * kPlanes + line % kPlanes);
+          });
         }
       });
     });
@@ -125,8 +135,20 @@ class HopperProduct {
           multiply(d, at, steps);
         }
       }
-      finished.pass(tile, stages, [&](const auto& staging) { staging.put(digit<32, 8>(thread_index()) * 16, 0, d); });
+      finished.pass(tile, stages, [&](const auto& staging) { put(staging, d); });
     });
+  }
+
+  // Siblings lie side by side in the loop's tile, and each is staged as a tile of its own.
+  static FC_DEVICE void put(const Staging<L, P>& staging, const Accumulators& d) {
+    const int top = digit<32, 8>(thread_index()) * 16;
+#pragma unroll
+    for (int sibling = 0; sibling < B::kSiblings; ++sibling) {
+      float own[P::kColumns / 2];
+#pragma unroll
+      for (int i = 0; i < P::kColumns / 2; ++i) own[i] = d[sibling * (P::kColumns / 2) + i];
+      staging.of_sibling(sibling + top / P::kRows).put(top % P::kRows, 0, own);
+    }
   }
 
   // An instruction covers 32 bytes of K: part of each line of a K-major operand, or 16 whole lines of another.
@@ -145,8 +167,8 @@ class HopperProduct {
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        warpgroup_mma<P::kOperands, P::kColumns, !A::kKMajor, !B::kKMajor>(
-            d, describe<A>(Ring::stage(at).a + own_rows, i), describe<B>(Ring::stage(at).b[0], i), true);
+        warpgroup_mma<P::kOperands, kColumns, !A::kKMajor, !B::kKMajor>(d, describe<A>(Ring::stage(at).a + own_rows, i),
+                                                                        describe<B>(Ring::stage(at).b[0], i), true);
       }
       wgmma_commit();
       finish_step(d, at);
@@ -174,9 +196,9 @@ class HopperProduct {
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 16; i += 4) {
-          warpgroup_mma<P::kOperands, P::kColumns, !B::kKMajor>(d, a[line][i], a[line][i + 1], a[line][i + 2],
-                                                                a[line][i + 3],
-                                                                describe<B>(Ring::stage(at).b[line], i / 4), true);
+          warpgroup_mma<P::kOperands, kColumns, !B::kKMajor>(d, a[line][i], a[line][i + 1], a[line][i + 2],
+                                                             a[line][i + 3],
+                                                             describe<B>(Ring::stage(at).b[line], i / 4), true);
         }
       }
       wgmma_commit();
@@ -187,14 +209,14 @@ class HopperProduct {
   // Sums of 8-bit floats keep only about 13 bits, so each step starts afresh. A wide tile has registers for that only
   // half at a time.
   static FC_DEVICE void multiply_float8(Accumulators& total, Cursor& at, int steps) {
-    constexpr int kWidth = P::kColumns > 128 ? P::kColumns / 2 : P::kColumns;
+    constexpr int kWidth = kColumns > 128 ? kColumns / 2 : kColumns;
     const int own_rows = warp_uniform(digit<128, 2>(thread_index())) * 64 * kLineBytes;
     float d[kWidth / 2] = {};
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, at = at.next()) {
       Ring::wait_until_full(at);
 #pragma unroll
-      for (int first = 0; first < P::kColumns; first += kWidth) {
+      for (int first = 0; first < kColumns; first += kWidth) {
         pin(d);
         wgmma_fence();
 #pragma unroll
@@ -206,7 +228,7 @@ class HopperProduct {
         wgmma_commit();
         wgmma_wait<0>();
         pin(d);
-        if (first + kWidth == P::kColumns) Ring::release(at);
+        if (first + kWidth == kColumns) Ring::release(at);
 #pragma unroll
         for (int i = 0; i < kWidth / 2; ++i) total[first / 2 + i] += d[i];
       }
@@ -232,7 +254,7 @@ class HopperProduct {
         finish_step(d, at);
       }
 #pragma unroll
-      for (int i = 0; i < P::kColumns / 2; ++i) total[i] += d[i];
+      for (int i = 0; i < kColumns / 2; ++i) total[i] += d[i];
     }
   }
 
@@ -272,14 +294,14 @@ class HopperProduct {
 
   template <Operands Type, u32 SplitFactor::*Part, int I = 0>
   static FC_DEVICE void split_products(Accumulators& d, const SplitFactor (&a)[16], const char* b, bool accumulate) {
-    warpgroup_mma<Type, P::kColumns>(d, a[4 * I].*Part, a[4 * I + 1].*Part, a[4 * I + 2].*Part, a[4 * I + 3].*Part,
-                                     describe<B>(b, I), accumulate);
+    warpgroup_mma<Type, kColumns>(d, a[4 * I].*Part, a[4 * I + 1].*Part, a[4 * I + 2].*Part, a[4 * I + 3].*Part,
+                                  describe<B>(b, I), accumulate);
     if constexpr (I < 3) split_products<Type, Part, I + 1>(d, a, b, true);
   }
 };
 
 template <class L, class P, class A, class B, class Prepare, class Stages, class Prologue = NoPrologue>
-FC_DEVICE void hopper_product(const TensorMap& a, const TensorMap& b, Prepare prepare, Stages stages,
+FC_DEVICE void hopper_product(const auto& a, const auto& b, Prepare prepare, Stages stages,
                               const Prologue& prologue = {}) {
   HopperProduct<L, P, A, B, Prologue>::run(a, b, prologue, prepare, stages);
 }
