@@ -55,6 +55,9 @@ cases=(
   "hopper tile=128x96 pipelined|$attend(k, v, is_causal=true)|$(heads bf16 70x260x16 70x260x16)"
   "hopper|$attend(k, v, 600 -> arange -> lt(n))|$(heads f16 2x150x32 2x600x32) --in n=int64:2x1x1"
   "hopper split-k|$attend(k, v, enable_gqa=true)|$(heads bf16 4x1x64 1x2100x64)"
+  "prologue|x -> linear(w -> cast(\"bf16\") -> mul(s) -> flatten(1))|--in x=bf16:5x384 --in w=int8:600x3x128 --in s=bf16:600x3x1"
+  "siblings swapped|x -> linear(g) -> silu -> mul(x -> linear(u))|--in x=bf16:5x200 --in g=bf16:9000x200 --in u=bf16:9000x200"
+  "hopper tile=128x192|x -> scaled_mm(w -> transpose(0, 1), 0.5, 2)|--in x=f8e4m3:130x400 --in w=f8e4m3:192x400"
   "portable|$attend(k, v, is_causal=true)|$(heads f32 2x150x40 2x200x40)"
 )
 

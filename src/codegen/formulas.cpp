@@ -57,6 +57,13 @@ std::string write_prologue(Writer& out, const plan::ScheduledKernel& scheduled, 
   out.open("FC_DEVICE auto operand(const auto& tile) const");
   out.line("return {};", ValueWriter(out, formulas, layout, parameters).write(result.value()));
   out.close();
+  out.open("FC_DEVICE void prefetch([[maybe_unused]] const L::Point& first) const");
+  for (plan::ValueId id = 0; id < std::ssize(formulas.values); ++id) {
+    const auto* load = formulas.values[id].as<plan::Load>();
+    if (load != nullptr && (load->access.varies() & plan::set_of(slower)) != 0)
+      out.line("prefetch_steps<{}, L>(first, {}, 0, 1);", load_struct(formulas, id), data_of(parameters, load->access));
+  }
+  out.close();
   close_formulas(out, "prologue");
   return made;
 }

@@ -185,6 +185,7 @@ class HopperProduct {
   // Each line's terms are computed while the line before multiplies.
   template <class Rows>
   static FC_DEVICE void multiply_computed(Accumulators& d, Cursor& at, const Rows& rows, int begin, int end) {
+    if (begin == 0) rows.prefetch();
 #pragma unroll 1
     for (int step = begin; step < end; ++step) {
       Ring::wait_until_full(at);

@@ -23,13 +23,16 @@ class PrologueRows {
         row_(P::row(L::origin_of(place.block)) + own_row()),
         batch_(P::batch(L::origin_of(place.block))) {}
 
+  // Sends for the scales of all the groups, which would otherwise wait behind a ring's worth of the source.
+  FC_DEVICE void prefetch() const {
+#pragma unroll 1
+    for (int k = own_term() / 2 * kGroup; kHasGroups && k < P::depth(); k += 4 * kGroup)
+      formulas_.prefetch(first_of(k));
+  }
+
   // The 64 terms that go with one `line` of B.
   FC_DEVICE void compute(u32 (&pairs)[kTerms / 4], const char* source, int step, int line) const {
-    constexpr bool kHasGroups = S::template kTiling<3>.extent > 1 || S::template kTiling<3>.varies;
-    constexpr i64 kGroup = S::template kTiling<0>.extent;
-    const int k = (step * A::kLinesOfB + line) * kTerms;
-    const typename S::Point first = {digit < 1, kHasGroups ? kGroup : 0 > (k) + own_term(), row_, batch_,
-                                     kHasGroups ? digit<kGroup>(k) : 0};
+    const typename S::Point first = first_of((step * A::kLinesOfB + line) * kTerms);
     const Source tile = {{first, 0}, source + own_row() * kLineBytes, line};
     const auto operand = formulas_.operand(tile);
     float terms[kSlots];
@@ -46,6 +49,12 @@ class PrologueRows {
   using S = typename Formulas::Layout;
   using Element = typename A::Element;
   static constexpr int kSlots = kTerms / 2;
+  static constexpr bool kHasGroups = S::template kTiling<3>.extent > 1 || S::template kTiling<3>.varies;
+  static constexpr int kGroup = kHasGroups ? S::template kTiling<0>.extent : 0;
+
+  FC_DEVICE typename S::Point first_of(int k) const {
+    return {digit<1, kGroup>(k) + own_term(), row_, batch_, kHasGroups ? digit < kHasGroups ? kGroup : 1 > (k) : 0};
+  }
 
   static FC_DEVICE int own_row() { return digit<32, 8>(thread_index()) * kWarpRows + digit<4, 8>(thread_index()); }
   static FC_DEVICE int own_term() { return 2 * digit<1, 4>(thread_index()); }
