@@ -120,5 +120,5 @@ def test_the_benchmark_checks_small_models(tmp_path: Path, monkeypatch: pytest.M
 def test_the_benchmark_finds_a_wrong_result(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(tensors, "DEVICE", "cpu")
     monkeypatch.setattr(timing, "device_milliseconds", lambda *_: {})
-    noisy = models.Model("noisy", nn.Dropout, [(8, 8)], frozenset({"dropout"}))
+    noisy = models.Model("noisy", nn.Dropout, [(8, 8)])
     assert models.check_and_time(noisy, [], rounds=1).status == "wrong"

@@ -31,7 +31,7 @@ def test_what_follows_from_constants_is_no_launch(constant):
     specs = "bf16:256x512", "bf16:128x512"
     program = fusechain.jit(LAYER, constant=constant).plan(*specs)
     assert [launch.operators for launch in program.preparations()] == [["mul", "tanh"]]
-    assert len(program.launches()) == len(fusechain.jit(LAYER).plan(*specs).launches()) - 1
+    assert [launch.operators for launch in program.launches()] == [["linear"]]
     assert program.constant_bytes == 128 * 512 * 2
 
 

@@ -273,11 +273,24 @@ def test_workloads_have_pytorchs_shapes(workload: workloads.Workload) -> None:
     assert {name: ours.spec(name).shape for name in theirs} == {name: value.shape for name, value in theirs.items()}
 
 
+SCALED_PRODUCT = "x -> scaled_mm(w, rows, 0.5)"
+
+
+def test_a_scaled_product_is_that_of_the_widened_factors() -> None:
+    x, w, rows = (
+        torch.randn(3, 16).to(torch.float8_e4m3fn),
+        torch.randn(16, 5).to(torch.float8_e4m3fn),
+        torch.rand(3, 1),
+    )
+    values = fusechain.evaluate(SCALED_PRODUCT, x, w, rows).outputs["out"].values
+    torch.testing.assert_close(torch.from_numpy(values), x.double() @ w.double() * rows * 0.5)
+
+
 def test_every_documented_operator_has_an_example() -> None:
     manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
     tables = manual[manual.index("## Operators\n") : manual.index("## Dtypes")]
     names = {name for cell in re.findall(r"(?m)^\| (`.*?) \|", tables) for name in re.findall(r"`(\w+)`", cell)}
     documented = {name.replace("N", n) for name in names for n in "123"}
     assert len(documented) > 80
-    chains = [*(chain for chain, _ in BROADCASTS + STRUCTURED), *test_index_operators.CHAINS]
+    chains = [*(chain for chain, _ in BROADCASTS + STRUCTURED), *test_index_operators.CHAINS, SCALED_PRODUCT]
     assert documented <= {name for chain in chains for name in re.findall(r"-> (\w+)", chain)}

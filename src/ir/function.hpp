@@ -67,6 +67,7 @@
 
 /// The functions that take or give an integer. Their operands are i, j and k where they are integers, and an integer
 /// result wraps to the node's dtype. The second column is the function that one stands in for on integers, if any.
+/// `byte_to_float` and `small_to_float` differ only in what the planner knows of their operand.
 #define FUSECHAIN_INTEGER_FUNCTIONS(X) \
   X(whole_add,        add,        2, whole, bits(i) + bits(j),     "wrapping_add({0}, {1})",      1) \
   X(whole_sub,        sub,        2, whole, bits(i) - bits(j),     "wrapping_sub({0}, {1})",      1) \

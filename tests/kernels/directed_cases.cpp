@@ -349,6 +349,7 @@ constexpr std::array kWithNarrowOperands = {
 };
 
 constexpr std::array kWithSiblings = {
+    "g, u = w -> chunk(2); x -> linear(g) -> mul(x -> linear(u)) | x=bf16:20x64 w=bf16:200x64 --schedule=siblings",
     "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=bf16:5x200 g=bf16:300x200@0,0.1 u=bf16:300x200@0,0.1 "
     "--schedule=siblings,swapped",
     "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=f16:300x72 g=f16:200x72@0,0.1 u=f16:200x72@0,0.1 "

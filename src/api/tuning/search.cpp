@@ -17,11 +17,11 @@ namespace {
 
 using plan::Key;
 
-constexpr std::array kKinds = {Key::as_written, Key::split_k,       Key::streamed, Key::recomputed, Key::channels_last,
-                               Key::deferred,   Key::applied_later, Key::thread,   Key::warp,       Key::block,
-                               Key::cluster,    Key::grid,          Key::split,    Key::hopper,     Key::patch,
-                               Key::planar,     Key::portable,      Key::direct,   Key::swapped,    Key::pipelined,
-                               Key::im2col,     Key::sliding};
+constexpr std::array kKinds = {Key::as_written, Key::split_k,  Key::streamed,      Key::recomputed, Key::channels_last,
+                               Key::prologue,   Key::deferred, Key::applied_later, Key::thread,     Key::warp,
+                               Key::block,      Key::cluster,  Key::grid,          Key::split,      Key::hopper,
+                               Key::patch,      Key::planar,   Key::portable,      Key::direct,     Key::swapped,
+                               Key::pipelined,  Key::im2col,   Key::sliding};
 /// Neighbours in the cost model's order are much alike, so the steps grow.
 constexpr std::array kPlaces = {1, 2, 3, 4, 6, 9, 13, 19};
 constexpr double kHopeless = 1.5;        // times the default's estimate

@@ -85,9 +85,9 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
                                         : PointerArgument{factor->access.array.buffer});
     }
     for (const Access& sibling : kernel.product.value().siblings) {
-      TensorMapArgument map = tensor_map(kernel, *product, product->swapped ? product->a : product->b);
-      map.buffer = sibling.array.buffer;
-      arguments.emplace_back(std::move(map));
+      FactorSchedule factor = product->swapped ? product->a : product->b;
+      factor.access = sibling;
+      arguments.emplace_back(tensor_map(kernel, *product, factor));
     }
   }
   if (kernel.attention) {

@@ -259,7 +259,9 @@ bool KernelBuilder::add_sibling(ir::NodeId node, ir::NodeId first, const Index& 
   const std::optional<Placement> placement = ledger_.find(graph_[node].operands[1], Reader::product);
   if (!placement) return false;
   const Access access = placement->access(operand_index, graph_[graph_[node].operands[1]].shape, axes_);
-  if (access.offset != product.b.offset || access.bounds != product.b.bounds ||
+  const Affine shift = access.offset + product.b.offset * -1;
+  const std::int64_t unit = kVectorBytes / product.element_bytes();
+  if (shift.varies() != 0 || shift.alignment(unit) != unit || access.bounds != product.b.bounds ||
       access.array.aligned != product.b.array.aligned)
     return false;
   product.siblings.push_back(access);

@@ -82,7 +82,7 @@ class Partitioner {
   /// Stores what is too large to stay in registers, and would be computed again for each repetition, such as the sines
   /// of a rotary embedding.
   void store_costly_tables() {
-    std::vector<int> instructions;
+    std::vector<int> instructions;  // along each node's longest path
     for (ir::NodeId node = 0; node < std::ssize(graph_.nodes()); ++node) {
       const auto* map = graph_[node].as<ir::Map>();
       int& cost = instructions.emplace_back();
@@ -163,8 +163,12 @@ class Partitioner {
   [[nodiscard]] bool is_better(const Attempt& together, const Attempt& alone, ir::NodeId root) const {
     const auto siblings = static_cast<double>(together.fusion.kernel.product.value().siblings.size());
     const double each = alone.ranking.best.value().microseconds;
-    return has(policy_(root).ranker.wishes.forms, Key::siblings) ||
-           together.ranking.best.value().microseconds < each + siblings * (each + launch_microseconds(options_.target));
+    const Wishes& wishes = policy_(root).ranker.wishes;
+    const Schedule& joined = together.ranking.best.value();
+    return has(wishes.forms, Key::siblings) ||
+           std::pair(match(joined.name, wishes.names), joined.microseconds) <
+               std::pair(match(alone.ranking.best.value().name, wishes.names),
+                         each + siblings * (each + launch_microseconds(options_.target)));
   }
 
   /// Fuses as much as possible, then gives up reductions until the best schedule takes the kernel as it is. None if

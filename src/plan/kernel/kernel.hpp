@@ -236,7 +236,7 @@ struct Product {
   /// `a` by dimension, which tells what positions and taps share one. Its offset alone does not.
   std::vector<Sweep> sweeps;
   std::optional<Prologue> prologue{};
-  /// Further products of `a`, whose second operands lie in their arrays as `b` does in its own.
+  /// Further products of `a`, whose second operands have the strides and the alignment of `b`.
   std::vector<Access> siblings{};
 
   /// What the tensor cores take.

@@ -9,8 +9,8 @@
 namespace fusechain::plan {
 namespace {
 
-/// The longest path through a prologue that each of its regions gets a copy of.
-constexpr int kLongestPrologue = 16;
+/// What follows from inputs within so many steps is copied into each region that uses it.
+constexpr int kLongestCopiedPath = 16;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
   std::vector<bool> formulas;
   for (const ir::Node& node : graph.nodes()) {
     int region = 0;
-    int length = is_anchor(node) ? kLongestPrologue + 1 : 0;
+    int length = is_anchor(node) ? kLongestCopiedPath + 1 : 0;
     for (const ir::NodeId operand : node.operands) {
       region = std::max(region, regions_[operand]);
       length = std::max(length, lengths[operand] + (is_view(node) ? 0 : 1));
@@ -35,7 +35,7 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
     }
     regions_.push_back(region);
     lengths.push_back(length);
-    is_prologue_.push_back(is_formula || length <= kLongestPrologue);
+    is_shallow_.push_back(is_formula || length <= kLongestCopiedPath);
   }
 
   for (const ir::GraphOutput& output : graph.outputs) exits_.emplace(output.node, output.spec);
@@ -46,7 +46,7 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
     members_[regions_[node]].push_back(node);
     for (const ir::NodeId operand : graph[node].operands) {
       is_live[operand] = true;
-      if (regions_[operand] == regions_[node] || is_prologue_[operand]) continue;
+      if (regions_[operand] == regions_[node] || is_shallow_[operand]) continue;
       const ir::NodeId stored = graph.under_views(operand);
       if (!exits_.contains(stored)) exits_.emplace(stored, ir::natural_spec(graph, stored));
     }
@@ -56,7 +56,7 @@ Regions::Regions(const ir::Graph& graph) : graph_(graph), members_(1) {
 
 bool Regions::is_copied(ir::NodeId node, int region) const {
   return graph_[node].as<ir::Input>() == nullptr &&
-         (regions_[node] == region || is_prologue_[node] || is_view(graph_[node]));
+         (regions_[node] == region || is_shallow_[node] || is_view(graph_[node]));
 }
 
 std::vector<ir::NodeId> Regions::nodes_of(int region) const {
@@ -83,6 +83,7 @@ ir::GraphInput Regions::as_input(ir::NodeId node) const {
 
 ir::Graph Regions::cut_out(int region) const {
   ir::Graph part;
+  part.channels_last_rank = graph_.channels_last_rank;
   std::map<ir::NodeId, ir::NodeId> copies;
   for (const ir::NodeId node : nodes_of(region)) {
     ir::Node copy = graph_[node];

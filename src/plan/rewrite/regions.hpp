@@ -33,7 +33,7 @@ class Regions {
   std::vector<int> regions_;                      // of each node
   std::vector<std::vector<ir::NodeId>> members_;  // of each region, those that a result depends on
   std::multimap<ir::NodeId, ir::Spec> exits_;     // what has to be in memory for the caller or another region
-  std::vector<bool> is_prologue_;                 // computed from inputs alone, wherever it is needed
+  std::vector<bool> is_shallow_;                  // computed from inputs alone, wherever it is needed
 };
 
 }  // namespace fusechain::plan

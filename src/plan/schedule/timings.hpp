@@ -77,7 +77,7 @@ struct Timings {
   struct {
     double rows_per_us = 890;     ///< that TMA fetches for one SM
     double split_step_us = 0.42;  ///< of splitting A, however narrow the tile
-    double prologue_term_cycles = 3, prologue_instruction_cycles = 0.5;
+    double prologue_term_cycles = 3, prologue_instruction_cycles = 1;
     double split_factor = 1.06, short_ring_factor = 1.035, cluster_factor = 1.02;
     double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows
     double cycles_per_row = 1.6, cycles_per_column = 3;                 ///< of shared memory

@@ -16,6 +16,8 @@ constexpr int kGroupRows = 64;
 constexpr int kSmRegisters = 65536;
 constexpr int kMostRegisters = 255;
 constexpr int kBarrierBytes = 512;
+/// Of a tile. With more, ptxas splits so many of them ahead that it spills.
+constexpr int kMostSplitValues = 4096;
 /// For each lane. More would take the room of a stage of keys.
 constexpr int kTurnedRoundBytes = 64;
 /// What setmaxnreg can give the attending warpgroups and the loaders', for two to four of the former.
@@ -151,7 +153,9 @@ class AttentionSearch : public Candidates {
     }
     const int needed = attention_registers(kernel_, loop);
     // The shortest tile has to do, even if it spills.
-    if (needed > kMostRegisters && loop.keys > 16) return;
+    const bool is_split = attention_.dtype() == f32 && attention_.mode == MatmulMode::split;
+    if (loop.keys > 16 && (needed > kMostRegisters || (is_split && loop.keys * loop.columns > kMostSplitValues)))
+      return;
     schedule.threads = loop.rows / kWarpRows * 32;
     schedule.blocks_per_sm = std::min({blocks_by_registers(schedule.threads, std::min(needed, kMostRegisters)),
                                        blocks_that_fit(target_, loop.loop_bytes + schedule.shared_bytes), 16});

@@ -50,10 +50,13 @@ class PrologueRows {
   using Element = typename A::Element;
   static constexpr int kSlots = kTerms / 2;
   static constexpr bool kHasGroups = S::template kTiling<3>.extent > 1 || S::template kTiling<3>.varies;
-  static constexpr int kGroup = kHasGroups ? S::template kTiling<0>.extent : 0;
+  static constexpr int kGroup = S::template kTiling<0>.extent;
 
   FC_DEVICE typename S::Point first_of(int k) const {
-    return {digit<1, kGroup>(k) + own_term(), row_, batch_, kHasGroups ? digit < kHasGroups ? kGroup : 1 > (k) : 0};
+    if constexpr (kHasGroups)
+      return {digit<1, kGroup>(k) + own_term(), row_, batch_, digit<kGroup>(k)};
+    else
+      return {k + own_term(), row_, batch_, 0};
   }
 
   static FC_DEVICE int own_row() { return digit<32, 8>(thread_index()) * kWarpRows + digit<4, 8>(thread_index()); }
