@@ -37,8 +37,9 @@ ir::NodeId Progress::viewed_alike(const Lowered& view, ir::NodeId whole) {
   std::vector<ir::Node> views;
   for (ir::NodeId id = view.node; id != view.base && is_view(graph[id]); id = graph[id].operands[0])
     views.push_back(graph[id]);
-  for (auto each = views.rbegin(); each != views.rend(); ++each)
-    whole = graph.intern({each->primitive, {whole}, each->shape, graph[whole].dtype, each->origin});
+  std::ranges::reverse(views);
+  for (const ir::Node& each : views)
+    whole = graph.intern({each.primitive, {whole}, each.shape, graph[whole].dtype, each.origin});
   return whole;
 }
 

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include <fusechain/dtype.hpp>
+
 #include "chain/description.hpp"
 
 namespace fusechain::chain {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "chain/operators/selection.hpp"
 #include "chain/operators/table.hpp"
 
@@ -120,7 +122,7 @@ std::optional<DType> of_cross_entropy(const Call& c) {
 Expr cross_entropy(Call& c) {
   const Expr x = input_with_dims(c);
   const double smoothing = c.number("label_smoothing");
-  if (!(smoothing >= 0 && smoothing <= 1))
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1)
     throw InputError(fmt::format("'label_smoothing' must be from 0 to 1, got {}", smoothing));
   if (c.given("target").dtype() == boolean) throw InputError("'target' must hold classes or probabilities, got bool");
   const std::vector<int> classes = {class_dim(x)};

@@ -1,5 +1,7 @@
 // A random number is a function of a seed, an offset and the element's row-major position, so every plan draws the
 // same.
+#include <cmath>
+
 #include "chain/operators/table.hpp"
 
 namespace fusechain::chain {
@@ -15,7 +17,7 @@ Expr draw(Call& c, const Shape& shape) {
 
 Expr probability(const Call& c, std::string_view name) {
   const Expr p = c[name];
-  if (const double known = p.constant().value_or(0); !(known >= 0 && known <= 1))
+  if (const double known = p.constant().value_or(0); std::isnan(known) || known < 0 || known > 1)
     throw InputError(fmt::format("'{}' must be from 0 to 1, got {}", name, known));
   return p;
 }

@@ -133,7 +133,8 @@ std::vector<Resize> resizes_of(const Call& c, const Expr& x) {
       resize.to = for_each_dim(c.extents("size"), count, "size")[i];
     } else {
       const double factor = for_each_dim(c.numbers("scale_factor"), count, "scale_factor")[i];
-      if (!(factor > 0 && factor * static_cast<double>(x.extent(i + 2).at_capacity()) < ir::kMaxElements))
+      if (!std::isfinite(factor) || factor <= 0 ||
+          factor * static_cast<double>(x.extent(i + 2).at_capacity()) >= ir::kMaxElements)
         throw InputError(
             fmt::format("'scale_factor' must be positive, and give at most 2^60 elements, got {}", factor));
       resize.to = std::fmod(factor, 1) == 0
@@ -167,11 +168,11 @@ Expr interpolate(Call& c) {
     for (const Resize& resize : resizes) extents.push_back(resize.to);
     return pool_adaptively(x, extents, Statistic::sum);
   }
-  for (auto resize = resizes.rbegin(); resize != resizes.rend(); ++resize) {
+  for (const Resize& resize : std::vector(resizes.rbegin(), resizes.rend())) {
     // A factor such as 1.1 may keep the extent, and still move the nearest samples.
-    if (resize->to == x.extent(resize->dim) && (wanted != 0 || resize->factor.value_or(1) == 1)) continue;
-    x = wanted != 0 ? linear(x, *resize, c.has("align_corners") && c.flag("align_corners"))
-                    : nearest(x, *resize, mode == "nearest" ? 0 : 0.5);
+    if (resize.to == x.extent(resize.dim) && (wanted != 0 || resize.factor.value_or(1) == 1)) continue;
+    x = wanted != 0 ? linear(x, resize, c.has("align_corners") && c.flag("align_corners"))
+                    : nearest(x, resize, mode == "nearest" ? 0 : 0.5);
   }
   return x;
 }

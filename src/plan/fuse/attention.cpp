@@ -70,8 +70,8 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
                          .column_axes = column.axes_by_stride(),
                          .parts = static_cast<int>(graph_[node].shape[0].at_capacity()),
                          .mode = more_exact(modes[0].value_or(default_mode), modes[1].value_or(default_mode))};
-  for (auto head = heads.rbegin(); head != heads.rend(); ++head)
-    std::ranges::copy(head->axes_by_stride(), std::back_inserter(attention.head_axes));
+  for (std::size_t dim = heads.size(); dim-- > 0;)
+    std::ranges::copy(heads[dim].axes_by_stride(), std::back_inserter(attention.head_axes));
   pack_heads(axes_, attention);
 
   const Index score = with(heads, row, key);

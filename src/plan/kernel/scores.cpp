@@ -69,8 +69,8 @@ class Analysis {
     if (!divides && !is(id, {Function::mul})) return std::nullopt;
     const int which = !divides && number(operand(id, 0)) ? 0 : 1;
     const float factor = number(operand(id, which)).value_or(0);
-    if (!(factor > 0x1p-30F && factor < 0x1p30F)) return std::nullopt;
-    return std::pair(divides ? 1 / factor : factor, operand(id, 1 - which));
+    if (factor > 0x1p-30F && factor < 0x1p30F) return std::pair(divides ? 1 / factor : factor, operand(id, 1 - which));
+    return std::nullopt;
   }
 
   std::optional<float> first_scale(ValueId id) {

@@ -103,8 +103,9 @@ StageModel::StageModel(const Kernel& kernel, const Schedule& prototype, const Ti
     const auto* apply = value.as<Apply>();
     double instructions = apply != nullptr ? ir::row_of(apply->function).instructions : gpu_.instructions.plain_value;
     if (const auto* draw = value.as<Draw>())
-      instructions =
-          ir::row_of(ir::Function::uniform).instructions / run_of(kernel, prototype, draw->numbers).length + 3;
+      instructions = ir::row_of(ir::Function::uniform).instructions /
+                         static_cast<double>(run_of(kernel, prototype, draw->numbers).length) +
+                     3;
     if (const auto* position = value.as<Position>())
       instructions = 1 + gpu_.instructions.address_division * divisions_of(position->position);
     if (value.varies == kernel.value_axes() && instructions > 1) long_functions_ += instructions;
