@@ -70,6 +70,9 @@ class Program {
   [[nodiscard]] std::vector<NamedSpec> outputs() const;
   /// The scratch memory that a launch needs, whichever fallback it takes.
   [[nodiscard]] std::size_t workspace_bytes() const;
+  /// The same for tensors that start at multiples of 16 bytes, which may be far less. A launch with others, whose
+  /// workspace has only this much, takes what it needs from the runtime.
+  [[nodiscard]] std::size_t usual_workspace_bytes() const;
   /// The device memory that it keeps, from its first launch on, for what it derives from constant inputs.
   [[nodiscard]] std::size_t constant_bytes() const;
   /// Each varying extent, with the values whose programs have the same kernels.

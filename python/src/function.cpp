@@ -89,7 +89,7 @@ nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
   // captured launch that brings none gets one that its graph owns.
   nb::object scratch;
   Workspace workspace;
-  if (const std::size_t bytes = program.workspace_bytes(); bytes > 0 && !call.graph_owns_memory()) {
+  if (const std::size_t bytes = program.usual_workspace_bytes(); bytes > 0 && !call.graph_owns_memory()) {
     scratch =
         allocate(workspace_allocator_, call.leader(), call.device(), {boolean, {static_cast<std::int64_t>(bytes)}});
     workspace = {call.leader().borrow(scratch, "workspace").data, bytes};

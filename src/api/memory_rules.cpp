@@ -61,6 +61,15 @@ void MemoryRules::check(std::span<const Argument> arguments, const Workspace& wo
     check_workspace(workspace, arguments);
 }
 
+bool MemoryRules::has_room(const Workspace& workspace, std::span<const Argument> arguments, std::size_t bytes) const {
+  const Address start = workspace.data.address();
+  const auto meets = [&](const Tensor& tensor) {
+    return ranges_meet(start, bytes, arguments[tensor.index].pointer().address(), tensor.bytes);
+  };
+  return start % plan::kWorkspaceAlignment == 0 && std::min(workspace.bytes, workspace.data.capacity()) >= bytes &&
+         std::ranges::none_of(tensors_, meets);
+}
+
 bool MemoryRules::all_aligned(std::span<const Argument> arguments, std::size_t alignment) const {
   Address bits = 0;
   for (const Tensor& tensor : tensors_) bits |= arguments[tensor.index].pointer().address();

@@ -64,6 +64,9 @@ std::vector<NamedSpec> Program::outputs() const {
   return outputs;
 }
 
+std::size_t Program::usual_workspace_bytes() const {
+  return specialization_->executable().variants().usual_workspace_bytes();
+}
 std::size_t Program::workspace_bytes() const { return specialization_->executable().variants().workspace_bytes(); }
 
 std::size_t Program::constant_bytes() const {

@@ -37,7 +37,7 @@ Specialization::Specialization(PlanTable& plans, std::shared_ptr<runtime::Derive
       derived_(std::move(derived)),
       match_(plans.get(specs, target, stream)),
       slots_(shaped_slots(*signature_, match_, specs)),
-      rules_(slots_, aliases(*signature_, executable().variants()), executable().variants().workspace_bytes()) {}
+      rules_(slots_, aliases(*signature_, executable().variants()), executable().variants().usual_workspace_bytes()) {}
 
 CompileCounts Specialization::compile_counts() const {
   const CompileCounts counts = executable().compile_counts();
@@ -65,7 +65,9 @@ void Specialization::launch(std::span<const Argument> arguments, Stream stream, 
   const auto derived = plan.derived().empty() ? nullptr : derived_->acquire(queue, plan, operands);
   if (derived) operands.derived = derived->addresses;
   runtime::ScratchPool::Lease scratch{workspace.data.address()};
-  if (scratch.address == 0 && plan.workspace_bytes() > 0)
+  const bool is_usual = plan.workspace_bytes() <= executable().variants().usual_workspace_bytes();
+  if (plan.workspace_bytes() > 0 &&
+      (scratch.address == 0 || !(is_usual || rules_.has_room(workspace, arguments, plan.workspace_bytes()))))
     scratch = executable().services().scratch().acquire(queue, plan.workspace_bytes());
   operands.workspace = scratch.address;
   plan.replay(queue, operands);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <vector>
@@ -23,6 +24,10 @@ class Variants {
 
   /// Enough for any of them.
   [[nodiscard]] std::size_t workspace_bytes() const;
+  /// Enough for those that take aligned pointers.
+  [[nodiscard]] std::size_t usual_workspace_bytes() const {
+    return std::max(best().workspace_bytes, get(true, false).workspace_bytes);
+  }
   /// What all of them allow, so that whether a call is accepted never depends on its pointers' low bits or the GPU.
   [[nodiscard]] bool may_alias(int output, int input) const;
 
