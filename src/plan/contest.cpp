@@ -19,6 +19,7 @@ constexpr double handicap(Key form) {
     case Key::deferred: return 0.98;
     case Key::applied_later: return 0.97;
     case Key::channels_last: return 0.93;
+    case Key::prologue: return 0.9;
     default: return 1.03;
   }
 }
@@ -131,8 +132,10 @@ class Contest {
       return;
     }
     if (!other) return;
-    // Only a further launch is held against a form.
-    const double margin = other->launches <= holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
+    // Only a further launch is held against a form, and against a prologue that its estimates are 10 to 20% low.
+    const double margin = other->launches <= holder.score.launches && word != Key::prologue
+                              ? std::max(handicap(word), 1.0)
+                              : handicap(word);
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <
         std::tuple(!is_forced(holder.word), holder.score.nearest, margin * holder.score.microseconds);
