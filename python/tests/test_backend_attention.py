@@ -262,8 +262,11 @@ def test_an_encoder_is_whole(device, norm_first, activation, batch_first, kind):
 
 
 @on_each_device
-def test_an_encoder_layer_takes_varying_lengths_within_one_trace(device):
+def test_an_encoder_layer_takes_varying_lengths_within_one_trace(device, monkeypatch):
     layer = nn.TransformerEncoderLayer(WIDTH, HEADS, 96, batch_first=True, device=device).eval()
+    if torch.__version__ < "2.13":
+        # Its Dynamo cannot run the layer's fast path on symbolic lengths.
+        monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
     run, before = compiled(layer, device), counters["fusechain"]["traces"]
     for length in 19, 27, 35:
         x = torch.randn(BATCH, length, WIDTH, device=device)

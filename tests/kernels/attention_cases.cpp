@@ -45,6 +45,7 @@ constexpr std::array kInEveryLoop = {
     "q -> {sdpa}(k, v, is_causal=true) | {qkv} --in-place",
     "varying q(1=rows), k(1=keys), v(1=keys); q -> {sdpa}(k, v, is_causal=true) | {qkv}",
     "varying k(0=keys), v(0=keys); q -> {sdpa}(k, v) | q={t}:2x32 k={t}:1100x32 v={t}:1100x32",
+    "{scores} -> softmax(-1, dtype=\"f32\") -> cast(\"{t}\") -> matmul(v) | {qkv}",
     // Heads of one projection, and stages.
     "a, b, c = x -> reshape([2, 70, 3, 2, 24]) -> permute([2, 0, 3, 1, 4]) -> chunk(3); a -> {sdpa}(b, c) -> "
     "squeeze(0) -> transpose(1, 2) -> flatten(2) -> linear(w) | x={t}:2x70x144 w={t}:16x48@0,0.2",

@@ -416,10 +416,12 @@ struct Propagation {
     const DType dtype = graph[node.operands[0]].dtype;
     const MatmulMode mode = contract.mode.value_or(precision.matmul);
     const auto as_operand = [&](Estimate x) { return maybe_rounded(x, dtype); };
+    const bool is_computed = graph[graph.under_views(node.operands[0])].as<ir::Map>() != nullptr;
     const double half_spacing = dtype == bf16 ? 0x1p-8 : dtype == f16 || mode == MatmulMode::tf32 ? 0x1p-11 : 0;
     const Field a = with_last(operands[0], contract.dims).changed([&](Estimate x) {
-      if (!precision.rounds_at_another_scale || x.error == 0 || !std::isfinite(x.value)) return as_operand(x);
-      return Estimate{x.value, as_operand(x).error + half_spacing * std::abs(x.value)};
+      if (!precision.rounds_at_another_scale || !is_computed || !std::isfinite(x.value)) return as_operand(x);
+      // The reference may have rounded it too.
+      return Estimate{x.value, as_operand(x).error + (x.error == 0 ? 2 : 1) * half_spacing * std::abs(x.value)};
     });
     const Field b = with_last(operands[1], contract.dims).changed(as_operand);
     std::vector<Estimate> elements(ir::element_count(node.shape));

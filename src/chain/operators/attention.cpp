@@ -11,6 +11,8 @@ using ir::format_list;
 Expr matrices(const Call& c, std::string_view name) {
   const Expr x = c[name];
   if (x.rank() < 2) throw InputError(fmt::format("'{}' needs at least 2 dimensions, got {}", name, x.rank()));
+  if (ir::is_float8(x.dtype()))
+    throw InputError(fmt::format("'{}' must be f32, f16 or bf16, got {}", name, fusechain::to_string(x.dtype())));
   if (x.dtype() != c.dtype()) {
     throw InputError(fmt::format("'{}' must have the query's dtype {}, got {}", name, fusechain::to_string(c.dtype()),
                                  fusechain::to_string(x.dtype())));
