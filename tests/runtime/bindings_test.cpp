@@ -127,7 +127,7 @@ TEST_CASE_METHOD(BindingFixture, "an empty tensor may be null") {
 
 TEST_CASE_METHOD(BindingFixture, "a caller's workspace is checked, and then used instead of the runtime's") {
   const Program total = runtime.plan(Chain::parse("x -> sum"), {{"x", {f32, {1 << 24}}}});
-  const std::size_t bytes = total.workspace_bytes();
+  const std::size_t bytes = total.usual_workspace_bytes();
   REQUIRE(bytes > 0);
   const auto launch = [&](Workspace workspace) { total.launch_by_slot({kA, kB}, {}, workspace); };
   CHECK_THROWS_WITH(launch({kC, bytes - 1}),
@@ -141,6 +141,17 @@ TEST_CASE_METHOD(BindingFixture, "a caller's workspace is checked, and then used
   CHECK(gpu.allocations.size() == 1);
   launch({});
   CHECK(gpu.allocations.size() == 2);
+}
+
+TEST_CASE_METHOD(BindingFixture, "misaligned tensors take the runtime's workspace if the caller's has the usual size") {
+  const Program total = runtime.plan(Chain::parse("x -> sum"), {{"x", {f32, {1 << 24}}}});
+  REQUIRE(total.usual_workspace_bytes() < total.workspace_bytes());
+  const DeviceBuffer whole(total.workspace_bytes());
+  const DeviceBuffer usual(total.usual_workspace_bytes());
+  total.launch_by_slot({kA + 4, kB}, {}, whole);
+  CHECK(gpu.allocations.size() == 2);
+  total.launch_by_slot({kA + 4, kB}, {}, usual);
+  CHECK(gpu.allocations.size() == 3);
 }
 
 TEST_CASE("without a GPU, bindings are checked first and then the launch is a clear error") {
