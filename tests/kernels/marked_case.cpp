@@ -48,6 +48,16 @@ std::int64_t end_of_range(std::int64_t extent, bool lower) {
   return lower ? most / 2 + (is_aligned ? 8 : 1) : most - (is_aligned ? 0 : static_cast<int>(extent % 2));
 }
 
+/// Whether some integers could be indices along `extent` that `smaller` has no room for.
+bool loses_indices(const Case& test, std::int64_t extent, std::int64_t smaller) {
+  return std::ranges::any_of(test.tensors, [&](const auto& named) {
+    const Tensor& tensor = named.second;
+    const double largest = tensor.data.mean + 3 * tensor.data.deviation;
+    return is_integer(tensor.spec.dtype()) && largest >= static_cast<double>(smaller) &&
+           largest <= static_cast<double>(extent);
+  });
+}
+
 }  // namespace
 
 Case with_marks(const Case& test, std::uint64_t seed) {
@@ -64,7 +74,7 @@ Case with_marks(const Case& test, std::uint64_t seed) {
     if (extent < 3 || names.empty() || std::ranges::count(taken, extent) > 0) continue;
     for (const std::int64_t value : {end_of_range(extent, seed % 2 == 1), extent}) {
       const Case trial = renamed(marked, extent, value, names.back());
-      if (!is_valid(trial)) continue;
+      if (!is_valid(trial) || (value < extent && loses_indices(test, extent, value))) continue;
       marked = trial;
       taken.insert(taken.end(), {extent, value});
       names.pop_back();
