@@ -62,6 +62,7 @@ void MemoryRules::check(std::span<const Argument> arguments, const Workspace& wo
 }
 
 bool MemoryRules::has_room(const Workspace& workspace, std::span<const Argument> arguments, std::size_t bytes) const {
+  if (bytes <= workspace_bytes_) return true;
   const Address start = workspace.data.address();
   const auto meets = [&](const Tensor& tensor) {
     return ranges_meet(start, bytes, arguments[tensor.index].pointer().address(), tensor.bytes);

@@ -21,7 +21,7 @@ class MemoryRules {
 
   /// Throws InputError for a pointer that is null, misaligned for its dtype, too short or wrongly overlapping.
   void check(std::span<const Argument> arguments, const Workspace& workspace) const;
-  /// Whether the workspace has so many bytes apart from every tensor.
+  /// Whether a workspace that passed `check` has so many bytes apart from every tensor.
   [[nodiscard]] bool has_room(const Workspace& workspace, std::span<const Argument> arguments, std::size_t bytes) const;
   /// Whether every tensor starts at a multiple of `alignment`, a power of two.
   [[nodiscard]] bool all_aligned(std::span<const Argument> arguments, std::size_t alignment) const;

@@ -65,9 +65,8 @@ void Specialization::launch(std::span<const Argument> arguments, Stream stream, 
   const auto derived = plan.derived().empty() ? nullptr : derived_->acquire(queue, plan, operands);
   if (derived) operands.derived = derived->addresses;
   runtime::ScratchPool::Lease scratch{workspace.data.address()};
-  const bool is_usual = plan.workspace_bytes() <= executable().variants().usual_workspace_bytes();
   if (plan.workspace_bytes() > 0 &&
-      (scratch.address == 0 || !(is_usual || rules_.has_room(workspace, arguments, plan.workspace_bytes()))))
+      (scratch.address == 0 || !rules_.has_room(workspace, arguments, plan.workspace_bytes())))
     scratch = executable().services().scratch().acquire(queue, plan.workspace_bytes());
   operands.workspace = scratch.address;
   plan.replay(queue, operands);

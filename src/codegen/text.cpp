@@ -1,6 +1,5 @@
 #include "codegen/text.hpp"
 
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -59,7 +58,7 @@ std::string literal_text(plan::Literal literal) {
     const bool is_least = literal.bits == ir::truncate_to(literal.type, -INFINITY);  // which has no positive twin
     return is_least ? fmt::format("{}{} - 1", literal.bits + 1, suffix) : fmt::format("{}{}", literal.bits, suffix);
   }
-  const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(literal.bits));
+  const float value = literal.real();
   if (std::isinf(value)) return value > 0 ? "infinity()" : "-infinity()";
   if (std::isnan(value) || std::fpclassify(value) == FP_SUBNORMAL) return fmt::format("from_bits({:#x})", literal.bits);
   // fmt writes the shortest decimal that reads back as the same float.

@@ -34,10 +34,13 @@ std::vector<Lifetime> lifetimes(const Plan& plan) {
   return all;
 }
 
+bool touches(const Access& access, BufferId buffer) {
+  return std::ranges::any_of(access.all_pieces(), [&](const Segment& piece) { return piece.array.buffer == buffer; });
+}
+
 /// Whether it may read `input` after the stages have stored over that. A block is done with its queries by then.
 bool main_loop_reads(const ScheduledKernel& scheduled, BufferId input, const Access& store) {
   const Kernel& kernel = scheduled.kernel;
-  const auto is_input = [&](const Segment& piece) { return piece.array.buffer == input; };
   std::vector<const Access*> read = kernel.factors();
   if (const ProductSchedule* product = scheduled.schedule.product())
     read[0] = &product->a.access, read[1] = &product->b.access;
@@ -51,8 +54,7 @@ bool main_loop_reads(const ScheduledKernel& scheduled, BufferId input, const Acc
   for (const Value* value : std::span(values).subspan(kernel.values.size())) {
     if (const auto* load = value->as<Load>()) read.push_back(&load->access);
   }
-  return std::ranges::any_of(read,
-                             [&](const Access* access) { return std::ranges::any_of(access->all_pieces(), is_input); });
+  return std::ranges::any_of(read, [&](const Access* access) { return touches(*access, input); });
 }
 
 /// True if each element of `input` is read by the one thread that then overwrites it, and never afterwards.
@@ -66,8 +68,7 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
   const std::vector<std::uint32_t> stages = kernel.stages_using();
   for (std::size_t id = 0; id < kernel.values.size(); ++id) {
     const auto* load = kernel.values[id].as<Load>();
-    const auto is_of_input = [&](const Segment& piece) { return piece.array.buffer == input; };
-    if (load == nullptr || std::ranges::none_of(load->access.all_pieces(), is_of_input)) continue;
+    if (load == nullptr || !touches(load->access, input)) continue;
     if (!load->access.is_plain() || load->access.offset != store->access.offset ||
         stages[id] >> kernel.stage_of(*store) > 1)
       return false;

@@ -141,7 +141,7 @@ std::optional<ValueId> KernelBuilder::fold_zero_point(ir::Function function, con
   const Value converted = kernel_.values[operands[0]];
   const auto* number = kernel_.values[operands[1]].as<Literal>();
   if (number == nullptr || !is_converted_byte(converted)) return std::nullopt;
-  const float value = std::bit_cast<float>(static_cast<std::uint32_t>(number->bits));
+  const float value = number->real();
   if (!(std::abs(value) <= 256) || value != std::trunc(value)) return std::nullopt;
   const ValueId whole = literal(ir::element_of(int32, function == ir::Function::add ? value : -value), int32);
   return intern(Apply{ir::Function::small_to_float},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <optional>
 #include <string>
 #include <variant>
@@ -76,6 +77,7 @@ struct Load {
 struct Literal {
   std::int64_t bits;  ///< of a float, or the integer itself
   DType type = f32;
+  [[nodiscard]] float real() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits)); }
   friend std::strong_ordering operator<=>(const Literal&, const Literal&) = default;
 };
 

@@ -41,7 +41,7 @@ class Analysis {
   [[nodiscard]] std::optional<float> number(ValueId id) const {
     const auto* literal = kernel_.values[id].as<Literal>();
     if (literal == nullptr || literal->type != f32) return std::nullopt;
-    return std::bit_cast<float>(static_cast<std::uint32_t>(literal->bits));
+    return literal->real();
   }
   [[nodiscard]] bool is(ValueId id, std::initializer_list<Function> functions) const {
     const auto* apply = kernel_.values[id].as<Apply>();

@@ -30,6 +30,9 @@ inline double launch_microseconds(const Target& target) {
   return gpu_of(target.arch).overlaps_launches ? timings_of(target).overlapped_launch_us : timings_of(target).launch_us;
 }
 
+inline constexpr int kRegistersPerSm = 65536;
+inline constexpr int kMostThreadRegisters = 255;
+
 /// The driver keeps this much shared memory for each block.
 inline constexpr int kReservedSharedBytes = 1024;
 constexpr int shared_bytes_each(const Target& target, int blocks_per_sm) {

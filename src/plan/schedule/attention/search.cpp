@@ -13,8 +13,6 @@ namespace fusechain::plan {
 namespace {
 
 constexpr int kGroupRows = 64;
-constexpr int kSmRegisters = 65536;
-constexpr int kMostRegisters = 255;
 constexpr int kBarrierBytes = 512;
 /// Of a tile. With more, ptxas splits so many of them ahead that it spills.
 constexpr int kMostSplitValues = 4096;
@@ -89,7 +87,7 @@ class AttentionSearch : public Candidates {
 
   /// How many blocks an SM's registers and threads allow. Each of its four schedulers has registers of its own.
   [[nodiscard]] int blocks_by_registers(int threads, int registers) const {
-    const int warps = kSmRegisters / (4 * 32 * static_cast<int>(round_up(registers, 8))) * 4;
+    const int warps = kRegistersPerSm / (4 * 32 * static_cast<int>(round_up(registers, 8))) * 4;
     return std::min(32 * warps, gpu_of(target_.arch).threads_per_sm) / threads;
   }
 
@@ -111,7 +109,7 @@ class AttentionSearch : public Candidates {
     const int groups = loop.rows / kGroupRows;
     const int needed = attention_registers(kernel_, loop);
     std::tie(loop.registers, loop.loader_registers) =
-        groups > 1 ? kGroupRegisters[groups - 2] : std::pair(kMostRegisters, 0);
+        groups > 1 ? kGroupRegisters[groups - 2] : std::pair(kMostThreadRegisters, 0);
     if (needed > loop.registers) return;
     schedule.threads = groups > 1 ? 128 * (groups + 1) : 128 + 32;
     // ptxas wants room for each instruction in the registers that a thread starts with.
@@ -154,10 +152,10 @@ class AttentionSearch : public Candidates {
     const int needed = attention_registers(kernel_, loop);
     // The shortest tile has to do, even if it spills.
     const bool is_split = attention_.dtype() == f32 && attention_.mode == MatmulMode::split;
-    if (loop.keys > 16 && (needed > kMostRegisters || (is_split && loop.keys * loop.columns > kMostSplitValues)))
+    if (loop.keys > 16 && (needed > kMostThreadRegisters || (is_split && loop.keys * loop.columns > kMostSplitValues)))
       return;
     schedule.threads = loop.rows / kWarpRows * 32;
-    schedule.blocks_per_sm = std::min({blocks_by_registers(schedule.threads, std::min(needed, kMostRegisters)),
+    schedule.blocks_per_sm = std::min({blocks_by_registers(schedule.threads, std::min(needed, kMostThreadRegisters)),
                                        blocks_that_fit(target_, loop.loop_bytes + schedule.shared_bytes), 16});
     if (schedule.blocks_per_sm > 0) add(std::move(schedule), loop);
   }

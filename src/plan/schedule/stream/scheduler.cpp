@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "plan/schedule/gpus.hpp"
 #include "plan/schedule/stream/stream.hpp"
 
 namespace fusechain::plan {
@@ -13,8 +14,6 @@ namespace {
 constexpr int kChunkElements = 32;
 constexpr int kChunkBytes = 128;
 constexpr int kHeldBatch = 16;
-constexpr int kRegistersPerSm = 65536;
-constexpr int kMaxRegisters = 255;
 constexpr int kMostHeldRegisters = 160;  // past this, unrolled steps tend to spill
 
 /// How many blocks share the stepped dimension, and how they merge.
@@ -264,7 +263,7 @@ class StreamSearch {
     }
     schedule.shared_bytes = place_scratch(kernel_, schedule, offset);
     const StageCost cost = model_.cost(schedule);
-    const int registers = static_cast<int>(round_up(std::min(cost.registers, kMaxRegisters), 8));
+    const int registers = static_cast<int>(round_up(std::min(cost.registers, kMostThreadRegisters), 8));
     const int occupancy = std::min({kRegistersPerSm / (registers * schedule.threads),
                                     gpu_of(target_.arch).threads_per_sm / schedule.threads, 16,
                                     blocks_that_fit(target_, schedule.shared_bytes)});
