@@ -89,11 +89,8 @@ class AttentionWriter {
 
   /// A layout over the keys, the rows and the heads, in which each warp is on its own.
   [[nodiscard]] plan::Schedule score_layout() const {
-    plan::Schedule layout;
-    layout.source = plan::AttentionSchedule{};
-    layout.dims =
-        plan::held_dimensions(kernel_, {attention_.key_axes, attention_.row_axes, attention_.head_axes}, loop_.keys);
-    return layout;
+    return plan::formula_layout(
+        plan::held_dimensions(kernel_, {attention_.key_axes, attention_.row_axes, attention_.head_axes}, loop_.keys));
   }
 
   std::string write_scores() {

@@ -2,7 +2,7 @@
 
 #include "codegen/declarations.hpp"
 #include "plan/kernel/formulas.hpp"
-#include "plan/schedule/dimensions.hpp"
+#include "plan/schedule/product/hopper/hopper.hpp"
 
 namespace fusechain::codegen {
 
@@ -34,33 +34,25 @@ std::string write_prologue(Writer& out, const plan::ScheduledKernel& scheduled, 
   const plan::Prologue& prologue = scheduled.kernel.product.value().prologue.value();
   const plan::ProductSchedule& product = *scheduled.schedule.product();
   std::optional<plan::ValueId> result = prologue.result;
-  const plan::Kernel formulas = plan::formulas_of(scheduled.kernel.axes, prologue.values, {&result});
-  plan::Schedule layout;
-  layout.source = plan::AttentionSchedule{};
-  // The slower axes of K get a dimension of their own, so that what varies only with them is fetched once for a line.
-  constexpr int kTerms = plan::kLineBytes / 2;
-  std::vector<int> faster;
-  std::vector<int> slower;
-  for (const int axis : product.depth) {
-    const ir::Size covered = formulas.extent_of(faster);
-    (!covered.varies() && is_multiple(covered, kTerms) ? slower : faster).push_back(axis);
-  }
-  layout.dims = plan::held_dimensions(formulas, {faster, product.a.rows, product.batch}, kTerms);
-  layout.dims.push_back({.axes = slower, .extent = formulas.capacity_of(slower), .tiling = {}});
-  // The loop takes whole steps, and the stages may start a tile at any row.
-  const std::int64_t terms = plan::round_up(product.depth_extent.at_capacity(), kTerms * product.a.lines_of_b);
-  layout.dims[slower.empty() ? 0 : 3].tiling.blocks =
-      plan::ceil_div(terms, slower.empty() ? kTerms : layout.dims[0].extent);
-  layout.dims[1].tiling.blocks += product.rows / plan::kWarpRows;
+  std::optional<plan::ValueId> scale = prologue.codes ? prologue.codes->scale : std::nullopt;
+  const plan::Kernel formulas = plan::formulas_of(scheduled.kernel.axes, prologue.values, {&result, &scale});
+  const plan::Schedule layout = plan::formula_layout(plan::prologue_dimensions(formulas, product));
 
   const std::string made = open_formulas(out, "prologue", formulas, layout, parameters);
-  out.open("FC_DEVICE auto operand(const auto& tile) const");
-  out.line("return {};", ValueWriter(out, formulas, layout, parameters).write(result.value()));
-  out.close();
+  const auto write_function = [&](std::string_view name, std::optional<plan::ValueId> value) {
+    out.open(fmt::format("FC_DEVICE auto {}([[maybe_unused]] const auto& tile) const", name));
+    out.line("return {};", value ? ValueWriter(out, formulas, layout, parameters).write(*value) : "uniform<L>(1.0f)");
+    out.close();
+  };
+  write_function("operand", result);
+  if (const auto& codes = prologue.codes) {
+    out.line("static constexpr int kLeast = {}, kPlus = {};", codes->least, codes->plus);
+    write_function("scale", scale);
+  }
   out.open("FC_DEVICE void prefetch([[maybe_unused]] const L::Point& first) const");
   for (plan::ValueId id = 0; id < std::ssize(formulas.values); ++id) {
     const auto* load = formulas.values[id].as<plan::Load>();
-    if (load != nullptr && (load->access.varies() & plan::set_of(slower)) != 0)
+    if (load != nullptr && (load->access.varies() & layout.dims.back().set()) != 0)
       out.line("prefetch_steps<{}, L>(first, {}, 0, 1);", load_struct(formulas, id), data_of(parameters, load->access));
   }
   out.close();

@@ -47,6 +47,7 @@ class ProductWriter {
   void write_loop(const plan::HopperLoop& loop) {
     out_.constant("bool", "kSplit", mode() == MatmulMode::split);
     out_.size("L::Index", "depth", product_.depth_extent);
+    out_.constant_unless(1, "int", "kParts", product_.parts);
     finish_tile(loop);
     write_mapped("A", product_.a);
     write_mapped("B", product_.b);
@@ -74,7 +75,8 @@ class ProductWriter {
     if (ring.queued_tiles > 0) {
       out_.line("static constexpr int kQueuedTiles = {}, kStagedBytes = {};", ring.queued_tiles, product_.staged_bytes);
     }
-    if (product_.siblings() > 1) out_.constant("int", "kSiblingBytes", product_.staged_bytes / product_.siblings());
+    if (const int count = product_.siblings(); count > 1)
+      out_.line("static constexpr int kSiblings = {}, kSiblingBytes = {};", count, product_.staged_bytes / count);
     out_.constant_if_set("bool", "kTransposed", product_.transposed);
     out_.constant_if_set("int", "kBarrierOffset", ring.barrier_offset);
     for (const auto& [name, side] : {std::pair("kRowDims", Side::row), std::pair("kColumnDims", Side::column)}) {

@@ -67,7 +67,6 @@
 
 /// The functions that take or give an integer. Their operands are i, j and k where they are integers, and an integer
 /// result wraps to the node's dtype. The second column is the function that one stands in for on integers, if any.
-/// `byte_to_float` and `small_to_float` differ only in what the planner knows of their operand.
 #define FUSECHAIN_INTEGER_FUNCTIONS(X) \
   X(whole_add,        add,        2, whole, bits(i) + bits(j),     "wrapping_add({0}, {1})",      1) \
   X(whole_sub,        sub,        2, whole, bits(i) - bits(j),     "wrapping_sub({0}, {1})",      1) \
@@ -89,8 +88,8 @@
   X(shift_right,      shift_right,2, whole, shifted_right(i, j),   "shift_right({0}, {1})",       2) \
   X(wrap,             wrap,       1, whole, i,                     "wrap<{type}>({0})",           1) \
   X(to_float,         to_float,   1, real,  static_cast<float>(i), "static_cast<float>({0})",     4) \
-  X(byte_to_float,    to_float,   1, real,  static_cast<float>(i), "small_to_float({0})",         2) \
-  X(small_to_float,   to_float,   1, real,  static_cast<float>(i), "small_to_float({0})",         2) \
+  X(byte_to_float,    to_float,   1, real,  static_cast<float>(i), "byte_to_float({0})",          2) \
+  X(byte_plus,        byte_plus,  2, real,  static_cast<double>(i) + y, "byte_to_float({0}, {1})", 2) \
   X(to_whole,         to_whole,   1, whole, truncate_to(dtype, seen(x)), "to_whole<{type}>({0})", 4) \
   X(order_key,        order_key,  1, whole, order_key(x),          "order_key({0})",              4) \
   X(uniform,          uniform,    3, real,  uniform(i, j, k),      "random_uniform({0}, {1}, {2})", 48)

@@ -334,6 +334,8 @@ constexpr std::array kWithNarrowOperands = {
     R"(x -> linear(w -> cast("f16") -> mul(s)) | x=f16:40x4096 w=f8e4m3:24x4096 s=f16:24x1 --schedule=prologue)",
     R"(u = [p -> bitwise_right_shift(4), p -> bitwise_and(15)] -> stack(-1) -> reshape([136, 3, 128]); x -> linear(u -> cast("bf16") -> sub(8) -> mul(s) -> flatten(1)) | x=bf16:1x384 p=uint8:136x192@128,60 s=bf16:136x3x1 --schedule=prologue)",
     R"(u = p -> bitwise_right_shift(0 -> arange(32, 4) -> cast("int32")) -> bitwise_and(15); x -> linear(u -> flatten(1) -> cast("f16") -> sub(z)) -> layer_norm([72]) | x=f16:20x512 p=int32:72x64x1@0,5e8 z=f16:72x1 --schedule=prologue)",
+    R"(u = [p -> bitwise_left_shift(4) -> bitwise_right_shift(4), p -> bitwise_right_shift(4)] -> stack(-1); x -> linear(s -> mul(u -> flatten(1) -> cast("bf16"))) | x=bf16:3x160 p=int8:70x80@0,70 s=bf16:70x1 --schedule=prologue)",
+    R"(x -> linear(w -> cast("f16") -> sub(128) -> mul(s)) | x=f16:7x208 w=uint8:40x208@128,70 s=f16:40x1 --schedule=prologue)",
     "x -> mul(g) -> add(3) -> rsqrt -> matmul(w) | x=bf16:2x150x72@0,0.3 g=bf16:72@0,0.3 w=bf16:2x72x64 "
     "--schedule=prologue",
     "x -> reciprocal -> linear(w) | x=f16:150x72@5,1 w=f16:40x72 --schedule=prologue",
@@ -346,6 +348,20 @@ constexpr std::array kWithNarrowOperands = {
     R"(a = x -> cast("f8e4m3"); b = x -> cast("f8e5m2"); return a, b | x=f32:5000@0,200,nan --exact)",
     R"(a = x -> cast("f8e4m3"); b = x -> mul(0.0078125) -> cast("f8e5m2"); return a, b | x=bf16:5000@0,0.01,inf --exact)",
     R"(x -> rms_norm([256]) -> mul(s) -> cast("f8e4m3") | x=bf16:9x256 s=30)",
+};
+
+constexpr std::array kWithPartsOfK = {
+    "x -> linear(w, b) -> gelu | x=bf16:100x520 w=bf16:72x520@0,0.04 b=bf16:72 --target=h100 --schedule=parts=8,direct",
+    "x -> linear(w, b) | x=f16:9x328 w=f16:150x328@0,0.05 b=f16:150 --target=h100 --schedule=parts=4,swapped",
+    "x -> linear(w) -> softmax(1) | x=f32:40x168 w=f32:48x168@0,0.1 --target=h100 --schedule=parts=2,direct,tile=64x48",
+    "x -> matmul(w) -> sum(1) | x=bf16:2x150x192 w=bf16:2x192x128 --target=h100 --schedule=parts=2,direct",
+    "x -> linear(w) | x=bf16:130x640 w=bf16:256x640@0,0.04 --target=h100 --schedule=parts=2,tile=64x256",
+    "x -> linear(g) -> mul(x -> linear(u)) | x=bf16:20x320 g=bf16:100x320@0,0.05 u=bf16:100x320@0,0.05 "
+    "--target=h100 --schedule=siblings,parts=4,swapped",
+    "x -> linear(w -> cast('bf16') -> mul(s)) | x=bf16:5x640 w=i8:140x640 s=bf16:140x1 --target=h100 "
+    "--schedule=prologue,parts=2",
+    "x -> conv2d(w, padding=1) | x=bf16:1x128x7x7:channels_last w=bf16:48x128x3x3:channels_last@0,0.03 "
+    "--target=h100 --schedule=im2col,parts=4",
 };
 
 constexpr std::array kWithSiblings = {
@@ -404,6 +420,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithIndices) add(line);
   for (const char* line : kWithNarrowOperands) add(line);
   for (const char* line : kWithSiblings) add(line);
+  for (const char* line : kWithPartsOfK) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

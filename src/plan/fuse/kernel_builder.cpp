@@ -8,6 +8,8 @@
 
 #include "plan/kernel/bounding.hpp"
 
+#include "plan/kernel/codes.hpp"
+
 namespace fusechain::plan {
 namespace {
 
@@ -129,13 +131,14 @@ ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<V
   if (const std::optional<ValueId> folded = fold_positions(function, dtype, operands)) return *folded;
   if (!is_integer(dtype))
     return intern(Apply{function, function == Function::round_to ? dtype : f32}, std::move(operands));
-  const bool wraps_itself =
-      function == Function::wrap || function == Function::to_whole || dtype == ir::computed_type(dtype);
+  const bool wraps_itself = function == Function::wrap || function == Function::to_whole ||
+                            function == Function::shift_right || function == Function::bit_and ||
+                            function == Function::whole_select || dtype == ir::computed_type(dtype);
   const ValueId result = intern(Apply{function, dtype}, std::move(operands));
   return wraps_itself ? result : intern(Apply{Function::wrap, dtype}, {result});
 }
 
-// A whole number that is added to a converted byte costs nothing ahead of the conversion, which adds one itself.
+// A whole number that is added to a converted byte costs nothing, since the conversion adds one itself.
 std::optional<ValueId> KernelBuilder::fold_zero_point(ir::Function function, const std::vector<ValueId>& operands) {
   if (function != ir::Function::add && function != ir::Function::sub) return std::nullopt;
   const Value converted = kernel_.values[operands[0]];
@@ -143,9 +146,8 @@ std::optional<ValueId> KernelBuilder::fold_zero_point(ir::Function function, con
   if (number == nullptr || !is_converted_byte(converted)) return std::nullopt;
   const float value = number->real();
   if (!(std::abs(value) <= 256) || value != std::trunc(value)) return std::nullopt;
-  const ValueId whole = literal(ir::element_of(int32, function == ir::Function::add ? value : -value), int32);
-  return intern(Apply{ir::Function::small_to_float},
-                {intern(Apply{ir::Function::whole_add, int32}, {converted.operands[0], whole})});
+  const ValueId plus = literal(ir::element_of(f32, function == ir::Function::add ? value : -value), f32);
+  return intern(Apply{ir::Function::byte_plus}, {converted.operands[0], plus});
 }
 
 ValueId KernelBuilder::literal(ir::Element value, DType dtype) {
@@ -244,6 +246,7 @@ Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, Matmu
   if (computed) {
     computed->second.operand = contract.computed.value();
     kernel_.product->prologue = std::move(computed->second);
+    find_codes(*kernel_.product, kernel_.axes);
   }
   anchors_[node] = {index, intern(Accumulator{})};
   return index;

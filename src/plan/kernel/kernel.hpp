@@ -220,12 +220,21 @@ struct Sweep {
   friend std::strong_ordering operator<=>(const Sweep&, const Sweep&) = default;
 };
 
+/// Terms that are (code + `plus`) * `scale`, for integer codes from `least` on.
+struct Codes {
+  int least = 0;
+  int plus = 0;
+  std::optional<ValueId> scale;
+  friend std::strong_ordering operator<=>(const Codes&, const Codes&) = default;
+};
+
 /// How the main loop computes one operand of a product. That operand's access is then the formula's largest load, which
 /// the formula knows as the Accumulator.
 struct Prologue {
   int operand = 0;
   std::vector<Value> values;
-  ValueId result = 0;
+  ValueId result = 0;  ///< the term, or its code
+  std::optional<Codes> codes{};
   friend std::strong_ordering operator<=>(const Prologue&, const Prologue&) = default;
 };
 

@@ -166,6 +166,7 @@ struct ProductSchedule {
   int stages = 0;
   int cluster_rows = 1;
   int cluster_columns = 1;
+  int parts = 1;  ///< of K; if several, each block of a cluster multiplies one of them for all the cluster's rows
   std::int64_t wave = 1;  ///< the tiles in flight, of which those that a cluster or two crews share count as one
   std::int64_t band = 1;
   bool transposed = false;
@@ -189,6 +190,9 @@ struct ProductSchedule {
   [[nodiscard]] int crews() const { return planar() != nullptr ? planar()->crews : 1; }
   [[nodiscard]] int crew_columns() const { return planar() != nullptr ? planar()->crew_columns : 1; }
   [[nodiscard]] int siblings() const { return a.siblings * b.siblings; }
+  [[nodiscard]] int multiplied_rows() const { return rows * parts; }
+  /// The blocks that take turns at fetching B.
+  [[nodiscard]] int sharers_of_b() const { return cluster_rows / parts; }
   [[nodiscard]] int columns_together() const { return cluster_columns * crew_columns(); }
   [[nodiscard]] int queued_tiles() const {
     return std::visit([](const auto& each) { return each.queued_tiles; }, loop);

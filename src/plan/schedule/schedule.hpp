@@ -77,6 +77,9 @@ struct AttentionSchedule {
   [[nodiscard]] int tile_rows(Role operand) const { return operand == Role::queries ? rows : keys; }
 };
 
+/// Not a kernel's source: its dimensions are those of a main loop's formulas, in the tensor cores' registers.
+struct FormulaLayout {};
+
 /// How a warp stores results from a tensor core's layout; see templates/fusechain/stages/turned_store.cuh.
 struct TurnedStore {
   std::vector<Tiling> tilings;  ///< of one round, over the warp's lanes
@@ -97,7 +100,7 @@ struct Schedule {
   int register_steps = 0;
   int shared_steps = 0;
   std::map<int, TurnedStore> turned_stores;  ///< by position in `Kernel::stores`
-  std::variant<StreamSchedule, ProductSchedule, AttentionSchedule> source;
+  std::variant<StreamSchedule, ProductSchedule, AttentionSchedule, FormulaLayout> source;
 
   std::int64_t blocks = 1;
   int threads = 1;
@@ -121,12 +124,21 @@ struct Schedule {
   }
   /// Whether the stages keep the layout of a product's accumulators.
   [[nodiscard]] bool is_unstaged() const { return product() != nullptr && product()->planar() != nullptr; }
+  /// Whether its threads have the layout of a warp's accumulators, and mask whatever lies past an extent.
+  [[nodiscard]] bool is_held() const { return stream() == nullptr && product() == nullptr; }
   [[nodiscard]] bool replaces() const { return stream() != nullptr && stream()->replaces; }
   [[nodiscard]] bool is_sliding() const { return stream() != nullptr && stream()->sliding; }
   [[nodiscard]] const Affine* skew() const {
     return stream() != nullptr && stream()->skew ? &*stream()->skew : nullptr;
   }
 };
+
+inline Schedule formula_layout(std::vector<Dimension> dims) {
+  Schedule layout;
+  layout.dims = std::move(dims);
+  layout.source = FormulaLayout{};
+  return layout;
+}
 
 /// What the schedulers answer for a kernel.
 struct Candidates {

@@ -49,7 +49,9 @@ struct Timings {
   } stream;
 
   struct {
-    double cluster_us = 2;        ///< of its barriers at either end
+    double cluster_us = 1;                          ///< of its barriers at either end
+    double parts_us = 0.7, part_column_us = 0.015;  ///< of the barriers around the sums that its blocks hand each other
+    double clustered_share = 0.91;                  ///< of the SMs, which clusters that span more than two can fill
     double lone_chunk_us = 0.03;  ///< where the stages have one warp on each scheduler, and no other hides it
     double exchange_us = 2;       ///< of zeroing its mailboxes, and of a launch that cannot overlap that
     double ring_latency_us = 1.1;

@@ -8,8 +8,8 @@ namespace fc {
 FC_DEVICE float infinity() { return from_bits(0x7F800000); }
 FC_DEVICE bool is_finite(float x) { return fabsf(x) < infinity(); }
 
-// For less than 2^22 in size. It spares the conversion unit, which has an eighth of the lanes.
-FC_DEVICE float small_to_float(int x) { return from_bits(0x4B400000 + x) - 0x1.8p23f; }
+// A byte plus a whole number, such as a zero point. It spares the conversion unit, which has an eighth of the lanes.
+FC_DEVICE float byte_to_float(int x, float plus = 0) { return from_bits(0x4B400000 + x) - (0x1.8p23f - plus); }
 
 // Rounding the product costs up to |x| ulps, where the result is far too small to matter beside 1.
 FC_DEVICE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }

@@ -64,6 +64,12 @@ FC_DEVICE u32 opaque(u32 value) {
   asm volatile("" : "+r"(value));
   return value;
 }
+// For one below 256, on which the compiler would otherwise work in 8 bits, with a mask for each step.
+FC_DEVICE u32 opaque_byte(u32 value) {
+  value = opaque(value);
+  __builtin_assume(value < 256);
+  return value;
+}
 
 FC_DEVICE u32 to_bits(float value) { return __float_as_uint(value); }
 FC_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
@@ -82,6 +88,17 @@ FC_DEVICE u32 pack_bf16(float low, float high) {
   u32 pair;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
   return pair;
+}
+// (x - y) * z, for both halves of each: sm_90.
+FC_DEVICE u32 scale_difference_f16(u32 x, u32 y, u32 z) {
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(z));
+  return x;
+}
+FC_DEVICE u32 scale_difference_bf16(u32 x, u32 y, u32 z) {
+  asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(z));
+  return x;
 }
 FC_DEVICE float unpack_f16(u16 bits) {
   float value;

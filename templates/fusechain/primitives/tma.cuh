@@ -54,6 +54,7 @@ FC_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta
 FC_DEVICE void prefetch_box(const TensorMap& map, int x, int y, int z) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z));
 }
+FC_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // Copies one box of a rank-3 map to shared memory and counts its bytes on `barrier`. `x` is the fastest coordinate.
 FC_DEVICE void load_box(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {

@@ -30,9 +30,12 @@ void store(void* address, const void* registers, int bytes, bool may_be_shared) 
   std::memcpy(address, registers, bytes);
 }
 
+const float* in_peer(const float* shared, int rank) {
+  return reinterpret_cast<const float*>(peer(rank, "mapa").shared + (shared_address(shared) - kSharedBase));
+}
+
 void store_to_peer(float* shared, int rank, float value) {
-  char* remote = peer(rank, "store_to_peer").shared + (shared_address(shared) - kSharedBase);
-  store(remote, &value, sizeof value, true);
+  store(const_cast<float*>(in_peer(shared, rank)), &value, sizeof value, true);
 }
 
 // The destination holds garbage until the wait, so that reading it early shows, and so does reusing it early.

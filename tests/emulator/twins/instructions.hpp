@@ -89,6 +89,7 @@ void poll_words(unsigned* words, const void* global);
 // memory.cpp
 void load(void* registers, const void* address, int bytes, bool may_be_shared);
 void store(void* address, const void* registers, int bytes, bool may_be_shared);
+const float* in_peer(const float* shared, int rank);
 void store_to_peer(float* shared, int rank, float value);
 void copy_async(void* shared, const void* global, int bytes, bool valid);
 void commit_copies();

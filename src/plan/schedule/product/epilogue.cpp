@@ -107,7 +107,8 @@ int staging_bytes(const Schedule& schedule) {
     if (dim.side != Side::batch)
       (dim.side == Side::row ? last_row : last_column) += (dim.tiling.block_extent() - 1) * dim.unit.at_capacity();
   }
-  const std::int64_t rows = std::max<std::int64_t>(last_row + 1, product.rows);
+  const std::int64_t rows =
+      std::max<std::int64_t>(last_row + 1, product.rows) + product.multiplied_rows() - product.rows;
   const std::int64_t columns = round_up(std::max<std::int64_t>(last_column + 1, product.columns), 8);
   const std::int64_t floats =
       product.transposed ? (columns - 1) * product.pitch + round_up(rows, 8) : (rows - 1) * product.pitch + columns;
@@ -146,7 +147,7 @@ void try_layouts(const Kernel& kernel, const std::vector<Share>& shares, Schedul
   const Side lines = schedule.dims[phases_lead ? 1 : 0].side;
   product.transposed = lines == Side::row;
   // The padding spreads the accumulators that a warp stages at once over all banks.
-  product.pitch = product.transposed ? product.rows + 4 : product.columns + 8;
+  product.pitch = product.transposed ? product.multiplied_rows() + 4 : product.columns + 8;
 
   bool found = false;
   for (int vector = widest_vector(kernel, shares[0]); vector >= 1 && !found; vector /= 2) {

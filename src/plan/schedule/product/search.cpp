@@ -56,7 +56,7 @@ ProductSchedule sides_of(const Kernel& kernel, const Access& first, bool swapped
 }
 
 double ProductSearch::staging_microseconds(const ProductSchedule& product) const {
-  return product.rows * product.columns * product.siblings() * 4.0 / kLineBytes / gpu.cycles_per_us;
+  return product.multiplied_rows() * product.columns * product.siblings() * 4.0 / kLineBytes / gpu.cycles_per_us;
 }
 
 double ProductSearch::wasted_bytes(const Schedule& schedule) const {
@@ -161,7 +161,7 @@ bool ProductSearch::place_tiles(Schedule& schedule) const {
   const std::int64_t wave = count <= resident ? count : resident / together * together;
   // The same number of waves on fewer blocks leaves each more of L2 and of the power budget.
   const std::int64_t balanced = std::min(wave, round_up(ceil_div(count, ceil_div(count, wave)), together));
-  const bool persistent = product.loop_word() != Key::portable || schedule.across != 0;
+  const bool persistent = (product.loop_word() != Key::portable && product.parts == 1) || schedule.across != 0;
   const bool is_settled = std::ranges::none_of(schedule.dims, [&](const auto& dim) { return shrinks(kernel, dim); });
   product.wave = !persistent ? count : is_settled ? balanced : wave;
   schedule.blocks = product.wave * schedule.cluster_size;
@@ -212,7 +212,9 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
 }
 
 double ProductSearch::microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const {
-  const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, options.target.sm_count);
+  const bool leaves_gaps = schedule.cluster_size > 2;
+  const auto usable = static_cast<int>(options.target.sm_count * (leaves_gaps ? gpu.product.clustered_share : 1));
+  const std::int64_t sms = std::min<std::int64_t>(schedule.blocks, usable);
   const auto tiles_per_sm = static_cast<double>(ceil_div(cluster_count(schedule) * schedule.cluster_size, sms) *
                                                 schedule.product()->crew_columns());
   const double operand_bytes = operand_traffic(schedule);
@@ -224,7 +226,11 @@ double ProductSearch::microseconds(const Schedule& schedule, const TileTime& til
       loop == Key::hopper ? gpu.hopper.memory_share * operand_bytes / rate / schedule.product()->b.planes : 0;
   return overlapped({tiles_per_sm * tile(tiles_per_sm) + powering, bytes / rate}) + later_microseconds(schedule) +
          (schedule.across != 0 ? gpu.product.exchange_us : 0) +
-         (schedule.cluster_size > 1 ? gpu.product.cluster_us : 0);
+         (schedule.product()->parts > 1
+              ? gpu.product.parts_us +
+                    gpu.product.part_column_us * schedule.product()->columns * schedule.product()->b.siblings
+          : schedule.cluster_size > 1 ? gpu.product.cluster_us
+                                      : 0);
 }
 
 double ProductSearch::over_samples(const Schedule& schedule, const TilePrice& price, double wasted_bytes) const {

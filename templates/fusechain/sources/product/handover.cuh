@@ -38,9 +38,16 @@ class Handover {
     } else {
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
       put(Staging<L, P>());
+      if constexpr (P::kParts > 1) start_sharing(true);
       sync_stages<L>();
       run_stages(tile, stages, Staging<L, P>(), [] { Ring::release_staging(); });
+      if constexpr (P::kParts > 1) cluster_wait();
     }
+  }
+
+  // For the loaders, since every thread counts in a cluster's barrier.
+  static FC_DEVICE void leave() {
+    if constexpr (P::kParts > 1) start_sharing(false), cluster_wait();
   }
 
   // For the stages' own warps.
@@ -58,6 +65,15 @@ class Handover {
 
  private:
   static constexpr int kSlots = kPipelined ? P::kQueuedTiles : 1;
+
+  // A block with a part of K has one tile. It must not end before the barrier that this arrives at last.
+  static FC_DEVICE void start_sharing(bool adds) {
+    cluster_arrive_sharing();
+    cluster_wait();
+#pragma unroll
+    for (int sibling = 0; adds && sibling < P::kSiblings; ++sibling) Staging<L, P>().of_sibling(sibling).add_parts();
+    cluster_arrive_sharing();
+  }
 
   static FC_DEVICE auto& queue() { return *reinterpret_cast<RingBarriers<kSlots>*>(Ring::past_barriers()); }
   FC_DEVICE Staging<L, P> queued() const { return Staging<L, P>(at_.slot * P::kStagedBytes); }

@@ -45,11 +45,13 @@ struct RingBarriers {
 // `Readers` threads of each block read a stage.
 template <class P, class Stage, int Readers = kMultipliers>
 class StageRing {
-  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
   // The staged tile overlaps the ring from this stage on.
   static constexpr int kClearStages = P::kStagingOffset / sizeof(Stage);
+  static constexpr bool kIsUnderStaging = kClearStages < P::kStages;
 
  public:
+  // The blocks that fill each other's rings.
+  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns / P::kParts;
   using Cursor = RingCursor<P::kStages>;
 
   static FC_DEVICE Stage& stage(const Cursor& at) { return reinterpret_cast<Stage*>(shared_memory())[at.slot]; }
@@ -70,7 +72,7 @@ class StageRing {
   // Has `load(stage, barrier, step)` start the copies of each step of the block's tile number `tile`.
   template <class Load>
   static FC_DEVICE void feed(Cursor& at, u32 tile, int steps, Load load) {
-    bool staging_is_free = kClearStages >= P::kStages;
+    bool staging_is_free = !kIsUnderStaging;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, at = at.next()) {
       // Waiting once in every tile, needed or not, keeps the barrier from running a phase ahead.
@@ -85,11 +87,20 @@ class StageRing {
     }
   }
 
+  // A block must outlive its peers' arrivals. This waits for the last of them, after so many tiles.
+  static FC_DEVICE void drain(Cursor at, u32 tiles) {
+    if constexpr (kCluster > 1) {
+#pragma unroll 1
+      for (int i = 0; i < P::kStages; ++i, at = at.next()) barriers().wait_until_empty(at);
+      if constexpr (kIsUnderStaging) barriers().staging_free.wait(~tiles & 1);
+    }
+  }
+
   static FC_DEVICE void wait_until_full(const Cursor& at) { barriers().wait_until_full(at); }
   static FC_DEVICE void release(const Cursor& at) { tell_cluster(barriers().empty[at.slot]); }
 
   static FC_DEVICE void release_staging() {
-    if constexpr (kClearStages < P::kStages) {
+    if constexpr (kIsUnderStaging) {
       fence_async_proxy();
       sync_warp();
       tell_cluster(barriers().staging_free);

@@ -5,6 +5,7 @@
 // and the stages take the tensor core's layout.
 #pragma once
 
+#include "fusechain/primitives/cluster.cuh"
 #include "fusechain/primitives/mma.cuh"
 #include "fusechain/sources/product/tile_order.cuh"
 #include "fusechain/stages/resident.cuh"
@@ -38,9 +39,37 @@ class Staging {
     }
   }
 
+  // Each block of the cluster has staged all its rows, for one part of K. This adds up the block's own, in order.
+  FC_DEVICE void add_parts() const {
+    constexpr int kRunsInLine = (P::kTransposed ? P::kRows : P::kColumns) / 4;
+    constexpr int kRuns = P::kRows * P::kColumns / 4;
+    const auto for_each_run = [&](auto body) {
+#pragma unroll
+      for (int first = 0; first < kRuns; first += L::kThreads) {
+        const int run = first + thread_index();
+        const Spot further = {digit<kRunsInLine>(run), digit<1, kRunsInLine>(run) * 4};
+        const Spot corner = spot(first_own_row(), 0);
+        if (first + L::kThreads <= kRuns || run < kRuns)
+          body(place({corner.line + further.line, corner.position + further.position}, {}), first / L::kThreads);
+      }
+    };
+    Words<16> totals[ceil_div(kRuns, L::kThreads)];
+    for_each_run([&](const float* own, int turn) {
+      totals[turn] = load_words<16>(in_peer(own, 0));
+#pragma unroll
+      for (int part = 1; part < P::kParts; ++part) {
+        const Words<16> sums = load_words<16>(in_peer(own, part));
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          totals[turn].word[i] = to_bits(from_bits(totals[turn].word[i]) + from_bits(sums.word[i]));
+      }
+    });
+    for_each_run([&](float* own, int turn) { store_words<16>(own, totals[turn]); });
+  }
+
   // `first` counts from the tile's corner.
   FC_DEVICE Fragment<L, L::kAll> get(const typename L::Point& first) const {
-    const Spot own = spot(P::row(first), P::column(first));
+    const Spot own = spot(first_own_row() + P::row(first), P::column(first));
     Fragment<L, L::kAll> fragment;
 #pragma unroll
     for (int slot = 0; slot < fragment.kSlots; slot += kWidth) {
@@ -61,6 +90,7 @@ class Staging {
     int line;
     int position;
   };
+  static FC_DEVICE int first_own_row() { return digit<1, P::kParts>(block_index()) * P::kRows; }
   static FC_DEVICE Spot spot(int row, int column) { return P::kTransposed ? Spot{column, row} : Spot{row, column}; }
 
   // A thread's `own` spot gives one address, and each constant `further` an offset within the instruction.
@@ -77,7 +107,7 @@ class Staging {
 template <class L, class P, class Release>
 struct ProductTile : Tile<L> {
   // Then the stages read it just once, and hold it in registers.
-  static constexpr bool kIsOneChunk = L::kSteps * L::kSlices == 1 && P::kSiblingBytes == 0;
+  static constexpr bool kIsOneChunk = L::kSteps * L::kSlices == 1 && P::kSiblings == 1;
 
   template <Tier T>
   FC_DEVICE auto product(const Chunk<L, T>& chunk, int sibling = 0) const {

@@ -11,12 +11,15 @@ struct ProductDefaults {
   // A cluster's blocks take adjacent tiles, and share the operand that these have in common.
   static constexpr int kClusterRows = 1;
   static constexpr int kClusterColumns = 1;
+  // Or each multiplies all the cluster's rows over one part of K, and then adds up the parts of its own rows.
+  static constexpr int kParts = 1;
   // Two crews of a block take adjacent tiles along the columns likewise, or else tiles with numbers this far apart.
   static constexpr int kCrewColumns = 1;
   static constexpr int kCrewDistance = 0;
   // Where the stages have warps of their own, how many staged tiles may wait for them.
   static constexpr int kQueuedTiles = 0;
-  // Where several products share the tile, how far apart their staged results lie.
+  // How many products share the tile, and how far apart their staged results lie.
+  static constexpr int kSiblings = 1;
   static constexpr int kSiblingBytes = 0;
   // Whether every tile has the same B, and all of it stays in shared memory.
   static constexpr bool kKeepsWeights = false;
@@ -27,7 +30,7 @@ struct ProductDefaults {
 template <class L>
 struct TilePlace {
   typename L::Point block;
-  // A cluster at the edge may have a block, or a block a crew, with no tile of its own. That one repeats its peer's
+  // A cluster at the edge may have blocks, or a block a crew, with no tile of their own. Such a one repeats its peer's
   // product, since TMA fills rows past the end at half the speed that it fetches others.
   bool is_real;
 };
@@ -59,9 +62,9 @@ struct TileOrder {
     const int column = in_band / height * kColumns + rank / P::kClusterRows;
 
     auto block = L::template with_number<kBatchDims>({}, digit(number, down() * across()));
-    const bool below_end = row_tiles % P::kClusterRows != 0 && row == row_tiles;
+    const bool below_end = row_tiles % P::kClusterRows != 0 && row >= row_tiles;
     const bool right_of_end = column_tiles % kColumns != 0 && column == column_tiles;
-    block = L::template with_number<P::kRowDims>(block, row - below_end);
+    block = L::template with_number<P::kRowDims>(block, below_end ? row_tiles - 1 : row);
     block = L::template with_number<P::kColumnDims>(block, column - right_of_end);
     return {block, !below_end && !right_of_end};
   }

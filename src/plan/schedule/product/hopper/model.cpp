@@ -19,11 +19,11 @@ double row_weight(const FactorSchedule& factor, const Timings& gpu) {
 double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, bool is_one_wave, const Timings& gpu) {
   const ProductSchedule& product = *schedule.product();
   const FactorSchedule& factor = side == Side::row ? product.a : product.b;
-  const std::int64_t rows = side == Side::row ? product.rows : product.columns;
-  const std::int64_t own = rows / (side == Side::row ? product.cluster_columns : product.cluster_rows);
+  const std::int64_t rows = side == Side::row ? product.multiplied_rows() : product.columns;
+  const std::int64_t own = rows / (side == Side::row ? product.cluster_columns : product.sharers_of_b());
   const std::int64_t extent = kernel.capacity_of(factor.rows);
   const auto missing = static_cast<double>(std::min(round_up(extent, rows) - extent, own));
-  const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(tile_count(schedule, side)));
+  const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(ceil_div(extent, rows)));
   return row_weight(factor, gpu) * factor.planes * factor.siblings * (side == Side::column ? product.a.lines_of_b : 1) *
          (static_cast<double>(own) + (gpu.hopper.missing_row - 1) * felt * missing);
 }
@@ -48,7 +48,7 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const double columns = product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b;
   const double tensor = 4 * columns * (is_split ? fitted.split_factor : 1) / gpu.tensor_cycles_per_us;
   const double shared =
-      (fitted.cycles_per_row * product.rows * product.a.siblings + fitted.cycles_per_column * columns) /
+      (fitted.cycles_per_row * product.multiplied_rows() * product.a.siblings + fitted.cycles_per_column * columns) /
       gpu.tensor_cycles_per_us;
   const double preparing = is_split ? fitted.split_step_us : prologue_cycles(kernel, product, gpu) / gpu.cycles_per_us;
   const double multiplying = preparing > 0 ? overlapped({tensor, preparing}) : std::max(tensor, shared);
@@ -60,7 +60,7 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const double step = fitted.step_us + fitted.multiply_share * multiplying + fitted.fetch_share * fetching +
                       fitted.excess_fetch_share * std::max(0.0, fetching - tensor);
   return step * (product.stages < 4 ? fitted.short_ring_factor : 1) *
-         (schedule.cluster_size > 1 ? fitted.cluster_factor : 1);
+         (schedule.cluster_size > product.parts ? fitted.cluster_factor : 1);
 }
 
 }  // namespace fusechain::plan

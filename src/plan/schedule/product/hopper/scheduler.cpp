@@ -60,6 +60,7 @@ class HopperSearch {
       try_tile(columns, false);
       const bool may_pipeline = !is_split_ && !is_narrow_ && search_.may_pipeline(kPipelinedStageThreads);
       if (may_pipeline && columns * sides_.b.siblings <= kMostPipelinedColumns) try_tile(columns, true);
+      try_parts(columns);
     }
   }
 
@@ -152,11 +153,29 @@ class HopperSearch {
     return may_copy;
   }
 
+  [[nodiscard]] std::int64_t step_count() const {
+    return ceil_div(sides_.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes * sides_.a.lines_of_b);
+  }
+
+  /// Tiles too few for the GPU. The rows of a cluster must be one run, of which each block finishes a warp's or more.
+  void try_parts(int columns) {
+    const Target& target = search_.options.target;
+    if (!search_.options.co_resident || group_axes(kernel_, sides_.a.rows, true).size() != 1) return;
+    const int rows = kHopperRows / sides_.a.siblings;
+    const std::int64_t tiles = ceil_div(kernel_.capacity_of(sides_.a.rows), rows) *
+                               ceil_div(kernel_.capacity_of(sides_.b.rows), columns) *
+                               kernel_.capacity_of(sides_.batch);
+    const auto most =
+        std::min<std::int64_t>({rows / kWarpRows, target.max_cluster_size, step_count(), target.sm_count / tiles});
+    for (int parts = 2; parts <= most; parts *= 2) try_tile(columns, false, parts);
+  }
+
   /// The stages are laid out once, for all shapes of a cluster.
-  void try_tile(int columns, bool pipelined) {
+  void try_tile(int columns, bool pipelined, int parts = 1) {
     ProductSchedule tile = sides_;
     tile.loop = HopperLoop{{.queued_tiles = pipelined ? 1 : 0}};
-    tile.rows = kHopperRows / tile.a.siblings;
+    tile.parts = tile.cluster_rows = parts;
+    tile.rows = kHopperRows / tile.a.siblings / tile.parts;
     tile.columns = columns;
     tile.b.planes = is_split_ ? 2 : 1;
     if (ProductSchedule alone = tile; !choose_boxes(alone)) return;
@@ -165,9 +184,14 @@ class HopperSearch {
                                    : StageBudget{.threads = kConsumerThreads, .holds_tile = repeats_work(kernel_)};
     std::vector<std::pair<Schedule, StageCost>> layouts;
     search_.for_each_epilogue(tile, budget, [&](Schedule& schedule, const StageCost& stages) {
+      if (tile.parts > 1 && schedule.across != 0) return;
       schedule.threads = kWarpgroupLoopThreads + (pipelined ? budget.threads : 0);
       layouts.emplace_back(std::move(schedule), stages);
     });
+    if (tile.parts > 1) {
+      for (const auto& [layout, stages] : layouts) try_cluster(layout, stages, tile.parts, 1);
+      return;
+    }
     const bool has_clusters = search_.options.co_resident && search_.options.target.max_cluster_size >= 2;
     for (const auto& [down, across] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
       for (const auto& [layout, stages] : layouts) {
@@ -181,7 +205,8 @@ class HopperSearch {
     product.cluster_rows = down;
     product.cluster_columns = across;
     schedule.cluster_size = down * across;
-    if (tile_count(schedule, Side::row) < down || tile_count(schedule, Side::column) < across || !choose_boxes(product))
+    if (tile_count(schedule, Side::row) < product.sharers_of_b() || tile_count(schedule, Side::column) < across ||
+        !choose_boxes(product))
       return;
     product.a.boxes->read_once =
         !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
@@ -193,22 +218,22 @@ class HopperSearch {
     // Stages that split a side may start its tiles at any row, which only a K-major box can.
     const bool plain = kernel_.reductions.empty() || (group_axes(kernel_, product.a.rows, true).size() < 2 &&
                                                       group_axes(kernel_, product.b.rows, true).size() < 2);
-    return choose_boxes(product.a, 0, product.rows, product.cluster_columns, plain) &&
-           choose_boxes(product.b, 1, product.columns, product.cluster_rows, plain);
+    return choose_boxes(product.a, 0, product.multiplied_rows(), product.cluster_columns, plain) &&
+           choose_boxes(product.b, 1, product.columns, product.sharers_of_b(), plain);
   }
 
   void offer(Schedule& schedule, const StageCost& stages) {
     ProductSchedule& product = *schedule.product();
     const int stage_bytes =
         (kHopperRows + product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b) * kLineBytes;
+    const std::int64_t steps = ceil_div(step_count(), product.parts);
     if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes, 8, 0)) return;
-    Words words = {{Key::cluster_shape, {product.cluster_rows, product.cluster_columns}}};
+    Words words = {product.parts > 1 ? Word(Key::parts, {product.parts})
+                                     : Word(Key::cluster_shape, {product.cluster_rows, product.cluster_columns})};
     if (product.queued_tiles() > 0) words.emplace_back(Key::pipelined);
     words.emplace_back(product.swapped ? Key::swapped : Key::direct);
     if (product.a.boxes->im2col || product.b.boxes->im2col) words.emplace_back(Key::im2col);
     if (product.a.repacked || product.b.repacked) words.emplace_back(Key::repacked);
-    const std::int64_t steps =
-        ceil_div(product.depth_extent.at_capacity() * product_.element_bytes(), kLineBytes * product.a.lines_of_b);
     const auto price = [&](const Kernel& kernel, const Schedule& launched) {
       return search_.tile_time(launched, stages, search_.gpu.hopper.epilogue, steps,
                                hopper_step_microseconds(kernel, launched, search_.options.target));

@@ -14,12 +14,12 @@ class HopperProduct {
   static constexpr int kLineDepth = P::kOperands == Operands::tf32 ? 32 : kIsFloat8 ? 128 : 64;
   static constexpr int kStepDepth = kLineDepth * A::kLinesOfB;
   static constexpr int kColumns = P::kColumns * B::kSiblings;
-  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns;
+  static constexpr int kRows = P::kRows * P::kParts;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
 
   struct Stage {
-    char a[P::kRows * A::kSiblings * kLineBytes];
+    char a[kRows * A::kSiblings * kLineBytes];
     char b[kPlanes * A::kLinesOfB][kColumns * kLineBytes];
   };
 
@@ -38,43 +38,57 @@ class HopperProduct {
   template <class Prepare, class Stages>
   static FC_DEVICE void run(const auto& a, const auto& b, const Prologue& prologue, Prepare& prepare, Stages& stages) {
     if (thread_index() == 0) Finished::init();
-    if constexpr (kCluster == 1) sync_threads<Finished::kFirstLoader + 128>();
-    Ring::sync_cluster();
+    if (thread_index() == Finished::kFirstLoader) {
+      for_each_sibling(a, [](const TensorMap& map, int) { prefetch_map(map); });
+      for_each_sibling(b, [](const TensorMap& map, int) { prefetch_map(map); });
+    }
+    sync_threads<Finished::kFirstLoader + 128>();
+    // An arrival that publishes more than the barriers would wait for device memory.
+    if constexpr (Ring::kCluster > 1) cluster_arrive_relaxed(), cluster_wait();
     if (thread_index() == Finished::kFirstLoader) prefetch_first_steps(a, b);
     follow_previous_launch();
-    // Each role ends by waiting for the cluster, since a block must outlive its peer's arrivals.
     const int warp_start = warp_uniform(thread_index() & ~31);
     if (warp_start >= Finished::kFirstLoader) {
       shrink_registers<kLoaderRegisters>();
       if (thread_index() == Finished::kFirstLoader) produce(a, b);
       sync_warp();
-      Ring::sync_cluster();
+      Finished::leave();
     } else if (Finished::kPipelined && warp_start < L::kThreads) {
       grow_registers<kStageRegisters>();
       Finished().finish_tiles(prepare, stages);
-      Ring::sync_cluster();
     } else {
       grow_registers<kMultiplierRegisters>();
       consume(prologue, prepare, stages);
-      Ring::sync_cluster();
     }
   }
 
  private:
-  static FC_DEVICE int step_count() { return digit<kStepDepth>(P::depth() - 1) + 1; }
+  static FC_DEVICE int all_steps() { return digit<kStepDepth>(P::depth() - 1) + 1; }
+  static FC_DEVICE int steps_before(int part) { return digit<P::kParts>(part * all_steps()); }
+  static FC_DEVICE int own_part() { return digit<1, P::kParts>(block_index()); }
+  static FC_DEVICE int first_step() { return steps_before(own_part()); }
+  static FC_DEVICE int step_count() {
+    return all_steps() % P::kParts == 0 ? steps_before(1) : steps_before(own_part() + 1) - first_step();
+  }
+  static FC_DEVICE int first_row(const typename L::Point& corner) {
+    return P::kParts > 1 ? digit<kRows>(P::row(corner)) * kRows : P::row(corner);
+  }
+
   // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
-  // loop takes steps in pairs.
+  // loop takes steps in pairs. The last steps of a short launch are over sooner than a trip to memory.
   static FC_DEVICE int prepare_step() {
-    return step_count() > 2 && P::kQueuedTiles == 0 ? (step_count() - 2) / 2 * 2 : 0;
+    const bool is_short = Tiles::count() <= P::kWave && step_count() <= 2 * P::kStages;
+    return step_count() > 2 && P::kQueuedTiles == 0 && !is_short ? (step_count() - 2) / 2 * 2 : 0;
   }
 
   // A product of few rows is one pass over its weight, which need not wait for the launch that prepares the rows.
   static FC_DEVICE void prefetch_first_steps(const auto& a, const auto& b) {
     const auto corner = L::origin_of(Tiles::locate(Tiles::first()).block);
 #pragma unroll 1
-    for (int k = 0; k < P::depth() && k < P::kStages * kStepDepth; k += kStepDepth) {
+    for (int step = 0; step < step_count() && step < P::kStages; ++step) {
+      const int k = (first_step() + step) * kStepDepth;
       for_each_sibling(a, [&](const TensorMap& map, int) {
-        prefetch_rows<A, P::kRows>(map, k / A::kPacked, P::row(corner), P::batch(corner));
+        prefetch_rows<A, kRows>(map, k / A::kPacked, first_row(corner), P::batch(corner));
       });
       for_each_sibling(b, [&](const TensorMap& map, int) {
         prefetch_rows<B, P::kColumns>(map, k, P::column(corner), P::batch(corner));
@@ -83,8 +97,8 @@ class HopperProduct {
   }
 
   template <class F, int Rows>
-  static FC_DEVICE void prefetch_rows(const TensorMap& map, int k, int first_row, int z) {
-    for (int row = first_row; F::kIsReadyEarly && row < first_row + Rows; row += F::kBoxRows) {
+  static FC_DEVICE void prefetch_rows(const TensorMap& map, int k, int top, int z) {
+    for (int row = top; F::kIsReadyEarly && row < top + Rows; row += F::kBoxRows) {
       prefetch_box(map, F::kKMajor ? k : row, F::kKMajor ? row : k, z);
     }
   }
@@ -95,22 +109,23 @@ class HopperProduct {
     Tiles::for_each([&](const TilePlace<L>& tile) {
       const auto corner = L::origin_of(tile.block);
       Ring::feed(at, tiles++, step_count(), [&](Stage& stage, Barrier& full, int step) {
-        const int k = step * kStepDepth;
+        const int k = (first_step() + step) * kStepDepth;
         const int batch = P::batch(corner);
         for_each_sibling(a, [&](const TensorMap& map, int i) {
-          load_rows<A, P::kRows, P::kClusterColumns>(stage.a + i * P::kRows * kLineBytes, map, full, k / A::kPacked,
-                                                     P::row(corner), batch);
+          load_rows<A, kRows, P::kClusterColumns>(stage.a + i * kRows * kLineBytes, map, full, k / A::kPacked,
+                                                  first_row(corner), batch);
         });
 #pragma unroll
         for (int line = 0; line < kPlanes * A::kLinesOfB; ++line) {
           for_each_sibling(b, [&](const TensorMap& map, int i) {
-            load_rows<B, P::kColumns, P::kClusterRows>(stage.b[line] + i * P::kColumns * kLineBytes, map, full,
-                                                       k + line / kPlanes * kLineDepth, P::column(corner),
-                                                       batch * kPlanes + line % kPlanes);
+            load_rows<B, P::kColumns, P::kClusterRows / P::kParts>(stage.b[line] + i * P::kColumns * kLineBytes, map,
+                                                                   full, k + line / kPlanes * kLineDepth,
+                                                                   P::column(corner), batch * kPlanes + line % kPlanes);
           });
         }
       });
     });
+    Ring::drain(at, tiles);
   }
 
   template <class Prepare, class Stages>
@@ -128,7 +143,10 @@ class HopperProduct {
         if constexpr (P::kSplit) {
           multiply_split(d, at, steps);
         } else if constexpr (!kSame<Prologue, NoPrologue>) {
-          multiply_computed(d, at, PrologueRows<L, P, A, Prologue>(prologue, tile), begin, begin + steps);
+          const auto corner = L::origin_of(tile.block);
+          const PrologueRows<P, A, Prologue> rows(prologue, first_row(corner), P::batch(corner));
+          if (begin == 0) rows.prefetch(first_step() * kStepDepth, step_count() * kStepDepth);
+          multiply_computed(d, at, rows, first_step() + begin, first_step() + begin + steps);
         } else if constexpr (kIsFloat8) {
           multiply_float8(d, at, steps);
         } else {
@@ -147,7 +165,7 @@ class HopperProduct {
       float own[P::kColumns / 2];
 #pragma unroll
       for (int i = 0; i < P::kColumns / 2; ++i) own[i] = d[sibling * (P::kColumns / 2) + i];
-      staging.of_sibling(sibling + top / P::kRows).put(top % P::kRows, 0, own);
+      staging.of_sibling(sibling + top / kRows).put(top % kRows, 0, own);
     }
   }
 
@@ -185,15 +203,17 @@ class HopperProduct {
   // Each line's terms are computed while the line before multiplies.
   template <class Rows>
   static FC_DEVICE void multiply_computed(Accumulators& d, Cursor& at, const Rows& rows, int begin, int end) {
-    if (begin == 0) rows.prefetch();
+    auto next_scales = rows.scales(begin);
 #pragma unroll 1
     for (int step = begin; step < end; ++step) {
+      const auto scales = next_scales;
+      next_scales = rows.scales(step + 1 < end ? step + 1 : step);
       Ring::wait_until_full(at);
       u32 a[A::kLinesOfB][16];
       pin(d);
 #pragma unroll
       for (int line = 0; line < A::kLinesOfB; ++line) {
-        rows.compute(a[line], Ring::stage(at).a, step, line);
+        rows.compute(a[line], Ring::stage(at).a, step, line, scales);
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 16; i += 4) {

@@ -46,6 +46,7 @@ inline int truncate_to_int(float x) { return x >= 0x1p31F ? ~0U >> 1 : static_ca
 inline i64 truncate_to_i64(float x) { return x >= 0x1p63F ? ~0ULL >> 1 : static_cast<i64>(fmaxf(x, -0x1p63F)); }
 
 inline u32 opaque(u32 value) { return value; }
+inline u32 opaque_byte(u32 value) { return value; }
 
 inline u32 to_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
@@ -55,6 +56,18 @@ inline u32 high_halves(u32 first, u32 second) { return first >> 16 | (second & 0
 
 inline u32 pack_f16(float low, float high) { return emu::to_f16(low) | emu::to_f16(high) << 16; }
 inline u32 pack_bf16(float low, float high) { return emu::to_bf16(low) | emu::to_bf16(high) << 16; }
+inline u32 scale_difference_f16(u32 x, u32 y, u32 z) {
+  const auto half = [](u16 a, u16 b, u16 c) -> u32 {
+    return emu::to_f16(emu::from_f16(emu::to_f16(emu::from_f16(a) - emu::from_f16(b))) * emu::from_f16(c));
+  };
+  return half(x, y, z) | half(x >> 16, y >> 16, z >> 16) << 16;
+}
+inline u32 scale_difference_bf16(u32 x, u32 y, u32 z) {
+  const auto half = [](u32 a, u32 b, u32 c) -> u32 {
+    return emu::to_bf16(from_bits(emu::to_bf16(from_bits(a << 16) - from_bits(b << 16)) << 16) * from_bits(c << 16));
+  };
+  return half(x, y, z) | half(x >> 16, y >> 16, z >> 16) << 16;
+}
 inline float unpack_f16(u16 bits) { return emu::from_f16(bits); }
 
 namespace detail {

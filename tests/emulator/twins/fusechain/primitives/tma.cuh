@@ -26,6 +26,7 @@ class Barrier {
 inline void publish_barriers() {}
 inline void fence_async_proxy() {}
 
+inline void prefetch_map(const TensorMap&) {}
 inline void prefetch_box(const TensorMap&, int, int, int) {}
 inline void load_box(void* shared, const TensorMap& map, Barrier& barrier, int x, int y, int z) {
   emu::load_box(shared, map.fields, &barrier, {x, y, z}, 3);
