@@ -1,32 +1,47 @@
 """Public architectures with random weights. Each imports the library that defines it."""
 
+import copy
 import importlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
-from bench.suites.problem import Problem, Suite
+from bench.suites.problem import Problem, Suite, default_dtype
 
 
-def _classifier(model: Any, batch: int, layout: Any) -> Problem:
+def _built(make: Callable[[], Any]) -> Any:
+    """Initialisers such as `trunc_normal_` give outliers in 16 bits, so the weights are drawn in float32."""
+    dtype = torch.get_default_dtype()
+    with default_dtype(torch.float32):
+        return make().to(torch.get_default_device(), dtype).eval()
+
+
+def _classifier(make: Callable[[], Any], batch: int, layout: Any) -> Problem:
+    model = _built(make).to(memory_format=layout)
     images = torch.randn(batch, 3, 224, 224).contiguous(memory_format=layout)
-    return Problem(model.to(images.device, images.dtype, memory_format=layout).eval(), [images])
+    return Problem(model, [images], in_float64=lambda: copy.deepcopy(model).double()(images.double()))
 
 
 def from_torchvision(name: str, batch: int, layout: Any = torch.channels_last) -> Problem:
-    return _classifier(importlib.import_module("torchvision.models").get_model(name), batch, layout)
+    return _classifier(partial(importlib.import_module("torchvision.models").get_model, name), batch, layout)
 
 
 def from_timm(name: str, batch: int, layout: Any = torch.channels_last) -> Problem:
-    return _classifier(importlib.import_module("timm").create_model(name), batch, layout)
+    return _classifier(partial(importlib.import_module("timm").create_model, name), batch, layout)
 
 
 def from_transformers(architecture: str, batch: int, length: int, **settings: Any) -> Problem:
     model_class = getattr(importlib.import_module("transformers"), architecture)
     config = model_class.config_class(use_cache=False, **settings)
-    model = model_class(config).to(torch.get_default_dtype()).eval()
-    return Problem(lambda tokens: model(input_ids=tokens).logits, [torch.randint(config.vocab_size, (batch, length))])
+    model = _built(partial(model_class, config))
+    tokens = torch.randint(config.vocab_size, (batch, length))
+    return Problem(
+        lambda tokens: model(input_ids=tokens).logits,
+        [tokens],
+        in_float64=lambda: copy.deepcopy(model).double()(input_ids=tokens).logits,
+    )
 
 
 _llama = partial(

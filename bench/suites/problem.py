@@ -1,7 +1,8 @@
 """What a workload of a suite is made of."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +20,21 @@ class Problem:
     peers: Mapping[str, Callable[[], Function]] = field(default_factory=dict)
     """Makers of tuned ways to do the same on a GPU. One that is named `compile` replaces the default backend's."""
     is_random: bool = False
+    in_float64: Callable[[], Any] | None = None
+    """The result, where eager's is too far from it to judge by."""
 
 
 Suite = dict[str, Callable[[], Problem]]
+
+
+@contextlib.contextmanager
+def default_dtype(dtype: Any) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def weight(outputs: int, inputs: int) -> Any:

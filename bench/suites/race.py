@@ -1,9 +1,8 @@
 """Checks one workload against eager, and times it beside its peers."""
 
-import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ import torch
 import fusechain
 from bench import tensors, timing
 from bench.models import settings
-from bench.suites.problem import Function, Problem
+from bench.suites.problem import Function, Problem, default_dtype
 
 _ELEMENTS_AT_ONCE = 1 << 26
 # For the distance from eager, which has rounding errors of its own. Those of a long scan or a deep model are larger.
@@ -26,6 +25,8 @@ class Result:
     notes: list[str] = field(default_factory=list)
     distances: dict[str, float] = field(default_factory=dict)
     """The relative L2 distance of each contender's result from eager's."""
+    errors: dict[str, float] = field(default_factory=dict)
+    """The same from the result in float64, where the workload has one."""
     milliseconds: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -40,23 +41,13 @@ class Result:
             facts.append(f"speed-up {self.speed_up:.2f}")
         if "backend" in self.distances:
             facts.append(f"{self.distances['backend']:.1e} from eager")
+        facts += [f"{name} {error:.1e} from float64" for name, error in self.errors.items()]
         return "\n  ".join([f"{self.name}: {', '.join(facts)}", *self.notes])
-
-
-@contextlib.contextmanager
-def _defaults(dtype: Any, device: str) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        with torch.device(device):
-            yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 def build(make: Callable[[], Problem], dtype: Any, device: str) -> Problem:
     torch.manual_seed(0)
-    with _defaults(dtype, device):
+    with default_dtype(dtype), torch.device(device):
         return make()
 
 
@@ -72,6 +63,9 @@ def check_and_time(name: str, make: Callable[[], Problem], dtype: Any, with_comp
             calls = {name: functools.partial(run, *problem.inputs) for name, run in runs.items()}
             if not problem.is_random:
                 _check(calls, result)
+            if problem.in_float64:
+                exact = problem.in_float64()
+                result.errors = {name: _distance(call(), exact) for name, call in calls.items()}
             result.milliseconds = timing.replayed_milliseconds(calls, rounds)
     except Exception:
         result.status = "failed"
@@ -119,7 +113,7 @@ def _check(calls: timing.Contenders, result: Result) -> None:
 
 
 def _distance(actual: Any, expected: Any) -> float:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+    if actual.shape != expected.shape or expected.dtype not in (actual.dtype, torch.float64):
         return float("inf")
     error = size = 0.0
     for a, b in zip(*(x.flatten().split(_ELEMENTS_AT_ONCE) for x in (actual, expected)), strict=True):

@@ -13,13 +13,13 @@ namespace fusechain::plan {
 namespace {
 
 /// A challenger wins with an estimate below this times the best so far. A close call goes to a form of the product
-/// whose sums are shorter or whose result is not stored, and against a further launch.
+/// whose operand or result is not stored, and against a further launch.
 constexpr double handicap(Key form) {
   switch (form) {
     case Key::deferred: return 0.98;
     case Key::applied_later: return 0.97;
+    case Key::split_k: return 0.96;
     case Key::channels_last: return 0.93;
-    case Key::prologue: return 0.9;
     default: return 1.03;
   }
 }
@@ -132,10 +132,8 @@ class Contest {
       return;
     }
     if (!other) return;
-    // Only a further launch is held against a form, and against a prologue that its estimates are 10 to 20% low.
-    const double margin = other->launches <= holder.score.launches && word != Key::prologue
-                              ? std::max(handicap(word), 1.0)
-                              : handicap(word);
+    // Only a further launch is held against a form.
+    const double margin = other->launches <= holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <
         std::tuple(!is_forced(holder.word), holder.score.nearest, margin * holder.score.microseconds);

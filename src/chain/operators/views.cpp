@@ -23,7 +23,13 @@ Shape resolve_extents(const Call& c, std::string_view name, const Size& elements
     if (ir::element_count(shape) == 0) {
       throw InputError(fmt::format("the -1 in {} is ambiguous beside an extent of 0", format_list(given)));
     }
-    *open = elements / ir::element_count(shape);
+    const Size others = ir::element_count(shape);
+    if (!elements.varies() && !others.varies() && !is_multiple(elements, others.at_capacity())) {
+      throw InputError(
+          fmt::format("'{}' must hold {} elements, got {}: its other extents make {}, which does not divide that", name,
+                      elements, format_list(given), others));
+    }
+    *open = elements / others;
   }
   if (ir::element_count(shape) != elements) {
     throw InputError(fmt::format("'{}' must hold {} elements, got {}", name, elements, format_list(given)));

@@ -49,11 +49,10 @@ struct Timings {
   } stream;
 
   struct {
-    double cluster_us = 1;                          ///< of its barriers at either end
-    double parts_us = 0.7, part_column_us = 0.015;  ///< of the barriers around the sums that its blocks hand each other
-    double clustered_share = 0.91;                  ///< of the SMs, which clusters that span more than two can fill
-    double lone_chunk_us = 0.03;  ///< where the stages have one warp on each scheduler, and no other hides it
-    double exchange_us = 2;       ///< of zeroing its mailboxes, and of a launch that cannot overlap that
+    double cluster_us = 2;          ///< of its barriers at either end
+    double clustered_share = 0.91;  ///< of the SMs, which clusters that span more than two can fill
+    double lone_chunk_us = 0.03;    ///< where the stages have one warp on each scheduler, and no other hides it
+    double exchange_us = 2;         ///< of zeroing its mailboxes, and of a launch that cannot overlap that
     double ring_latency_us = 1.1;
     double straggling_share = 0.007, pipelined_exchange_factor = 1.08, taking_turns_factor = 1.13;
     double operand_l2_share = 0.4, merging_launches = 1.9, applying_launches = 4.7;
@@ -79,10 +78,12 @@ struct Timings {
   struct {
     double rows_per_us = 890;     ///< that TMA fetches for one SM
     double split_step_us = 0.42;  ///< of splitting A, however narrow the tile
-    double prologue_term_cycles = 3, prologue_instruction_cycles = 1;
+    double prologue_term_cycles = 3, prologue_instruction_cycles = 1, prologue_factor = 1.14;
     double split_factor = 1.06, short_ring_factor = 1.035, cluster_factor = 1.02;
-    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows
-    double cycles_per_row = 1.6, cycles_per_column = 3;                 ///< of shared memory
+    double halving_us = 0.5, halving_us_per_column = 0.011, missed_share = 0.25;  ///< where a cluster divides K
+    double sm_bytes_per_us = 85e3;                                                ///< that one SM's ring can take
+    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;            ///< in plain rows
+    double cycles_per_row = 1.6, cycles_per_column = 3;                           ///< of shared memory
     /// The card's power limits a large product, so all that it moves adds to its time.
     double multiply_share = 0.766, fetch_share = 0.255, excess_fetch_share = 0.675, memory_share = 0.09;
     double step_us = 0.009;

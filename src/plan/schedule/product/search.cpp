@@ -211,6 +211,21 @@ double ProductSearch::operand_traffic(const Schedule& schedule) const {
   return a * (a * band / rows < kept ? 1 : columns / wave_columns) + b * (b < kept ? 1 : std::ceil(rows / band));
 }
 
+double ProductSearch::cluster_microseconds(const Schedule& schedule) const {
+  const ProductSchedule& product = *schedule.product();
+  if (product.parts == 1) return schedule.cluster_size > 1 ? gpu.product.cluster_us : 0;
+  // Clusters drift apart, so those that want the same large operand do not always meet in L2.
+  double missed = 0;
+  for (const auto& [factor, readers] : {std::pair(&product.a, Side::column), {&product.b, Side::row}}) {
+    const std::int64_t bytes = kernel.bytes(factor->access) * factor->siblings;
+    if (2 * bytes > options.target.l2_bytes && cluster_count(schedule, readers) > 1)
+      missed += gpu.hopper.missed_share * static_cast<double>(bytes);
+  }
+  const double halving =
+      gpu.hopper.halving_us + gpu.hopper.halving_us_per_column * product.columns * product.b.siblings;
+  return std::log2(product.parts) * halving + missed / memory_rate(options.target);
+}
+
 double ProductSearch::microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const {
   const bool leaves_gaps = schedule.cluster_size > 2;
   const auto usable = static_cast<int>(options.target.sm_count * (leaves_gaps ? gpu.product.clustered_share : 1));
@@ -221,16 +236,15 @@ double ProductSearch::microseconds(const Schedule& schedule, const TileTime& til
   const double bytes = operand_bytes + static_cast<double>(kernel.accessed_bytes()) + wasted_bytes;
   const Key loop = schedule.product()->loop_word();
   const double share = loop == Key::portable ? gpu.product.portable_memory_share : gpu.product.memory_share;
-  const double rate = std::min(share * memory_rate(options.target), static_cast<double>(sms) * gpu.l2_bytes_per_us);
+  const double rate =
+      std::min(share * memory_rate(options.target),
+               static_cast<double>(sms) * (loop == Key::hopper ? gpu.hopper.sm_bytes_per_us : gpu.l2_bytes_per_us));
   const double powering =
       loop == Key::hopper ? gpu.hopper.memory_share * operand_bytes / rate / schedule.product()->b.planes : 0;
-  return overlapped({tiles_per_sm * tile(tiles_per_sm) + powering, bytes / rate}) + later_microseconds(schedule) +
-         (schedule.across != 0 ? gpu.product.exchange_us : 0) +
-         (schedule.product()->parts > 1
-              ? gpu.product.parts_us +
-                    gpu.product.part_column_us * schedule.product()->columns * schedule.product()->b.siblings
-          : schedule.cluster_size > 1 ? gpu.product.cluster_us
-                                      : 0);
+  const double slowness = kernel.product.value().prologue ? gpu.hopper.prologue_factor : 1;
+  return slowness * overlapped({tiles_per_sm * tile(tiles_per_sm) + powering, bytes / rate}) +
+         later_microseconds(schedule) + (schedule.across != 0 ? gpu.product.exchange_us : 0) +
+         cluster_microseconds(schedule);
 }
 
 double ProductSearch::over_samples(const Schedule& schedule, const TilePrice& price, double wasted_bytes) const {

@@ -68,6 +68,7 @@ class ProductSearch : public Candidates {
   bool place_tiles(Schedule& schedule) const;
   [[nodiscard]] double later_microseconds(const Schedule& schedule) const;
   [[nodiscard]] double operand_traffic(const Schedule& schedule) const;
+  [[nodiscard]] double cluster_microseconds(const Schedule& schedule) const;
   [[nodiscard]] double microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const;
   [[nodiscard]] double over_samples(const Schedule& schedule, const TilePrice& price, double wasted_bytes) const;
 
