@@ -350,9 +350,7 @@ constexpr std::array kWithNarrowOperands = {
     R"(x -> rms_norm([256]) -> mul(s) -> cast("f8e4m3") | x=bf16:9x256 s=30)",
 };
 
-constexpr std::array kWithFewTiles = {
-    "x -> linear(w, b) -> relu | x=bf16:150x136 w=bf16:1100x136@0,0.1 b=bf16:1100 --target=h100 --schedule=tile=256x80",
-    "x -> matmul(w) -> softmax(0) | x=f16:90x72 w=f16:72x1088@0,0.1 --target=h100 --schedule=tile=256x96",
+constexpr std::array kWithPartsOfK = {
     "x -> linear(w, b) -> gelu | x=bf16:100x520 w=bf16:72x520@0,0.04 b=bf16:72 --target=h100 --schedule=parts=8,direct",
     "x -> linear(w, b) | x=f16:9x328 w=f16:150x328@0,0.05 b=f16:150 --target=h100 --schedule=parts=4,swapped",
     "x -> linear(w) -> softmax(1) | x=f32:40x168 w=f32:48x168@0,0.1 --target=h100 --schedule=parts=2,direct,tile=64x48",
@@ -422,7 +420,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithIndices) add(line);
   for (const char* line : kWithNarrowOperands) add(line);
   for (const char* line : kWithSiblings) add(line);
-  for (const char* line : kWithFewTiles) add(line);
+  for (const char* line : kWithPartsOfK) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

@@ -45,10 +45,11 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const auto& fitted = gpu.hopper;
   const ProductSchedule& product = *schedule.product();
   const bool is_split = product.b.planes == 2;
-  const int rows = product.multiplied_rows() * product.a.siblings;
-  const double columns = rows / 128.0 * product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b;
+  const double columns = product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b;
   const double tensor = 4 * columns * (is_split ? fitted.split_factor : 1) / gpu.tensor_cycles_per_us;
-  const double shared = (fitted.cycles_per_row * rows + fitted.cycles_per_column * columns) / gpu.tensor_cycles_per_us;
+  const double shared =
+      (fitted.cycles_per_row * product.multiplied_rows() * product.a.siblings + fitted.cycles_per_column * columns) /
+      gpu.tensor_cycles_per_us;
   const double preparing = is_split ? fitted.split_step_us : prologue_cycles(kernel, product, gpu) / gpu.cycles_per_us;
   const double multiplying = preparing > 0 ? overlapped({tensor, preparing}) : std::max(tensor, shared);
 

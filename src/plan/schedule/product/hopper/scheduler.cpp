@@ -19,15 +19,6 @@ constexpr int kMostPipelinedColumns = 192;
 constexpr int kPipelinedStageThreads = 128;
 /// What those may need of the 208 registers that each has.
 constexpr int kPipelinedRegisters = 176;
-/// A tile of twice the rows is for a short side that neither 128 rows nor 256 columns divide well.
-constexpr std::int64_t kLongestShortSide = 1024;
-
-/// How the work on a tile is divided.
-struct Division {
-  bool pipelined = false;
-  int parts = 1;
-  int decks = 1;  ///< of 128 rows
-};
 
 /// Whether a later stage that reads the tile again would have more to redo than adding a bias.
 bool repeats_work(const Kernel& kernel) {
@@ -60,18 +51,15 @@ class HopperSearch {
     if (product_.prologue && !take_source()) return;
     if (kHopperRows % sides_.a.siblings != 0) return;
     const std::int64_t extent = kernel_.capacity_of(sides_.b.rows);
-    const bool may_stack = !is_split_ && !is_narrow_ && sides_.siblings() == 1 && extent <= kLongestShortSide &&
-                           extent % kHopperRows != 0 && kernel_.capacity_of(sides_.a.rows) > kLongestShortSide;
     for (int columns = (is_split_ ? 128 : 256) / sides_.b.siblings / 16 * 16; columns > 0; columns -= 16) {
       const bool mostly_empty = columns > 16 && columns >= 2 * extent;
       // An odd multiple of 16 lays the stages out less well, so it has to spare a tile that the next narrower needs.
       const bool spares_nothing =
           columns > 16 && columns % 32 != 0 && ceil_div(extent, columns) == ceil_div(extent, columns - 16);
       if (mostly_empty || spares_nothing) continue;
-      try_tile(columns, {});
+      try_tile(columns, false);
       const bool may_pipeline = !is_split_ && !is_narrow_ && search_.may_pipeline(kPipelinedStageThreads);
-      if (may_pipeline && columns * sides_.b.siblings <= kMostPipelinedColumns) try_tile(columns, {.pipelined = true});
-      if (may_stack && columns > 64 && columns <= 128) try_tile(columns, {.decks = 2});
+      if (may_pipeline && columns * sides_.b.siblings <= kMostPipelinedColumns) try_tile(columns, true);
       try_parts(columns);
     }
   }
@@ -179,16 +167,15 @@ class HopperSearch {
                                kernel_.capacity_of(sides_.batch);
     const auto most =
         std::min<std::int64_t>({rows / kWarpRows, target.max_cluster_size, step_count(), target.sm_count / tiles});
-    for (int parts = 2; parts <= most; parts *= 2) try_tile(columns, {.parts = parts});
+    for (int parts = 2; parts <= most; parts *= 2) try_tile(columns, false, parts);
   }
 
   /// The stages are laid out once, for all shapes of a cluster.
-  void try_tile(int columns, const Division& division) {
-    const bool pipelined = division.pipelined;
+  void try_tile(int columns, bool pipelined, int parts = 1) {
     ProductSchedule tile = sides_;
     tile.loop = HopperLoop{{.queued_tiles = pipelined ? 1 : 0}};
-    tile.parts = tile.cluster_rows = division.parts;
-    tile.rows = kHopperRows * division.decks / tile.a.siblings / tile.parts;
+    tile.parts = tile.cluster_rows = parts;
+    tile.rows = kHopperRows / tile.a.siblings / tile.parts;
     tile.columns = columns;
     tile.b.planes = is_split_ ? 2 : 1;
     if (ProductSchedule alone = tile; !choose_boxes(alone)) return;
@@ -237,9 +224,8 @@ class HopperSearch {
 
   void offer(Schedule& schedule, const StageCost& stages) {
     ProductSchedule& product = *schedule.product();
-    const int stage_bytes = (product.multiplied_rows() * product.a.siblings +
-                             product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b) *
-                            kLineBytes;
+    const int stage_bytes =
+        (kHopperRows + product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b) * kLineBytes;
     const std::int64_t steps = ceil_div(step_count(), product.parts);
     if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes, 8, 0)) return;
     Words words = {product.parts > 1 ? Word(Key::parts, {product.parts})

@@ -1,5 +1,5 @@
 // The sm_90a main loop. One thread feeds a ring of stages with TMA while two warpgroups multiply with wgmma, 64 rows
-// at a time. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
+// each. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
 #pragma once
 
 #include "fusechain/primitives/wgmma.cuh"
@@ -15,8 +15,6 @@ class HopperProduct {
   static constexpr int kStepDepth = kLineDepth * A::kLinesOfB;
   static constexpr int kColumns = P::kColumns * B::kSiblings;
   static constexpr int kRows = P::kRows * P::kParts;
-  // Of 128 rows. Only operands that come straight from shared memory may have two.
-  static constexpr int kDecks = kRows * A::kSiblings / 128;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
 
@@ -135,7 +133,7 @@ class HopperProduct {
     Cursor at;
     Finished finished;
     Tiles::for_each([&](const TilePlace<L>& tile) {
-      Accumulators d[kDecks] = {};
+      Accumulators d = {};
 #pragma unroll 1
       for (int begin = 0; begin < step_count(); begin = begin < prepare_step() ? prepare_step() : step_count()) {
         if (begin == prepare_step()) Finished::announce(tile, prepare);
@@ -143,27 +141,25 @@ class HopperProduct {
         at.slot = warp_uniform(at.slot);
         const int steps = warp_uniform(begin < prepare_step() ? prepare_step() : step_count() - prepare_step());
         if constexpr (P::kSplit) {
-          multiply_split(d[0], at, steps);
+          multiply_split(d, at, steps);
         } else if constexpr (!kSame<Prologue, NoPrologue>) {
           const auto corner = L::origin_of(tile.block);
           const PrologueRows<P, A, Prologue> rows(prologue, first_row(corner), P::batch(corner));
           if (begin == 0) rows.prefetch(first_step() * kStepDepth, step_count() * kStepDepth);
-          multiply_computed(d[0], at, rows, first_step() + begin, first_step() + begin + steps);
+          multiply_computed(d, at, rows, first_step() + begin, first_step() + begin + steps);
         } else if constexpr (kIsFloat8) {
-          multiply_float8(d[0], at, steps);
+          multiply_float8(d, at, steps);
         } else {
           multiply(d, at, steps);
         }
       }
-      finished.pass(tile, stages, [&](const auto& staging) {
-#pragma unroll
-        for (int deck = 0; deck < kDecks; ++deck) put(staging, d[deck], deck * 128 + digit<32, 8>(thread_index()) * 16);
-      });
+      finished.pass(tile, stages, [&](const auto& staging) { put(staging, d); });
     });
   }
 
   // Siblings lie side by side in the loop's tile, and each is staged as a tile of its own.
-  static FC_DEVICE void put(const Staging<L, P>& staging, const Accumulators& d, int top) {
+  static FC_DEVICE void put(const Staging<L, P>& staging, const Accumulators& d) {
+    const int top = digit<32, 8>(thread_index()) * 16;
 #pragma unroll
     for (int sibling = 0; sibling < B::kSiblings; ++sibling) {
       float own[P::kColumns / 2];
@@ -180,22 +176,20 @@ class HopperProduct {
     return matrix_descriptor(tile, F::kKMajor ? 16 : 64 * kLineBytes) + instruction * (kAdvance / 16);
   }
 
-  static FC_DEVICE void multiply(Accumulators (&d)[kDecks], Cursor& at, int steps) {
+  static FC_DEVICE void multiply(Accumulators& d, Cursor& at, int steps) {
     const int own_rows = warp_uniform(digit<128, 2>(thread_index())) * 64 * kLineBytes;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       Ring::wait_until_full(at);
-      for (Accumulators& each : d) pin(each);
+      pin(d);
       wgmma_fence();
 #pragma unroll
-      for (int i = 0; i < 4 * kDecks; ++i) {
-        const char* const a = Ring::stage(at).a + i % kDecks * 128 * kLineBytes + own_rows;
-        warpgroup_mma<P::kOperands, kColumns, !A::kKMajor, !B::kKMajor>(
-            d[i % kDecks], describe<A>(a, i / kDecks), describe<B>(Ring::stage(at).b[0], i / kDecks), true);
+      for (int i = 0; i < 4; ++i) {
+        warpgroup_mma<P::kOperands, kColumns, !A::kKMajor, !B::kKMajor>(d, describe<A>(Ring::stage(at).a + own_rows, i),
+                                                                        describe<B>(Ring::stage(at).b[0], i), true);
       }
       wgmma_commit();
-      finish_step(d[0], at);
-      if constexpr (kDecks > 1) pin(d[1]);
+      finish_step(d, at);
     }
   }
 
