@@ -19,6 +19,10 @@ constexpr int kMostPipelinedColumns = 192;
 constexpr int kPipelinedStageThreads = 128;
 /// What those may need of the 208 registers that each has.
 constexpr int kPipelinedRegisters = 176;
+constexpr int kMostJointReaders = 4;
+/// A prologue's scales queue behind a deeper ring: it takes int8 weights 9% longer.
+constexpr int kMostStages = 8;
+constexpr int kMostPrologueStages = 4;
 
 /// Whether a later stage that reads the tile again would have more to redo than adding a bias.
 bool repeats_work(const Kernel& kernel) {
@@ -208,9 +212,15 @@ class HopperSearch {
     if (tile_count(schedule, Side::row) < product.sharers_of_b() || tile_count(schedule, Side::column) < across ||
         !choose_boxes(product))
       return;
-    product.a.boxes->read_once =
-        !product.a.boxes->im2col && tile_count(schedule, Side::column) == 1 &&
-        2 * product.a.siblings * kernel_.bytes(product.a.access) > search_.options.target.l2_bytes;
+    const Target& target = search_.options.target;
+    // The tiles that read the same lines must do so at the same time.
+    const bool is_one_wave =
+        schedule.cluster_size == 1 && product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
+    for (const auto& [factor, side] : {std::pair(&product.a, Side::column), {&product.b, Side::row}}) {
+      const std::int64_t readers = ceil_div(tile_count(schedule, side), side == Side::row ? product.parts : 1);
+      factor->boxes->read_once = !factor->boxes->im2col && readers <= (is_one_wave ? kMostJointReaders : 1) &&
+                                 2 * factor->siblings * kernel_.bytes(factor->access) > target.l2_bytes;
+    }
     offer(schedule, stages);
   }
 
@@ -227,7 +237,9 @@ class HopperSearch {
     const int stage_bytes =
         (kHopperRows + product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b) * kLineBytes;
     const std::int64_t steps = ceil_div(step_count(), product.parts);
-    if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes, 8, 0)) return;
+    if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes,
+                            product_.prologue ? kMostPrologueStages : kMostStages, 0))
+      return;
     Words words = {product.parts > 1 ? Word(Key::parts, {product.parts})
                                      : Word(Key::cluster_shape, {product.cluster_rows, product.cluster_columns})};
     if (product.queued_tiles() > 0) words.emplace_back(Key::pipelined);
