@@ -80,10 +80,11 @@ struct Timings {
     double split_step_us = 0.42;  ///< of splitting A, however narrow the tile
     double prologue_term_cycles = 3, prologue_instruction_cycles = 1, prologue_factor = 1.14;
     double split_factor = 1.06, short_ring_factor = 1.035, cluster_factor = 1.02;
-    double halving_us = 0.35, halving_us_per_column = 0.022, missed_share = 0.25;  ///< where a cluster divides K
-    double sm_bytes_per_us = 85e3;                                                 ///< that one SM's ring can take
-    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;             ///< in plain rows
-    double cycles_per_row = 1.6, cycles_per_column = 3;                            ///< of shared memory
+    double halving_us = 0.6, halving_us_per_column = 0.022, missed_share = 0.25;  ///< where a cluster divides K
+    double lone_detour_us = 0.2;    ///< of transposing or queueing a block's only tile
+    double sm_bytes_per_us = 85e3;  ///< that one SM's ring can take
+    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows
+    double cycles_per_row = 1.6, cycles_per_column = 3;                 ///< of shared memory
     /// The card's power limits a large product, so all that it moves adds to its time.
     double multiply_share = 0.766, fetch_share = 0.255, excess_fetch_share = 0.675, memory_share = 0.09;
     double step_us = 0.009;

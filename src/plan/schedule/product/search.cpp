@@ -241,10 +241,12 @@ double ProductSearch::microseconds(const Schedule& schedule, const TileTime& til
                static_cast<double>(sms) * (loop == Key::hopper ? gpu.hopper.sm_bytes_per_us : gpu.l2_bytes_per_us));
   const double powering =
       loop == Key::hopper ? gpu.hopper.memory_share * operand_bytes / rate / schedule.product()->b.planes : 0;
+  const int detours = (schedule.product()->transposed ? 1 : 0) + schedule.product()->queued_tiles();
+  const double exposed = loop == Key::hopper && tiles_per_sm == 1 ? detours * gpu.hopper.lone_detour_us : 0;
   const double slowness = kernel.product.value().prologue ? gpu.hopper.prologue_factor : 1;
   return slowness * overlapped({tiles_per_sm * tile(tiles_per_sm) + powering, bytes / rate}) +
          later_microseconds(schedule) + (schedule.across != 0 ? gpu.product.exchange_us : 0) +
-         cluster_microseconds(schedule);
+         cluster_microseconds(schedule) + exposed;
 }
 
 double ProductSearch::over_samples(const Schedule& schedule, const TilePrice& price, double wasted_bytes) const {
