@@ -62,10 +62,7 @@ def check_and_time(name: str, make: Callable[[], Problem], dtype: Any, with_comp
             runs |= _peers(problem, with_compile, result)
             calls = {name: functools.partial(run, *problem.inputs) for name, run in runs.items()}
             if not problem.is_random:
-                _check(calls, result)
-            if problem.in_float64:
-                exact = problem.in_float64()
-                result.errors = {name: _distance(call(), exact) for name, call in calls.items()}
+                _check(calls, problem, result)
             result.milliseconds = timing.replayed_milliseconds(calls, rounds)
     except Exception:
         result.status = "failed"
@@ -104,11 +101,15 @@ def _peers(problem: Problem, with_compile: bool, result: Result) -> dict[str, Fu
     return runs
 
 
-def _check(calls: timing.Contenders, result: Result) -> None:
+def _check(calls: timing.Contenders, problem: Problem, result: Result) -> None:
     expected: Any = calls["eager"]()
     result.distances = {name: _distance(call(), expected) for name, call in calls.items() if name != "eager"}
-    allowed = max(_TOLERANCES.get(expected.dtype, 0), 2 * result.distances.get("compile", 0))
-    if not result.distances["backend"] <= allowed:
+    if problem.in_float64:
+        exact = problem.in_float64()
+        result.errors = {name: _distance(call(), exact) for name, call in calls.items()}
+    judged = result.errors or result.distances
+    allowed = max(_TOLERANCES.get(expected.dtype, 0), 2 * judged.get("compile", judged.get("eager", 0)))
+    if not judged["backend"] <= allowed:
         result.status = "wrong"
 
 

@@ -52,7 +52,7 @@ class DeclarationWriter {
   }
 
   [[nodiscard]] bool needs_wide_index() const {
-    if (schedule_.is_held()) return false;
+    if (schedule_.has_accumulator_layout()) return false;
     std::int64_t largest = plan::product_over(schedule_, plan::kAllAxes, &plan::Tiling::blocks);
     for (const Coordinate& coordinate : point_) largest = std::max(largest, coordinate.reach);
     if (const plan::ProductSchedule* product = schedule_.product()) {
@@ -102,7 +102,7 @@ class DeclarationWriter {
   void write_shape() {
     out_.open(fmt::format("struct Shape : {}Defaults", schedule_.stream() ? "Stream" : "Shape"));
     if (needs_wide_index()) out_.line("using Index = i64;");
-    write_tilings(schedule_.dims, /*may_shrink=*/!schedule_.is_held());
+    write_tilings(schedule_.dims, /*may_shrink=*/!schedule_.has_accumulator_layout());
     write_extents();
     out_.constant_if_set("int", "kRegisterSteps", schedule_.register_steps);
     out_.constant_if_set("int", "kSharedSteps", schedule_.shared_steps);

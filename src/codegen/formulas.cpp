@@ -33,7 +33,7 @@ void close_formulas(Writer& out, std::string_view space) {
 std::string write_prologue(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
   const plan::Prologue& prologue = scheduled.kernel.product.value().prologue.value();
   const plan::ProductSchedule& product = *scheduled.schedule.product();
-  std::optional<plan::ValueId> result = prologue.result;
+  std::optional<plan::ValueId> result = prologue.codes ? prologue.codes->code : prologue.result;
   std::optional<plan::ValueId> scale = prologue.codes ? prologue.codes->scale : std::nullopt;
   const plan::Kernel formulas = plan::formulas_of(scheduled.kernel.axes, prologue.values, {&result, &scale});
   const plan::Schedule layout = plan::formula_layout(plan::prologue_dimensions(formulas, product));
@@ -46,7 +46,7 @@ std::string write_prologue(Writer& out, const plan::ScheduledKernel& scheduled, 
   };
   write_function("operand", result);
   if (const auto& codes = prologue.codes) {
-    out.line("static constexpr int kLeast = {}, kPlus = {};", codes->least, codes->plus);
+    out.line("static constexpr int kLeastCode = {}, kCodeOffset = {};", codes->least, codes->plus);
     write_function("scale", scale);
   }
   out.open("FC_DEVICE void prefetch([[maybe_unused]] const L::Point& first) const");

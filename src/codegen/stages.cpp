@@ -239,15 +239,13 @@ void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const
     if (scheduled.schedule.scopes[r] != plan::Scope::grid) continue;
     out.line("{}::prefetch(tile, {});", statistic_type(kernel, r), mailboxes(scheduled, parameters, r));
   }
-  const bool has_one_wave =
-      scheduled.schedule.product()->loop_word() == plan::Key::hopper &&
-      plan::product_over(scheduled.schedule, plan::kAllAxes, &plan::Tiling::blocks) <= scheduled.schedule.blocks;
   for (ValueId id = 0; id < std::ssize(kernel.values); ++id) {
     const auto* load = kernel.values[id].as<plan::Load>();
     if (load == nullptr) continue;
     // A small load is worth it in a loop, or if no earlier tile has fetched it. A convolution's are in L1 already.
     const bool is_in_loop = stepped != nullptr && (load->access.varies() & stepped->set()) != 0;
-    const bool is_awaited = (is_in_loop || has_one_wave) && !scheduled.schedule.product()->patch();
+    const bool is_awaited =
+        (is_in_loop || scheduled.schedule.product()->starts_cold) && !scheduled.schedule.product()->patch();
     if (!is_awaited && !plan::is_bulk(kernel, load->access)) continue;
     out.line("prefetch<{}>(tile, {});", load_struct(kernel, id), data_of(parameters, load->access));
   }

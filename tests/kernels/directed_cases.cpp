@@ -336,6 +336,7 @@ constexpr std::array kWithNarrowOperands = {
     R"(u = p -> bitwise_right_shift(0 -> arange(32, 4) -> cast("int32")) -> bitwise_and(15); x -> linear(u -> flatten(1) -> cast("f16") -> sub(z)) -> layer_norm([72]) | x=f16:20x512 p=int32:72x64x1@0,5e8 z=f16:72x1 --schedule=prologue)",
     R"(u = [p -> bitwise_left_shift(4) -> bitwise_right_shift(4), p -> bitwise_right_shift(4)] -> stack(-1); x -> linear(s -> mul(u -> flatten(1) -> cast("bf16"))) | x=bf16:3x160 p=int8:70x80@0,70 s=bf16:70x1 --schedule=prologue)",
     R"(x -> linear(w -> cast("f16") -> sub(128) -> mul(s)) | x=f16:7x208 w=uint8:40x208@128,70 s=f16:40x1 --schedule=prologue)",
+    R"(x -> matmul(w -> cast("f16") -> mul(s) -> transpose(1, 2)) | x=f16:3x16x128 w=int8:72x128@0,50 s=f16:3x72x1)",
     "x -> mul(g) -> add(3) -> rsqrt -> matmul(w) | x=bf16:2x150x72@0,0.3 g=bf16:72@0,0.3 w=bf16:2x72x64 "
     "--schedule=prologue",
     "x -> reciprocal -> linear(w) | x=f16:150x72@5,1 w=f16:40x72 --schedule=prologue",

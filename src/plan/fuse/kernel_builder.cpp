@@ -7,7 +7,6 @@
 #include <fmt/core.h>
 
 #include "plan/kernel/bounding.hpp"
-
 #include "plan/kernel/codes.hpp"
 
 namespace fusechain::plan {
@@ -131,11 +130,11 @@ ValueId KernelBuilder::compute(ir::Function function, DType dtype, std::vector<V
   if (const std::optional<ValueId> folded = fold_positions(function, dtype, operands)) return *folded;
   if (!is_integer(dtype))
     return intern(Apply{function, function == Function::round_to ? dtype : f32}, std::move(operands));
-  const bool wraps_itself = function == Function::wrap || function == Function::to_whole ||
-                            function == Function::shift_right || function == Function::bit_and ||
-                            function == Function::whole_select || dtype == ir::computed_type(dtype);
+  const bool stays_in_range = function == Function::wrap || function == Function::to_whole ||
+                              function == Function::shift_right || function == Function::bit_and ||
+                              function == Function::whole_select || dtype == ir::computed_type(dtype);
   const ValueId result = intern(Apply{function, dtype}, std::move(operands));
-  return wraps_itself ? result : intern(Apply{Function::wrap, dtype}, {result});
+  return stays_in_range ? result : intern(Apply{Function::wrap, dtype}, {result});
 }
 
 // A whole number that is added to a converted byte costs nothing, since the conversion adds one itself.
@@ -246,7 +245,7 @@ Index KernelBuilder::contract(ir::NodeId node, const Index& operand_index, Matmu
   if (computed) {
     computed->second.operand = contract.computed.value();
     kernel_.product->prologue = std::move(computed->second);
-    find_codes(*kernel_.product, kernel_.axes);
+    kernel_.product->prologue->codes = codes_of(*kernel_.product, kernel_.axes);
   }
   anchors_[node] = {index, intern(Accumulator{})};
   return index;

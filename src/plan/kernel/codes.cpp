@@ -34,7 +34,8 @@ Interval interval_of(const std::vector<Value>& values, ValueId id, const Interva
   return {least >> bits, (least + 255) >> bits};
 }
 
-/// Whether it is read from an array of `dtype`, and is the same for so many terms that a step's fit in registers.
+/// Whether it is read from an array of `dtype`, and is the same for so many terms that a step's scales fit in
+/// registers.
 bool is_scale(const Value& value, DType dtype, const Axes& axes, AxisSet depth) {
   const auto* load = value.as<Load>();
   if (load == nullptr || !load->access.is_plain() || load->access.array.dtype != dtype) return false;
@@ -43,8 +44,8 @@ bool is_scale(const Value& value, DType dtype, const Axes& axes, AxisSet depth) 
 
 }  // namespace
 
-void find_codes(Product& product, const Axes& axes) {
-  Prologue& prologue = product.prologue.value();
+std::optional<Codes> codes_of(const Product& product, const Axes& axes) {
+  const Prologue& prologue = product.prologue.value();
   const DType dtype = product.dtype();
   const std::vector<Value>& values = prologue.values;
   const Value* term = &values[prologue.result];
@@ -53,18 +54,17 @@ void find_codes(Product& product, const Axes& axes) {
   if (applies(*term, Function::mul)) {
     const int side = values[term->operands[1]].as<Load>() != nullptr ? 1 : 0;
     scale = term->operands[side];
-    if (!is_scale(values[*scale], dtype, axes, product.depth)) return;
+    if (!is_scale(values[*scale], dtype, axes, product.depth)) return std::nullopt;
     term = &values[term->operands[1 - side]];
   }
-  if (!applies(*term, Function::byte_to_float) && !applies(*term, Function::byte_plus)) return;
+  if (!applies(*term, Function::byte_to_float) && !applies(*term, Function::byte_plus)) return std::nullopt;
 
   // The floats from `binade` on are one apart, up to twice that. Every number on the way must be exact.
   const int binade = dtype == bf16 ? 128 : 1024;
   const auto [least, most] = interval_of(values, term->operands[0], {-128, 255});
   const int plus = term->operands.size() > 1 ? static_cast<int>(values[term->operands[1]].as<Literal>()->real()) : 0;
-  if (most - least >= binade || std::abs(least + plus) > binade) return;
-  prologue.result = term->operands[0];
-  prologue.codes = Codes{static_cast<int>(least), plus, scale};
+  if (most - least >= binade || std::abs(least + plus) > binade) return std::nullopt;
+  return Codes{term->operands[0], static_cast<int>(least), plus, scale};
 }
 
 }  // namespace fusechain::plan

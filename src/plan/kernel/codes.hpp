@@ -5,7 +5,7 @@
 
 namespace fusechain::plan {
 
-/// Gives the product's prologue its `codes`, if that changes no bit of the operand.
-void find_codes(Product& product, const Axes& axes);
+/// None unless that changes no bit of the operand.
+std::optional<Codes> codes_of(const Product& product, const Axes& axes);
 
 }  // namespace fusechain::plan

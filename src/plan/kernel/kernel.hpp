@@ -220,8 +220,9 @@ struct Sweep {
   friend std::strong_ordering operator<=>(const Sweep&, const Sweep&) = default;
 };
 
-/// Terms that are (code + `plus`) * `scale`, for integer codes from `least` on.
+/// Terms that are (`code` + `plus`) * `scale`, for integer codes from `least` on.
 struct Codes {
+  ValueId code = 0;
   int least = 0;
   int plus = 0;
   std::optional<ValueId> scale;
@@ -233,8 +234,8 @@ struct Codes {
 struct Prologue {
   int operand = 0;
   std::vector<Value> values;
-  ValueId result = 0;  ///< the term, or its code
-  std::optional<Codes> codes{};
+  ValueId result = 0;
+  std::optional<Codes> codes{};  ///< a cheaper way to the result
   friend std::strong_ordering operator<=>(const Prologue&, const Prologue&) = default;
 };
 

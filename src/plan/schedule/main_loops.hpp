@@ -169,6 +169,7 @@ struct ProductSchedule {
   int parts = 1;  ///< of K; if several, each block of a cluster multiplies one of them for all the cluster's rows
   std::int64_t wave = 1;  ///< the tiles in flight, of which those that a cluster or two crews share count as one
   std::int64_t band = 1;
+  bool starts_cold = false;  ///< whether no earlier tile of the block has fetched even the small operands of the stages
   bool transposed = false;
   int pitch = 0;
   int staged_run = 1;

@@ -81,7 +81,7 @@ std::vector<std::string> find_passed_over(const std::vector<const Schedule*>& ra
 
 SumOrder sum_order(const Schedule& schedule) {
   const ProductSchedule& product = *schedule.product();
-  return {product.loop_word(), product.patch() != nullptr ? product.patch()->cells : 0, product.swapped};
+  return {product.loop_word(), product.patch() != nullptr ? product.patch()->cells : 0, product.parts, product.swapped};
 }
 
 std::string comparison(double microseconds, double winner, std::string_view otherwise) {

@@ -6,7 +6,13 @@
 namespace fusechain::plan {
 
 /// What decides how a product rounds: its loop, the cells of a chunk, and which operand is on the left.
-using SumOrder = std::tuple<Key, int, bool>;
+struct SumOrder {
+  Key loop;
+  int cells;
+  int parts;
+  bool swapped;
+  friend std::strong_ordering operator<=>(const SumOrder&, const SumOrder&) = default;  // NOLINT(*-use-nullptr)
+};
 SumOrder sum_order(const Schedule& schedule);
 
 struct Ranking {

@@ -125,7 +125,9 @@ struct Schedule {
   /// Whether the stages keep the layout of a product's accumulators.
   [[nodiscard]] bool is_unstaged() const { return product() != nullptr && product()->planar() != nullptr; }
   /// Whether its threads have the layout of a warp's accumulators, and mask whatever lies past an extent.
-  [[nodiscard]] bool is_held() const { return stream() == nullptr && product() == nullptr; }
+  [[nodiscard]] bool has_accumulator_layout() const {
+    return attention() != nullptr || std::holds_alternative<FormulaLayout>(source);
+  }
   [[nodiscard]] bool replaces() const { return stream() != nullptr && stream()->replaces; }
   [[nodiscard]] bool is_sliding() const { return stream() != nullptr && stream()->sliding; }
   [[nodiscard]] const Affine* skew() const {

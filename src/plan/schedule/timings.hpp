@@ -78,9 +78,10 @@ struct Timings {
   struct {
     double rows_per_us = 890;     ///< that TMA fetches for one SM
     double split_step_us = 0.42;  ///< of splitting A, however narrow the tile
-    double prologue_term_cycles = 3, prologue_instruction_cycles = 1, prologue_factor = 1.14;
+    double prologue_term_cycles = 3, prologue_instruction_cycles = 1;
+    double prologue_factor = 1.14;  ///< of the whole launch, whose estimate is otherwise 10 to 20% low
     double split_factor = 1.06, short_ring_factor = 1.035, cluster_factor = 1.02;
-    double halving_us = 0.6, halving_us_per_column = 0.022, missed_share = 0.25;  ///< where a cluster divides K
+    double doubling_us = 0.6, doubling_us_per_column = 0.022, missed_share = 0.25;  ///< where a cluster divides K
     double lone_detour_us = 0.2;    ///< of transposing or queueing a block's only tile
     double sm_bytes_per_us = 85e3;  ///< that one SM's ring can take
     double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows

@@ -217,13 +217,12 @@ double ProductSearch::cluster_microseconds(const Schedule& schedule) const {
   // Clusters drift apart, so those that want the same large operand do not always meet in L2.
   double missed = 0;
   for (const auto& [factor, readers] : {std::pair(&product.a, Side::column), {&product.b, Side::row}}) {
-    const std::int64_t bytes = kernel.bytes(factor->access) * factor->siblings;
-    if (2 * bytes > options.target.l2_bytes && cluster_count(schedule, readers) > 1)
-      missed += gpu.hopper.missed_share * static_cast<double>(bytes);
+    if (outgrows_l2(*factor) && cluster_count(schedule, readers) > 1)
+      missed += gpu.hopper.missed_share * static_cast<double>(kernel.bytes(factor->access) * factor->siblings);
   }
-  const double halving =
-      gpu.hopper.halving_us + gpu.hopper.halving_us_per_column * product.columns * product.b.siblings;
-  return std::log2(product.parts) * halving + missed / memory_rate(options.target);
+  const double doubling =
+      gpu.hopper.doubling_us + gpu.hopper.doubling_us_per_column * product.columns * product.b.siblings;
+  return std::log2(product.parts) * doubling + missed / memory_rate(options.target);
 }
 
 double ProductSearch::microseconds(const Schedule& schedule, const TileTime& tile, double wasted_bytes) const {

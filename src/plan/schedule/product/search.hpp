@@ -38,6 +38,10 @@ class ProductSearch : public Candidates {
     return kWarpgroupLoopThreads + stage_threads <= options.target.max_threads_per_block;
   }
 
+  [[nodiscard]] bool outgrows_l2(const FactorSchedule& factor) const {
+    return 2 * kernel.bytes(factor.access) * factor.siblings > options.target.l2_bytes;
+  }
+
   /// Lays the stages out over the product's tile, with and without an exchange where that makes a difference.
   void for_each_epilogue(const ProductSchedule& product, StageBudget budget,
                          const std::function<void(Schedule&, const StageCost&)>& visit) const;

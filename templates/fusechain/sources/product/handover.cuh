@@ -38,16 +38,20 @@ class Handover {
     } else {
       sync_stages<L>();  // the other warpgroup may still be reading what the staged tile overwrites
       put(Staging<L, P>());
-      if constexpr (P::kParts > 1) start_sharing(true);
+      share_sums([] {
+#pragma unroll
+        for (int sibling = 0; sibling < P::kSiblings; ++sibling) Staging<L, P>().of_sibling(sibling).add_parts();
+      });
       sync_stages<L>();
       run_stages(tile, stages, Staging<L, P>(), [] { Ring::release_staging(); });
-      if constexpr (P::kParts > 1) cluster_wait();
+      outlive_readers();
     }
   }
 
   // For the loaders, since every thread counts in a cluster's barrier.
-  static FC_DEVICE void leave() {
-    if constexpr (P::kParts > 1) start_sharing(false), cluster_wait();
+  static FC_DEVICE void attend_barriers() {
+    share_sums([] {});
+    outlive_readers();
   }
 
   // For the stages' own warps.
@@ -66,13 +70,17 @@ class Handover {
  private:
   static constexpr int kSlots = kPipelined ? P::kQueuedTiles : 1;
 
-  // A block with a part of K has one tile. It must not end before the barrier that this arrives at last.
-  static FC_DEVICE void start_sharing(bool adds) {
-    cluster_arrive_sharing();
-    cluster_wait();
-#pragma unroll
-    for (int sibling = 0; adds && sibling < P::kSiblings; ++sibling) Staging<L, P>().of_sibling(sibling).add_parts();
-    cluster_arrive_sharing();
+  // Blocks that divide K have one tile each. They `read` each other's staged sums, and none may end before all have.
+  static FC_DEVICE void share_sums(auto read) {
+    if constexpr (P::kParts > 1) {
+      cluster_arrive_sharing();
+      cluster_wait();
+      read();
+      cluster_arrive_sharing();
+    }
+  }
+  static FC_DEVICE void outlive_readers() {
+    if constexpr (P::kParts > 1) cluster_wait();
   }
 
   static FC_DEVICE auto& queue() { return *reinterpret_cast<RingBarriers<kSlots>*>(Ring::past_barriers()); }

@@ -51,14 +51,14 @@ class StageRing {
 
  public:
   // The blocks that fill each other's rings.
-  static constexpr int kCluster = P::kClusterRows * P::kClusterColumns / P::kParts;
+  static constexpr int kSharers = P::kClusterRows * P::kClusterColumns / P::kParts;
   using Cursor = RingCursor<P::kStages>;
 
   static FC_DEVICE Stage& stage(const Cursor& at) { return reinterpret_cast<Stage*>(shared_memory())[at.slot]; }
 
   static FC_DEVICE void init() {
-    barriers().init(1, Readers / 32 * kCluster);
-    barriers().staging_free.init(kMultipliers / 32 * kCluster);
+    barriers().init(1, Readers / 32 * kSharers);
+    barriers().staging_free.init(kMultipliers / 32 * kSharers);
     publish_barriers();
   }
 
@@ -66,7 +66,7 @@ class StageRing {
   static FC_DEVICE char* past_barriers() { return reinterpret_cast<char*>(&barriers() + 1); }
 
   static FC_DEVICE void sync_cluster() {
-    if constexpr (kCluster > 1) cluster_arrive(), cluster_wait();
+    if constexpr (kSharers > 1) cluster_arrive(), cluster_wait();
   }
 
   // Has `load(stage, barrier, step)` start the copies of each step of the block's tile number `tile`.
@@ -89,7 +89,7 @@ class StageRing {
 
   // A block must outlive its peers' arrivals. This waits for the last of them, after so many tiles.
   static FC_DEVICE void drain(Cursor at, u32 tiles) {
-    if constexpr (kCluster > 1) {
+    if constexpr (kSharers > 1) {
 #pragma unroll 1
       for (int i = 0; i < P::kStages; ++i, at = at.next()) barriers().wait_until_empty(at);
       if constexpr (kIsUnderStaging) barriers().staging_free.wait(~tiles & 1);
@@ -116,8 +116,8 @@ class StageRing {
   // Every block of the cluster writes into this one's ring, so each warp tells them all.
   static FC_DEVICE void tell_cluster(Barrier& barrier) {
     const int lane = thread_index() & 31;
-    if (lane >= kCluster) return;
-    if constexpr (kCluster == 1) {
+    if (lane >= kSharers) return;
+    if constexpr (kSharers == 1) {
       barrier.arrive();
     } else {
       barrier.arrive_at(lane);

@@ -53,6 +53,7 @@ class Staging {
           body(place({corner.line + further.line, corner.position + further.position}, {}), first / L::kThreads);
       }
     };
+    // Loads that followed a store would wait for it. The stores in turn show that every load is back.
     Words<16> totals[ceil_div(kRuns, L::kThreads)];
     for_each_run([&](const float* own, int turn) {
       totals[turn] = load_words<16>(in_peer(own, 0));
@@ -90,7 +91,7 @@ class Staging {
     int line;
     int position;
   };
-  static FC_DEVICE int first_own_row() { return digit<1, P::kParts>(block_index()) * P::kRows; }
+  static FC_DEVICE int first_own_row() { return own_part<P>() * P::kRows; }
   static FC_DEVICE Spot spot(int row, int column) { return P::kTransposed ? Spot{column, row} : Spot{row, column}; }
 
   // A thread's `own` spot gives one address, and each constant `further` an offset within the instruction.

@@ -27,6 +27,11 @@ struct ProductDefaults {
   static constexpr bool kTransposed = false;
 };
 
+template <class P>
+FC_DEVICE int own_part() {
+  return digit<1, P::kParts>(block_index());
+}
+
 template <class L>
 struct TilePlace {
   typename L::Point block;

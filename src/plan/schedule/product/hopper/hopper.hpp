@@ -15,6 +15,10 @@ std::int64_t upper_corner(const Slide& slide);
 /// What one step of K takes.
 double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target);
 
+inline bool is_one_wave(const Schedule& schedule, const Target& target) {
+  return product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
+}
+
 /// Where a thread computes a prologue: the dimensions term, row, batch and group of terms.
 std::vector<Dimension> prologue_dimensions(const Kernel& kernel, const ProductSchedule& product);
 

@@ -32,7 +32,8 @@ double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, b
 double prologue_cycles(const Kernel& kernel, const ProductSchedule& product, const Timings& gpu) {
   const std::optional<Prologue>& prologue = kernel.product.value().prologue;
   if (!prologue) return 0;
-  const int instructions = instructions_for_each(prologue->values, {prologue->result}, kernel.product.value().depth);
+  const ValueId computed = prologue->codes ? prologue->codes->code : prologue->result;
+  const int instructions = instructions_for_each(prologue->values, {computed}, kernel.product.value().depth);
   return 2 * 32 * product.a.lines_of_b *
          (gpu.hopper.prologue_term_cycles + gpu.hopper.prologue_instruction_cycles * instructions);
 }
@@ -53,9 +54,9 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const double preparing = is_split ? fitted.split_step_us : prologue_cycles(kernel, product, gpu) / gpu.cycles_per_us;
   const double multiplying = preparing > 0 ? overlapped({tensor, preparing}) : std::max(tensor, shared);
 
-  const bool is_one_wave = product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
-  const double fetching = (fetched_rows(kernel, schedule, Side::row, is_one_wave, gpu) +
-                           fetched_rows(kernel, schedule, Side::column, is_one_wave, gpu)) /
+  const bool has_one_wave = is_one_wave(schedule, target);
+  const double fetching = (fetched_rows(kernel, schedule, Side::row, has_one_wave, gpu) +
+                           fetched_rows(kernel, schedule, Side::column, has_one_wave, gpu)) /
                           fitted.rows_per_us;
   const double step = fitted.step_us + fitted.multiply_share * multiplying + fitted.fetch_share * fetching +
                       fitted.excess_fetch_share * std::max(0.0, fetching - tensor);

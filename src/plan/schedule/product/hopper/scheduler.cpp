@@ -19,9 +19,10 @@ constexpr int kMostPipelinedColumns = 192;
 constexpr int kPipelinedStageThreads = 128;
 /// What those may need of the 208 registers that each has.
 constexpr int kPipelinedRegisters = 176;
+/// Tiles of one wave that read the same lines stay close enough to share them: three save 8% by evicting those first.
 constexpr int kMostJointReaders = 4;
-/// A prologue's scales queue behind a deeper ring: it takes int8 weights 9% longer.
 constexpr int kMostStages = 8;
+/// A prologue's scales queue behind a deeper ring, with which int8 weights take 9% longer.
 constexpr int kMostPrologueStages = 4;
 
 /// Whether a later stage that reads the tile again would have more to redo than adding a bias.
@@ -212,16 +213,19 @@ class HopperSearch {
     if (tile_count(schedule, Side::row) < product.sharers_of_b() || tile_count(schedule, Side::column) < across ||
         !choose_boxes(product))
       return;
-    const Target& target = search_.options.target;
-    // The tiles that read the same lines must do so at the same time.
-    const bool is_one_wave =
-        schedule.cluster_size == 1 && product_over(schedule, kAllAxes, &Tiling::blocks) <= target.sm_count;
-    for (const auto& [factor, side] : {std::pair(&product.a, Side::column), {&product.b, Side::row}}) {
-      const std::int64_t readers = ceil_div(tile_count(schedule, side), side == Side::row ? product.parts : 1);
-      factor->boxes->read_once = !factor->boxes->im2col && readers <= (is_one_wave ? kMostJointReaders : 1) &&
-                                 2 * factor->siblings * kernel_.bytes(factor->access) > target.l2_bytes;
-    }
+    mark_read_once(schedule);
     offer(schedule, stages);
+  }
+
+  void mark_read_once(Schedule& schedule) const {
+    ProductSchedule& product = *schedule.product();
+    const bool is_in_step = schedule.cluster_size == 1 && is_one_wave(schedule, search_.options.target);
+    const auto mark = [&](FactorSchedule& factor, std::int64_t readers) {
+      factor.boxes->read_once =
+          !factor.boxes->im2col && readers <= (is_in_step ? kMostJointReaders : 1) && search_.outgrows_l2(factor);
+    };
+    mark(product.a, tile_count(schedule, Side::column));
+    mark(product.b, ceil_div(tile_count(schedule, Side::row), product.parts));
   }
 
   bool choose_boxes(ProductSchedule& product) const {
@@ -237,6 +241,7 @@ class HopperSearch {
     const int stage_bytes =
         (kHopperRows + product.columns * product.b.planes * product.b.siblings * product.a.lines_of_b) * kLineBytes;
     const std::int64_t steps = ceil_div(step_count(), product.parts);
+    product.starts_cold = is_one_wave(schedule, search_.options.target);
     if (!search_.place_ring(schedule, std::get<HopperLoop>(product.loop), stage_bytes,
                             product_.prologue ? kMostPrologueStages : kMostStages, 0))
       return;

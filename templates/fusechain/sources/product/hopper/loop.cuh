@@ -1,5 +1,5 @@
 // The sm_90a main loop. One thread feeds a ring of stages with TMA while two warpgroups multiply with wgmma, 64 rows
-// each. Blocks are persistent, so the next tile's first loads overlap this tile's stages.
+// each. Unless a cluster divides K, blocks are persistent, so the next tile's first loads overlap this tile's stages.
 #pragma once
 
 #include "fusechain/primitives/wgmma.cuh"
@@ -14,12 +14,12 @@ class HopperProduct {
   static constexpr int kLineDepth = P::kOperands == Operands::tf32 ? 32 : kIsFloat8 ? 128 : 64;
   static constexpr int kStepDepth = kLineDepth * A::kLinesOfB;
   static constexpr int kColumns = P::kColumns * B::kSiblings;
-  static constexpr int kRows = P::kRows * P::kParts;
+  static constexpr int kMultipliedRows = P::kRows * P::kParts;
   // A split B comes as two planes, high and cross, that alternate along the map's batch dimension.
   static constexpr int kPlanes = P::kSplit ? 2 : 1;
 
   struct Stage {
-    char a[kRows * A::kSiblings * kLineBytes];
+    char a[kMultipliedRows * A::kSiblings * kLineBytes];
     char b[kPlanes * A::kLinesOfB][kColumns * kLineBytes];
   };
 
@@ -44,7 +44,7 @@ class HopperProduct {
     }
     sync_threads<Finished::kFirstLoader + 128>();
     // An arrival that publishes more than the barriers would wait for device memory.
-    if constexpr (Ring::kCluster > 1) cluster_arrive_relaxed(), cluster_wait();
+    if constexpr (Ring::kSharers > 1) cluster_arrive_relaxed(), cluster_wait();
     if (thread_index() == Finished::kFirstLoader) prefetch_first_steps(a, b);
     follow_previous_launch();
     const int warp_start = warp_uniform(thread_index() & ~31);
@@ -52,7 +52,7 @@ class HopperProduct {
       shrink_registers<kLoaderRegisters>();
       if (thread_index() == Finished::kFirstLoader) produce(a, b);
       sync_warp();
-      Finished::leave();
+      Finished::attend_barriers();
     } else if (Finished::kPipelined && warp_start < L::kThreads) {
       grow_registers<kStageRegisters>();
       Finished().finish_tiles(prepare, stages);
@@ -65,13 +65,12 @@ class HopperProduct {
  private:
   static FC_DEVICE int all_steps() { return digit<kStepDepth>(P::depth() - 1) + 1; }
   static FC_DEVICE int steps_before(int part) { return digit<P::kParts>(part * all_steps()); }
-  static FC_DEVICE int own_part() { return digit<1, P::kParts>(block_index()); }
-  static FC_DEVICE int first_step() { return steps_before(own_part()); }
+  static FC_DEVICE int first_step() { return steps_before(own_part<P>()); }
   static FC_DEVICE int step_count() {
-    return all_steps() % P::kParts == 0 ? steps_before(1) : steps_before(own_part() + 1) - first_step();
+    return all_steps() % P::kParts == 0 ? steps_before(1) : steps_before(own_part<P>() + 1) - first_step();
   }
   static FC_DEVICE int first_row(const typename L::Point& corner) {
-    return P::kParts > 1 ? digit<kRows>(P::row(corner)) * kRows : P::row(corner);
+    return P::kParts > 1 ? digit<kMultipliedRows>(P::row(corner)) * kMultipliedRows : P::row(corner);
   }
 
   // Once the tile's own loads are all in flight, so that a prefetch holds none of them up. It is even, as the split
@@ -88,7 +87,7 @@ class HopperProduct {
     for (int step = 0; step < step_count() && step < P::kStages; ++step) {
       const int k = (first_step() + step) * kStepDepth;
       for_each_sibling(a, [&](const TensorMap& map, int) {
-        prefetch_rows<A, kRows>(map, k / A::kPacked, first_row(corner), P::batch(corner));
+        prefetch_rows<A, kMultipliedRows>(map, k / A::kPacked, first_row(corner), P::batch(corner));
       });
       for_each_sibling(b, [&](const TensorMap& map, int) {
         prefetch_rows<B, P::kColumns>(map, k, P::column(corner), P::batch(corner));
@@ -112,8 +111,8 @@ class HopperProduct {
         const int k = (first_step() + step) * kStepDepth;
         const int batch = P::batch(corner);
         for_each_sibling(a, [&](const TensorMap& map, int i) {
-          load_rows<A, kRows, P::kClusterColumns>(stage.a + i * kRows * kLineBytes, map, full, k / A::kPacked,
-                                                  first_row(corner), batch);
+          load_rows<A, kMultipliedRows, P::kClusterColumns>(stage.a + i * kMultipliedRows * kLineBytes, map, full,
+                                                            k / A::kPacked, first_row(corner), batch);
         });
 #pragma unroll
         for (int line = 0; line < kPlanes * A::kLinesOfB; ++line) {
@@ -165,7 +164,7 @@ class HopperProduct {
       float own[P::kColumns / 2];
 #pragma unroll
       for (int i = 0; i < P::kColumns / 2; ++i) own[i] = d[sibling * (P::kColumns / 2) + i];
-      staging.of_sibling(sibling + top / kRows).put(top % kRows, 0, own);
+      staging.of_sibling(sibling + top / kMultipliedRows).put(top % kMultipliedRows, 0, own);
     }
   }
 

@@ -12,7 +12,7 @@ struct NoPrologue {};
 
 // A warp's 16 rows of a tile. `Formulas` is generated. Its `operand(tile)` has the dimensions term, row, batch and
 // group of terms, and finds what TMA has fetched of its source, whose type is `A::Element`, in `tile.product`.
-// If it has `scale(tile)`, the operand gives codes from `kLeast` on, and a term is (code + `kPlus`) * scale.
+// If it has a `kLeastCode`, the operand gives codes, and a term is (code + `kCodeOffset`) * `scale(tile)`.
 template <class P, class A, class Formulas>
 class PrologueRows {
   static constexpr int kTerms = 64;
@@ -59,7 +59,7 @@ class PrologueRows {
   using S = typename Formulas::Layout;
   using Element = typename A::Element;
   static constexpr int kSlots = kTerms / 2;
-  static constexpr bool kHasCodes = requires { Formulas::kLeast; };
+  static constexpr bool kHasCodes = requires { Formulas::kLeastCode; };
   static constexpr bool kHasGroups = S::template kTiling<3>.extent > 1 || S::template kTiling<3>.varies;
   static constexpr int kGroup = S::template kTiling<0>.extent;
 
@@ -79,8 +79,8 @@ class PrologueRows {
   // Two codes become the fractions of floats whose last bit counts one.
   static FC_DEVICE u32 decode(const auto& codes, int slot, u32 scales) {
     constexpr bool kIsF16 = P::kOperands == Operands::f16;
-    constexpr u32 kBits = (kIsF16 ? 0x6400 : 0x4300) - Formulas::kLeast;
-    constexpr float kZero = (kIsF16 ? 1024 : 128) - Formulas::kLeast - Formulas::kPlus;
+    constexpr u32 kBits = (kIsF16 ? 0x6400 : 0x4300) - Formulas::kLeastCode;
+    constexpr float kZero = (kIsF16 ? 1024 : 128) - Formulas::kLeastCode - Formulas::kCodeOffset;
     // Left to itself, the compiler takes five instructions for these and the unpacking, instead of three.
     const u32 pair = opaque(codes.template at<S::kAll>(slot) + kBits * 0x10001) +
                      opaque(codes.template at<S::kAll>(slot + 1)) * 0x10000;
