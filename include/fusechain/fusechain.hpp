@@ -5,6 +5,7 @@
 #include <fusechain/cache_stats.hpp>
 #include <fusechain/chain.hpp>
 #include <fusechain/device.hpp>
+#include <fusechain/differentiable.hpp>
 #include <fusechain/dtype.hpp>
 #include <fusechain/environment.hpp>
 #include <fusechain/error.hpp>

@@ -524,4 +524,13 @@ Value dropout1d(const Value& x, const DropoutOptions& options);
 Value dropout2d(const Value& x, const DropoutOptions& options);
 Value dropout3d(const Value& x, const DropoutOptions& options);
 
+// Gradients.
+
+/// What `dy`, the gradient at y, makes of that at x, which is any earlier value. A y of one element needs no `dy`.
+Value grad(const Value& y, const Value& x, const std::optional<Value>& dy = {});
+/// The same for several results at once.
+Value grad(const std::vector<Value>& y, const Value& x, const std::vector<Value>& dy);
+/// x, through which no gradient passes.
+Value detach(const Value& x);
+
 }  // namespace fusechain

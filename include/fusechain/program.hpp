@@ -101,6 +101,7 @@ class Program {
  private:
   friend class Runtime;
   friend class Function;
+  friend class Differentiable;
   explicit Program(std::shared_ptr<api::Specialization> specialization);
 
   std::shared_ptr<api::Specialization> specialization_;

@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <fusechain/cache_stats.hpp>
+#include <fusechain/differentiable.hpp>
 #include <fusechain/function.hpp>
 #include <fusechain/list.hpp>
 #include <fusechain/matmul_mode.hpp>
@@ -66,6 +68,8 @@ class Runtime {
   [[nodiscard]] Program plan(const Chain& chain, List<NamedSpec> specs) const;
   /// A callable that specialises `chain`, as it is now, for the tensors of each call.
   [[nodiscard]] Function jit(const Chain& chain) const;
+  /// The forward and backward passes of `chain`, for the gradients of the inputs that are named in `wanted`.
+  [[nodiscard]] Differentiable differentiate(const Chain& chain, const std::vector<std::string>& wanted) const;
 
   /// The GPU that `specialize` would plan for on this thread.
   [[nodiscard]] Target target() const;

@@ -23,6 +23,16 @@ Parameters::Parameters(std::string text) : text_(std::move(text)) {
   }
 }
 
+Parameters::Parameters(const Program& program) {
+  for (const Slot& slot : program.slots()) {
+    if (slot.kind == Slot::Kind::output) {
+      outputs_.push_back(slot.name);
+    } else {
+      inputs_.push_back({slot.name, slot.kind == Slot::Kind::scalar});
+    }
+  }
+}
+
 std::vector<nb::handle> Parameters::bind(const nb::args& args, const nb::kwargs& kwargs, bool takes_out) const {
   if (args.size() > inputs_.size()) {
     throw InputError(

@@ -6,6 +6,7 @@
 #include <nanobind/nanobind.h>
 
 #include <fusechain/chain.hpp>
+#include <fusechain/program.hpp>
 
 namespace fusechain::python {
 
@@ -16,6 +17,8 @@ class Parameters {
  public:
   /// Throws InputError if `text` is no chain.
   explicit Parameters(std::string text);
+  /// Those of a pass, which has no text.
+  explicit Parameters(const Program& program);
 
   [[nodiscard]] const std::string& text() const { return text_; }
   [[nodiscard]] const std::vector<ChainInput>& inputs() const { return inputs_; }

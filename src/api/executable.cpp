@@ -11,9 +11,24 @@
 #include "chain/tf32_override.hpp"
 
 namespace fusechain::api {
+namespace {
 
-Executable::Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target, Stream stream)
-    : services_(std::move(services)),
+Signature signature_of(const ir::Graph& graph) {
+  std::vector<ChainInput> inputs;
+  std::vector<std::string> outputs;
+  for (const ir::GraphInput& input : graph.inputs) inputs.push_back({input.name, input.is_scalar});
+  for (const ir::GraphOutput& output : graph.outputs) outputs.push_back(output.name);
+  return {inputs, outputs};
+}
+
+}  // namespace
+
+Executable::Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target, Stream stream,
+                       std::optional<Backward> backward)
+    : backward(std::move(backward)),
+      services_(std::move(services)),
+      signature_(signature_of(graph)),
+      inputs_(graph.inputs),
       outputs_(graph.outputs),
       updates_(graph.updates),
       target_(target),

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -12,11 +13,21 @@
 #include <fusechain/program.hpp>
 
 #include "api/services.hpp"
+#include "api/signature.hpp"
 #include "api/variants.hpp"
 #include "process/lifetime.hpp"
 #include "runtime/loaded_plan.hpp"
 
 namespace fusechain::api {
+
+class Executable;
+
+/// What goes with a forward pass; see `Passes`.
+struct Backward {
+  std::shared_ptr<Executable> executable;
+  std::vector<std::size_t> kept;
+  std::vector<std::size_t> seeded;
+};
 
 /// What the calls of one pattern share. It is planned on construction, and compiled and loaded as far as they need.
 class Executable {
@@ -24,8 +35,13 @@ class Executable {
   using Kernels = std::vector<std::shared_ptr<const jit::CompiledKernel>>;
 
   /// Any tuning runs on `stream`.
-  Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target, Stream stream);
+  Executable(std::shared_ptr<Services> services, const ir::Graph& graph, const Target& target, Stream stream,
+             std::optional<Backward> backward = {});
 
+  const std::optional<Backward> backward;
+
+  [[nodiscard]] const Signature& signature() const { return signature_; }
+  [[nodiscard]] const std::vector<ir::GraphInput>& inputs() const { return inputs_; }
   [[nodiscard]] Services& services() const { return *services_; }
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const Variants& variants() const { return variants_; }
@@ -53,6 +69,8 @@ class Executable {
   const runtime::LoadedPlan* load(const runtime::Queue& queue, const LoadKey& key, const plan::Plan& plan);
 
   std::shared_ptr<Services> services_;
+  Signature signature_;
+  std::vector<ir::GraphInput> inputs_;
   std::vector<ir::GraphOutput> outputs_;
   std::vector<ir::Update> updates_;
   Target target_;

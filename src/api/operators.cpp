@@ -355,4 +355,10 @@ Value narrow(const Value& x, std::int64_t dim, const IntList& start, const IntLi
   return record("narrow", {x, dim, start, length});
 }
 
+Value grad(const Value& y, const Value& x, const std::optional<Value>& dy) { return record("grad", {y, x, dy}); }
+Value grad(const std::vector<Value>& y, const Value& x, const std::vector<Value>& dy) {
+  return record("grad", {y, x, dy});
+}
+Value detach(const Value& x) { return record("detach", {x}); }
+
 }  // namespace fusechain

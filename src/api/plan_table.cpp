@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/core.h>
+
 #include <fusechain/error.hpp>
 
 #include "api/chain_access.hpp"
 #include "api/lower.hpp"
+#include "chain/gradient/gradient.hpp"
+#include "plan/passes/passes.hpp"
 #include "plan/preferences.hpp"
 
 namespace fusechain::api {
@@ -37,6 +41,18 @@ PlanTable::PlanTable(std::shared_ptr<Services> services, const Chain& chain)
       signature_(std::make_shared<Signature>(chain)),
       entries_(services_->options().programs_per_function) {}
 
+PlanTable::PlanTable(std::shared_ptr<Services> services, const Chain& chain, const std::vector<std::string>& wanted)
+    : PlanTable(std::move(services), chain) {
+  if (wanted.empty()) throw InputError("no input is named whose gradient is wanted");
+  for (const std::string& name : wanted) {
+    const std::size_t slot = signature_->find(name);
+    if (slot >= signature_->input_count())
+      throw InputError(fmt::format("only the gradient of an input can be wanted, and '{}' is an output", name));
+    wanted_.push_back(static_cast<int>(slot));
+  }
+  detail::ChainAccess::state(chain_)->description.keeps_routes = true;
+}
+
 const chain::Description& PlanTable::description() const { return detail::ChainAccess::description(chain_); }
 
 void PlanTable::check_given(SlotSpecs specs) const {
@@ -61,9 +77,9 @@ std::optional<PlanTable::Match> PlanTable::follow_default_outputs(SlotSpecs spec
   Pattern pattern(description(), only_inputs);
   std::optional<Match> match = follow(pattern, target, specs);
   if (!match) return std::nullopt;
-  for (const ir::GraphOutput& output : match->executable->outputs()) {
+  for (auto output = match->executable->outputs().begin(); slot < specs.size(); ++output) {
     const TensorSpec* given = specs[slot++];
-    if (given != nullptr && *given != output.spec.at(match->variables)) return std::nullopt;
+    if (given != nullptr && *given != output->spec.at(match->variables)) return std::nullopt;
   }
   return match;
 }
@@ -75,8 +91,9 @@ std::optional<PlanTable::Match> PlanTable::follow(Pattern& pattern, const Target
       continue;
     }
     Match match = {std::get<std::shared_ptr<Executable>>(*outcome), pattern.variables(), pattern.extents()};
-    for (std::size_t slot = signature_->input_count(); const ir::GraphOutput& output : match.executable->outputs()) {
-      const TensorSpec* given = specs[slot++];
+    for (std::size_t slot = signature_->input_count(); slot < specs.size(); ++slot) {
+      const ir::GraphOutput& output = match.executable->outputs()[slot - signature_->input_count()];
+      const TensorSpec* given = specs[slot];
       const auto is_equal = [&](std::int64_t extent, const ir::Size& size) {
         return extent == size.at(match.variables);
       };
@@ -92,7 +109,7 @@ PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpe
   const ir::Graph exact = lower_exactly(specs);
   std::shared_ptr<Executable> executable;
   const auto make = [&](const ir::Graph& graph) {
-    executable = std::make_shared<Executable>(services_, graph, target, stream);
+    executable = make_executable(graph, target, stream);
     services_->watch_shapes(chain_, graph);
   };
   while (pattern.largest_variable()) {
@@ -105,6 +122,16 @@ PlanTable::Match PlanTable::plan(Pattern& pattern, const Target& target, SlotSpe
   if (!executable) make(exact);
   remember(pattern, target, executable);
   return {executable, pattern.variables(), pattern.extents(), true};
+}
+
+std::shared_ptr<Executable> PlanTable::make_executable(const ir::Graph& graph, const Target& target,
+                                                       Stream stream) const {
+  if (wanted_.empty()) return std::make_shared<Executable>(services_, graph, target, stream);
+  const auto [forward, backward, kept, seeded] =
+      plan::split_passes({chain::with_gradients(graph, wanted_), graph.outputs.size()});
+  return std::make_shared<Executable>(
+      services_, forward, target, stream,
+      Backward{std::make_shared<Executable>(services_, backward, target, stream), kept, seeded});
 }
 
 ir::Graph PlanTable::lower_exactly(SlotSpecs specs) const {

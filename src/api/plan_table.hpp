@@ -30,6 +30,8 @@ class PlanTable {
   };
 
   PlanTable(std::shared_ptr<Services> services, const Chain& chain);
+  /// Its executables are forward passes, for the gradients of the inputs that are `wanted`.
+  PlanTable(std::shared_ptr<Services> services, const Chain& chain, const std::vector<std::string>& wanted);
 
   [[nodiscard]] Services& services() const { return *services_; }
   [[nodiscard]] const chain::Description& description() const;
@@ -54,6 +56,8 @@ class PlanTable {
   /// A call that spells out the default outputs shares the executable of one that leaves them out.
   std::optional<Match> follow_default_outputs(SlotSpecs specs, const Target& target);
   Match plan(Pattern& pattern, const Target& target, SlotSpecs specs, Stream stream);
+  [[nodiscard]] std::shared_ptr<Executable> make_executable(const ir::Graph& graph, const Target& target,
+                                                            Stream stream) const;
   [[nodiscard]] ir::Graph lower_exactly(SlotSpecs specs) const;
   std::optional<Outcome> find(const Pattern& pattern, const Target& target);
   void remember(const Pattern& pattern, const Target& target, Outcome outcome);
@@ -61,6 +65,7 @@ class PlanTable {
   std::shared_ptr<Services> services_;
   Chain chain_;
   std::shared_ptr<const Signature> signature_;
+  std::vector<int> wanted_;  ///< by slot
   process::Mutex mutex_;
   RecentlyUsed<Entry> entries_;
 };

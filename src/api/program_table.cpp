@@ -29,7 +29,7 @@ std::size_t ProgramTable::hash_inputs(SlotSpecs specs) const {
 ProgramTable::Entry* ProgramTable::find(SlotSpecs specs, const Target& target) {
   const auto matches = [&](const Entry& entry) {
     const std::vector<Slot>& slots = entry.program->slots();
-    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    for (std::size_t slot = 0; slot < specs.size(); ++slot) {
       if (specs[slot] == nullptr ? !entry.optional[slot] : *specs[slot] != slots[slot].spec) return false;
     }
     return entry.program->executable().target() == target;
@@ -38,7 +38,7 @@ ProgramTable::Entry* ProgramTable::find(SlotSpecs specs, const Target& target) {
 }
 
 std::shared_ptr<Specialization> ProgramTable::add(SlotSpecs specs, const Target& target, Stream stream) {
-  Entry added = {std::make_shared<Specialization>(*plans_, derived_, specs, target, stream),
+  Entry added = {std::make_shared<Specialization>(plans_->get(specs, target, stream), derived_, specs),
                  std::vector<bool>(specs.size())};
 
   // The table may have it after all: from another thread, or from a call that spelt out the default outputs.

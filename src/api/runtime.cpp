@@ -29,6 +29,11 @@ Function Runtime::jit(const Chain& chain) const {
   return Function(std::make_shared<api::ProgramTable>(services_->plans_for(chain)));
 }
 
+Differentiable Runtime::differentiate(const Chain& chain, const std::vector<std::string>& wanted) const {
+  return Differentiable(
+      std::make_shared<api::ProgramTable>(std::make_shared<api::PlanTable>(services_, chain, wanted)));
+}
+
 Target Runtime::target() const { return services_->target({}); }
 
 CacheCounters Runtime::counters() const { return services_->cache().counters(); }

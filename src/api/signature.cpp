@@ -11,11 +11,12 @@
 
 namespace fusechain::api {
 
-Signature::Signature(const Chain& chain) : input_count_(chain.inputs().size()) {
-  for (const ChainInput& input : chain.inputs()) {
+Signature::Signature(const std::vector<ChainInput>& inputs, const std::vector<std::string>& outputs)
+    : input_count_(inputs.size()) {
+  for (const ChainInput& input : inputs) {
     slots_.push_back({input.name, input.is_scalar ? Slot::Kind::scalar : Slot::Kind::input, {}});
   }
-  for (const std::string& name : chain.outputs()) slots_.push_back({name, Slot::Kind::output, {}});
+  for (const std::string& name : outputs) slots_.push_back({name, Slot::Kind::output, {}});
 
   std::map<std::string_view, std::size_t> first_slots;
   for (std::size_t slot = 0; slot < size(); ++slot) {

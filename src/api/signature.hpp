@@ -17,7 +17,8 @@ namespace fusechain::api {
 /// Where an input and an output share a name, its first mention is the input and its second the output.
 class Signature {
  public:
-  explicit Signature(const Chain& chain);
+  explicit Signature(const Chain& chain) : Signature(chain.inputs(), chain.outputs()) {}
+  Signature(const std::vector<ChainInput>& inputs, const std::vector<std::string>& outputs);
 
   [[nodiscard]] std::size_t size() const { return slots_.size(); }
   [[nodiscard]] std::size_t input_count() const { return input_count_; }

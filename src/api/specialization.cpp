@@ -9,14 +9,13 @@
 namespace fusechain::api {
 namespace {
 
-std::vector<Slot> shaped_slots(const Signature& signature, const PlanTable::Match& match, SlotSpecs specs) {
-  std::vector<Slot> slots = signature.slots();
+std::vector<Slot> shaped_slots(const PlanTable::Match& match, SlotSpecs specs) {
+  const Executable& executable = *match.executable;
+  const std::size_t inputs = executable.inputs().size();
+  std::vector<Slot> slots = executable.signature().slots();
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-    if (specs[slot] != nullptr) {
-      slots[slot].spec = *specs[slot];
-    } else if (slot >= signature.input_count()) {
-      slots[slot].spec = match.executable->outputs()[slot - signature.input_count()].spec.at(match.variables);
-    }
+    const ir::Spec& own = slot < inputs ? executable.inputs()[slot].spec : executable.outputs()[slot - inputs].spec;
+    slots[slot].spec = slot < specs.size() && specs[slot] != nullptr ? *specs[slot] : own.at(match.variables);
   }
   for (const ir::Update& update : match.executable->updates())
     slots[static_cast<std::size_t>(update.slot)].kind = Slot::Kind::updated;
@@ -31,13 +30,17 @@ MemoryRules::MayAlias aliases(const Signature& signature, const Variants& varian
 
 }  // namespace
 
-Specialization::Specialization(PlanTable& plans, std::shared_ptr<runtime::DerivedStore> derived, SlotSpecs specs,
-                               const Target& target, Stream stream)
-    : signature_(plans.signature()),
-      derived_(std::move(derived)),
-      match_(plans.get(specs, target, stream)),
-      slots_(shaped_slots(*signature_, match_, specs)),
-      rules_(slots_, aliases(*signature_, executable().variants()), executable().variants().usual_workspace_bytes()) {}
+Specialization::Specialization(PlanTable::Match match, std::shared_ptr<runtime::DerivedStore> derived, SlotSpecs specs)
+    : derived_(std::move(derived)),
+      match_(std::move(match)),
+      slots_(shaped_slots(match_, specs)),
+      rules_(slots_, aliases(signature(), executable().variants()), executable().variants().usual_workspace_bytes()) {
+  if (const std::optional<Backward>& backward = executable().backward) {
+    PlanTable::Match same_extents = match_;
+    same_extents.executable = backward->executable;
+    backward_ = std::make_shared<Specialization>(std::move(same_extents), derived_, SlotSpecs());
+  }
+}
 
 CompileCounts Specialization::compile_counts() const {
   const CompileCounts counts = executable().compile_counts();
@@ -55,12 +58,12 @@ void Specialization::launch(std::span<const Argument> arguments, Stream stream, 
   if (arguments.size() != slots_.size()) {
     throw InputError(fmt::format("expected {} arguments, one per slot, got {}", slots_.size(), arguments.size()));
   }
-  for (std::size_t slot = 0; slot < slots_.size(); ++slot) signature_->check_kind(slot, arguments[slot]);
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) signature().check_kind(slot, arguments[slot]);
   rules_.check(arguments, workspace);
 
   const runtime::Queue queue(runtime::driver(), stream.handle());
   const runtime::LoadedPlan& plan = executable().loaded(queue, rules_.all_aligned(arguments, plan::kVectorBytes));
-  const std::size_t inputs = signature_->input_count();
+  const std::size_t inputs = signature().input_count();
   runtime::Operands operands = {arguments.first(inputs), arguments.subspan(inputs), match_.variables};
   const auto derived = plan.derived().empty() ? nullptr : derived_->acquire(queue, plan, operands);
   if (derived) operands.derived = derived->addresses;

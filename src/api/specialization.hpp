@@ -15,10 +15,12 @@ namespace fusechain::api {
 /// What a Program is: an executable, with the extents of one call.
 class Specialization {
  public:
-  Specialization(PlanTable& plans, std::shared_ptr<runtime::DerivedStore> derived, SlotSpecs specs,
-                 const Target& target, Stream stream);
+  /// The slots that have no spec among `specs` get the executable's own.
+  Specialization(PlanTable::Match match, std::shared_ptr<runtime::DerivedStore> derived, SlotSpecs specs);
 
-  [[nodiscard]] const Signature& signature() const { return *signature_; }
+  [[nodiscard]] const Signature& signature() const { return executable().signature(); }
+  /// Null unless it is a forward pass.
+  [[nodiscard]] const std::shared_ptr<Specialization>& backward() const { return backward_; }
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
   [[nodiscard]] Executable& executable() const { return *match_.executable; }
   [[nodiscard]] const std::vector<ExtentInfo>& extents() const { return match_.extents; }
@@ -29,11 +31,11 @@ class Specialization {
   void launch(std::span<const Argument> arguments, Stream stream, const Workspace& workspace) const;
 
  private:
-  std::shared_ptr<const Signature> signature_;
   std::shared_ptr<runtime::DerivedStore> derived_;
   PlanTable::Match match_;
   std::vector<Slot> slots_;
   MemoryRules rules_;
+  std::shared_ptr<Specialization> backward_;
 };
 
 }  // namespace fusechain::api

@@ -72,6 +72,18 @@ Lowered Call::lower() {
       .node = node, .viewed = source->viewed, .base = step_.op->writes_in_place ? viewed_input().node() : source->base};
 }
 
+Expr Call::gradient_of(std::string_view name, const std::vector<Seed>& seeds) {
+  const auto [entry, is_new] = progress_.gradients.try_emplace(seeds);
+  if (is_new) {
+    std::vector<ir::NodeId> wanted;
+    for (const auto& [value, node] : progress_.differentiated) wanted.push_back(node);
+    entry->second = add_gradients(graph_, seeds, wanted);
+    graph_.set_origin(std::string(step_.op->name));
+  }
+  const auto found = entry->second.find(progress_.differentiated.at(std::get<ValueId>(argument(name)).index));
+  return found != entry->second.end() ? Expr(graph_, found->second) : given(name).full(given(name).shape(), 0, dtype_);
+}
+
 int Call::which_of(std::int64_t count) const {
   if (count != step_.results) {
     throw InputError(fmt::format("has {} result{} here, but {} named{}", count, count == 1 ? "" : "s",
@@ -153,6 +165,7 @@ Expr Call::whole(std::string_view name) const {
 }
 
 std::vector<std::optional<Expr>> Call::tensors(std::string_view name) const {
+  if (lowered(argument(name)) != nullptr) return {given(name)};
   std::vector<std::optional<Expr>> list;
   for (const std::optional<ValueId>& item : std::get<Values>(argument(name)))
     list.push_back(item ? std::optional(Expr(graph_, lowered(*item)->node)) : std::nullopt);
@@ -356,6 +369,8 @@ ir::NodeId Call::retype(ir::NodeId id, DType dtype) const {
     if (const auto* view = node.as<ir::View>()) {
       if (view->kind == ir::View::Kind::reshape) return graph_.reshape(retype(node.operands[0], dtype), node.shape);
       if (view->kind == ir::View::Kind::expand) return graph_.expand(retype(node.operands[0], dtype), node.shape);
+    } else if (node.as<ir::Route>() != nullptr) {
+      return routed({graph_, retype(node.operands[0], dtype)}, [&] { return Expr(graph_, node.operands[1]); }).node();
     } else if (const auto* reduce = node.as<ir::Reduce>()) {
       return graph_.reduce(reduce->statistic, node.operands[0], reduce->dims, dtype);
     } else if (const auto* scan = node.as<ir::Scan>()) {

@@ -9,6 +9,7 @@
 
 #include "chain/description.hpp"
 #include "chain/expr.hpp"
+#include "chain/gradient/gradient.hpp"
 #include "ir/graph.hpp"
 
 namespace fusechain::chain {
@@ -29,6 +30,9 @@ struct Progress {
   ir::Graph graph;
   std::vector<Lowered> values;  ///< one for each
   std::int64_t draws = 0;       ///< how many of them drew random numbers
+  /// The node of each value so far whose gradient is asked for. One sweep finds all their gradients for the same seeds.
+  std::map<int, ir::NodeId> differentiated;
+  std::map<std::vector<Seed>, std::map<ir::NodeId, ir::NodeId>> gradients;
 
   /// A view of an input shows what has been written to that input since.
   Lowered& present(ValueId id);
@@ -54,6 +58,10 @@ class Call {
   [[nodiscard]] int which_of(std::int64_t count) const;
   /// Another number at each call within a chain.
   std::int64_t next_draw() { return progress_.draws++; }
+  /// `x` with that dtype: the node that other operators will see if it is the result.
+  [[nodiscard]] Expr as_result(const Expr& x) const { return {graph_, retype(x.node(), dtype_)}; }
+  /// Of the argument `name`.
+  Expr gradient_of(std::string_view name, const std::vector<Seed>& seeds);
   /// What PyTorch promotes the operands to.
   [[nodiscard]] DType promoted_dtype() const;
   /// Whether the argument is anything but `none`.

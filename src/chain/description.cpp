@@ -50,6 +50,7 @@ bool accepts(const Parameter& parameter, const Argument& argument) {
   switch (parameter.kind) {
     case Kind::tensor: return holds<ValueId>(argument);
     case Kind::tensors: return holds<Values>(argument) && !values_in(argument).empty();
+    case Kind::several: return !values_in(argument).empty();
     case Kind::operand:
     case Kind::scalar: return holds<ValueId>(argument) || is_number(argument);
     case Kind::number:
@@ -72,6 +73,7 @@ std::string expectation(const Parameter& parameter) {
     words += fmt::format("{}\"{}\"", words.empty() ? "" : " or ", word);
   switch (parameter.kind) {
     case Kind::tensor: return "a tensor";
+    case Kind::several: return "a tensor or a list of tensors";
     case Kind::operand: return "a tensor or a number";
     case Kind::scalar: return "a number or a scalar";
     case Kind::tensors: return "a list of tensors, as in [a, b]";

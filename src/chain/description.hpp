@@ -66,6 +66,9 @@ struct Varying {
 /// Steps take effect in order, which matters where one updates an input in place.
 class Description {
  public:
+  /// Whether its graphs stay fit for `with_gradients`.
+  bool keeps_routes = false;
+
   /// Declares an input, or finds the one of that name.
   ValueId input(std::string_view name, bool is_scalar);
   /// Matches the arguments to the operator's parameters as Python would, and checks their kinds. Returns the first

@@ -226,6 +226,14 @@ Expr abs(const Expr& x) {
   return x.dtype() == uint8 ? x : maximum(x, 0.0 - x);
 }
 
+Expr routed(const Expr& value, const std::function<Expr()>& route) {
+  if (value.constant() || !value.graph().has_routes || is_integer(value.dtype())) return value;
+  const ir::NodeId other = route().node();
+  const ir::Node node = value.graph()[value.node()];
+  return {value.graph(),
+          value.graph().intern({ir::Route{}, {value.node(), other}, node.shape, node.dtype, node.origin})};
+}
+
 Expr pow(const Expr& x, const Expr& exponent) {
   const double power = exponent.rank() == 0 ? exponent.constant().value_or(NAN) : NAN;  // NaN equals no case below
   if (power == 1.0) return x;
@@ -251,7 +259,11 @@ Expr vector_norm(const Expr& x, double p, const std::vector<int>& dims) {
   if (p == -INFINITY) return abs(x).reduce(Statistic::min, dims);
   if (p == 0) return map(Function::not_equal, {x, 0}).reduce(Statistic::sum, dims);
   if (p == 2) return fast_sqrt((x * x).reduce(Statistic::sum, dims));
-  return pow(pow(abs(x), p).reduce(Statistic::sum, dims), 1 / p);
+  // At zero the powers may be infinitely steep, and the norm is flat.
+  const auto power = [](const Expr& base, double exponent) {
+    return routed(pow(base, exponent), [&] { return pow(select(equal(base, 0.0), 1.0, base), exponent); });
+  };
+  return power(power(abs(x), p).reduce(Statistic::sum, dims), 1 / p);
 }
 
 }  // namespace fusechain::chain

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -42,6 +43,8 @@ class Expr {
   [[nodiscard]] Expr transpose(int a, int b) const;
   /// Adds leading dimensions and expands. Throws InputError if the shape does not allow it.
   [[nodiscard]] Expr broadcast_to(const Shape& target) const;
+  /// What it is a broadcast of, or else itself.
+  [[nodiscard]] Expr unexpanded() const { return {*graph_, graph_->unexpanded(node_)}; }
   [[nodiscard]] Expr narrow(int dim, const Size& start, const Size& length) const;
   [[nodiscard]] Expr step(int dim, std::int64_t step) const { return {*graph_, graph_->step(node_, dim, step)}; }
   [[nodiscard]] Expr flip(const std::vector<int>& dims) const { return {*graph_, graph_->flip(node_, dims)}; }
@@ -107,6 +110,17 @@ inline Expr rsqrt(const Expr& x) { return map(Function::rsqrt, {x}); }
 inline Expr log(const Expr& x) { return map(Function::log, {x}); }
 inline Expr fast_exp(const Expr& x) { return map(Function::fast_exp, {x}); }
 inline Expr sigmoid(const Expr& x) { return map(Function::sigmoid, {x}); }
+/// `value`, with the gradient of what `route` builds, which has its shape.
+Expr routed(const Expr& value, const std::function<Expr()>& route);
+/// `maximum` and `minimum`, but where the two are equal the gradient is x's alone.
+Expr at_least(const Expr& x, const Expr& bound);
+Expr at_most(const Expr& x, const Expr& bound);
+/// The `extreme` of x over `dims`. Of equal ones, only the first has a gradient.
+Expr first_extreme(Statistic extreme, const Expr& x, const std::vector<int>& dims);
+/// Where that first one is within `dims`, as an int64.
+Expr position_of(Statistic extreme, const Expr& x, const std::vector<int>& dims);
+/// Whether x is the extreme `found`, which a NaN is wherever there is one.
+Expr is_extreme(const Expr& x, const Expr& found);
 /// Small constant exponents become products, roots and quotients, as in PyTorch.
 Expr pow(const Expr& x, const Expr& exponent);
 /// What a softmax over `dims` is made of. Their extents become 1.

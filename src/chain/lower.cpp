@@ -101,6 +101,31 @@ Lowered lower_call(Progress& progress, const Step& step, const Extents& extents,
   }
 }
 
+/// The values whose gradients are asked for.
+std::set<int> find_differentiated(const std::vector<Step>& steps) {
+  std::set<int> values;
+  for (const Step& step : steps) {
+    if (step.op != nullptr && step.op->differentiates) values.insert(std::get<ValueId>(step.arguments[1]).index);
+  }
+  return values;
+}
+
+/// Gives the latest value a node of its own, which no equal value shares and no view looks past.
+void single_out(Progress& progress, const Description& description) {
+  const auto index = static_cast<int>(progress.values.size()) - 1;
+  Lowered& value = progress.values.back();
+  if (value.slot < 0) {
+    if (value.viewed && description.writes_in_place())
+      throw UnsupportedError(
+          "grad: in a chain that writes in place, ask for the gradient of an input, not of its view");
+    const ir::Node node = progress.graph[value.node];
+    value = {
+        progress.graph.intern({ir::Route{index + 1}, {value.node, value.node}, node.shape, node.dtype, node.origin}),
+        value.is_number};
+  }
+  progress.differentiated[index] = value.node;
+}
+
 void check_output(const ir::GraphOutput& output, const TensorSpec& spec) {
   const std::string& name = output.name;
   if (ir::sizes_of(spec.shape()) != output.spec.shape) {
@@ -141,18 +166,22 @@ ir::Graph lower(const Description& description, const Specs& inputs, const Specs
 
 ir::Graph lower(const Description& description, const std::vector<ir::Spec>& inputs, const Extents& extents) {
   Progress progress;
-  auto& [graph, values, draws] = progress;
+  ir::Graph& graph = progress.graph;
+  std::vector<Lowered>& values = progress.values;
+  const std::set<int> differentiated = find_differentiated(description.steps());
+  graph.has_routes = description.keeps_routes || !differentiated.empty();
   const std::vector<bool> sensitive = find_sensitive(description.steps());
   for (const Step& step : description.steps()) {
     values.push_back(step.op != nullptr ? lower_call(progress, step, extents, sensitive[values.size()])
                                         : lower_input(progress, description, step.slot, inputs[step.slot]));
+    if (differentiated.contains(static_cast<int>(values.size()) - 1)) single_out(progress, description);
   }
   for (const Output& output : description.outputs()) {
     const ir::NodeId node = progress.present(output.value).node;
     graph.outputs.push_back({output.name, node, ir::natural_spec(graph, node)});
   }
   graph.set_origin({});
-  return std::move(graph);
+  return graph.has_routes && !description.keeps_routes ? without_routes(graph) : std::move(graph);
 }
 
 }  // namespace fusechain::chain

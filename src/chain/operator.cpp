@@ -14,7 +14,7 @@ const std::vector<Operator>& operators() {
     for (const auto section :
          {arithmetic_operators, activation_operators, norm_operators, reduction_operators, loss_operators,
           pool_operators, product_operators, attention_operators, view_operators, join_operators, indexing_operators,
-          writing_operators, resampling_operators, random_operators}) {
+          writing_operators, resampling_operators, random_operators, gradient_operators}) {
       for (Operator& op : section()) table.push_back(std::move(op));
     }
     return table;

@@ -20,6 +20,7 @@ class Expr;
 enum class Kind : std::uint8_t {
   tensor,    ///< a value
   tensors,   ///< a list of values, with `none` for a gap; they take part in dtype promotion
+  several,   ///< a value, or a list of them
   operand,   ///< a value or a number; takes part in dtype promotion
   scalar,    ///< a number, or a value without dimensions
   number,    ///< a number that shapes the lowering, so it cannot wait for the launch
@@ -71,6 +72,7 @@ struct Operator {
   std::optional<DType> (*dtype_of)(const Call&) = nullptr;
   bool has_several_results = false;
   bool writes_in_place = false;  ///< to its first argument
+  bool differentiates = false;   ///< with respect to its second
 };
 
 inline Operator with_steps(

@@ -36,6 +36,7 @@ struct Fingerprint {
   void add_field(const Contract& p) { add(p.dims, p.mode, p.is_repeat, p.computed.value_or(-1)); }
   void add_field(const Attend& p) { add(p.part, p.modes); }
   void add_field(const Held& /*p*/) {}
+  void add_field(const Route& p) { add(p.mark); }
   void add_field(const std::optional<MatmulMode>& mode) { add(mode.has_value(), mode.value_or(MatmulMode::split)); }
   void add_field(const Spec& spec) { add(spec.dtype, spec.shape, spec.strides); }
   void add_field(const Size& size) {

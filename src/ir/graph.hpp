@@ -118,6 +118,12 @@ struct Scatter {
   std::vector<IndexRange> ranges;
 };
 
+/// The first operand, whose gradient goes to the second instead. That is how an operator chooses at a kink. Only a
+/// graph that `has_routes` has these, and only until it has been differentiated.
+struct Route {
+  int mark = 0;  ///< tells apart equal values whose gradients are asked for
+};
+
 /// What one launch makes of attention. Only the planner has these two: see plan/rewrite/attention.cpp.
 ///
 /// The operands of `weighted` are queries [heads..., M, D], keys [heads..., N, D], values [heads..., N, C], and two
@@ -133,7 +139,7 @@ struct Attend {
 struct Held {};
 
 using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan, Iota, Concat, Gather,
-                               Scatter, Attend, Held>;
+                               Scatter, Attend, Held, Route>;
 
 struct Node {
   Primitive primitive;
@@ -206,6 +212,7 @@ class Graph {
   std::vector<Update> updates;
   /// For the planner: values of this rank are naturally channels-last, whatever the inputs that they follow from.
   std::size_t channels_last_rank = 0;
+  bool has_routes = false;
 
   /// Names the operator that the following nodes come from.
   void set_origin(std::string origin) { origin_ = std::move(origin); }

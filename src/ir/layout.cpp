@@ -74,7 +74,7 @@ Lineage trace_lineage(const Graph& graph, const Node& node, NodeId id) {
   }
   if (node.operands.empty()) return {};
   Lineage lineage = graph.lineage(node.operands[0]);
-  for (std::size_t i = 1; i < node.operands.size(); ++i) {
+  for (std::size_t i = 1; i < node.operands.size() && node.as<Route>() == nullptr; ++i) {
     const Lineage& other = graph.lineage(node.operands[i]);
     if (!lineage.first) lineage.first = other.first;
     if (other.inputs == lineage.inputs) continue;

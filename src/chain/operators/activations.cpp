@@ -15,9 +15,29 @@ Operator activation(std::string_view name, std::vector<Parameter> options, Expr 
   return {name, std::move(options), Result::float_input, [=](Call& c) { return formula(c.input(), c); }};
 }
 
-Expr limit(const Expr& x, const Expr& low, const Expr& high) { return minimum(maximum(x, low), high); }
+/// Flat from the limits on.
+Expr limit(const Expr& x, const Expr& low, const Expr& high) {
+  const auto reaches = [](const Expr& a, const Expr& b) { return map(Function::less_equal, {a, b}); };
+  return routed(minimum(maximum(x, low), high),
+                [&] { return select(reaches(high, x), high, select(reaches(x, low), low, x)); });
+}
 
-Expr elu(const Expr& x, const Expr& alpha) { return select(x > 0, x, map(Function::expm1, {x}) * alpha); }
+/// Its gradient follows from its result, which a backward pass usually keeps anyway.
+Expr relu(Call& c) {
+  const Expr y = c.as_result(maximum(c.input(), 0));
+  return routed(y, [&] { return select(map(Function::less_equal, {y, 0.0}), 0.0, c.input()); });
+}
+
+/// `x` where `condition` holds, and else a `formula` of it, whose slope may be infinite where it does not count.
+Expr either(const Expr& condition, const Expr& x, const Expr& argument,
+            const std::function<Expr(const Expr&)>& formula) {
+  return routed(select(condition, x, formula(argument)),
+                [&] { return select(condition, x, formula(select(condition, 0.0, argument))); });
+}
+
+Expr elu(const Expr& x, const Expr& alpha) {
+  return either(x > 0, x, x, [&](const Expr& low) { return map(Function::expm1, {low}) * alpha; });
+}
 
 Expr hardsigmoid(const Expr& x) { return limit(x + 3, 0, 6) * (1.0 / 6); }
 
@@ -37,7 +57,8 @@ Expr mish(const Expr& x) {
 
 Expr softplus(const Expr& x, const Call& c) {
   const Expr scaled = x * c["beta"];
-  return select(scaled > c["threshold"], x, fast_div(map(Function::log1p, {fast_exp(scaled)}), c["beta"]));
+  return either(scaled > c["threshold"], x, scaled,
+                [&](const Expr& low) { return fast_div(map(Function::log1p, {fast_exp(low)}), c["beta"]); });
 }
 
 Expr hardtanh(const Expr& x, const Call& c) {
@@ -54,8 +75,7 @@ Expr hardtanh(const Expr& x, const Call& c) {
 std::vector<Operator> activation_operators() {
   using E = const Expr&;
   return {
-      activation(
-          "relu", [](E x) { return maximum(x, 0); }, Result::number_input),
+      {"relu", {input_operand()}, Result::number_input, relu},
       activation(
           "relu6", [](E x) { return limit(x, 0, 6); }, Result::number_input),
       activation("selu", [](E x) { return elu(x, 1.6732632423543772) * 1.0507009873554805; }),

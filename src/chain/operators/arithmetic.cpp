@@ -129,8 +129,8 @@ Expr bitwise_not(Call& c) {
 
 Expr clamp(Call& c) {
   if (!c.has("min") && !c.has("max")) throw InputError("needs 'min', 'max' or both");
-  const Expr raised = c.has("min") ? maximum(c.input(), c.fitting("min")) : c.input();
-  return c.has("max") ? minimum(raised, c.fitting("max")) : raised;
+  const Expr raised = c.has("min") ? at_least(c.input(), c.fitting("min")) : c.input();
+  return c.has("max") ? at_most(raised, c.fitting("max")) : raised;
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ Expr triplet_margin(const Call& c) {
   };
   Expr apart = distance(anchor, c["negative"]);
   if (c.flag("swap")) apart = minimum(apart, distance(c["positive"], c["negative"]));
-  return maximum(c["margin"] + distance(anchor, c["positive"]) - apart, 0.0);
+  return at_least(c["margin"] + distance(anchor, c["positive"]) - apart, 0.0);
 }
 
 int class_dim(const Expr& x) { return x.rank() == 1 ? 0 : 1; }

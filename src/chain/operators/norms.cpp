@@ -134,7 +134,7 @@ Expr rms_norm(Call& c) {
 
 Expr normalize(Call& c) {
   const Expr x = c.input();
-  return x * fast_div(1, maximum(vector_norm(x, c.number("p"), c.reduced_dims("dim", x.rank())), c["eps"]));
+  return x * fast_div(1, at_least(vector_norm(x, c.number("p"), c.reduced_dims("dim", x.rank())), c["eps"]));
 }
 
 Exponentials exponentials(const Call& c) {

@@ -30,7 +30,8 @@ std::vector<Slide> pool_slides(const Call& c, const Expr& x, int spatial_rank, d
 Expr pool(const Expr& x, const std::vector<Slide>& slides, Statistic statistic) {
   const Expr windows = slide(x, slides);
   const std::vector<int> taps = tap_dims(windows, static_cast<int>(slides.size()));
-  return windows.reduce(statistic, taps).squeeze(taps);
+  return (statistic == Statistic::max ? first_extreme(statistic, windows, taps) : windows.reduce(statistic, taps))
+      .squeeze(taps);
 }
 
 /// How many elements each window of an average counts: a number unless some window is cut short.

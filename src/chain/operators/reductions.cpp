@@ -51,29 +51,6 @@ Expr extreme(const Expr& x, const Axes& dims, const Call& /*c*/) {
   return x.reduce(kExtreme, dims);
 }
 
-/// Whether x is the extreme `found`, which a NaN is wherever there is one.
-Expr is_extreme(const Expr& x, const Expr& found) {
-  return is_integer(x.dtype()) ? equal(x, found) : maximum(equal(x, found), not_equal(x, x));
-}
-
-/// The first position of the extreme. A value and its position share 64 bits if they can, so that one pass finds both.
-Expr position_of(Statistic extreme, const Expr& x, const Axes& dims) {
-  constexpr double kLowWord = 0xFFFFFFFF;
-  require_elements(x, dims);
-  const Expr position = x.position_in(dims);
-  if (x.dtype() == int64 || x.count(dims).at_capacity() > std::int64_t{1} << 32)
-    return select(is_extreme(x, x.reduce(extreme, dims)), position, x.number(x.count(dims)))
-        .reduce(Statistic::min, dims);
-  const auto inverted = [](const Expr& whole) { return map(Function::bit_xor, {whole, -1}); };
-  const auto low_word = [](const Expr& whole) { return map(Function::bit_and, {whole, kLowWord}); };
-  Expr key = x;
-  if (extreme == Statistic::min) key = is_integer(x.dtype()) ? inverted(x) : map(Function::neg, {x});
-  if (!is_integer(x.dtype())) key = {x.graph(), x.graph().map(Function::order_key, {key.node()}, int32)};
-  const Expr both =
-      map(Function::bit_or, {map(Function::shift_left, {key.as(int64), 32}), low_word(inverted(position))});
-  return low_word(inverted(both.reduce(Statistic::max, dims)));
-}
-
 std::optional<DType> of_values_and_indices(const Call& c) {
   return c.which_of(c.has("dim") ? 2 : 1) == 1 ? std::optional(int64) : std::nullopt;
 }
@@ -88,7 +65,9 @@ Operator extreme_with_index(std::string_view name, Statistic extreme, bool has_v
                    const Axes dims = c.reduced_dims("dim", x.rank());
                    const bool wants_index = !has_values || c.which_of(c.has("dim") ? 2 : 1) == 1;
                    require_elements(x, dims);
-                   const Expr found = wants_index ? position_of(extreme, x, dims) : x.reduce(extreme, dims);
+                   const Expr found = wants_index    ? position_of(extreme, x, dims)
+                                      : c.has("dim") ? first_extreme(extreme, x, dims)
+                                                     : x.reduce(extreme, dims);
                    return c.flag("keepdim") ? found : found.squeeze(dims);
                  }};
   return with_steps(has_values ? with_several_results(with_dtype(of_values_and_indices, op))
@@ -122,7 +101,10 @@ Expr variance(const Expr& x, const Axes& dims, const Call& c) {
   return x.reduce(Statistic::variance, dims) * (count / maximum(count - correction, 0.0));
 }
 
-Expr deviation(const Expr& x, const Axes& dims, const Call& c) { return sqrt(variance(x, dims, c)); }
+Expr deviation(const Expr& x, const Axes& dims, const Call& c) {
+  const Expr squared = variance(x, dims, c);
+  return routed(sqrt(squared), [&] { return fast_sqrt(squared); });  // which is flat at zero
+}
 
 Operator scan(std::string_view name, std::vector<Parameter> options, Result result, Statistic statistic) {
   options.insert(options.begin(), {input_tensor(), {"dim", Kind::integer}});

@@ -33,7 +33,8 @@ Expr pool_adaptively(const Expr& x, const Shape& extents, Statistic statistic) {
   ir::check_extents(extents);
   if (ir::element_count(extents) == 1) {
     const std::vector<int> dims = dim_range(first, x.rank());
-    return x.reduce(statistic, dims) / (statistic == Statistic::sum ? x.count_as_number(dims) : 1);
+    return statistic == Statistic::max ? first_extreme(statistic, x, dims)
+                                       : x.reduce(statistic, dims) / x.count_as_number(dims);
   }
   Expr windows = x;
   Expr divisor = 1;
@@ -68,7 +69,7 @@ Expr pool_adaptively(const Expr& x, const Shape& extents, Statistic statistic) {
     divisor = divisor * in_place((end - start).as(f32));
   }
   const std::vector<int> taps = tap_dims(windows, static_cast<int>(extents.size()));
-  if (statistic == Statistic::max) return windows.reduce(statistic, taps).squeeze(taps);
+  if (statistic == Statistic::max) return first_extreme(statistic, windows, taps).squeeze(taps);
   return ((is_inside.constant() == 1 ? windows : select(is_inside, windows, 0.0)).reduce(statistic, taps) / divisor)
       .squeeze(taps);
 }

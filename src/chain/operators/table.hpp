@@ -27,6 +27,7 @@ std::vector<Operator> indexing_operators();
 std::vector<Operator> writing_operators();
 std::vector<Operator> resampling_operators();
 std::vector<Operator> random_operators();
+std::vector<Operator> gradient_operators();
 
 /// As `matmul`, in the call's `mode`. The result has `dtype` where it is stored.
 Expr matrix_product(const Call& c, const Expr& a, const Expr& b, DType dtype);

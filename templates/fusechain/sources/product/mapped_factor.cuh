@@ -67,6 +67,7 @@ FC_DEVICE WindowTap window_tap(int row, int k) {
 // The `Sharers` blocks that need these rows take turns at the boxes, and each sends its own to all.
 template <class F, int Rows, int Sharers>
 FC_DEVICE void load_rows(char* to, const TensorMap& map, Barrier& full, int k, int first_row, int z) {
+  static_assert(!F::kIsReadOnce || Sharers == 1);
   constexpr bool kIsImage = requires { F::kSlides; };
 #pragma unroll
   for (int first = 0; first < Rows; first += Sharers * F::kBoxRows) {

@@ -1,0 +1,116 @@
+#include "chain/gradient/gradient.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include <fusechain/error.hpp>
+
+#include "chain/gradient/adjoints.hpp"
+#include "ir/layout.hpp"
+#include "ir/rewrite.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+bool is_floating(DType dtype) { return dtype != boolean && !is_integer(dtype); }
+
+/// For each node up to `last`, whether it may change with one of `wanted`.
+std::vector<bool> find_active(const ir::Graph& graph, const std::vector<ir::NodeId>& wanted, ir::NodeId last) {
+  const std::set<ir::NodeId> sources(wanted.begin(), wanted.end());
+  std::vector<bool> is_active;
+  for (ir::NodeId id = 0; id <= last; ++id) {
+    const ir::Node& node = graph[id];
+    const auto follows = [&](ir::NodeId operand) -> bool { return is_active[operand]; };
+    const bool is_routed = node.as<ir::Route>() != nullptr;
+    is_active.push_back(is_floating(node.dtype) &&
+                        (sources.contains(id) ||
+                         (is_routed ? follows(node.operands[1]) : std::ranges::any_of(node.operands, follows))));
+  }
+  return is_active;
+}
+
+std::optional<Share> share_of(const Differentiated& result, const Expr& dy, std::size_t which) {
+  const ir::Node& node = result.node;
+  if (node.as<ir::Contract>() != nullptr) return product_adjoint(result, dy, which);
+  std::optional<Expr> found;
+  if (node.as<ir::Route>() != nullptr && which == 1) found = dy;
+  if (node.as<ir::Map>() != nullptr) found = map_adjoint(result, dy, which);
+  if (node.as<ir::View>() != nullptr) found = view_adjoint(result, dy);
+  if (node.as<ir::Window>() != nullptr) found = window_adjoint(result, dy);
+  if (node.as<ir::Concat>() != nullptr) found = concat_adjoint(result, dy, which);
+  if (node.as<ir::Reduce>() != nullptr) found = reduce_adjoint(result, dy);
+  if (node.as<ir::Scan>() != nullptr) found = scan_adjoint(result, dy);
+  if (node.as<ir::Gather>() != nullptr) found = gather_adjoint(result, dy);
+  if (node.as<ir::Scatter>() != nullptr) found = scatter_adjoint(result, dy, which);
+  return found ? std::optional(Share{node.operands[which], *found}) : std::nullopt;
+}
+
+}  // namespace
+
+std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vector<Seed>& seeds,
+                                               const std::vector<ir::NodeId>& wanted) {
+  const std::vector<bool> is_active = find_active(graph, wanted, seeds.empty() ? -1 : std::ranges::max(seeds).value);
+  std::map<ir::NodeId, Expr> waiting;
+  const auto add = [&](const Share& share) {
+    if (!is_active[share.node]) return;
+    const auto [sum, is_first] = waiting.try_emplace(share.node, share.gradient);
+    if (!is_first) sum->second = sum->second + share.gradient;
+  };
+  for (const Seed& seed : seeds) add({seed.value, {graph, seed.gradient}});
+
+  std::map<ir::NodeId, ir::NodeId> totals;
+  while (!waiting.empty()) {
+    const auto last = waiting.extract(std::prev(waiting.end()));
+    const Differentiated result = {{graph, last.key()}, graph[last.key()]};
+    graph.set_origin(result.node.origin.empty() ? "grad" : result.node.origin + "_backward");
+    const Expr dy = typed_like(last.mapped(), result.value);
+    totals[last.key()] = dy.node();
+    for (std::size_t which = 0; which < result.node.operands.size(); ++which) {
+      if (!is_active[result.node.operands[which]]) continue;
+      if (const std::optional<Share> share = share_of(result, dy, which)) add(*share);
+    }
+  }
+
+  std::map<ir::NodeId, ir::NodeId> gradients;
+  for (const ir::NodeId node : wanted)
+    gradients[node] = totals.contains(node) ? totals.at(node) : graph.constant(0, graph[node].shape, graph[node].dtype);
+  return gradients;
+}
+
+ir::Graph with_gradients(ir::Graph graph, const std::vector<int>& slots) {
+  std::vector<ir::NodeId> wanted;
+  for (const int slot : slots) {
+    const ir::GraphInput input = graph.inputs[slot];
+    if (input.is_scalar || !is_floating(input.spec.dtype)) {
+      throw InputError(fmt::format("only a floating tensor has a gradient, and '{}' is {}", input.name,
+                                   input.is_scalar ? "a scalar" : fusechain::to_string(input.spec.dtype)));
+    }
+    wanted.push_back(graph.intern({ir::Input{slot}, {}, input.spec.shape, input.spec.dtype, {}}));
+  }
+  std::vector<Seed> seeds;
+  for (const ir::GraphOutput& output : graph.outputs)
+    seeds.push_back({output.node, graph.input({"grad_" + output.name, output.spec})});
+  const std::map<ir::NodeId, ir::NodeId> gradients = add_gradients(graph, seeds, wanted);
+  for (std::size_t i = 0; i < slots.size(); ++i)
+    graph.outputs.push_back(
+        {"grad_" + graph.inputs[slots[i]].name, gradients.at(wanted[i]), ir::natural_spec(graph, wanted[i])});
+  return without_routes(graph);
+}
+
+ir::Graph without_routes(const ir::Graph& graph) {
+  const auto bypass = [&](ir::Rewritten& copy, ir::NodeId id) -> std::optional<ir::NodeId> {
+    const ir::Node node = copy.rewired(graph[id]);
+    const auto* view = node.as<ir::View>();
+    if (node.as<ir::Route>() != nullptr) return node.operands[0];
+    // Views that a route has kept apart become one.
+    if (view != nullptr && view->kind == ir::View::Kind::reshape)
+      return copy.graph.reshape(node.operands[0], node.shape);
+    if (view != nullptr && view->kind == ir::View::Kind::expand) return copy.graph.expand(node.operands[0], node.shape);
+    return std::nullopt;
+  };
+  return ir::rewrite(graph, bypass).graph;
+}
+
+}  // namespace fusechain::chain

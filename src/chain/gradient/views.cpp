@@ -1,0 +1,137 @@
+// The transposes of the primitives that only move elements by their positions.
+#include <algorithm>
+
+#include "chain/gradient/adjoints.hpp"
+
+namespace fusechain::chain {
+namespace {
+
+/// A product, as what varies along some dimensions and what does not.
+struct Factors {
+  Expr varying;
+  Expr common = 1;
+};
+
+bool applies(const Expr& x, Function function) {
+  const auto* map = x.graph()[x.node()].as<ir::Map>();
+  return map != nullptr && map->function == function;
+}
+
+Expr operand_of(const Expr& x, std::size_t which) { return {x.graph(), x.graph()[x.node()].operands[which]}; }
+
+Factors peel(Expr x, const std::vector<int>& dims) {
+  const auto is_common = [&](std::size_t which) { return operand_of(x, which).unexpanded().count(dims) == 1; };
+  for (Expr common = 1;;) {
+    const bool is_product = applies(x, Function::mul);
+    if (applies(x, Function::neg)) {
+      common = common * -1;
+      x = operand_of(x, 0);
+    } else if (const std::size_t which = is_product && is_common(1) ? 1 : 0; is_product && is_common(which)) {
+      common = common * operand_of(x, which).unexpanded();
+      x = operand_of(x, 1 - which);
+    } else {
+      return {x, common};
+    }
+  }
+}
+
+/// `length` elements of `dim` from `first` on, with zeros where those lie outside x.
+Expr shifted(const Expr& x, int dim, const Size& first, const Size& length) {
+  if (first == 0 && length == x.extent(dim)) return x;
+  // Ending in a Map keeps a product from taking the window for its own.
+  return map(Function::mul, {x.window({.dim = dim, .offset = first}, length, 1).squeeze({dim + 1}), 1});
+}
+
+Expr merged(const Expr& x, int dim) {
+  Shape shape = x.shape();
+  shape[dim + 1] *= shape[dim];
+  shape.erase(shape.begin() + dim);
+  return x.reshape(shape);
+}
+
+/// With zeros after each element of `dim`, so that they lie `step` apart.
+Expr spaced(const Expr& x, int dim, std::int64_t step) {
+  return step == 1 ? x : merged(shifted(x.unsqueeze(dim + 1), dim + 1, 0, step), dim);
+}
+
+/// Where only extents of 1 come or go, a broadcast stays in sight for sums and products to use.
+Expr reshaped(const Expr& x, const Shape& shape) {
+  const Shape from = x.shape();
+  const Shape small = x.unexpanded().shape();
+  Shape kept(shape.size(), 1);
+  std::size_t next = 0;
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 1) continue;
+    while (next < from.size() && from[next] == 1) ++next;
+    if (next == from.size() || from[next] != shape[dim]) return x.reshape(shape);
+    kept[dim] = small[next++];
+  }
+  return x.unexpanded().reshape(kept).broadcast_to(shape);
+}
+
+}  // namespace
+
+// This is what leaves a batch norm with two sums for its three gradients.
+Expr sum_over(const Expr& x, const std::vector<int>& dims) {
+  std::vector<int> repeated;
+  std::vector<int> summed;
+  const Expr terms = x.unexpanded();
+  Shape shape = x.shape();
+  for (const int dim : dims) {
+    if (std::exchange(shape[dim], 1) != 1) (terms.extent(dim) == 1 ? repeated : summed).push_back(dim);
+  }
+  if (summed.empty()) return (terms * x.count_as_number(repeated)).broadcast_to(shape);
+  auto [varying, common] = peel(terms, summed);
+  if (applies(varying, Function::mul)) {
+    Factors first = peel(operand_of(varying, 0), summed);
+    Factors second = peel(operand_of(varying, 1), summed);
+    if (first.varying.node() < second.varying.node()) std::swap(first, second);
+    common = common * first.common * second.common;
+    varying = first.varying * second.varying;
+  }
+  return (varying.reduce(Statistic::sum, summed) * (common * x.count_as_number(repeated))).broadcast_to(shape);
+}
+
+Expr view_adjoint(const Differentiated& result, const Expr& dy) {
+  using Kind = ir::View::Kind;
+  const auto& [kind, parameters] = *result.node.as<ir::View>();
+  const Shape shape = result.operand().shape();
+  if (kind == Kind::reshape) return reshaped(dy, shape);
+  std::vector<std::int64_t> order(shape.size());
+  std::vector<int> dims;
+  Expr dx = dy;
+  for (int dim = 0; dim < dy.rank(); ++dim) {
+    if (kind == Kind::permute) order[parameters[dim]] = dim;
+    if (kind == Kind::expand ? shape[dim] == 1 : kind == Kind::flip && parameters[dim] == 1) dims.push_back(dim);
+    if (kind == Kind::slice) dx = shifted(dx, dim, -parameters[dim], shape[dim]);
+    if (kind == Kind::step) dx = shifted(spaced(dx, dim, parameters[dim]), dim, 0, shape[dim]);
+  }
+  return kind == Kind::permute ? dy.permute(order) : kind == Kind::expand ? sum_over(dy, dims) : dx.flip(dims);
+}
+
+// Element q * stride + r is tap r - offset + j * stride of window q - j, for each j that gives a tap.
+Expr window_adjoint(const Differentiated& result, const Expr& dy) {
+  const auto [dim, stride, dilation, offset, spread, fill] = *result.node.as<ir::Window>();
+  const Size extent = result.operand().extent(dim);
+  if (dy.extent(dim + 1) == 1 && stride == 1) return shifted(dy.squeeze({dim + 1}), dim, -offset, extent);
+
+  const Expr taps = spaced(dilation < 0 ? dy.flip({dim + 1}) : dy, dim + 1, std::abs(dilation));
+  const std::int64_t reach = (dy.extent(dim + 1) - 1) * std::abs(dilation);
+  const Size first = dilation < 0 ? offset - reach : offset;
+  const Size strides = (extent + stride - 1) / stride;
+  std::optional<Expr> sum;
+  for (std::int64_t j = first / stride; j <= (first + reach) / stride; ++j) {
+    const Expr term = shifted(shifted(taps, dim + 1, j * stride - first, stride), dim, -j, strides);
+    sum = sum ? *sum + term : term;
+  }
+  return merged(sum.value(), dim).narrow(dim, 0, extent);
+}
+
+Expr concat_adjoint(const Differentiated& result, const Expr& dy, std::size_t which) {
+  const int dim = result.node.as<ir::Concat>()->dim;
+  Size start = 0;
+  for (std::size_t piece = 0; piece < which; ++piece) start += result.operand(piece).extent(dim);
+  return dy.narrow(dim, start, result.operand(which).extent(dim));
+}
+
+}  // namespace fusechain::chain

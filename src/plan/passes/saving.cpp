@@ -1,0 +1,127 @@
+// What to save is a cut between the values that only the forward pass can give and those that the gradients use.
+#include <algorithm>
+#include <set>
+
+#include "plan/passes/min_cut.hpp"
+#include "plan/passes/passes.hpp"
+#include "plan/rewrite/attention_pattern.hpp"
+
+namespace fusechain::plan {
+namespace {
+
+/// A residual stream would otherwise be summed from its start for each layer.
+constexpr std::size_t kMostLargeSources = 2;
+
+class Saver {
+ public:
+  explicit Saver(const Joint& joint) : joint_(joint) {}
+
+  std::vector<ir::NodeId> run() {
+    find_scores();
+    find_stored();
+    std::vector<std::set<ir::NodeId>> sources(count_);  // the largest that computing each node again would read
+    for (ir::NodeId id = 0; id < count_; ++id) {
+      if (joint_.is_late[id]) continue;
+      for (const ir::NodeId operand : graph_[id].operands) {
+        if (is_view(graph_[id]) || elements(graph_.under_views(operand)) >= elements(id))
+          sources[id].insert(sources[operand].begin(), sources[operand].end());
+      }
+      CutNode& node = nodes_[id];
+      const bool is_input = graph_[id].as<ir::Input>() != nullptr;
+      const bool is_costly = is_anchor(graph_[id]) || sources[id].size() > kMostLargeSources;
+      node.is_end = is_input || is_shared_factor_[id] || (joint_.is_forward[id] && is_costly && !is_score_[id]);
+      if (node.is_end || may_save(id)) node.cost = cost_of(id);
+      if (node.is_end || sources[id].size() > kMostLargeSources) sources[id] = {id};
+      if (!node.is_end) node.next = graph_[id].operands;
+    }
+    find_uses();
+    return min_cut(nodes_);
+  }
+
+ private:
+  [[nodiscard]] std::int64_t elements(ir::NodeId id) const { return ir::element_count(graph_[id].shape).at_capacity(); }
+
+  /// Attention is one launch only if nothing between its products is stored.
+  void find_scores() {
+    std::set<ir::NodeId> second_products;
+    for (ir::NodeId id = 0; id < count_; ++id) {
+      const std::optional<AttentionPattern> pattern =
+          joint_.is_forward[id] ? match_attention(graph_, id) : std::nullopt;
+      if (!pattern) continue;
+      second_products.insert(id);
+      for (const ir::NodeId inner : pattern->inner) is_score_[inner] = true;
+    }
+    for (ir::NodeId id = 0; id < count_; ++id) {
+      const auto is_score = [&](ir::NodeId operand) -> bool { return is_score_[operand]; };
+      if (!second_products.contains(id) && std::ranges::any_of(graph_[id].operands, is_score)) is_score_[id] = true;
+    }
+  }
+
+  /// What a product reads from memory: the source of its operand, or else the reshape that merges permuted heads.
+  [[nodiscard]] ir::NodeId factor_of(ir::NodeId operand) const {
+    const auto is_kind = [&](ir::NodeId id, ir::View::Kind kind) {
+      return graph_[id].as<ir::View>() != nullptr && graph_[id].as<ir::View>()->kind == kind;
+    };
+    const ir::NodeId source = graph_.under_views(operand);
+    for (ir::NodeId id = operand; id != source && graph_[source].as<ir::Contract>() != nullptr;
+         id = graph_[id].operands[0]) {
+      if (is_kind(id, ir::View::Kind::reshape) && is_kind(graph_[id].operands[0], ir::View::Kind::permute) &&
+          is_score_[graph_[source].operands[0]])
+        return graph_[id].operands[0];
+    }
+    return source;
+  }
+
+  void find_stored() {
+    std::vector<bool> is_factor(count_);
+    for (ir::NodeId id = 0; id < count_; ++id) {
+      if (!is_anchor(graph_[id])) continue;
+      for (const ir::NodeId operand : graph_[id].operands) {
+        const ir::NodeId source = is_product(graph_[id]) ? factor_of(operand) : graph_.under_views(operand);
+        if (joint_.is_forward[id]) is_stored_[source] = true;
+        if (joint_.is_forward[id] && is_product(graph_[id])) is_factor[source] = true;
+        // To compute it again would be to store it again.
+        if (joint_.is_late[id] && is_product(graph_[id]) && is_factor[source] && !is_score_[source] &&
+            !graph_[source].operands.empty())
+          is_shared_factor_[source] = true;
+      }
+    }
+    for (std::size_t i = 0; i < joint_.results; ++i) is_stored_[graph_.under_views(graph_.outputs[i].node)] = true;
+  }
+
+  [[nodiscard]] bool may_save(ir::NodeId id) const {
+    const ir::Node& node = graph_[id];
+    return !node.operands.empty() && !is_view(node) && !is_score_[id] && node.shape.size() <= Dims::kMaxRank;
+  }
+
+  /// The backward pass reads it, and the forward pass may have to write it for that alone.
+  [[nodiscard]] std::int64_t cost_of(ir::NodeId id) const {
+    constexpr std::int64_t kMostElements = std::int64_t{1} << 40;
+    const bool is_written_anyway = is_stored_[id] || graph_[id].as<ir::Input>() != nullptr;
+    return 1 + std::min(elements(id), kMostElements) * size_of(graph_[id].dtype) * (is_written_anyway ? 1 : 2);
+  }
+
+  void find_uses() {
+    std::vector<bool> is_needed(count_);
+    for (std::size_t i = joint_.results; i < graph_.outputs.size(); ++i) is_needed[graph_.outputs[i].node] = true;
+    for (ir::NodeId id = count_; id-- > 0;) {
+      nodes_[id].is_start = is_needed[id] && !joint_.is_late[id];
+      if (!is_needed[id] || !joint_.is_late[id]) continue;
+      for (const ir::NodeId operand : graph_[id].operands) is_needed[operand] = true;
+    }
+  }
+
+  const Joint& joint_;
+  const ir::Graph& graph_ = joint_.graph;
+  const ir::NodeId count_ = static_cast<ir::NodeId>(graph_.nodes().size());
+  std::vector<bool> is_score_ = std::vector<bool>(count_);
+  std::vector<bool> is_stored_ = std::vector<bool>(count_);
+  std::vector<bool> is_shared_factor_ = std::vector<bool>(count_);  // of products in both passes
+  std::vector<CutNode> nodes_ = std::vector<CutNode>(count_);
+};
+
+}  // namespace
+
+std::vector<ir::NodeId> choose_saved(const Joint& joint) { return Saver(joint).run(); }
+
+}  // namespace fusechain::plan
