@@ -17,6 +17,7 @@
 #include "kernels/attention_cases.hpp"
 #include "kernels/back_ends.hpp"
 #include "kernels/directed_cases.hpp"
+#include "kernels/gradient_cases.hpp"
 #include "kernels/marked_case.hpp"
 #include "kernels/random_case.hpp"
 #include "plan/schedule/words.hpp"
@@ -49,6 +50,17 @@ std::vector<Case> at_both_ends(const std::vector<Case>& cases) {
   const std::uint64_t first = 2 * setting("FUSECHAIN_FIRST_SEED", 1);
   emu::parallel_for(marked.size(), [&](std::size_t i) { marked[i] = with_marks(cases[i / 2], first + i); });
   return marked;
+}
+
+/// The directed ones, and those of so many random chains.
+std::vector<Case> gradient_cases(Size size, std::uint64_t random_count) {
+  std::vector<Case> forward = differentiable_cases();
+  std::ranges::move(random_cases(size, random_count), std::back_inserter(forward));
+  std::vector<Case> cases;
+  for (const Case& test : forward) {
+    if (std::optional<Case> found = with_gradients(test)) cases.push_back(std::move(*found));
+  }
+  return cases;
 }
 
 void check_all_pass(const std::vector<Verdict>& verdicts) {
@@ -148,6 +160,14 @@ TEST_CASE("random chains match the reference on the emulator", "[random]") {
 
 TEST_CASE("random chains with varying extents match the reference on the emulator", "[varying]") {
   check_most_vary(run_on_emulator(at_both_ends(random_cases(Size::emulator, kEmulatorCases / 4))));
+}
+
+TEST_CASE("gradients match the reference on the emulator", "[gradients]") {
+  check_all_pass(run_on_emulator(gradient_cases(Size::emulator, kEmulatorCases / 4)));
+}
+
+TEST_CASE("gradients match the reference on the GPU", "[gpu][gradients]") {
+  check_all_pass(run_on_gpu(gradient_cases(Size::gpu, kGpuCases / 4)));
 }
 
 TEST_CASE("varying-directed", "[.]") { check_most_vary(run_on_emulator(at_both_ends(directed_cases(Size::emulator)))); }

@@ -282,6 +282,7 @@ struct Propagation {
   }
 
   Field operator()(const ir::Attend& /*attend*/) const { throw std::logic_error("only the planner attends"); }
+  Field operator()(const ir::Route& /*route*/) const { return operands[0]; }
   Field operator()(const ir::Held& /*held*/) const { return (*this)(ir::Attend{}); }
 
   Field operator()(const ir::Iota& /*iota*/) const {

@@ -29,6 +29,7 @@ class Trial {
   explicit Trial(const Case& test);
 
   [[nodiscard]] const ir::Graph& graph() const { return graph_; }
+  [[nodiscard]] const std::vector<std::vector<ir::Element>>& values() const { return values_; }
   /// The memory for any of the `plans`: the inputs, with garbage in their gaps, and outputs that are all garbage.
   [[nodiscard]] emu::Bindings before(std::span<const plan::Plan> plans) const;
   /// The float64 results.
