@@ -25,7 +25,6 @@ struct Unfolded {
 
   /// For each pixel of the image and each tap, the gradient of the window that has the pixel at that tap.
   [[nodiscard]] Expr transposed(const Expr& dy, const Shape& terms, int first_spatial_dim) const {
-    Shape shape = dy.shape();
     std::vector<int> taps;
     for (int dim = first_spatial_dim + 1; dim < dy.rank(); dim += 2) taps.push_back(dim);
     Expr found = dy.squeeze(taps);
