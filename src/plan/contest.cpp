@@ -73,7 +73,12 @@ class Contest {
         for (const SplitK& split : splits) enter(Key::prologue, {Computed{operand, split}});
       }
       if (may_stream(region_, region_[*product_])) enter(Key::streamed, {Streamed{}});
-      if (may_put_channels_last(region_, region_[*product_])) enter(Key::channels_last, {ChannelsLast{}});
+      if (may_put_channels_last(region_, region_[*product_])) {
+        enter(Key::channels_last, {ChannelsLast{}});
+        for (const SplitK& split : splits) {
+          if (split.within_earlier) enter(Key::channels_last, {ChannelsLast{split}});
+        }
+      }
     }
     if (std::ranges::any_of(region_.nodes(), [](const ir::Node& node) { return node.as<ir::Reduce>() != nullptr; })) {
       // A statistic can force a small tile on its product, or make it wait.

@@ -365,6 +365,24 @@ constexpr std::array kWithPartsOfK = {
     "--target=h100 --schedule=im2col,parts=4",
 };
 
+constexpr std::array kSummingPixels = {
+    "x -> conv2d(w, padding=1) -> grad(w, d) | x=bf16:6x64x9x11:channels_last w=bf16:24x64x3x3 "
+    "d=bf16:6x24x9x11:channels_last@0,0.05 --target=h100 --schedule=im2col,split-k,direct",
+    "x -> conv2d(w, stride=2, dilation=[1, 2]) -> grad(w, d) | x=f16:2x128x37x45 w=f16:64x128x2x3 d=f16:2x64x18x21@0,0.05 "
+    "--target=h100 --schedule=channels-last,im2col,swapped",
+    "x -> conv3d(w, padding=1) -> grad(w, d) | x=bf16:2x64x3x5x6:channels_last w=bf16:8x64x2x1x3 "
+    "d=bf16:2x8x4x7x6:channels_last@0,0.05 --target=h100 --schedule=im2col,parts=2",
+    "x -> conv1d(w) -> grad(w, d) | x=bf16:1x64x603 w=bf16:256x64x4 d=bf16:1x256x600@0,0.05 --target=h100 "
+    "--schedule=channels-last,im2col,cluster=1x2",
+    "x -> conv_transpose2d(w, stride=2) -> grad(w, d) | x=bf16:3x16x8x9:channels_last w=bf16:16x64x3x3 "
+    "d=bf16:3x64x17x19:channels_last@0,0.05 --target=h100 --schedule=im2col",
+    "x -> conv2d(w, padding=2) -> grad(w, d) | x=f32:5x3x19x23 w=f32:10x3x5x5 d=f32:5x10x19x23@0,0.05 "
+    "--schedule=channels-last",
+    "x -> conv2d(w, groups=2) -> grad(w, d) | x=bf16:1x12x43x30 w=bf16:6x6x3x1 d=bf16:1x6x41x30@0,0.05 "
+    "--schedule=channels-last",
+    "x -> conv2d(w) -> grad(w, d) | x=bf16:23x72x7x7 w=bf16:40x72x1x1 d=bf16:23x40x7x7@0,0.05 --schedule=split-k",
+};
+
 constexpr std::array kWithSiblings = {
     "g, u = w -> chunk(2); x -> linear(g) -> mul(x -> linear(u)) | x=bf16:20x64 w=bf16:200x64 --schedule=siblings",
     "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=bf16:5x200 g=bf16:300x200@0,0.1 u=bf16:300x200@0,0.1 "
@@ -421,6 +439,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithIndices) add(line);
   for (const char* line : kWithNarrowOperands) add(line);
   for (const char* line : kWithSiblings) add(line);
+  for (const char* line : kSummingPixels) add(line);
   for (const char* line : kWithPartsOfK) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);

@@ -107,8 +107,9 @@ Share product_adjoint(const Differentiated& result, const Expr& dy, std::size_t 
       const Expr windows = input.transposed(arriving, terms, channel + 1);
       const Expr image = input.image.reshape(input.folded);
       return {own.node(),
-              contract_to(image, windows, own.shape(), broadcast_shape(windows.shape(), image.shape()), contract)};
+              contract_to(windows, image, own.shape(), broadcast_shape(windows.shape(), image.shape()), contract)};
     }
+    return {own.node(), contract_to(other, arriving.unexpanded(), own.shape(), terms, contract)};
   }
   return {own.node(), contract_to(dy.unexpanded(), other, own.shape(), terms, contract)};
 }

@@ -1,5 +1,6 @@
 // Convolutions on copies that a main loop can read in whole vectors.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "ir/layout.hpp"
@@ -9,16 +10,11 @@
 namespace fusechain::plan {
 namespace {
 
-/// A convolution sums over its channels, and then over one dimension of taps for each spatial one.
 struct Channels {
-  Channels(const ir::Graph& graph, const ir::Node& product)
-      : dim(product.as<ir::Contract>()->dims[0]),
-        spatial_rank(static_cast<int>(product.as<ir::Contract>()->dims.size()) - 1),
-        count(graph[product.operands[0]].shape[dim]),
-        padded(round_up(count.at_capacity(), kVectorBytes / size_of(graph[product.operands[0]].dtype))) {}
+  Channels(const ir::Node& operand, int dim)
+      : dim(dim), count(operand.shape[dim]), padded(round_up(count.at_capacity(), kVectorBytes / size_of(operand.dtype))) {}
 
   int dim;
-  int spatial_rank;
   Size count;
   std::int64_t padded;
 };
@@ -34,10 +30,43 @@ bool keeps_channels(const ir::Graph& graph, const ir::Node& node, int dim) {
          std::equal(before.begin(), before.begin() + dim + 1, node.shape.begin());
 }
 
+/// A convolution sums over its channels first. In a sum over pixels, each operand has its own, just before the pixels.
+std::optional<Channels> channels_of(const ir::Graph& graph, const ir::Node& product, int which) {
+  const std::vector<int>& dims = product.as<ir::Contract>()->dims;
+  const ir::Node& operand = graph[product.operands[which]];
+  int dim = dims.size() > 1 ? dims[0] : -1;
+  if (sums_pixels(graph, product)) {
+    const ir::Shape& own = graph[graph.unexpanded(product.operands[which])].shape;
+    const ir::Shape& other = graph[graph.unexpanded(product.operands[1 - which])].shape;
+    const int pixels = dims[dims[0] == 0 && dims.size() > 1 ? 1 : 0];
+    for (dim = pixels - 1; dim >= 0 && (own[dim] == 1 || other[dim] != 1);) --dim;
+  }
+  if (dim < 0 || operand.shape[dim].varies() || operand.shape[dim] == 1) return std::nullopt;
+  return Channels(operand, dim);
+}
+
 bool needs_copy(const ir::Graph& graph, ir::NodeId operand, const Channels& channels) {
+  while (keeps_channels(graph, graph[operand], channels.dim)) operand = graph[operand].operands[0];
   const ir::NodeId source = graph.under_views(operand);
-  const std::ptrdiff_t dim = std::ssize(graph[source].shape) - channels.spatial_rank - 1;
-  return channels.count != channels.padded || dim < 0 || ir::natural_strides(graph, source)[dim] != 1;
+  const Size plane = ir::row_major_strides(graph[operand].shape)[channels.dim];
+  const ir::Strides planes = ir::row_major_strides(graph[source].shape);
+  const auto dim = std::ranges::find(planes, plane) - planes.begin();
+  return channels.count != channels.padded || dim == std::ssize(planes) || ir::natural_strides(graph, source)[dim] != 1;
+}
+
+bool needs_copy(const ir::Graph& graph, const ir::Node& product, int which) {
+  const std::optional<Channels> channels = channels_of(graph, product, which);
+  return channels && needs_copy(graph, product.operands[which], *channels);
+}
+
+/// The order of dimensions that has `dim` last, and the one that undoes it.
+std::array<std::vector<std::int64_t>, 2> rotations(std::size_t rank, int dim) {
+  std::vector<std::int64_t> there(rank);
+  std::iota(there.begin(), there.end(), 0);
+  std::vector<std::int64_t> back = there;
+  std::rotate(there.begin() + dim, there.begin() + dim + 1, there.end());
+  std::rotate(back.begin() + dim, back.end() - 1, back.end());
+  return {there, back};
 }
 
 ir::NodeId on_copy(ir::Graph& graph, ir::NodeId operand, const Channels& channels) {
@@ -48,11 +77,7 @@ ir::NodeId on_copy(ir::Graph& graph, ir::NodeId operand, const Channels& channel
     return graph.intern(std::move(node));
   }
   const ir::NodeId padded = graph.reshape(graph.window(operand, {.dim = channels.dim}, channels.padded, 1), node.shape);
-  std::vector<std::int64_t> there(node.shape.size());
-  std::iota(there.begin(), there.end(), 0);
-  std::vector<std::int64_t> back = there;
-  std::rotate(there.begin() + channels.dim, there.begin() + channels.dim + 1, there.end());
-  std::rotate(back.begin() + channels.dim, back.end() - 1, back.end());
+  const auto [there, back] = rotations(node.shape.size(), channels.dim);
   // A product reads memory, so this Map is stored, and what follows a permute is stored in row-major order.
   return graph.permute(graph.map(ir::Function::round_to, {graph.permute(padded, there)}, node.dtype), back);
 }
@@ -63,8 +88,7 @@ std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph
   std::vector<bool> follows_convolution;
   for (const ir::Node& node : graph.nodes()) {
     const bool convolves = node.as<ir::Contract>() != nullptr && node.as<ir::Contract>()->dims.size() > 1;
-    if (convolves && follows_convolution[node.operands[0]] && may_put_channels_last(graph, node) &&
-        needs_copy(graph, node.operands[0], Channels(graph, node))) {
+    if (convolves && !sums_pixels(graph, node) && follows_convolution[node.operands[0]] && needs_copy(graph, node, 0)) {
       ir::Graph copy = graph;
       copy.channels_last_rank = node.as<ir::Contract>()->dims.size() + 1;
       return copy;
@@ -77,19 +101,25 @@ std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph
 }
 
 bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product) {
-  if (product.as<ir::Contract>()->dims.size() < 2) return false;
-  const Channels channels(graph, product);
-  return !channels.count.varies() && channels.count > 1 &&
-         std::ranges::any_of(product.operands, [&](ir::NodeId each) { return needs_copy(graph, each, channels); });
+  return needs_copy(graph, product, 0) || needs_copy(graph, product, 1);
 }
 
-ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product) {
-  const Channels channels(graph, product);
+ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product, const ChannelsLast& form) {
   ir::Node copy = product;
-  for (ir::NodeId& operand : copy.operands) {
-    if (needs_copy(graph, operand, channels)) operand = on_copy(graph, operand, channels);
+  ir::Shape terms = graph[product.operands[0]].shape;
+  for (int which = 0; which < 2; ++which) {
+    ir::NodeId& operand = copy.operands[which];
+    if (const std::optional<Channels> channels = channels_of(graph, product, which)) {
+      terms[channels->dim] = channels->padded;
+      if (copy.shape[channels->dim] != 1) copy.shape[channels->dim] = channels->padded;
+      if (needs_copy(graph, operand, *channels)) operand = on_copy(graph, operand, *channels);
+    }
   }
-  return graph.intern(std::move(copy));
+  for (ir::NodeId& operand : copy.operands) {
+    if (graph[operand].shape != terms) operand = graph.expand(graph.unexpanded(operand), terms);
+  }
+  const ir::NodeId sums = form.split ? add_split_product(graph, copy, *form.split) : graph.intern(std::move(copy));
+  return graph.slice(sums, std::vector<Size>(product.shape.size()), product.shape);
 }
 
 }  // namespace fusechain::plan

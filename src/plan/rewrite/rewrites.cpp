@@ -10,8 +10,8 @@ ir::Rewritten rewrite_products(const ir::Graph& graph, const std::map<ir::NodeId
     if (const auto* split = std::get_if<SplitK>(form))
       return add_split_product(copy.graph, copy.rewired(graph[node]), *split);
     if (std::get_if<Streamed>(form) != nullptr) return add_streamed_product(copy.graph, copy.rewired(graph[node]));
-    if (std::get_if<ChannelsLast>(form) != nullptr)
-      return add_channels_last_product(copy.graph, copy.rewired(graph[node]));
+    if (const auto* copies = std::get_if<ChannelsLast>(form))
+      return add_channels_last_product(copy.graph, copy.rewired(graph[node]), *copies);
     if (const auto* computed = std::get_if<Computed>(form))
       return add_computed_product(copy.graph, copy.rewired(graph[node]), *computed);
     if (repeater.applies_statistic(node)) return repeater.add_on_repeat(copy, node);

@@ -27,11 +27,15 @@ struct AttentionSizes {
 std::optional<ir::Graph> find_attention(const ir::Graph& graph,
                                         const std::function<int(const AttentionSizes&)>& parts_of);
 
+/// Whether K runs over images and their pixels, as for the gradient of a convolution's weight.
+bool sums_pixels(const ir::Graph& graph, const ir::Node& product);
+
 /// A batch of shorter products and a float32 sum over it, for a product with a long K and too few tiles for the GPU.
 struct SplitK {
   int dim = 0;
   std::int64_t parts = 1;
   std::int64_t length = 0;  ///< of a part; the last one may be padded
+  bool within_earlier = false;  ///< whether each point of the summed dimensions before `dim` has parts of its own
 
   friend bool operator==(const SplitK&, const SplitK&) = default;
 };
@@ -69,11 +73,13 @@ class Repeater {
 /// For the graph of one region.
 bool may_recompute(const ir::Graph& graph, ir::NodeId product);
 
-/// A convolution of copies of its operands that have their channels adjacent, and padded to whole vectors. An image
-/// that an earlier launch computes is stored that way at once.
-struct ChannelsLast {};
+/// A convolution, or a sum over pixels, of copies of its operands that have their channels adjacent, and padded to whole
+/// vectors. An image that an earlier launch computes is stored that way at once.
+struct ChannelsLast {
+  std::optional<SplitK> split{};
+};
 bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product);
-ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product);
+ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product, const ChannelsLast& form);
 
 /// The graph with channels-last intermediates, if convolutions read others' results that would not be. Else none.
 std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph);

@@ -2,6 +2,7 @@
 #include "plan/rewrite/rewrites.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "plan/kernel/affine.hpp"
 
@@ -13,6 +14,7 @@ constexpr std::int64_t kTileRows = 128;
 constexpr std::int64_t kLeastPartDepth = 256;
 // Parts of this many elements keep operands of 16 bits or more aligned for TMA.
 constexpr std::int64_t kPartAlignment = 8;
+constexpr int kMostWaves = 3;
 // With more, the arithmetic of a stream outlasts its memory traffic.
 constexpr std::int64_t kMostStreamedRows = 4;
 
@@ -39,24 +41,36 @@ Sides extents_of(const ir::Graph& graph, const ir::Node& product) {
   return sides;
 }
 
-std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node, const Target& target,
-                                   int tile_columns) {
-  const auto* contract = node.as<ir::Contract>();
-  if (contract->dims.empty()) return std::nullopt;
-  const ir::Shape& shape = graph[node.operands[0]].shape;
-  const int dim = *std::ranges::max_element(contract->dims, {}, [&](int each) { return shape[each].at_capacity(); });
-  const std::int64_t depth = shape[dim].at_capacity();
+/// At most `most` parts of one dimension, whose lengths are multiples of `alignment`.
+SplitK divide_dim(int dim, std::int64_t depth, std::int64_t most, std::int64_t alignment) {
+  // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
+  for (std::int64_t parts = most; parts >= 1 && 2 * parts >= most; --parts) {
+    if (depth % (parts * alignment) == 0 && (parts > 1 || most == 1)) return {dim, parts, depth / parts};
+  }
+  const std::int64_t length = round_up(ceil_div(depth, most), std::min(alignment, kPartAlignment));
+  return {dim, ceil_div(depth, length), length};
+}
+
+/// Into a part for each of `blocks`, given the tiles of that width.
+std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node, int blocks, int tile_columns) {
+  const std::vector<int>& dims = node.as<ir::Contract>()->dims;
+  if (dims.empty()) return std::nullopt;
+  const auto extent = [&](int dim) { return graph[node.operands[0]].shape[dim].at_capacity(); };
   const Sides sides = extents_of(graph, node);
   const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
-  const std::int64_t most = std::min(target.sm_count / tiles, depth / kLeastPartDepth);
+  const bool is_nested = sums_pixels(graph, node);
+  auto dim = is_nested ? dims.begin() : std::ranges::max_element(dims, {}, extent);
+  const std::int64_t depth = std::transform_reduce(dim, is_nested ? dims.end() : dim + 1, std::int64_t{1}, std::multiplies<>(), extent);
+  std::int64_t most = std::min(blocks / tiles, depth / kLeastPartDepth);
   if (most < 2) return std::nullopt;
-  const std::int64_t alignment = std::max<std::int64_t>(kPartAlignment, 16 / size_of(graph[node.operands[0]].dtype));
-  // Equal parts are a reshape, which TMA can follow; padding takes the portable loop.
-  for (std::int64_t parts = most; parts >= 2 && 2 * parts >= most; --parts) {
-    if (depth % (parts * alignment) == 0) return SplitK{dim, parts, depth / parts};
-  }
-  const std::int64_t length = round_up(ceil_div(depth, most), kPartAlignment);
-  return SplitK{dim, ceil_div(depth, length), length};
+  if (!is_nested)
+    return divide_dim(*dim, depth, most, std::max<std::int64_t>(kPartAlignment, 16 / size_of(graph[node.operands[0]].dtype)));
+
+  // Whole images if there are enough, and else whole lines of each.
+  for (; dim + 1 != dims.end() && most >= 2 * extent(*dim); ++dim) most /= extent(*dim);
+  SplitK split = divide_dim(*dim, extent(*dim), std::min(most, extent(*dim)), 1);
+  split.within_earlier = true;
+  return split;
 }
 
 /// One where `weights` has an element, and zero where a Window pads it, as for the taps that a phase lacks.
@@ -69,11 +83,21 @@ ir::NodeId presence(ir::Graph& graph, ir::NodeId weights) {
 
 }  // namespace
 
+bool sums_pixels(const ir::Graph& graph, const ir::Node& product) {
+  const std::vector<int>& dims = product.as<ir::Contract>()->dims;
+  const auto* window = graph[graph.unexpanded(product.operands[0])].as<ir::Window>();
+  const bool sums_taps = dims.empty() || dims.back() + 1 == std::ssize(product.shape);
+  return !sums_taps && (dims.size() > 1 || (window != nullptr && window->dim == dims.back()));
+}
+
 std::vector<SplitK> ways_to_split(const ir::Graph& graph, const ir::Node& product, const Target& target) {
   std::vector<SplitK> ways;
-  for (const int columns : {128, 256}) {
-    const std::optional<SplitK> split = choose_split(graph, product, target, columns);
-    if (split && (ways.empty() || ways.back() != split)) ways.push_back(*split);
+  // Pixels are so many that further waves cost little, and they even out what whole images leave idle.
+  for (int waves = 1; waves <= (sums_pixels(graph, product) ? kMostWaves : 1); ++waves) {
+    for (const int columns : {128, 256}) {
+      const std::optional<SplitK> split = choose_split(graph, product, waves * target.sm_count, columns);
+      if (split && std::ranges::count(ways, *split) == 0) ways.push_back(*split);
+    }
   }
   return ways;
 }
@@ -94,10 +118,14 @@ ir::NodeId add_split_product(ir::Graph& graph, const ir::Node& product, const Sp
         padded ? graph.window(operand, window, split.parts, split.length) : graph.reshape(operand, shape), order);
   };
   ir::Contract contract = std::get<ir::Contract>(product.primitive);
-  for (int& dim : contract.dims) ++dim;
+  std::vector<int> of_parts = {0};
+  for (int& dim : contract.dims) {
+    if (dim++ < split.dim && split.within_earlier) of_parts.push_back(dim);
+  }
+  contract.dims.erase(contract.dims.begin(), contract.dims.begin() + std::ssize(of_parts) - 1);
   const ir::NodeId a = divide(product.operands[0]);
   const ir::NodeId parts = graph.contract(a, divide(product.operands[1]), contract, f32);
-  return graph.reshape(graph.reduce(ir::Statistic::sum, parts, {0}, product.dtype), product.shape);
+  return graph.reshape(graph.reduce(ir::Statistic::sum, parts, of_parts, product.dtype), product.shape);
 }
 
 bool may_stream(const ir::Graph& graph, const ir::Node& product) {

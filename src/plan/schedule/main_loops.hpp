@@ -30,13 +30,14 @@ struct Slide {
   std::int64_t dilation = 1;
 };
 
-/// A channels-last image as a matrix, with a row for each window.
+/// A channels-last image as a matrix, with a row for each window. Its K runs over the channels of one tap after another.
 struct Im2col {
-  Size offset;  ///< of pixel 0 and channel 0
+  Size offset{};  ///< of pixel 0 and channel 0
   std::int64_t channels = 1;
-  std::array<Slide, 4> slides;  ///< fastest first
-  std::vector<int> rows;        ///< the axes of the outputs, in that order
-  std::vector<int> depth;       ///< that of the channels, and then those of the taps
+  std::array<Slide, 4> slides{};  ///< fastest first, like the axes below
+  std::vector<int> rows;
+  std::vector<int> depth;
+  bool is_summed = false;  ///< whether the rows and K have changed places
 };
 
 /// How TMA fetches an operand.

@@ -21,6 +21,8 @@ struct MappedFactor {
   static constexpr int kLinesOfB = 1;
   // How many products share the tile, each with its own array for this operand.
   static constexpr int kSiblings = 1;
+  // Where K runs over the windows of an image, how many of them each matrix of the batch takes.
+  static constexpr int kPartWindows = 0;
 };
 
 template <int Count>
@@ -39,7 +41,7 @@ FC_DEVICE void for_each_sibling(const Siblings<Count>& siblings, Body body) {
 }
 
 // How windows move along one dimension of a channels-last image. An operand that adds three `kSlides` and `kChannels`
-// has an im2col map: its rows are the windows, and its K runs over the channels of one tap after another.
+// has an im2col map: each line is a window, and runs over the channels of one tap after another.
 struct Slide {
   int outputs = 1;
   int taps = 1;
@@ -73,7 +75,7 @@ FC_DEVICE void load_rows(char* to, const TensorMap& map, Barrier& full, int k, i
   for (int first = 0; first < Rows; first += Sharers * F::kBoxRows) {
     const int row = first + digit<1, Sharers>(block_index()) * F::kBoxRows;
     const int x = F::kKMajor ? k : first_row + row;
-    const int y = F::kKMajor ? first_row + row : k;
+    const int y = F::kKMajor ? first_row + row : k + z * F::kPartWindows;
     if constexpr (kIsImage && Sharers == 1) {
       load_windows(to + row * kLineBytes, map, full, window_tap<F>(y, x));
     } else if constexpr (kIsImage) {

@@ -8,6 +8,8 @@ namespace fusechain::plan {
 /// How TMA unfolds the product's first operand, a channels-last image, so that its convolution is a matrix product.
 /// None unless its channels fill whole lines, and its windows are within TMA's limits.
 std::optional<Im2col> find_im2col(ProductSearch& search);
+/// The same for a 16-bit sum over pixels, whose windows follow each other along K.
+std::optional<Im2col> find_summed_im2col(ProductSearch& search);
 
 /// What lies between the start of a dimension's last window and its last pixel, as a tensor map states it.
 std::int64_t upper_corner(const Slide& slide);

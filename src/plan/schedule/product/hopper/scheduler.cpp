@@ -44,6 +44,8 @@ class HopperSearch {
     sides_.a.boxes = sides_.b.boxes = Boxes{};
     FactorSchedule& input = swapped ? sides_.b : sides_.a;
     if (obstacle(input, true) && !is_narrow_) input.boxes->im2col = find_im2col(search);
+    if (!input.boxes->im2col && obstacle(input, true) && obstacle(input, false) && !is_narrow_)
+      input.boxes->im2col = find_summed_im2col(search);
     if (input.boxes->im2col) {
       input.rows = input.boxes->im2col->rows;
       sides_.depth = input.boxes->im2col->depth;
@@ -132,16 +134,16 @@ class HopperSearch {
     const bool is_first = (side == 1) == sides_.swapped;
     factor.boxes->rows = rows / sharers;
     if (factor.boxes->im2col && must_repack) search_.refuse(Key::hopper, kCannotSplit);
-    if (factor.boxes->im2col) return !must_repack;
+    if (factor.boxes->im2col && !factor.boxes->im2col->is_summed) return !must_repack;
     if (!must_repack && is_mappable_[side].k_major) return true;
-    const bool may_transpose =
-        !must_repack && may_be_mn_major && product_.element_bytes() == 2 && is_mappable_[side].mn_major;
+    const bool may_transpose = factor.boxes->im2col || (!must_repack && may_be_mn_major &&
+                                                        product_.element_bytes() == 2 && is_mappable_[side].mn_major);
     if (may_transpose && rows % (64 * sharers) == 0) {
       factor.k_major = false;
       factor.boxes->rows = 64;
       return true;
     }
-    if (factor.siblings > 1 || (must_repack && sides_.siblings() > 1)) return false;
+    if (factor.boxes->im2col || factor.siblings > 1 || (must_repack && sides_.siblings() > 1)) return false;
     factor.repacked = true;
     const std::int64_t elements =
         kernel_.capacity_of(factor.rows) * kernel_.capacity_of(sides_.batch) * sides_.depth_extent.at_capacity();
