@@ -142,7 +142,7 @@ Source emit(const plan::Launch& launch) {
   } else if (schedule.attention()) {
     out.open(attend + ", [&](auto& tile)");
   } else {
-    write_lasting_inputs(out, *launch.kernel, parameters);
+    write_lasting_state(out, *launch.kernel, parameters);
     out.open("stream<L>([&](Tile<L>& tile)");
   }
   write_stages(out, *launch.kernel, parameters);

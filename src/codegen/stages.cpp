@@ -41,6 +41,7 @@ class StageWriter {
   void write() {
     start_loads(std::nullopt);
     if (schedule_.product()) start_parameters();
+    if (schedule_.stream() && plan::slice_count(schedule_) > 1 && !getenv("FC_NOPF")) prefetch_next_slice();
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       if (!kernel_.reductions[r].is_scan()) continue;
       const bool has_mail = schedule_.scopes[r] == plan::Scope::grid;
@@ -120,7 +121,7 @@ class StageWriter {
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       const plan::Reduction& reduction = kernel_.reductions[r];
       if (!ends(r, stage)) continue;
-      out_.line("{} statistic{};", statistic_type(kernel_, r), r);
+      if (!is_carried(schedule_, reduction)) out_.line("{} statistic{};", statistic_type(kernel_, r), r);
       has_loop |= is_looped(reduction.reduced);
     }
     for (const plan::Store& store : kernel_.stores) {
@@ -153,6 +154,14 @@ class StageWriter {
     for (const auto& [id, offset] : schedule_.resident_offsets) {
       out_.line("prefetch_next<{}, {}>(tile, {});", load_struct(kernel_, id), schedule_.stream()->prefetched_steps,
                 pointer(kernel_.values[id].as<plan::Load>()->access));
+    }
+  }
+
+  void prefetch_next_slice() {
+    for (ValueId id = 0; id < std::ssize(kernel_.values); ++id) {
+      const plan::Load* load = direct_load(id);
+      if (load != nullptr && plan::is_bulk(kernel_, load->access))
+        out_.line("prefetch_next<{}, 1>(tile, {});", load_struct(kernel_, id), pointer(load->access));
     }
   }
 
@@ -211,9 +220,11 @@ class StageWriter {
   void write_merge(std::size_t r) {
     const plan::Reduction& reduction = kernel_.reductions[r];
     const std::string mail = waits(r) ? ", " + mailboxes(scheduled_, parameters_, r) : "";
+    if (is_carried(schedule_, reduction)) out_.open("if (!tile.has_next)");
     out_.line("statistic{}.{}(tile{});", r, waits(r) ? "collect" : "merge", mail);
-    if (!reduction.is_split) return;
-    out_.line("statistic{}.store_partials<{}>(tile, {});", r, partials_struct(r), pointer(reduction.partials.first));
+    if (reduction.is_split)
+      out_.line("statistic{}.store_partials<{}>(tile, {});", r, partials_struct(r), pointer(reduction.partials.first));
+    if (is_carried(schedule_, reduction)) out_.close();
   }
 
   Writer& out_;
@@ -251,7 +262,11 @@ void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const
   }
 }
 
-void write_lasting_inputs(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+void write_lasting_state(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters) {
+  for (std::size_t r = 0; r < scheduled.kernel.reductions.size(); ++r) {
+    if (is_carried(scheduled.schedule, scheduled.kernel.reductions[r]))
+      out.line("{} statistic{};", statistic_type(scheduled.kernel, r), r);
+  }
   if (!scheduled.schedule.replaces()) return;
   for (const auto& [id, offset] : scheduled.schedule.resident_offsets) {
     out.line("{} held{}({});", resident_type(scheduled, id), id,

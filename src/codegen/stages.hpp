@@ -14,8 +14,8 @@ std::string partials_struct(std::size_t reduction);
 /// Writes the body that starts the loads and the mailboxes of `tile` on their way to L2.
 void write_prefetches(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters);
 
-/// Declares the resident inputs that last from one tile to the next.
-void write_lasting_inputs(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters);
+/// Declares the resident inputs that last from one tile to the next, and the statistics that last through its slices.
+void write_lasting_state(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters);
 
 /// Writes the body that takes `tile` through the kernel's stages.
 void write_stages(Writer& out, const plan::ScheduledKernel& scheduled, const Parameters& parameters);

@@ -37,6 +37,7 @@ std::optional<ir::Graph> prepare(const ir::Graph& written, const Target& target,
   apply(fold_constants);
   apply(separate_phases);
   if (!has(forms, Key::as_written)) {
+    apply(store_gradients_channels_last);
     apply(find_attention,
           [&](const AttentionSizes& sizes) { return parts_of_keys(sizes, target, has(forms, Key::split_k)); });
   }

@@ -368,11 +368,12 @@ constexpr std::array kWithPartsOfK = {
 constexpr std::array kSummingPixels = {
     "x -> conv2d(w, padding=1) -> grad(w, d) | x=bf16:6x64x9x11:channels_last w=bf16:24x64x3x3 "
     "d=bf16:6x24x9x11:channels_last@0,0.05 --target=h100 --schedule=im2col,split-k,direct",
-    "x -> conv2d(w, stride=2, dilation=[1, 2]) -> grad(w, d) | x=f16:2x128x37x45 w=f16:64x128x2x3 d=f16:2x64x18x21@0,0.05 "
+    "x -> conv2d(w, stride=2, dilation=[1, 2]) -> grad(w, d) | x=f16:2x128x37x45 w=f16:64x128x2x3 "
+    "d=f16:2x64x18x21@0,0.05 "
     "--target=h100 --schedule=channels-last,im2col,swapped",
     "x -> conv3d(w, padding=1) -> grad(w, d) | x=bf16:2x64x3x5x6:channels_last w=bf16:8x64x2x1x3 "
     "d=bf16:2x8x4x7x6:channels_last@0,0.05 --target=h100 --schedule=im2col,parts=2",
-    "x -> conv1d(w) -> grad(w, d) | x=bf16:1x64x603 w=bf16:256x64x4 d=bf16:1x256x600@0,0.05 --target=h100 "
+    "x -> conv1d(w, padding=2) -> grad(w, d) | x=bf16:1x64x599 w=bf16:256x64x4 d=bf16:1x256x600@0,0.05 --target=h100 "
     "--schedule=channels-last,im2col,cluster=1x2",
     "x -> conv_transpose2d(w, stride=2) -> grad(w, d) | x=bf16:3x16x8x9:channels_last w=bf16:16x64x3x3 "
     "d=bf16:3x64x17x19:channels_last@0,0.05 --target=h100 --schedule=im2col",
@@ -381,6 +382,18 @@ constexpr std::array kSummingPixels = {
     "x -> conv2d(w, groups=2) -> grad(w, d) | x=bf16:1x12x43x30 w=bf16:6x6x3x1 d=bf16:1x6x41x30@0,0.05 "
     "--schedule=channels-last",
     "x -> conv2d(w) -> grad(w, d) | x=bf16:23x72x7x7 w=bf16:40x72x1x1 d=bf16:23x40x7x7@0,0.05 --schedule=split-k",
+};
+
+constexpr std::array kWithCrossedStatistics = {
+    "y = x -> layer_norm([96], g, b); dx = y -> grad(x, d); dg = y -> grad(g, d); db = y -> grad(b, d); "
+    "return dx, dg, db | x=bf16:333x96 g=bf16:96 b=bf16:96 d=bf16:333x96",
+    "y = x -> softmax(1); s = y -> var(0); return y, s | x=f32:301x520 --schedule=block",
+    "y = x -> mul(x -> amax(2, true)); s = y -> amax([0, 1]); return y, s | x=f16:7x150x21",
+    "y = x -> group_norm(2, g); dx = y -> grad(x, d); dg = y -> grad(g, d); return dx, dg | x=f32:170x8x6 g=f32:8 "
+    "d=f32:170x8x6",
+    "y = x -> conv2d(w, b) -> relu; dx = y -> grad(x, d); dw = y -> grad(w, d); db = y -> grad(b, d); return dx, dw, "
+    "db | "
+    "x=bf16:3x8x18x18 w=bf16:16x8x3x3@0,0.1 b=bf16:16 d=bf16:3x16x16x16@0,0.05",
 };
 
 constexpr std::array kWithSiblings = {
@@ -440,6 +453,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithNarrowOperands) add(line);
   for (const char* line : kWithSiblings) add(line);
   for (const char* line : kSummingPixels) add(line);
+  for (const char* line : kWithCrossedStatistics) add(line);
   for (const char* line : kWithPartsOfK) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -31,6 +32,24 @@ std::vector<bool> find_active(const ir::Graph& graph, const std::vector<ir::Node
   return is_active;
 }
 
+/// The nodes up to `last`, each before its operands. What follows from inputs alone waits for the next product, so that
+/// a norm's sums for its parameters come after those for its input, and join their kernel.
+std::vector<ir::NodeId> backward_order(const ir::Graph& graph, ir::NodeId last) {
+  std::vector<bool> follows_anchor;
+  for (ir::NodeId id = 0; id <= last; ++id) {
+    const auto follows = [&](ir::NodeId operand) -> bool { return follows_anchor[operand]; };
+    follows_anchor.push_back(is_anchor(graph[id]) || std::ranges::any_of(graph[id].operands, follows));
+  }
+  std::vector<ir::NodeId> order;
+  std::vector<ir::NodeId> waiting;
+  for (ir::NodeId id = last; id >= 0; --id) {
+    if (is_product(graph[id])) std::ranges::copy(std::exchange(waiting, {}), std::back_inserter(order));
+    (follows_anchor[id] ? order : waiting).push_back(id);
+  }
+  std::ranges::copy(waiting, std::back_inserter(order));
+  return order;
+}
+
 std::optional<Share> share_of(const Differentiated& result, const Expr& dy, std::size_t which) {
   const ir::Node& node = result.node;
   if (node.as<ir::Contract>() != nullptr) return product_adjoint(result, dy, which);
@@ -51,7 +70,8 @@ std::optional<Share> share_of(const Differentiated& result, const Expr& dy, std:
 
 std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vector<Seed>& seeds,
                                                const std::vector<ir::NodeId>& wanted) {
-  const std::vector<bool> is_active = find_active(graph, wanted, seeds.empty() ? -1 : std::ranges::max(seeds).value);
+  const ir::NodeId last = seeds.empty() ? -1 : std::ranges::max(seeds).value;
+  const std::vector<bool> is_active = find_active(graph, wanted, last);
   std::map<ir::NodeId, Expr> waiting;
   const auto add = [&](const Share& share) {
     if (!is_active[share.node]) return;
@@ -61,12 +81,12 @@ std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vect
   for (const Seed& seed : seeds) add({seed.value, {graph, seed.gradient}});
 
   std::map<ir::NodeId, ir::NodeId> totals;
-  while (!waiting.empty()) {
-    const auto last = waiting.extract(std::prev(waiting.end()));
-    const Differentiated result = {{graph, last.key()}, graph[last.key()]};
+  for (const ir::NodeId id : backward_order(graph, last)) {
+    if (!waiting.contains(id)) continue;
+    const Differentiated result = {{graph, id}, graph[id]};
     graph.set_origin(result.node.origin.empty() ? "grad" : result.node.origin + "_backward");
-    const Expr dy = typed_like(last.mapped(), result.value);
-    totals[last.key()] = dy.node();
+    const Expr dy = typed_like(waiting.at(id), result.value);
+    totals[id] = dy.node();
     for (std::size_t which = 0; which < result.node.operands.size(); ++which) {
       if (!is_active[result.node.operands[which]]) continue;
       if (const std::optional<Share> share = share_of(result, dy, which)) add(*share);

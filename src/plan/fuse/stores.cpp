@@ -97,6 +97,14 @@ class Storer {
     return stored == 1 && kernel_.reductions.empty();
   }
 
+  /// Whether a product will read it from memory, as that of a layer's weight does the gradient that its bias sums.
+  [[nodiscard]] bool is_factor(ir::NodeId node) const {
+    return ledger_.any_reader(node, [&](ir::NodeId user) {
+      const auto* contract = graph_[user].as<ir::Contract>();
+      return contract != nullptr && !contract->computed;
+    });
+  }
+
   /// Whether a later launch had better read it than compute it again, as it could. A residual stream would otherwise be
   /// summed from its start at every layer, and no product's stages could add to it if that is a lookup.
   bool is_worth_keeping(ir::NodeId node) {
@@ -106,8 +114,10 @@ class Storer {
              !ledger_.is_finished(*anchor) && !members_.contains(*anchor) && is_product(graph_[*anchor]);
     };
     if (is_view(graph_[node]) || is_anchor(graph_[node]) || ledger_.find(node) || is_exclusive(node) ||
-        is_statistic(node) || !is_needed_later(node) || std::ranges::none_of(ledger_.users(node), joins_a_later_result))
+        is_statistic(node) || !is_needed_later(node))
       return false;
+    if (is_factor(node) && !kernel_.reductions.empty()) return true;
+    if (std::ranges::none_of(ledger_.users(node), joins_a_later_result)) return false;
     int large_loads = 0;
     for (std::set<ValueId> reached = {value_of(node)}; !reached.empty();) {
       const Value& value = kernel_.values[reached.extract(*reached.rbegin()).value()];

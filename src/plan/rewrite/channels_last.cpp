@@ -1,7 +1,7 @@
 // Convolutions on copies that a main loop can read in whole vectors.
 #include <algorithm>
-#include <array>
 #include <numeric>
+#include <set>
 
 #include "ir/layout.hpp"
 #include "plan/kernel/kernel.hpp"
@@ -12,7 +12,9 @@ namespace {
 
 struct Channels {
   Channels(const ir::Node& operand, int dim)
-      : dim(dim), count(operand.shape[dim]), padded(round_up(count.at_capacity(), kVectorBytes / size_of(operand.dtype))) {}
+      : dim(dim),
+        count(operand.shape[dim]),
+        padded(round_up(count.at_capacity(), kVectorBytes / size_of(operand.dtype))) {}
 
   int dim;
   Size count;
@@ -46,12 +48,18 @@ std::optional<Channels> channels_of(const ir::Graph& graph, const ir::Node& prod
 }
 
 bool needs_copy(const ir::Graph& graph, ir::NodeId operand, const Channels& channels) {
-  while (keeps_channels(graph, graph[operand], channels.dim)) operand = graph[operand].operands[0];
-  const ir::NodeId source = graph.under_views(operand);
-  const Size plane = ir::row_major_strides(graph[operand].shape)[channels.dim];
-  const ir::Strides planes = ir::row_major_strides(graph[source].shape);
-  const auto dim = std::ranges::find(planes, plane) - planes.begin();
-  return channels.count != channels.padded || dim == std::ssize(planes) || ir::natural_strides(graph, source)[dim] != 1;
+  std::ptrdiff_t dim = channels.dim;
+  for (; is_view(graph[operand]); operand = graph[operand].operands[0]) {
+    const auto* view = graph[operand].as<ir::View>();
+    if (keeps_channels(graph, graph[operand], static_cast<int>(dim))) continue;
+    if (view == nullptr) return true;
+    if (view->kind == ir::View::Kind::permute) dim = view->parameters[dim];
+    if (view->kind != ir::View::Kind::reshape) continue;
+    const ir::Strides before = ir::row_major_strides(graph[graph[operand].operands[0]].shape);
+    dim = std::ranges::find(before, ir::row_major_strides(graph[operand].shape)[dim]) - before.begin();
+    if (dim == std::ssize(before)) return true;
+  }
+  return channels.count != channels.padded || ir::natural_strides(graph, operand)[dim] != 1;
 }
 
 bool needs_copy(const ir::Graph& graph, const ir::Node& product, int which) {
@@ -59,14 +67,14 @@ bool needs_copy(const ir::Graph& graph, const ir::Node& product, int which) {
   return channels && needs_copy(graph, product.operands[which], *channels);
 }
 
-/// The order of dimensions that has `dim` last, and the one that undoes it.
-std::array<std::vector<std::int64_t>, 2> rotations(std::size_t rank, int dim) {
-  std::vector<std::int64_t> there(rank);
+ir::NodeId stored_with_last(ir::Graph& graph, ir::NodeId node, int dim) {
+  std::vector<std::int64_t> there(graph[node].shape.size());
   std::iota(there.begin(), there.end(), 0);
   std::vector<std::int64_t> back = there;
   std::rotate(there.begin() + dim, there.begin() + dim + 1, there.end());
   std::rotate(back.begin() + dim, back.end() - 1, back.end());
-  return {there, back};
+  // A product reads memory, so this Map is stored, and what follows a permute is stored in row-major order.
+  return graph.permute(graph.map(ir::Function::round_to, {graph.permute(node, there)}, graph[node].dtype), back);
 }
 
 ir::NodeId on_copy(ir::Graph& graph, ir::NodeId operand, const Channels& channels) {
@@ -77,9 +85,7 @@ ir::NodeId on_copy(ir::Graph& graph, ir::NodeId operand, const Channels& channel
     return graph.intern(std::move(node));
   }
   const ir::NodeId padded = graph.reshape(graph.window(operand, {.dim = channels.dim}, channels.padded, 1), node.shape);
-  const auto [there, back] = rotations(node.shape.size(), channels.dim);
-  // A product reads memory, so this Map is stored, and what follows a permute is stored in row-major order.
-  return graph.permute(graph.map(ir::Function::round_to, {graph.permute(padded, there)}, node.dtype), back);
+  return stored_with_last(graph, padded, channels.dim);
 }
 
 }  // namespace
@@ -98,6 +104,28 @@ std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph
                                   }));
   }
   return std::nullopt;
+}
+
+std::optional<ir::Graph> store_gradients_channels_last(const ir::Graph& graph) {
+  std::set<ir::NodeId> images;
+  for (const ir::Node& node : graph.nodes()) {
+    if (node.as<ir::Contract>() == nullptr || !sums_pixels(graph, node) || may_stream(graph, node)) continue;
+    for (int which = 0; which < 2; ++which) {
+      const ir::NodeId source = graph.under_views(node.operands[which]);
+      const std::optional<Channels> channels = channels_of(graph, node, which);
+      if (channels && channels->count == channels->padded && graph[source].as<ir::Map>() != nullptr &&
+          graph[source].shape.size() > 2 && graph[source].shape[1] == channels->count && needs_copy(graph, node, which))
+        images.insert(source);
+    }
+  }
+  const auto on_copy = [&](ir::Rewritten& copy, ir::NodeId id) -> std::optional<ir::NodeId> {
+    const auto is_image = [&](ir::NodeId operand) { return images.contains(operand); };
+    if (graph[id].as<ir::View>() == nullptr || std::ranges::none_of(graph[id].operands, is_image)) return std::nullopt;
+    ir::Node view = copy.rewired(graph[id]);
+    view.operands = {stored_with_last(copy.graph, view.operands[0], 1)};
+    return copy.graph.intern(std::move(view));
+  };
+  return images.empty() ? std::nullopt : std::optional(ir::rewrite(graph, on_copy).graph);
 }
 
 bool may_put_channels_last(const ir::Graph& graph, const ir::Node& product) {

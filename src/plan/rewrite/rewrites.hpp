@@ -34,7 +34,7 @@ bool sums_pixels(const ir::Graph& graph, const ir::Node& product);
 struct SplitK {
   int dim = 0;
   std::int64_t parts = 1;
-  std::int64_t length = 0;  ///< of a part; the last one may be padded
+  std::int64_t length = 0;      ///< of a part; the last one may be padded
   bool within_earlier = false;  ///< whether each point of the summed dimensions before `dim` has parts of its own
 
   friend bool operator==(const SplitK&, const SplitK&) = default;
@@ -73,8 +73,8 @@ class Repeater {
 /// For the graph of one region.
 bool may_recompute(const ir::Graph& graph, ir::NodeId product);
 
-/// A convolution, or a sum over pixels, of copies of its operands that have their channels adjacent, and padded to whole
-/// vectors. An image that an earlier launch computes is stored that way at once.
+/// A convolution, or a sum over pixels, of copies of its operands that have their channels adjacent, and padded to
+/// whole vectors. An image that an earlier launch computes is stored that way at once.
 struct ChannelsLast {
   std::optional<SplitK> split{};
 };
@@ -83,6 +83,10 @@ ir::NodeId add_channels_last_product(ir::Graph& graph, const ir::Node& product, 
 
 /// The graph with channels-last intermediates, if convolutions read others' results that would not be. Else none.
 std::optional<ir::Graph> with_channels_last_intermediates(const ir::Graph& graph);
+
+/// A sum over pixels needs channels-last operands. Those that are computed are stored only so, for the other
+/// convolutions that read them too. None if there are none.
+std::optional<ir::Graph> store_gradients_channels_last(const ir::Graph& graph);
 
 /// An operand that the main loop computes, instead of a launch of its own. So a narrow weight is read as it is stored.
 struct Computed {

@@ -141,6 +141,12 @@ bool can_step(const Kernel& kernel, const Dimension& dim) {
                               [&](const Reduction& reduction) { return (reduction.kept & dim.set()) != 0; });
 }
 
+std::int64_t slice_count(const Schedule& schedule) { return product_over(schedule, kAllAxes, &Tiling::slices); }
+
+bool is_carried(const Schedule& schedule, const Reduction& reduction) {
+  return product_over(schedule, reduction.reduced, &Tiling::slices) > 1;
+}
+
 const Dimension* stepped_dimension(const Schedule& schedule) {
   const auto found = std::ranges::find_if(schedule.dims, [](const auto& dim) { return dim.tiling.steps > 1; });
   return found == schedule.dims.end() ? nullptr : &*found;

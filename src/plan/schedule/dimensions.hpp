@@ -32,6 +32,10 @@ bool shrinks(const Kernel& kernel, const Dimension& dim);
 bool can_step(const Kernel& kernel, const Dimension& dim);
 /// The dimension with more than one step.
 const Dimension* stepped_dimension(const Schedule& schedule);
+/// How often a block runs all the stages for one tile.
+std::int64_t slice_count(const Schedule& schedule);
+/// Whether its states last through all the slices of a stream, and only then are merged.
+bool is_carried(const Schedule& schedule, const Reduction& reduction);
 
 /// How many of `dim`'s coordinates in a row, from any multiple of that count, `access` has adjacent in memory.
 std::int64_t contiguous_extent(const Kernel& kernel, const Access& access, const Dimension& dim);

@@ -49,7 +49,7 @@ double merge_microseconds(const MergeShape& shape, Scope scope, int threads, con
 /// How often a thread meets a value over `varies` in one tile.
 double visits(const Schedule& schedule, AxisSet varies, int passes) {
   const std::int64_t steps = product_over(schedule, varies, &Tiling::steps);
-  return static_cast<double>((steps > 1 ? steps * passes : 1) * product_over(schedule, kAllAxes, &Tiling::slices));
+  return static_cast<double>((steps > 1 ? steps * passes : 1) * slice_count(schedule));
 }
 
 /// The cycles that shared memory takes to hand one warp a chunk of a staged tile. Lanes that cover less than a line of
@@ -224,7 +224,8 @@ StageCost StageModel::cost(const Schedule& schedule) const {
     const Reduction& reduction = kernel_.reductions[r];
     const MergeShape shape = merge_shape(schedule, reduction);
     // A scan merges in every step, and holds a state for each element meanwhile.
-    const double merges = visits(schedule, reduction.is_scan() ? reduction.reduced : 0, 1);
+    const double merges =
+        is_carried(schedule, reduction) ? 1 : visits(schedule, reduction.is_scan() ? reduction.reduced : 0, 1);
     if (reduction.is_scan()) {
       issued += merges * scan_instructions(schedule, reduction, shape, gpu_);
       cost.registers += chunk * (reduction.state_bytes() / 4 - 1);

@@ -17,7 +17,7 @@ constexpr auto kSpellings = std::to_array<std::string_view>({
     "pointwise", "thread", "warp", "block", "cluster", "grid", "split", "hopper", "patch", "planar", "portable",
     "direct", "swapped", "repacked", "im2col", "as-written", "split-k", "streamed", "recomputed", "channels-last",
     "prologue", "siblings", "deferred", "applied-later", "pipelined", "sliding", "threads=", "width=", "vector=", "chunk=", "parts=", "teams=",
-    "steps=", "registers=", "shared=", "tile=", "warps=", "depth=", "cluster=", "crews=", "box=", "channels="});
+    "steps=", "registers=", "shared=", "tile=", "warps=", "depth=", "cluster=", "slices=", "crews=", "box=", "channels="});
 // clang-format on
 static_assert(kSpellings.size() == static_cast<std::size_t>(Key::channels) + 1);
 

@@ -14,7 +14,7 @@ enum class Key : std::uint8_t {
   im2col, as_written, split_k, streamed, recomputed, channels_last, prologue, siblings, deferred, applied_later,
   pipelined, sliding,
   threads, width, vector, chunk, parts, teams, steps, registers, shared, tile, warps, depth, cluster_shape,  // KEY=AxB
-  crews, box, channels,
+  slices, crews, box, channels,
 };
 // clang-format on
 

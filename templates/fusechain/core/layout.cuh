@@ -18,7 +18,7 @@ struct Tiling {
   int repeats = 1;      // further vectors in the same thread, loaded together
   int lanes = threads;  // of the threads, those that lie between a thread's repeats; the others lie beyond them
   int steps = 1;        // iterations of a stage's loop; above 1 in at most one dimension
-  int slices = 1;       // runs of all the stages over one product tile
+  int slices = 1;       // runs of all the stages over one tile
   i64 blocks = 1;
   bool skewed = false;       // vectors start where memory is aligned, which may be before coordinate 0
   bool interleaved = false;  // blocks are faster than steps, so that all of them advance together

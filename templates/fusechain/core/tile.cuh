@@ -41,7 +41,7 @@ struct Tile : Chunk<L, Tier::global> {
 
   typename L::Point block;
 
-  // In a grid-resident stream, a block takes one tile after another.
+  // In a grid-resident stream, a block takes one tile after another, and in a sliced one its slices.
   typename L::Point next_first{};
   bool has_next = false;
   bool is_first = true;

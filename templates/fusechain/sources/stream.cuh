@@ -52,6 +52,15 @@ FC_DEVICE void stream(Stages stages) {
       tile.next_first = tile_at(tile.has_next ? turn + Shape::kTeams : turn).first;
       stages(tile);
     }
+  } else if constexpr (L::kSlices > 1) {
+    const auto block = tile_at(team).block;
+#pragma unroll 1
+    for (int slice = 0; slice < L::kSlices; ++slice) {
+      Tile<L> tile(block, slice);
+      tile.has_next = slice + 1 < L::kSlices;
+      tile.next_first = Tile<L>(block, tile.has_next ? slice + 1 : slice).first;
+      stages(tile);
+    }
   } else {
     // A block may write to a peer only once that has started; the first merge waits for this arrival.
     if constexpr (Shape::kScope == Scope::cluster) cluster_arrive_relaxed();

@@ -76,7 +76,7 @@ TileTime ProductSearch::tile_time(const Schedule& schedule, const StageCost& sta
   const double straggling = schedule.across != 0 ? gpu.product.straggling_share * multiply : 0;
   const double waiting =
       (weights.merge * stages.merge_microseconds + straggling + weights.waiting_us) / schedule.blocks_per_sm;
-  const auto chunks = static_cast<double>(kernel.stage_count() * product_over(schedule, kAllAxes, &Tiling::slices) *
+  const auto chunks = static_cast<double>(kernel.stage_count() * slice_count(schedule) *
                                           product_over(schedule, kAllAxes, &Tiling::steps));
   const double issue = weights.issue * stages.issue_microseconds + (pipelined ? gpu.product.lone_chunk_us * chunks : 0);
   const double epilogue = staging + waiting + overlapped({issue, weights.transfer * stages.transfer_microseconds});

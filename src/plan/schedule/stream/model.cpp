@@ -24,7 +24,7 @@ class StreamModel {
     const double hiding = schedule_.is_sliding() && steps_ > 1 ? fitted.hiding_warps_sliding : fitted.hiding_warps;
     const double issue = cost.issue_microseconds * (fitted.issue_weight + hiding / warps);
     const double moving = (bytes + again.l2) / tiles_ * (at_once_ / sms_) / fitted.sm_bytes_per_us;
-    const double life = (trips() + fitted.first_trips) * fitted.trip_us + cost.merge_microseconds +
+    const double life = (trips() * slices_ + fitted.first_trips) * fitted.trip_us + cost.merge_microseconds +
                         fitted.issue_in_life * issue + moving;
     const double memory = bytes / memory_rate(target_);
     // Between near equals, the shorter code compiles faster. Unrolled steps also load all their parameters at once.
@@ -73,7 +73,7 @@ class StreamModel {
       const Reduction& reduction = kernel_.reductions[r];
       per_tile += 16.0 * field_count(reduction.combiner) * merge_shape(schedule_, reduction).groups;
       if (steps_ == 1 && !reduction.is_split && is_applied_later(reduction))
-        per_tile += model_.chunk_bytes(schedule_) * schedule_.threads;
+        per_tile += model_.chunk_bytes(schedule_) * schedule_.threads * slices_;
     }
     return per_tile * tiles_;
   }
@@ -117,6 +117,7 @@ class StreamModel {
   const int occupancy_;
   const bool is_split_ = !schedule_.scopes.empty() && schedule_.scopes[0] == Scope::split;
   const double steps_ = product_over(schedule_, kAllAxes, &Tiling::steps);
+  const double slices_ = slice_count(schedule_);
   const double unheld_steps_ = steps_ - schedule_.register_steps - schedule_.shared_steps;
   const double tiles_ = product_over(schedule_, kAllAxes, &Tiling::blocks);
   const double sms_ = std::min<double>(target_.sm_count * usable_share(), schedule_.blocks);

@@ -49,14 +49,14 @@ bool share_broadcast(const Kernel& kernel, const Access& principal, std::vector<
 }
 
 /// The dimensions, with their vectors and skew.
-Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
+Schedule prototype_of(const Kernel& kernel, bool adjacent_only, bool may_transpose = false) {
   Schedule schedule;
   const Access* principal = principal_access(kernel);
   const std::vector<int> order =
       in_order_of(principal != nullptr ? principal->typical_offset(kernel.axes) : Affine(), kernel.value_axes());
   schedule.dims = order.empty() ? std::vector<Dimension>(1) : group_axes(kernel, order, adjacent_only);
   if (order.empty() || principal == nullptr) return schedule;
-  if (kernel.reductions.empty()) split_for_transpose(kernel, order, schedule);
+  if (may_transpose) split_for_transpose(kernel, order, schedule);
   const bool shares_loads = share_broadcast(kernel, *principal, order, adjacent_only, schedule);
 
   Dimension& fastest = schedule.dims[0];
@@ -68,8 +68,8 @@ Schedule prototype_of(const Kernel& kernel, bool adjacent_only) {
     return !is_reduced(kernel, dim) || !can_step(kernel, dim) ||
            principal->offset.without(~dim.set()).alignment(limit) == limit;
   };
-  if (fastest.tiling.vector < limit && !shares_loads && is_reduced(kernel, fastest) && can_step(kernel, fastest) &&
-      std::all_of(schedule.dims.begin() + 1, schedule.dims.end(), keeps_skew) &&
+  if (fastest.tiling.vector < limit && !shares_loads && !may_transpose && is_reduced(kernel, fastest) &&
+      can_step(kernel, fastest) && std::all_of(schedule.dims.begin() + 1, schedule.dims.end(), keeps_skew) &&
       kernel.extent_of(fastest.axes).least() >= std::int64_t{16} * limit &&
       follows_skew(kernel, *principal, fastest, principal->offset, limit)) {
     fastest.tiling.vector = limit;
@@ -116,7 +116,7 @@ std::optional<Schedule> with_shared_indices(const Kernel& kernel, Schedule sched
 }  // namespace
 
 std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
-  std::vector<Schedule> all = {prototype_of(kernel, false)};
+  std::vector<Schedule> all = {prototype_of(kernel, false, kernel.reductions.empty())};
   const Access* principal = principal_access(kernel);
   if (principal == nullptr) return all;
 
@@ -146,6 +146,13 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
     if (in_pieces.dims.size() > all[0].dims.size() && (piece < kShortRun || in_pieces.skew())) {
       all.push_back(std::move(in_pieces));
     }
+  }
+  // One stage holds nothing, so it has the registers to transpose what it sums.
+  if (!kernel.reductions.empty() && !kernel.has_scan() && kernel.stage_count() == 1) {
+    Schedule turning = prototype_of(kernel, false, true);
+    const auto has_vector = [](const Dimension& dim) { return dim.tiling.vector > 1; };
+    if (std::ranges::count_if(turning.dims, has_vector) > std::ranges::count_if(all[0].dims, has_vector))
+      all.push_back(std::move(turning));
   }
   return all;
 }

@@ -303,7 +303,36 @@ class StreamSearch {
         merge_shape(schedule, kernel_.reductions[0]).blocks == 1)
       schedule.microseconds *= 4;
     schedule.name = name_of(schedule);
+    if (!cooperates && !schedule.skew() && !schedule.is_sliding()) try_slices(schedule);
     found_.push_back(std::move(schedule));
+  }
+
+  /// Where statistics of columns cross those of rows, a block of few rows would leave as many partials as it has
+  /// values. So it takes its rows in slices, and carries the columns' states from one to the next.
+  void try_slices(const Schedule& schedule) {
+    const auto crosses = [&](const Dimension& dim) {
+      AxisSet kept_by_split = 0;
+      AxisSet reduced_within = 0;
+      for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
+        const Reduction& reduction = kernel_.reductions[r];
+        const bool is_along = (reduction.reduced & dim.set()) != 0;
+        if (reduction.is_scan() || (is_along && schedule.scopes[r] != Scope::split)) return false;
+        (is_along ? kept_by_split : reduced_within) |= is_along ? reduction.kept : reduction.reduced;
+      }
+      return (kept_by_split & reduced_within) != 0;
+    };
+    const auto rows = std::find_if(schedule.dims.rbegin(), schedule.dims.rend(), crosses);
+    if (rows == schedule.dims.rend() || rows->tiling.slices > 1) return;
+    for (const int blocks_per_sm : std::set{1, schedule.blocks_per_sm}) {
+      const std::int64_t blocks = target_.sm_count * blocks_per_sm * rows->tiling.blocks / schedule.blocks;
+      const std::int64_t slices = ceil_div(rows->tiling.blocks, std::max<std::int64_t>(blocks, 2));
+      if (slices == 1 || slices > 1 << 24) continue;
+      Schedule sliced = schedule;
+      Tiling& tiling = sliced.dims[schedule.dims.rend() - rows - 1].tiling;
+      tiling.slices = static_cast<int>(slices);
+      tiling.blocks = ceil_div(tiling.blocks, slices);
+      finish(std::move(sliced));
+    }
   }
 
   [[nodiscard]] Words name_of(const Schedule& schedule) const {
@@ -318,6 +347,7 @@ class StreamSearch {
     if (parts > 1) name.push_back({Key::parts, {parts}});
     if (stream.teams > 0) name.push_back({Key::teams, {stream.teams}});
     if (const Dimension* stepped = stepped_dimension(schedule)) name.push_back({Key::steps, {stepped->tiling.steps}});
+    if (const std::int64_t slices = slice_count(schedule); slices > 1) name.push_back({Key::slices, {slices}});
     if (stream.sliding) name.emplace_back(Key::sliding);
     if (!stream.repacked_loads.empty()) name.emplace_back(Key::repacked);
     if (schedule.resident_offsets.empty()) return name;
