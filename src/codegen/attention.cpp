@@ -17,11 +17,14 @@ class AttentionWriter {
 
   std::string write() {
     write_tile();
-    for (const plan::Role operand : plan::kRoles) write_operand(operand);
+    for (const plan::Role operand : attention_.roles()) write_operand(operand);
     const std::string scores = write_scores();
     const std::string judge = write_masks();
-    return fmt::format("{}_attention<L, Attention, Queries, Keys, Values>(q, k, v, {}, {}", to_string(loop_.loop),
-                       scores, judge);
+    // Without partners, the queries fill their place.
+    const bool has_partners = attention_.products() > 1;
+    return fmt::format("{}_attention<L, Attention, Queries, Keys, Values, {}>(q, k, v, {}, {}, {}",
+                       to_string(loop_.loop), has_partners ? "Partners" : "Queries", has_partners ? "p" : "q", scores,
+                       judge);
   }
 
  private:
@@ -44,6 +47,9 @@ class AttentionWriter {
       out_.constant("Arithmetic", "kArithmetic",
                     fmt::format("Arithmetic::{}", is_direct ? "tensor" : to_string(attention_.mode)));
     }
+    out_.constant_unless(true, "bool", "kHasSoftmax", attention_.has_softmax());
+    out_.constant_unless(1, "int", "kProducts", attention_.products());
+    out_.constant_unless(1, "int", "kSums", attention_.sums());
     out_.constant_unless(1, "int", "kParts", attention_.parts);
     out_.constant_unless<std::int64_t>(1, "int", "kBand", loop_.band);
     // A part that has no keys takes the tile past the end.
@@ -57,7 +63,7 @@ class AttentionWriter {
   }
 
   void write_operand(plan::Role operand) {
-    out_.open(fmt::format("struct {}", std::array{"Queries", "Keys", "Values"}[static_cast<int>(operand)]));
+    out_.open(fmt::format("struct {}", std::array{"Queries", "Keys", "Values", "Partners"}[static_cast<int>(operand)]));
     out_.constant("int", "kWidth", kernel_.capacity_of(attention_.element_axes(operand)));
     loop_.loop == plan::Key::hopper ? write_mapped(operand) : write_copied(operand);
     out_.close_struct();
@@ -89,24 +95,33 @@ class AttentionWriter {
 
   /// A layout over the keys, the rows and the heads, in which each warp is on its own.
   [[nodiscard]] plan::Schedule score_layout() const {
-    return plan::formula_layout(
-        plan::held_dimensions(kernel_, {attention_.key_axes, attention_.row_axes, attention_.head_axes}, loop_.keys));
+    std::vector<plan::Dimension> dims =
+        plan::held_dimensions(kernel_, {attention_.key_axes, attention_.row_axes, attention_.head_axes}, loop_.keys);
+    // The warps of a last tile also weigh rows that do not exist.
+    dims[1].tiling.blocks = plan::round_up(dims[1].extent, loop_.rows) / plan::kWarpRows;
+    return plan::formula_layout(std::move(dims));
   }
 
   std::string write_scores() {
     std::optional<ValueId> logit = attention_.scores.logit;
     std::optional<ValueId> clear_logit = attention_.scores.clear_logit;
     std::optional<ValueId> weight = attention_.scores.weight;
+    std::optional<ValueId> clear_weight = attention_.scores.clear_weight;
     const plan::Kernel formulas =
-        plan::formulas_of(kernel_.axes, attention_.scores.values, {&logit, &clear_logit, &weight});
+        plan::formulas_of(kernel_.axes, attention_.scores.values, {&logit, &clear_logit, &weight, &clear_weight});
     const plan::Schedule layout = score_layout();
     const std::string made = open_formulas(out_, "scores", formulas, layout, parameters_);
-    for (const auto& [name, result] : {std::pair("logit", logit), {"clear_logit", clear_logit}, {"weight", weight}}) {
-      if (!result) continue;
+    const auto write = [&](std::string_view name, std::optional<ValueId> first, std::optional<ValueId> second = {}) {
+      if (!first) return;
       out_.open(fmt::format("FC_DEVICE auto {}(const HeldTile<L>& tile) const", name));
-      out_.line("return {};", ValueWriter(out_, formulas, layout, parameters_).write(*result));
+      ValueWriter values(out_, formulas, layout, parameters_);
+      const std::string result = values.write(*first);
+      out_.line("return {};", second ? fmt::format("Both{{{}, {}}}", result, values.write(*second)) : result);
       out_.close();
-    }
+    };
+    write("logit", logit, attention_.has_softmax() ? std::nullopt : weight);
+    write("clear_logit", clear_logit, clear_weight);
+    if (attention_.has_softmax()) write("weight", weight);
     close_formulas(out_, "scores");
     return made;
   }

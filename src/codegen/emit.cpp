@@ -30,6 +30,7 @@ std::vector<std::string> declare_parameters(const plan::Launch& launch, Paramete
                                  ? "FC_GRID_CONSTANT TensorMap"
                                  : fmt::format("const {}*", storage_type(scheduled.kernel.attention.value().dtype()));
     declarations = {type + " q", type + " k", type + " v"};
+    if (scheduled.kernel.attention.value().products() > 1) declarations.push_back(type + " p");
   }
   std::map<plan::BufferId, DType> dtypes;
   for (const plan::Access* access : scheduled.kernel.accesses()) {

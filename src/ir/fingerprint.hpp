@@ -34,8 +34,8 @@ struct Fingerprint {
   void add_field(const Reduce& p) { add(p.statistic, p.dims); }
   void add_field(const Scan& p) { add(p.statistic, p.dim); }
   void add_field(const Contract& p) { add(p.dims, p.mode, p.is_repeat, p.computed.value_or(-1)); }
-  void add_field(const Attend& p) { add(p.part, p.modes); }
-  void add_field(const Held& /*p*/) {}
+  void add_field(const Attend& p) { add(p.part, p.modes, p.kind); }
+  void add_field(const Held& p) { add(p.product); }
   void add_field(const Route& p) { add(p.mark); }
   void add_field(const std::optional<MatmulMode>& mode) { add(mode.has_value(), mode.value_or(MatmulMode::split)); }
   void add_field(const Spec& spec) { add(spec.dtype, spec.shape, spec.strides); }

@@ -131,12 +131,21 @@ struct Route {
 /// which it is exp(logit - peak). Its shape is [parts, heads..., M, C], where each part has some of the keys. The
 /// others have that node as their operand, and one column. A row without a finite logit has the peak -inf, and sums of
 /// zero.
+///
+/// A backward pass has no softmax and one part. Its formulas are the weights themselves: of the values, or else of the
+/// keys, and of the keys. Those of keys need a sixth operand, the partners [heads..., M, C], and `Held{1}` is their
+/// product with the values. Then C is D.
 struct Attend {
-  enum class Part : std::uint8_t { weighted, peak, exp_sum };
+  enum class Part : std::uint8_t { weighted, peak, exp_sum, weighted_keys };
+  /// What it weighs. With both, the keys' sums are a part of their own.
+  enum class Kind : std::uint8_t { softmax, values, keys, both };
   Part part = Part::weighted;
   std::array<std::optional<MatmulMode>, 2> modes{};  ///< of the two products
+  Kind kind = Kind::softmax;
 };
-struct Held {};
+struct Held {
+  int product = 0;
+};
 
 using Primitive = std::variant<Input, Constant, Count, View, Window, Map, Reduce, Contract, Scan, Iota, Concat, Gather,
                                Scatter, Attend, Held, Route>;

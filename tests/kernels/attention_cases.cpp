@@ -70,6 +70,7 @@ constexpr std::array kInOneLoop = {
     "q -> {sdpa}(k, v, is_causal=true) | {long} --schedule=tile=128x64,pipelined",
     "q -> {sdpa}(k, v, is_causal=true) | {long} --schedule=tile=192x64,pipelined",
     "q -> {sdpa}(k, v) | {long} --schedule=tile=256x64",
+    "q -> {sdpa}(k, v, m) | {long} m=f32:256x256 --schedule=tile=192x64",
 };
 
 constexpr std::array kWithManyItems = {

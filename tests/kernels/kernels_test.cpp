@@ -154,6 +154,31 @@ TEST_CASE("attention matches the reference on the GPU", "[gpu][attention]") {
   check_attention(cases, run_on_gpu(cases));
 }
 
+/// Of one case in `stride`. Most have a launch for the result, one for the queries and one for the keys and values.
+void check_attention_gradients(Size size, std::size_t stride) {
+  const std::vector<Case> forward = attention_cases(size);
+  std::vector<Case> cases;
+  for (std::size_t i = 0; i < forward.size(); i += stride) {
+    // The reference holds all the scores many times over.
+    const auto is_small = [](const auto& named) { return named.second.spec.elements() < 200'000; };
+    if (std::ranges::all_of(forward[i].tensors, is_small)) cases.push_back(with_gradients(forward[i]).value());
+  }
+  const std::vector<Verdict> verdicts = size == Size::gpu ? run_on_gpu(cases) : run_on_emulator(cases);
+  check_all_pass(verdicts);
+  const auto is_fused = [](const Verdict& verdict) {
+    return std::ranges::count(verdict.launches, "attention", &LaunchInfo::family) >= 3;
+  };
+  CHECK(3 * std::ranges::count_if(verdicts, is_fused) > 2 * std::ssize(verdicts));
+}
+
+TEST_CASE("attention's gradients match the reference on the emulator", "[attention-gradients]") {
+  check_attention_gradients(Size::emulator, 4);
+}
+
+TEST_CASE("attention's gradients match the reference on the GPU", "[gpu][attention-gradients]") {
+  check_attention_gradients(Size::gpu, 1);
+}
+
 TEST_CASE("random chains match the reference on the emulator", "[random]") {
   check_all_pass(run_on_emulator(random_cases(Size::emulator, kEmulatorCases)));
 }

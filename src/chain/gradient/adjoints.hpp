@@ -20,6 +20,13 @@ struct Share {
   Expr gradient;
 };
 
+struct Operand {
+  ir::NodeId node;
+  std::size_t which;
+
+  friend auto operator<=>(const Operand&, const Operand&) = default;  // NOLINT(*-use-nullptr)
+};
+
 /// None where the function is flat.
 std::optional<Expr> map_adjoint(const Differentiated& result, const Expr& dy, std::size_t which);
 std::optional<Expr> reduce_adjoint(const Differentiated& result, const Expr& dy);
@@ -32,6 +39,10 @@ Expr concat_adjoint(const Differentiated& result, const Expr& dy, std::size_t wh
 /// It goes past the operand's broadcast and windows, which are far larger than what they view.
 Share product_adjoint(const Differentiated& result, const Expr& dy, std::size_t which);
 
+/// A cheaper share for what normalises the rows of a product's first operand. It stands in for that of the Map which
+/// applies it. `uses` counts each node's readers.
+std::optional<std::pair<Operand, Share>> normaliser_adjoint(const Differentiated& product, const Expr& dy,
+                                                            const std::vector<int>& uses);
 Expr gather_adjoint(const Differentiated& result, const Expr& dy);
 Expr scatter_adjoint(const Differentiated& result, const Expr& dy, std::size_t which);
 

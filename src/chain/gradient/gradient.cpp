@@ -50,6 +50,15 @@ std::vector<ir::NodeId> backward_order(const ir::Graph& graph, ir::NodeId last) 
   return order;
 }
 
+std::vector<int> count_uses(const ir::Graph& graph, const std::vector<Seed>& seeds, ir::NodeId last) {
+  std::vector<int> uses(last + 1);
+  for (const Seed& seed : seeds) ++uses[seed.value];
+  for (ir::NodeId id = last; id >= 0; --id) {
+    for (const ir::NodeId operand : graph[id].operands) uses[operand] += uses[id] > 0 ? 1 : 0;
+  }
+  return uses;
+}
+
 std::optional<Share> share_of(const Differentiated& result, const Expr& dy, std::size_t which) {
   const ir::Node& node = result.node;
   if (node.as<ir::Contract>() != nullptr) return product_adjoint(result, dy, which);
@@ -80,6 +89,8 @@ std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vect
   };
   for (const Seed& seed : seeds) add({seed.value, {graph, seed.gradient}});
 
+  const std::vector<int> uses = count_uses(graph, seeds, last);
+  std::set<Operand> served;
   std::map<ir::NodeId, ir::NodeId> totals;
   for (const ir::NodeId id : backward_order(graph, last)) {
     if (!waiting.contains(id)) continue;
@@ -87,8 +98,12 @@ std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vect
     graph.set_origin(result.node.origin.empty() ? "grad" : result.node.origin + "_backward");
     const Expr dy = typed_like(waiting.at(id), result.value);
     totals[id] = dy.node();
+    if (const auto shortcut = is_product(result.node) ? normaliser_adjoint(result, dy, uses) : std::nullopt) {
+      served.insert(shortcut->first);
+      add(shortcut->second);
+    }
     for (std::size_t which = 0; which < result.node.operands.size(); ++which) {
-      if (!is_active[result.node.operands[which]]) continue;
+      if (!is_active[result.node.operands[which]] || served.contains({id, which})) continue;
       if (const std::optional<Share> share = share_of(result, dy, which)) add(*share);
     }
   }

@@ -91,7 +91,7 @@ std::vector<Argument> arguments_of(const ScheduledKernel& scheduled) {
     }
   }
   if (kernel.attention) {
-    for (const Role operand : kRoles)
+    for (const Role operand : kernel.attention->roles())
       arguments.push_back(attention_argument(kernel, *scheduled.schedule.attention(), operand));
   }
   std::set<BufferId> passed;
@@ -175,7 +175,9 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
     const std::int64_t scores = point_count(kernel.axes, set_of(attention->head_axes) | set_of(attention->row_axes) |
                                                              set_of(attention->key_axes)) /
                                 attention->parts;
-    info.flops = 2 * scores * (kernel.capacity_of(attention->depth_axes) + kernel.capacity_of(attention->column_axes));
+    info.flops = 2 * scores *
+                 (kernel.capacity_of(attention->depth_axes) +
+                  kernel.capacity_of(attention->column_axes) * (attention->products() - 1 + attention->sums()));
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
   std::vector<TileRun> tiles = varying_tiles(kernel, schedule);

@@ -69,10 +69,12 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
                          .depth_axes = depth.axes_by_stride(),
                          .column_axes = column.axes_by_stride(),
                          .parts = static_cast<int>(graph_[node].shape[0].at_capacity()),
-                         .mode = more_exact(modes[0].value_or(default_mode), modes[1].value_or(default_mode))};
+                         .mode = more_exact(modes[0].value_or(default_mode), modes[1].value_or(default_mode)),
+                         .kind = graph_[node].as<ir::Attend>()->kind};
+  if (attention.products() > 1) attention.partners = matrices(operands[5], with(heads, row, column));
   for (std::size_t dim = heads.size(); dim-- > 0;)
     std::ranges::copy(heads[dim].axes_by_stride(), std::back_inserter(attention.head_axes));
-  pack_heads(axes_, attention);
+  if (attention.has_softmax()) pack_heads(axes_, attention);
 
   const Index score = with(heads, row, key);
   KernelBuilder scores(ledger_, kernel_over(kernel_, varies(score)).axes);
@@ -88,9 +90,11 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
 }
 
 Index KernelBuilder::attended_statistic(ir::NodeId node, const Index& weighted_index) {
+  const ir::Attend::Part part = graph_[node].as<ir::Attend>()->part;
+  const bool is_whole = part == ir::Attend::Part::weighted_keys;
   Index index = weighted_index;
-  index.back() = Affine();
-  anchors_[node] = {index, intern(Accumulator{graph_[node].as<ir::Attend>()->part})};
+  if (!is_whole) index.back() = Affine();
+  anchors_[node] = {index, intern(is_whole ? Accumulator{.sibling = 1} : Accumulator{part})};
   return index;
 }
 

@@ -85,7 +85,8 @@ ValueId KernelBuilder::build(ir::NodeId node, const Index& index, int depth) {
     return is_integer(definition.dtype) ? position(Affine(count->size), definition.dtype) : intern(Count{count->size});
   if (definition.as<ir::Iota>() != nullptr) return position(index[0], definition.dtype);
   if (is_view(definition)) return look_through(node, index, depth);
-  if (definition.as<ir::Held>() != nullptr && builds_formula_) return intern(Accumulator{});
+  if (definition.as<ir::Held>() != nullptr && builds_formula_)
+    return intern(Accumulator{.sibling = definition.as<ir::Held>()->product});
   if (is_anchor(definition) || definition.as<ir::Held>() != nullptr) return anchor_value(node, index);
 
   // A cut at the very end would leave the next kernel along the chain too deep again.

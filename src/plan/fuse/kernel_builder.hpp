@@ -49,7 +49,7 @@ class KernelBuilder {
   /// Makes a Contract of the same first operand share the product's tiles. False if it cannot.
   bool add_sibling(ir::NodeId node, ir::NodeId first, const Index& operand_index);
   Index attend(ir::NodeId node, const Index& index_with_keys_and_depth, MatmulMode default_mode);
-  /// A peak or a sum of the attention.
+  /// A further part of the attention.
   Index attended_statistic(ir::NodeId node, const Index& weighted_index);
   Index reduce(ir::NodeId node, const Index& operand_index, bool split);
   Index scan(ir::NodeId node, const Index& index);

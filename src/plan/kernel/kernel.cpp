@@ -29,6 +29,7 @@ template <class K>
 auto factors_of(K& kernel) {
   std::vector<decltype(&kernel.product->a)> all;
   if (auto& attention = kernel.attention) all = {&attention->queries, &attention->keys, &attention->values};
+  if (kernel.attention && kernel.attention->products() > 1) all.push_back(&kernel.attention->partners);
   if (!kernel.product) return all;
   all = {&kernel.product->a, &kernel.product->b};
   for (auto& sibling : kernel.product->siblings) all.push_back(&sibling);

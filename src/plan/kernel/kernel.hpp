@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -259,7 +260,8 @@ struct Product {
   friend std::strong_ordering operator<=>(const Product&, const Product&) = default;
 };
 
-/// What becomes of a product of a query and a key, as formulas whose operand is the Accumulator.
+/// What becomes of a product of a query and a key, as formulas whose operand is the Accumulator. Without a
+/// softmax, `logit` and `weight` are the weights of the first sums and of any second, and what is hidden is zero.
 struct Scores {
   std::vector<Value> values;
   ValueId logit = 0;
@@ -270,18 +272,21 @@ struct Scores {
   std::optional<ValueId> is_hidden{};
   std::optional<ValueId> is_masked{};
   std::optional<ValueId> clear_logit{};
+  std::optional<ValueId> clear_weight{};
   friend std::strong_ordering operator<=>(const Scores&, const Scores&) = default;
 };
 
 /// Of an operand of attention.
-enum class Role : std::uint8_t { queries, keys, values };
-inline constexpr std::array kRoles = {Role::queries, Role::keys, Role::values};
+enum class Role : std::uint8_t { queries, keys, values, partners };
+inline constexpr std::array kRoles = {Role::queries, Role::keys, Role::values, Role::partners};
+constexpr bool has_rows(Role operand) { return operand == Role::queries || operand == Role::partners; }
 
 /// See ir::Attend. The lists have the fastest axis first, and each operand's rows are adjacent elements.
 struct Attention {
   Access queries;
   Access keys;
   Access values;
+  Access partners{};
   std::vector<int> head_axes;  ///< the parts first
   std::vector<int> row_axes;   ///< where queries are few, with those of the heads that share their keys
   std::vector<int> key_axes;
@@ -289,17 +294,23 @@ struct Attention {
   std::vector<int> column_axes;
   int parts = 1;
   MatmulMode mode = MatmulMode::split;
+  ir::Attend::Kind kind = ir::Attend::Kind::softmax;
   Scores scores{};
 
+  [[nodiscard]] bool has_softmax() const { return kind == ir::Attend::Kind::softmax; }
+  /// How many products come before the formulas, and how many after.
+  [[nodiscard]] int products() const { return kind >= ir::Attend::Kind::keys ? 2 : 1; }
+  [[nodiscard]] int sums() const { return kind == ir::Attend::Kind::both ? 2 : 1; }
+  [[nodiscard]] std::span<const Role> roles() const { return std::span(kRoles).first(2 + products()); }
   [[nodiscard]] const Access& access(Role operand) const {
-    return operand == Role::queries ? queries : operand == Role::keys ? keys : values;
+    return *std::array{&queries, &keys, &values, &partners}[static_cast<int>(operand)];
   }
   /// Those along which an operand has its rows, and the elements of one.
   [[nodiscard]] const std::vector<int>& line_axes(Role operand) const {
-    return operand == Role::queries ? row_axes : key_axes;
+    return has_rows(operand) ? row_axes : key_axes;
   }
   [[nodiscard]] const std::vector<int>& element_axes(Role operand) const {
-    return operand == Role::values ? column_axes : depth_axes;
+    return operand >= Role::values ? column_axes : depth_axes;
   }
   [[nodiscard]] DType dtype() const { return queries.array.dtype; }
   friend std::strong_ordering operator<=>(const Attention&, const Attention&) = default;

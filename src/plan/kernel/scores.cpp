@@ -20,24 +20,41 @@ class Analysis {
   Analysis(Kernel formulas, const Attention& attention) : kernel_(std::move(formulas)), attention_(attention) {}
 
   Scores run(ValueId logit, ValueId weight) {
-    Scores scores = {.values = {}, .scale = literal_of(1)};
-    if (const std::optional<float> scale = first_scale(logit)) {
-      if (const std::optional<ValueId> bare = unscaled(logit, *scale)) logit = *bare, scores.scale = literal_of(*scale);
-    }
-    scores.is_hidden = hidden(logit);
+    Scores scores = attention_.has_softmax() ? of_softmax(logit, weight) : of_weights(logit, weight);
     if (scores.is_hidden && !reveals(*scores.is_hidden)) scores.is_hidden.reset();
-    if (const ValueId clear = cleared(logit); clear != logit) scores.clear_logit = clear, scores.is_masked = is_masked_;
-    if (kernel_.values[weight].as<Accumulator>() == nullptr) scores.weight = weight;
+    if (const ValueId clear = cleared(scores.logit); clear != scores.logit) scores.clear_logit = clear;
+    if (scores.clear_logit && attention_.sums() > 1) scores.clear_weight = cleared(weight);
+    if (scores.clear_logit) scores.is_masked = is_masked_;
 
-    std::optional<ValueId> whole = logit;
+    std::optional<ValueId> whole = scores.logit;
     scores.values = formulas_of(kernel_.axes, kernel_.values,
-                                {&whole, &scores.weight, &scores.is_hidden, &scores.is_masked, &scores.clear_logit})
+                                {&whole, &scores.weight, &scores.is_hidden, &scores.is_masked, &scores.clear_logit,
+                                 &scores.clear_weight})
                         .values;
     scores.logit = whole.value();
     return scores;
   }
 
  private:
+  Scores of_softmax(ValueId logit, ValueId weight) {
+    Scores scores = {.values = {}, .logit = logit, .scale = literal_of(1)};
+    if (const std::optional<float> scale = first_scale(logit)) {
+      if (const std::optional<ValueId> bare = unscaled(logit, *scale))
+        scores.logit = *bare, scores.scale = literal_of(*scale);
+    }
+    scores.is_hidden = hidden(scores.logit);
+    if (kernel_.values[weight].as<Accumulator>() == nullptr) scores.weight = weight;
+    return scores;
+  }
+
+  Scores of_weights(ValueId first, ValueId second) {
+    Scores scores = {.values = {}, .logit = first, .scale = literal_of(1)};
+    scores.is_hidden = vanishing(first);
+    scores.is_hidden = both(scores.is_hidden, vanishing(second));
+    if (attention_.sums() > 1) scores.weight = second;
+    return scores;
+  }
+
   [[nodiscard]] std::optional<float> number(ValueId id) const {
     const auto* literal = kernel_.values[id].as<Literal>();
     if (literal == nullptr || literal->type != f32) return std::nullopt;
@@ -98,7 +115,29 @@ class Analysis {
   }
 
   std::optional<ValueId> either(std::optional<ValueId> a, std::optional<ValueId> b) {
-    return a && b ? add(Function::maximum, {*a, *b}) : a ? a : b;
+    return a && b && a != b ? add(Function::maximum, {*a, *b}) : a ? a : b;
+  }
+  std::optional<ValueId> both(std::optional<ValueId> a, std::optional<ValueId> b) {
+    return !a || !b ? std::nullopt : a == b ? a : add(Function::minimum, {*a, *b});
+  }
+
+  /// A condition under which the value is zero, since exponentials are, if all else is finite.
+  std::optional<ValueId> vanishing(ValueId id) {
+    if (const auto known = vanishing_.find(id); known != vanishing_.end()) return known->second;
+    return vanishing_[id] = find_vanishing(id);
+  }
+
+  std::optional<ValueId> find_vanishing(ValueId id) {
+    if (!is_scored(id)) return std::nullopt;
+    if (is(id, {Function::exp, Function::fast_exp})) return hidden(operand(id, 0));
+    if (is(id, {Function::neg, Function::identity, Function::round_to, Function::div, Function::short_div,
+                Function::fast_div}))
+      return vanishing(operand(id, 0));
+    if (!is(id, {Function::mul, Function::add, Function::sub, Function::select})) return std::nullopt;
+    const std::vector<ValueId> last(kernel_.values[id].operands.end() - 2, kernel_.values[id].operands.end());
+    const std::array conditions = {vanishing(last[0]), vanishing(last[1])};
+    const bool takes_one = is(id, {Function::mul}) || number(last[0]) == 0 || number(last[1]) == 0;
+    return takes_one ? either(conditions[0], conditions[1]) : both(conditions[0], conditions[1]);
   }
 
   /// A condition under which the value is minus infinity, if the products are finite. None if it never holds.
@@ -180,6 +219,7 @@ class Analysis {
   std::vector<bool> is_scored_;
   std::map<ValueId, ValueId> unscaled_;
   std::map<ValueId, std::optional<ValueId>> hidden_;
+  std::map<ValueId, std::optional<ValueId>> vanishing_;
   std::map<ValueId, ValueId> cleared_;
   std::optional<ValueId> is_masked_;
 };

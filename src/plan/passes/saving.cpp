@@ -43,17 +43,18 @@ class Saver {
 
   /// Attention is one launch only if nothing between its products is stored.
   void find_scores() {
-    std::set<ir::NodeId> second_products;
+    std::set<ir::NodeId> results;
     for (ir::NodeId id = 0; id < count_; ++id) {
       const std::optional<AttentionPattern> pattern =
           joint_.is_forward[id] ? match_attention(graph_, id) : std::nullopt;
       if (!pattern) continue;
-      second_products.insert(id);
-      for (const ir::NodeId inner : pattern->inner) is_score_[inner] = true;
+      results.insert(id);
+      results.merge(pattern->shared_statistics(graph_));
+      is_score_[pattern->products] = true;
     }
     for (ir::NodeId id = 0; id < count_; ++id) {
       const auto is_score = [&](ir::NodeId operand) -> bool { return is_score_[operand]; };
-      if (!second_products.contains(id) && std::ranges::any_of(graph_[id].operands, is_score)) is_score_[id] = true;
+      if (!results.contains(id) && std::ranges::any_of(graph_[id].operands, is_score)) is_score_[id] = true;
     }
   }
 
@@ -74,11 +75,17 @@ class Saver {
 
   void find_stored() {
     std::vector<bool> is_factor(count_);
+    std::vector<bool> ends_product(count_);  // so that a statistic's own launch would read it
     for (ir::NodeId id = 0; id < count_; ++id) {
+      const auto continues = [&](ir::NodeId operand) {
+        return ends_product[operand] && size_of(graph_[id].dtype) <= size_of(graph_[operand].dtype);
+      };
+      ends_product[id] =
+          is_anchor(graph_[id]) ? is_product(graph_[id]) : std::ranges::any_of(graph_[id].operands, continues);
       if (!is_anchor(graph_[id])) continue;
       for (const ir::NodeId operand : graph_[id].operands) {
         const ir::NodeId source = is_product(graph_[id]) ? factor_of(operand) : graph_.under_views(operand);
-        if (joint_.is_forward[id]) is_stored_[source] = true;
+        if (joint_.is_forward[id] && (is_product(graph_[id]) || ends_product[source])) is_stored_[source] = true;
         if (joint_.is_forward[id] && is_product(graph_[id])) is_factor[source] = true;
         // To compute it again would be to store it again.
         if (joint_.is_late[id] && is_product(graph_[id]) && is_factor[source] && !is_score_[source] &&

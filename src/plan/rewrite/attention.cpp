@@ -4,7 +4,7 @@
 
 #include "chain/expr.hpp"
 #include "ir/extents.hpp"
-#include "plan/rewrite/attention_pattern.hpp"
+#include "plan/rewrite/attention_gradients.hpp"
 #include "plan/rewrite/rewrites.hpp"
 
 namespace fusechain::plan {
@@ -19,29 +19,84 @@ using ir::Statistic;
 /// A larger or smaller factor may be what keeps the products in range.
 constexpr double kMostMovedExponent = 12;
 
-using Patterns = std::map<NodeId, AttentionPattern>;  // by their second products
+/// By their last products.
+struct Launches {
+  std::map<NodeId, AttentionPattern> patterns;
+  Weighings weighings;
+};
 
-/// Which nodes a plan would still have to compute outside the launches of these.
-std::vector<bool> find_needed(const ir::Graph& graph, const Patterns& patterns) {
+/// Which nodes a plan would still have to compute outside these.
+std::vector<bool> find_needed(const ir::Graph& graph, const Launches& launches) {
   std::vector<bool> is_needed(graph.nodes().size());
+  const auto need_operands = [&](const std::set<NodeId>& inner) {
+    for (const NodeId id : inner) {
+      for (const NodeId operand : graph[id].operands)
+        is_needed[operand] = is_needed[operand] || !inner.contains(operand);
+    }
+  };
   for (const ir::GraphOutput& output : graph.outputs) is_needed[output.node] = true;
   for (const ir::Update& update : graph.updates) is_needed[update.node] = true;
+  std::set<NodeId> supplied;
   for (auto id = static_cast<NodeId>(is_needed.size()); id-- > 0;) {
-    if (!is_needed[id]) continue;
-    if (!patterns.contains(id)) {
+    if (!is_needed[id] || supplied.contains(id)) continue;
+    if (launches.weighings.contains(id)) {
+      is_needed[launches.weighings.at(id).weighted.node] = true;
+      need_operands(launches.weighings.at(id).inner);
+    } else if (launches.patterns.contains(id)) {
+      const AttentionPattern& pattern = launches.patterns.at(id);
+      is_needed[graph[id].operands[1]] = true;
+      need_operands(pattern.inner);
+      for (const AttentionPattern::Factor& factor : pattern.factors)
+        is_needed[factor.node] = is_needed[factor.node] || !factor.is_of_row;
+      supplied.merge(pattern.shared_statistics(graph));
+    } else {
       for (const NodeId operand : graph[id].operands) is_needed[operand] = true;
-      continue;
     }
-    const AttentionPattern& pattern = patterns.at(id);
-    is_needed[graph[id].operands[1]] = true;
-    for (const NodeId inner : pattern.inner) {
-      for (const NodeId operand : graph[inner].operands)
-        is_needed[operand] = is_needed[operand] || !pattern.inner.contains(operand);
-    }
-    for (const AttentionPattern::Factor& factor : pattern.factors)
-      is_needed[factor.node] = is_needed[factor.node] || !factor.is_of_row;
   }
   return is_needed;
+}
+
+Launches find_launches(const ir::Graph& graph) {
+  Launches found;
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    if (std::optional<AttentionPattern> pattern = match_attention(graph, id)) {
+      found.patterns.emplace(id, std::move(*pattern));
+    } else if (std::optional<Weighing> weighing = match_weighing(graph, id)) {
+      found.weighings.emplace(id, std::move(*weighing));
+    }
+  }
+  // Scores that are stored anyway are better read than computed again.
+  for (std::size_t dropped = found.patterns.size() + found.weighings.size(); dropped > 0;) {
+    const std::vector<bool> is_needed = find_needed(graph, found);
+    const auto is_stored = [&](const Weighing::Source& source) -> bool { return is_needed[source.product]; };
+    dropped =
+        std::erase_if(found.patterns,
+                      [&](const auto& entry) { return !is_needed[entry.first] || is_needed[entry.second.products]; }) +
+        std::erase_if(found.weighings, [&](const auto& entry) {
+          return !is_needed[entry.first] || std::ranges::any_of(entry.second.sources, is_stored);
+        });
+  }
+  pair_weighings(graph, found.weighings);
+  return found;
+}
+
+/// Lets views that undo each other vanish.
+NodeId add_simplified(ir::Graph& graph, const ir::Node& node) {
+  const auto* view = node.as<ir::View>();
+  if (view != nullptr && view->kind == ir::View::Kind::reshape) return graph.reshape(node.operands[0], node.shape);
+  if (view == nullptr || view->kind != ir::View::Kind::permute) return graph.intern(node);
+  return graph.permute(node.operands[0], {view->parameters.begin(), view->parameters.end()});
+}
+
+/// A launch also stands for some nodes before its `last`, so what was made of those is made again. Returns the last's.
+NodeId replace_up_to(const ir::Graph& graph, ir::Rewritten& copy, std::map<NodeId, NodeId> replacements, NodeId last) {
+  for (NodeId id = replacements.begin()->first; id < last; ++id) {
+    const auto is_replaced = [&](NodeId operand) { return replacements.contains(operand); };
+    if (!is_replaced(id) && !is_product(graph[id]) && std::ranges::any_of(graph[id].operands, is_replaced))
+      replacements[id] = add_simplified(copy.graph, copy.rewired(graph[id]));
+    if (is_replaced(id)) copy.copies[id] = replacements.at(id);
+  }
+  return replacements.at(last);
 }
 
 /// How often its views repeat each element. For keys, that is how many heads can share one read of them.
@@ -57,9 +112,15 @@ std::int64_t repetition(const ir::Graph& graph, NodeId id) {
 class AttentionWriter {
  public:
   AttentionWriter(const ir::Graph& graph, ir::Rewritten& copy, const AttentionPattern& pattern, NodeId second)
-      : graph_(graph), copy_(copy), pattern_(pattern), first_(graph[pattern.products]), second_(graph[second]) {}
+      : graph_(graph),
+        copy_(copy),
+        pattern_(pattern),
+        first_(graph[pattern.products]),
+        second_id_(second),
+        second_(graph[second]) {}
 
-  NodeId write(const std::function<int(const AttentionSizes&)>& parts_of) {
+  /// Returns what stands for the second product and for the statistics.
+  std::map<NodeId, NodeId> write(const std::function<int(const AttentionSizes&)>& parts_of) {
     const Expr keys = operand(first_, 1, keys_, depth_);
     const std::int64_t parts =
         parts_of({ir::element_count(heads_), rows_, keys_, repetition(copy_.graph, keys.node()), keys.dtype()});
@@ -75,7 +136,12 @@ class AttentionWriter {
       if (is_of_row)
         result = chain::map(function, {result, lifted(graph_.unexpanded(node), shape_of(rows_, 1), rows.sum.shape())});
     }
-    return result.as(second_.dtype).reshape(second_.shape).node();
+    std::map<NodeId, NodeId> replacements = {{second_id_, result.as(second_.dtype).reshape(second_.shape).node()}};
+    for (const NodeId id : pattern_.shared_statistics(graph_)) {
+      const Expr found(copy_.graph, known_.at(id));
+      replacements[id] = found.narrow(found.rank() - 1, 0, 1).as(graph_[id].dtype).reshape(graph_[id].shape).node();
+    }
+    return replacements;
   }
 
  private:
@@ -180,6 +246,7 @@ class AttentionWriter {
   ir::Rewritten& copy_;
   const AttentionPattern& pattern_;
   const ir::Node& first_;
+  NodeId second_id_;
   const ir::Node& second_;
   const Shape heads_ = Shape(first_.shape.begin(), first_.shape.end() - 3);
   const Size rows_ = first_.shape.end()[-3];
@@ -193,23 +260,15 @@ class AttentionWriter {
 
 std::optional<ir::Graph> find_attention(const ir::Graph& graph,
                                         const std::function<int(const AttentionSizes&)>& parts_of) {
-  Patterns patterns;
-  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
-    if (std::optional<AttentionPattern> pattern = match_attention(graph, id)) patterns.emplace(id, std::move(*pattern));
-  }
-  // Scores that are stored anyway are better read than computed again.
-  for (std::size_t dropped = patterns.size(); dropped > 0;) {
-    const std::vector<bool> is_needed = find_needed(graph, patterns);
-    dropped = std::erase_if(
-        patterns, [&](const auto& entry) { return !is_needed[entry.first] || is_needed[entry.second.products]; });
-  }
-  if (patterns.empty()) return std::nullopt;
-  return ir::rewrite(graph,
-                     [&](ir::Rewritten& copy, NodeId id) -> std::optional<NodeId> {
-                       if (!patterns.contains(id)) return std::nullopt;
-                       return AttentionWriter(graph, copy, patterns.at(id), id).write(parts_of);
-                     })
-      .graph;
+  const Launches launches = find_launches(graph);
+  if (launches.patterns.empty() && launches.weighings.empty()) return std::nullopt;
+  const auto replace = [&](ir::Rewritten& copy, NodeId id) -> std::optional<NodeId> {
+    if (launches.weighings.contains(id))
+      return replace_up_to(graph, copy, add_weighing(graph, copy, launches.weighings, id), id);
+    if (!launches.patterns.contains(id)) return std::nullopt;
+    return replace_up_to(graph, copy, AttentionWriter(graph, copy, launches.patterns.at(id), id).write(parts_of), id);
+  };
+  return ir::rewrite(graph, replace).graph;
 }
 
 }  // namespace fusechain::plan

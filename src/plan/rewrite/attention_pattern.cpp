@@ -53,8 +53,8 @@ std::optional<MatrixSizes> as_matrix_product(const ir::Graph& graph, NodeId id) 
   return MatrixSizes{shape[last - 2], shape[last - 1], shape[last]};
 }
 
-bool is_head_size(const Size& size) {
-  return !size.varies() && size.at_capacity() >= kLeastHeadSize && size.at_capacity() <= kMostHeadSize;
+bool is_elementwise(const ir::Graph& graph, NodeId id) {
+  return graph[id].as<ir::Map>() != nullptr || is_reshape(graph, id);
 }
 
 class Matcher {
@@ -70,15 +70,15 @@ class Matcher {
     if (graph_[weights].shape != whole || !trace_weights(weights)) return std::nullopt;
     for (AttentionPattern::Factor& factor : found_.factors) factor.is_of_row = take_row_factor(factor.node);
 
-    const std::set<NodeId> candidates = ancestors(found_.logits);
+    const std::set<NodeId> candidates = elementwise_ancestors(graph_, found_.logits);
     for (const NodeId first : candidates) {
       const std::optional<MatrixSizes> sizes = as_matrix_product(graph_, first);
       if (!sizes || sizes->rows != rows_ || sizes->columns != keys_ || !is_head_size(sizes->depth)) continue;
       if (graph_[graph_[first].operands[0]].dtype != graph_[weights].dtype) continue;
       AttentionPattern pattern = found_;
       pattern.products = first;
-      pattern.inner.merge(dependents(candidates, {first}));
-      if (instructions_of(pattern.inner) <= kMostTileInstructions) return pattern;
+      pattern.inner.merge(elementwise_dependents(graph_, candidates, {first}));
+      if (instructions_of(graph_, pattern.inner) <= kMostTileInstructions) return pattern;
     }
     return std::nullopt;
   }
@@ -143,7 +143,7 @@ class Matcher {
   bool take_row_factor(NodeId spread) {
     const NodeId factor = graph_.unexpanded(spread);
     if (!is_per_row(graph_[factor].shape, graph_[spread].shape, keys_)) return false;
-    const std::set<NodeId> candidates = ancestors(factor);
+    const std::set<NodeId> candidates = elementwise_ancestors(graph_, factor);
     std::set<NodeId> statistics;
     for (const NodeId id : candidates) {
       const bool is_sum =
@@ -152,42 +152,9 @@ class Matcher {
       if (is_sum || id == found_.peak) statistics.insert(id);
     }
     if (statistics.empty()) return false;
-    found_.inner.merge(dependents(candidates, statistics));
+    found_.inner.merge(elementwise_dependents(graph_, candidates, statistics));
     found_.inner.insert(spread);
     return true;
-  }
-
-  [[nodiscard]] bool is_elementwise(NodeId id) const {
-    return graph_[id].as<ir::Map>() != nullptr || is_reshape(graph_, id);
-  }
-
-  /// The node, and the nearest of those that it follows from element by element.
-  [[nodiscard]] std::set<NodeId> ancestors(NodeId node) const {
-    std::vector<NodeId> found = {node};
-    for (std::size_t i = 0; i < found.size() && found.size() < kMostAncestors; ++i) {
-      if (!is_elementwise(found[i])) continue;
-      for (const NodeId operand : graph_[found[i]].operands) {
-        if (std::ranges::count(found, operand) == 0) found.push_back(operand);
-      }
-    }
-    return {found.begin(), found.end()};
-  }
-
-  /// The `sources`, and those of the candidates that follow from them element by element.
-  [[nodiscard]] std::set<NodeId> dependents(const std::set<NodeId>& candidates, std::set<NodeId> sources) const {
-    for (const NodeId id : candidates) {
-      const auto is_source = [&](NodeId operand) { return sources.contains(operand); };
-      if (is_elementwise(id) && std::ranges::any_of(graph_[id].operands, is_source)) sources.insert(id);
-    }
-    return sources;
-  }
-
-  [[nodiscard]] int instructions_of(const std::set<NodeId>& nodes) const {
-    int total = 0;
-    for (const NodeId id : nodes) {
-      if (const auto* map = graph_[id].as<ir::Map>()) total += ir::row_of(map->function).instructions + 1;
-    }
-    return total;
   }
 
   const ir::Graph& graph_;
@@ -200,6 +167,38 @@ class Matcher {
 };
 
 }  // namespace
+
+bool is_head_size(const Size& size) {
+  return !size.varies() && size.at_capacity() >= kLeastHeadSize && size.at_capacity() <= kMostHeadSize;
+}
+
+std::set<NodeId> elementwise_ancestors(const ir::Graph& graph, NodeId node) {
+  std::vector<NodeId> found = {node};
+  for (std::size_t i = 0; i < found.size() && found.size() < kMostAncestors; ++i) {
+    if (!is_elementwise(graph, found[i])) continue;
+    for (const NodeId operand : graph[found[i]].operands) {
+      if (std::ranges::count(found, operand) == 0) found.push_back(operand);
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+std::set<NodeId> elementwise_dependents(const ir::Graph& graph, const std::set<NodeId>& candidates,
+                                        std::set<NodeId> sources) {
+  for (const NodeId id : candidates) {
+    const auto is_source = [&](NodeId operand) { return sources.contains(operand); };
+    if (is_elementwise(graph, id) && std::ranges::any_of(graph[id].operands, is_source)) sources.insert(id);
+  }
+  return sources;
+}
+
+int instructions_of(const ir::Graph& graph, const std::set<NodeId>& nodes) {
+  int total = 0;
+  for (const NodeId id : nodes) {
+    if (const auto* map = graph[id].as<ir::Map>()) total += ir::row_of(map->function).instructions + 1;
+  }
+  return total;
+}
 
 std::optional<AttentionPattern> match_attention(const ir::Graph& graph, NodeId second_product) {
   const std::optional<MatrixSizes> sizes = as_matrix_product(graph, second_product);

@@ -28,8 +28,24 @@ struct AttentionPattern {
   std::vector<Factor> factors{};
   /// What lies between the two products, with the first.
   std::set<ir::NodeId> inner{};
+
+  /// The statistics that the launch can hand to others. It cannot stand in for a plain maximum of minus infinity.
+  [[nodiscard]] std::set<ir::NodeId> shared_statistics(const ir::Graph& graph) const {
+    if (graph[peak].as<ir::Reduce>()->statistic != ir::Statistic::peak) return {};
+    std::set<ir::NodeId> statistics = sums;
+    statistics.insert(peak);
+    return statistics;
+  }
 };
 
 std::optional<AttentionPattern> match_attention(const ir::Graph& graph, ir::NodeId second_product);
+
+bool is_head_size(const ir::Size& size);
+/// The node, and the nearest of those that it follows from element by element.
+std::set<ir::NodeId> elementwise_ancestors(const ir::Graph& graph, ir::NodeId node);
+/// The `sources`, and those of the candidates that follow from them element by element.
+std::set<ir::NodeId> elementwise_dependents(const ir::Graph& graph, const std::set<ir::NodeId>& candidates,
+                                            std::set<ir::NodeId> sources);
+int instructions_of(const ir::Graph& graph, const std::set<ir::NodeId>& nodes);
 
 }  // namespace fusechain::plan

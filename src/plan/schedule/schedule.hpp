@@ -74,7 +74,7 @@ struct AttentionSchedule {
   bool reads_keys_once = false;  ///< and values, which are too large to stay in L2 until the next call
   std::map<Role, int> runs{};    ///< the elements that one copy of the portable loop moves
 
-  [[nodiscard]] int tile_rows(Role operand) const { return operand == Role::queries ? rows : keys; }
+  [[nodiscard]] int tile_rows(Role operand) const { return has_rows(operand) ? rows : keys; }
 };
 
 /// Not a kernel's source: its dimensions are those of a main loop's formulas, in the tensor cores' registers.

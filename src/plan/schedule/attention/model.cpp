@@ -18,8 +18,10 @@ bool varies_over(const Value& value, const std::vector<int>& axes) { return (val
 /// For each score, in a tile that needs no mask.
 int score_instructions(const Attention& attention) {
   const Scores& scores = attention.scores;
-  return instructions_for_each(scores.values, {scores.clear_logit.value_or(scores.logit), scores.weight},
-                               set_of(attention.key_axes));
+  return instructions_for_each(
+      scores.values,
+      {scores.clear_logit.value_or(scores.logit), scores.clear_weight ? scores.clear_weight : scores.weight},
+      set_of(attention.key_axes));
 }
 
 /// Whether each tile has to wait for memory, to be weighed or to be judged.
@@ -33,7 +35,8 @@ bool loads_scores(const Attention& attention) {
 std::pair<double, double> tile_cycles(const Kernel& kernel, const AttentionSchedule& loop, const Timings& timings) {
   const Attention& attention = kernel.attention.value();
   const auto& t = timings.attention;
-  const auto width = static_cast<double>(round_up(kernel.capacity_of(attention.depth_axes), 16) + loop.columns);
+  const auto width = static_cast<double>(round_up(kernel.capacity_of(attention.depth_axes), 16) +
+                                         loop.columns * (attention.products() - 1 + attention.sums()));
   const double terms = kWarpRows * loop.keys * width;
   const double weighing =
       0.5 * (loop.keys * (t.score_cycles + t.instruction_cycles * score_instructions(attention)) + loop.columns) +
@@ -65,10 +68,12 @@ int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule)
     operands = std::max(operands, varies_over(value, attention.row_axes) ? scores / 2 : scores / 4);
   }
   operands += std::min(score_instructions(attention), 16);
+  const int held = attention.sums() * schedule.columns / 2 + attention.products() * scores;
+  const int own = attention.has_softmax() ? 32 : 16;
   if (schedule.loop == Key::hopper)
-    return schedule.columns / 2 + scores + (schedule.pipelined ? scores / 2 : 0) + operands + 32;
+    return held + (schedule.pipelined ? attention.sums() * scores / 2 : 0) + operands + own;
   const bool is_split = attention.dtype() == f32 && attention.mode == MatmulMode::split;
-  return schedule.columns / 2 + scores + (is_split ? 56 : scores / 2) + operands + 48;
+  return held + (is_split ? 56 : scores / 2) + operands + 48;
 }
 
 double attention_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {
@@ -103,14 +108,14 @@ double attention_microseconds(const Kernel& kernel, const Schedule& schedule, co
 
   double fetching = 0;
   auto bytes = static_cast<double>(kernel.accessed_bytes());
-  for (const Role operand : kRoles) {
+  for (const Role operand : attention.roles()) {
     const Access& access = attention.access(operand);
     const int size = size_of(attention.dtype());
     const bool straddles =
         access.offset.without(set_of(attention.element_axes(operand))).alignment(32 / size) < 32 / size;
     const double row_us = std::ceil(extent(attention.element_axes(operand)) * size / kLineBytes) * t.line_us +
                           (straddles ? t.straddling_row_us : 0);
-    fetching += own_items * (operand == Role::queries ? loop.rows : tiles * loop.keys) * row_us;
+    fetching += own_items * (has_rows(operand) ? loop.rows : tiles * loop.keys) * row_us;
     bytes += static_cast<double>(kernel.bytes(access));
   }
   return norm(t.memory_norm, {computing, is_hopper ? fetching : 0, t.memory_factor * bytes / memory_rate(target)});

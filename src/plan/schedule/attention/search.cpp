@@ -31,7 +31,8 @@ class AttentionSearch : public Candidates {
       return;
     }
     for (int groups = 1; groups <= 4 && (groups - 1) * kGroupRows < rows_; ++groups) {
-      for (const int keys : key_tiles({64, 96, 128, 176, 208})) {
+      for (const int keys :
+           attention_.products() > 1 ? key_tiles({32, 48, 64, 96, 128}) : key_tiles({64, 96, 128, 176, 208})) {
         for (const bool pipelined : {true, false}) {
           if (!pipelined || keys < keys_)
             add_hopper({.loop = Key::hopper, .rows = groups * kGroupRows, .keys = keys, .pipelined = pipelined});
@@ -100,7 +101,7 @@ class AttentionSearch : public Candidates {
   }
 
   void add_hopper(AttentionSchedule loop) {
-    for (const Role operand : kRoles) {
+    for (const Role operand : attention_.roles()) {
       if (mapped_matrices(kernel_, loop, operand)) continue;
       refuse(Key::hopper, "TMA needs aligned rows, and heads along at most three strides");
       return;
@@ -118,7 +119,7 @@ class AttentionSearch : public Candidates {
     const auto tile_bytes = [&](Role operand) {
       return static_cast<int>(round_up(2 * width_of(operand), kLineBytes)) * loop.tile_rows(operand);
     };
-    const int query_bytes = tile_bytes(Role::queries);
+    const int query_bytes = tile_bytes(Role::queries) * attention_.products();
     const int stage_bytes = tile_bytes(Role::keys) + tile_bytes(Role::values);
     const int least = schedule.shared_bytes + kBarrierBytes + query_bytes + 2 * stage_bytes;
     const auto wanted = static_cast<int>(std::min<std::int64_t>(ceil_div(schedule.blocks, target_.sm_count), 4));
@@ -143,7 +144,7 @@ class AttentionSearch : public Candidates {
   void add_portable(AttentionSchedule loop) {
     Schedule schedule = with_stages(loop);
     const int size = size_of(attention_.dtype());
-    for (const Role operand : kRoles) {
+    for (const Role operand : attention_.roles()) {
       const Dimension row = {.axes = attention_.element_axes(operand), .extent = width_of(operand), .tiling = {}};
       loop.runs[operand] = static_cast<int>(
           std::gcd(row.extent, aligned_run(kernel_, attention_.access(operand), row, kVectorBytes / size)));

@@ -7,6 +7,11 @@ namespace fc {
 
 // The defaults of a generated attention, which adds `rows()`, `keys()` and `heads()`, and its tile.
 struct AttentionDefaults {
+  // A backward pass has weights that need no softmax. They may also follow from a second product, of partners and
+  // values, and then the last sums are of the keys.
+  static constexpr bool kHasSoftmax = true;
+  static constexpr int kProducts = 1;
+  static constexpr int kSums = 1;
   // Of the keys. Each part counts as a head of its own, and they are the fastest.
   static constexpr int kParts = 1;
   // How many heads have their keys in L2 together, and go through their rows in step.
@@ -15,6 +20,11 @@ struct AttentionDefaults {
   // What a generated logit lacks.
   static constexpr float kScale = 1;
 };
+
+template <class A>
+constexpr bool sums_keys(int which) {
+  return A::kProducts > 1 && which + 1 == A::kSums;
+}
 
 struct Item {
   int head;

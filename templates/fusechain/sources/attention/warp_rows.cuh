@@ -14,15 +14,24 @@ template <class L>
 struct HeldTile : Tile<L> {
   static constexpr int kCount = L::template kSlots<L::kAll>;
 
-  FC_DEVICE auto product(const Tile<L>& /*chunk*/) const {
+  FC_DEVICE auto product(const Tile<L>& /*chunk*/, int which = 0) const {
     Fragment<L, L::kAll> fragment;
 #pragma unroll
-    for (int slot = 0; slot < kCount; ++slot) fragment.value[slot] = held[accumulator_of<kCount>(slot)];
+    for (int slot = 0; slot < kCount; ++slot) fragment.value[slot] = held[which][accumulator_of<kCount>(slot)];
     return fragment;
   }
 
-  const float (&held)[kCount];
+  const float (*held)[kCount];
 };
+
+// The weights of two sets of sums.
+template <class First, class Second>
+struct Both {
+  First first;
+  Second second;
+};
+template <class First, class Second>
+Both(First, Second) -> Both<First, Second>;
 
 template <class L, class A>
 struct AttendedTile : HeldTile<L> {
@@ -32,11 +41,12 @@ struct AttendedTile : HeldTile<L> {
   const RunningSoftmax<A>& softmax;
 };
 
-// `Scores` is generated. It has `logit(tile)`, and may have `clear_logit` and `weight`.
+// `Scores` is generated. It has `logit(tile)`, and may have `clear_logit` and `weight`. Without a softmax, the logits
+// are the weights.
 template <class L, class A, class Scores>
 class WarpRows {
  public:
-  using Products = float[A::kKeys / 2];
+  using Products = float[A::kProducts][A::kKeys / 2];
 
   FC_DEVICE WarpRows(const Item& item, int warp, const Scores& scores)
       : head_(item.head), strip_(digit<kWarpRows>(item.first_row) + warp), scores_(scores) {}
@@ -57,19 +67,24 @@ class WarpRows {
     if (A::kKeysAreRagged && keys.first_key + A::kKeys > A::keys()) {
       const int left = A::keys() - tile.first[0];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) x[i] = i / 4 * 8 + i % 2 < left ? x[i] : -infinity();
+      for (int i = 0; i < A::kSums * kCount; ++i) {
+        float& each = x[i / kCount][i % kCount];
+        each = i % kCount / 4 * 8 + i % 2 < left ? each : A::kHasSoftmax ? -infinity() : 0.0f;
+      }
     }
-    softmax_.take(x);
+    if constexpr (A::kHasSoftmax) softmax_.take(x[0]);
     if constexpr (requires { &Scores::weight; }) {
       replace(x, scores_.weight(tile));
       // Past the end, a factor need not be finite.
 #pragma unroll
       for (int i = 0; A::kKeysAreRagged && i < kCount; ++i)
-        x[i] = tile.first[0] + i / 4 * 8 + i % 2 < A::keys() ? x[i] : 0.0f;
+        x[0][i] = tile.first[0] + i / 4 * 8 + i % 2 < A::keys() ? x[0][i] : 0.0f;
     }
   }
 
-  FC_DEVICE void rescale() { softmax_.rescale(sums); }
+  FC_DEVICE void rescale() {
+    if constexpr (A::kHasSoftmax) softmax_.rescale(sums[0]);
+  }
 
   template <class Stages>
   FC_DEVICE void finish(Stages& stages) const {
@@ -77,16 +92,22 @@ class WarpRows {
     if (exist()) stages(tile);
   }
 
-  float sums[A::kColumns / 2] = {};  // of the weighted values
+  float sums[A::kSums][A::kColumns / 2] = {};
 
  private:
   using S = typename Scores::Layout;
   static constexpr int kCount = A::kKeys / 2;
 
   template <Dims Over>
-  static FC_DEVICE void replace(Products& x, const Fragment<S, Over>& fragment) {
+  static FC_DEVICE void replace(Products& x, const Fragment<S, Over>& fragment, int which = 0) {
 #pragma unroll
-    for (int slot = 0; slot < kCount; ++slot) x[accumulator_of<kCount>(slot)] = fragment.template at<S::kAll>(slot);
+    for (int slot = 0; slot < kCount; ++slot)
+      x[which][accumulator_of<kCount>(slot)] = fragment.template at<S::kAll>(slot);
+  }
+  template <class First, class Second>
+  static FC_DEVICE void replace(Products& x, const Both<First, Second>& weights) {
+    replace(x, weights.first);
+    replace(x, weights.second, 1);
   }
 
   int head_;

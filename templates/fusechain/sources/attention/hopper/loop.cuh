@@ -19,7 +19,7 @@ class AttendingGroup {
   FC_DEVICE void attend(const Item& item, Stages& stages) {
     Rows rows(item, warp_, scores_);
     KeyWalk<A, NoJudge> walk(item, NoJudge{});
-    u32 weights[A::kKeys / 4];
+    Weights weights;
     rings_.query_ring.wait_until_full(query_at_);
     KeyTile tile = step<false>(rows, walk, weights);
 #pragma unroll 1
@@ -31,7 +31,7 @@ class AttendingGroup {
 
  private:
   using Rows = WarpRows<L, A, Scores>;
-  using Weights = u32[A::kKeys / 4];
+  using Weights = u32[A::kSums][A::kKeys / 4];
 
   // Makes the weights of the next tile, and if it `Follows` one, uses up those of that.
   template <bool Follows>
@@ -45,14 +45,18 @@ class AttendingGroup {
     start_products(products);
     if constexpr (kOverlaps) start_values(rows, weights);
     wgmma_wait<kOverlaps ? 1 : 0>();
-    pin(products);
-    release(rings_.key_ring, key_at_);
+    pin_each(products);
+    if constexpr (Rings::kHasPartners)
+      key_at_ = key_at_.next();
+    else
+      release(rings_.key_ring, key_at_);
     if (tile.is_last) release(rings_.query_ring, query_at_);
 
     rows.weigh(products, tile);
     if constexpr (kOverlaps) finish_values(rows);
     if constexpr (Follows) rows.rescale();
-    pack_pairs<A::kOperands>(weights, products);
+#pragma unroll
+    for (int which = 0; which < A::kSums; ++which) pack_pairs<A::kOperands>(weights[which], products[which]);
     return tile;
   }
 
@@ -63,34 +67,48 @@ class AttendingGroup {
   }
 
   FC_DEVICE void start_products(typename Rows::Products& products) const {
-    const u64 queries = matrix_descriptor(rings_.queries[query_at_.slot] + group() * 64 * kLineBytes);
-    const u64 keys = matrix_descriptor(rings_.keys[key_at_.slot]);
     wgmma_fence();
 #pragma unroll
-    for (int slice = 0; slice < ceil_div(A::kDepth, 16); ++slice) {
-      warpgroup_mma<A::kOperands, A::kKeys, false, false>(products, queries + Rings::Queries::slice_offset(slice),
-                                                          keys + Rings::Keys::slice_offset(slice), slice > 0);
+    for (int which = 0; which < A::kProducts; ++which) {
+      const u64 rows = matrix_descriptor(rings_.queries[which][query_at_.slot] + group() * 64 * kLineBytes);
+      const u64 keys = matrix_descriptor(which == 0 ? rings_.keys[key_at_.slot] : rings_.values[key_at_.slot]);
+#pragma unroll
+      for (int slice = 0; slice < ceil_div(A::kDepth, 16); ++slice) {
+        warpgroup_mma<A::kOperands, A::kKeys, false, false>(products[which], rows + Rings::Queries::slice_offset(slice),
+                                                            keys + Rings::Keys::slice_offset(slice), slice > 0);
+      }
     }
     wgmma_commit();
   }
 
   FC_DEVICE void start_values(Rows& rows, const Weights& weights) const {
-    rings_.value_ring.wait_until_full(value_at_);
-    const u64 values = matrix_descriptor(rings_.values[value_at_.slot], Rings::Values::kPanelBytes);
-    pin(rows.sums);
+    if constexpr (!Rings::kHasPartners) rings_.value_ring.wait_until_full(value_at_);
+    pin_each(rows.sums);
     wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < A::kKeys / 4; i += 4) {
-      warpgroup_mma<A::kOperands, A::kColumns, true>(rows.sums, weights[i], weights[i + 1], weights[i + 2],
-                                                     weights[i + 3], values + i * 4 * kLineBytes / 16, true);
+    for (int which = 0; which < A::kSums; ++which) {
+      const char* const tile = sums_keys<A>(which) ? rings_.keys[value_at_.slot] : rings_.values[value_at_.slot];
+      const u64 values = matrix_descriptor(tile, Rings::Values::kPanelBytes);
+      const u32* const own = weights[which];
+#pragma unroll
+      for (int i = 0; i < A::kKeys / 4; i += 4) {
+        warpgroup_mma<A::kOperands, A::kColumns, true>(rows.sums[which], own[i], own[i + 1], own[i + 2], own[i + 3],
+                                                       values + i * 4 * kLineBytes / 16, true);
+      }
     }
     wgmma_commit();
   }
 
   FC_DEVICE void finish_values(Rows& rows) {
     wgmma_wait<0>();
-    pin(rows.sums);
-    release(rings_.value_ring, value_at_);
+    pin_each(rows.sums);
+    release(Rings::kHasPartners ? rings_.key_ring : rings_.value_ring, value_at_);
+  }
+
+  template <int Count, int N>
+  static FC_DEVICE void pin_each(float (&sets)[Count][N]) {
+#pragma unroll
+    for (auto& set : sets) pin(set);
   }
 
   template <int Slots>
@@ -110,10 +128,10 @@ class AttendingGroup {
   typename Rings::Values::Cursor value_at_;
 };
 
-template <class L, class A, class Q, class K, class V, class Scores, class Judge, class Stages>
-FC_DEVICE void hopper_attention(const TensorMap& q, const TensorMap& k, const TensorMap& v, const Scores& scores,
-                                const Judge& judge, Stages stages) {
-  using Rings = AttentionRings<A, Q, K, V>;
+template <class L, class A, class Q, class K, class V, class P, class Scores, class Judge, class Stages>
+FC_DEVICE void hopper_attention(const TensorMap& q, const TensorMap& k, const TensorMap& v, const TensorMap& p,
+                                const Scores& scores, const Judge& judge, Stages stages) {
+  using Rings = AttentionRings<A, Q, K, V, P>;
   constexpr int kAttending = 128 * Rings::kGroups;
   // A lone warpgroup shares its SM with other blocks. More have the registers of a whole warpgroup of loaders.
   constexpr bool kMovesRegisters = Rings::kGroups > 1;
@@ -122,7 +140,7 @@ FC_DEVICE void hopper_attention(const TensorMap& q, const TensorMap& k, const Te
   follow_previous_launch();
   if (const int thread = warp_uniform(thread_index()); thread >= kAttending) {
     if constexpr (kMovesRegisters) shrink_registers<A::kLoaderRegisters>();
-    if (thread == kAttending) Rings::shared().feed(q, k, v, judge);
+    if (thread == kAttending) Rings::shared().feed(q, k, v, p, judge);
   } else {
     if constexpr (kMovesRegisters) grow_registers<A::kRegisters>();
     AttendingGroup<L, A, Rings, Scores, Judge> group(scores);

@@ -35,14 +35,17 @@ struct TileRing {
   static FC_DEVICE int slice_offset(int slice) { return (slice / 4 * kPanelBytes + slice % 4 * 32) / 16; }
 };
 
-template <class A, class Q, class K, class V>
+// Partners share the queries' barriers, and then values share those of the keys.
+template <class A, class Q, class K, class V, class P>
 struct AttentionRings {
   using Queries = TileRing<Q, A::kRows, A::kQueryStages>;
+  using Partners = TileRing<P, A::kRows, A::kQueryStages>;
   using Keys = TileRing<K, A::kKeys, A::kStages>;
   using Values = TileRing<V, A::kKeys, A::kStages>;
   static constexpr int kGroups = A::kRows / 64;
+  static constexpr bool kHasPartners = A::kProducts > 1;
 
-  typename Queries::Tiles queries;
+  typename Queries::Tiles queries[A::kProducts];  // and partners
   typename Keys::Tiles keys;
   typename Values::Tiles values;
   RingBarriers<A::kQueryStages> query_ring;
@@ -56,8 +59,8 @@ struct AttentionRings {
   }
 
   FC_DEVICE void init() {
-    query_ring.init(1, 4 * kGroups);
-    key_ring.init(1, 4 * kGroups);
+    query_ring.init(A::kProducts, 4 * kGroups);
+    key_ring.init(A::kProducts, 4 * kGroups);
     value_ring.init(1, 4 * kGroups);
     publish_barriers();
   }
@@ -65,15 +68,18 @@ struct AttentionRings {
   static FC_DEVICE int note_of(const KeyTile& tile) { return tile.first_key | tile.is_masked << 1 | tile.is_last; }
   static FC_DEVICE KeyTile tile_of(int note) { return {note & ~3, (note & 2) != 0, (note & 1) != 0}; }
 
-  // One warp walks the keys, and its first lane loads. Values follow their keys by a tile, as they are used.
+  // One warp walks the keys, and its first lane loads. Without partners, values follow their keys by a tile, as
+  // they are used.
   template <class Judge>
-  FC_DEVICE void feed(const TensorMap& q, const TensorMap& k, const TensorMap& v, const Judge& judge) {
+  FC_DEVICE void feed(const TensorMap& q, const TensorMap& k, const TensorMap& v, const TensorMap& p,
+                      const Judge& judge) {
     const bool loads = (thread_index() & 31) == 0;
     typename Queries::Cursor query_at;
     typename Keys::Cursor key_at;
     typename Values::Cursor value_at;
     Items<A>::template for_each_own<A::kBlocks>([&](const Item& item) {
       const auto load_values = [&](int first_key) {
+        if (kHasPartners) return;
         value_ring.wait_until_empty(value_at);
         Values::load(values[value_at.slot], v, value_ring.full[value_at.slot], item.head, first_key);
         value_at = value_at.next();
@@ -88,12 +94,15 @@ struct AttentionRings {
           key_ring.wait_until_empty(key_at);
           if constexpr (!kSame<Judge, NoJudge>) notes[key_at.slot] = note_of(tile);
           Keys::load(keys[key_at.slot], k, key_ring.full[key_at.slot], item.head, tile.first_key);
+          if (kHasPartners) Values::load(values[key_at.slot], v, key_ring.full[key_at.slot], item.head, tile.first_key);
           key_at = key_at.next();
           if (earlier >= 0) {
             load_values(earlier);
           } else {
             query_ring.wait_until_empty(query_at);
-            Queries::load(queries[query_at.slot], q, query_ring.full[query_at.slot], item.head, item.first_row);
+            Barrier& full = query_ring.full[query_at.slot];
+            Queries::load(queries[0][query_at.slot], q, full, item.head, item.first_row);
+            if constexpr (kHasPartners) Partners::load(queries[1][query_at.slot], p, full, item.head, item.first_row);
             query_at = query_at.next();
           }
           if (tile.is_last) load_values(tile.first_key);
