@@ -382,6 +382,8 @@ constexpr std::array kSummingPixels = {
     "x -> conv2d(w, groups=2) -> grad(w, d) | x=bf16:1x12x43x30 w=bf16:6x6x3x1 d=bf16:1x6x41x30@0,0.05 "
     "--schedule=channels-last",
     "x -> conv2d(w) -> grad(w, d) | x=bf16:23x72x7x7 w=bf16:40x72x1x1 d=bf16:23x40x7x7@0,0.05 --schedule=split-k",
+    "x -> conv2d(w, padding=1, groups=3) -> grad(w, d) | x=f32:4x3x30x33 w=f32:3x1x3x3 d=f32:4x3x30x33@0,0.05 "
+    "--schedule=streamed,chunk=9",
 };
 
 constexpr std::array kWithCrossedStatistics = {

@@ -91,7 +91,8 @@ Share product_adjoint(const Differentiated& result, const Expr& dy, std::size_t 
     throw UnsupportedError(result.node.origin + ": a product of 8-bit floats has no gradient");
 
   const Unfolded input(result.operand());
-  if (!input.windows.empty()) {
+  const bool sums_taps = !contract.dims.empty() && contract.dims.back() + 1 == std::ssize(terms);
+  if (!input.windows.empty() && sums_taps) {
     const int channel = contract.dims[0];
     const Expr arriving = dy.as(own.dtype());
     if (which == 0) {

@@ -1,7 +1,9 @@
 // The transposes of the primitives that only move elements by their positions.
 #include <algorithm>
+#include <utility>
 
 #include "chain/gradient/adjoints.hpp"
+#include "chain/operators/selection.hpp"
 
 namespace fusechain::chain {
 namespace {
@@ -52,6 +54,29 @@ Expr merged(const Expr& x, int dim) {
 /// With zeros after each element of `dim`, so that they lie `step` apart.
 Expr spaced(const Expr& x, int dim, std::int64_t step) {
   return step == 1 ? x : merged(shifted(x.unsqueeze(dim + 1), dim + 1, 0, step), dim);
+}
+
+/// For each of `extent` elements, the sum of the taps of `dy` that have read it, which it finds by their indices.
+Expr looked_up(const Expr& dy, const ir::Window& window, const Size& extent) {
+  const DType dtype = std::in_range<int>(2 * (extent - window.offset).at_capacity()) ? int32 : int64;
+  const auto number = [&](const Size& size) { return dy.number(size, dtype); };
+  const Expr place = dy.iota({extent}, dtype) - number(window.offset);
+  Shape along(dy.rank() - 1 - window.dim, 1);
+  along[0] = extent;
+  std::optional<Expr> sum;
+  for (std::int64_t back = 0; back * window.stride < dy.extent(window.dim + 1); ++back) {
+    const Expr position = map(Function::whole_div, {place, number(window.stride)}) - number(back);
+    const Expr tap = place - position * number(window.stride);
+    const Expr exists = minimum(minimum(position > -1, position < number(dy.extent(window.dim))),
+                                tap < number(dy.extent(window.dim + 1)));
+    std::vector<std::optional<Expr>> indices(window.dim);
+    indices.insert(indices.end(), {select(exists, position, 0.0), select(exists, tap, 0.0)});
+    Selection selection = select_listed(dy, indices);
+    std::ranges::fill(selection.ranges, IndexRange::trusted);
+    const Expr term = select(exists.reshape(along), selection.gather(dy), 0.0);
+    sum = sum ? *sum + term : term;
+  }
+  return sum.value();
 }
 
 /// Where only extents of 1 come or go, a broadcast stays in sight for sums and products to use.
@@ -114,6 +139,9 @@ Expr window_adjoint(const Differentiated& result, const Expr& dy) {
   const auto [dim, stride, dilation, offset, spread, fill] = *result.node.as<ir::Window>();
   const Size extent = result.operand().extent(dim);
   if (dy.extent(dim + 1) == 1 && stride == 1) return shifted(dy.squeeze({dim + 1}), dim, -offset, extent);
+  // No kernel follows a reshape that is cut short.
+  if (!extent.varies() && !is_multiple(extent, stride) && dilation == 1 && offset.at_capacity() <= 0)
+    return looked_up(dy, *result.node.as<ir::Window>(), extent);
 
   const Expr taps = spaced(dilation < 0 ? dy.flip({dim + 1}) : dy, dim + 1, std::abs(dilation));
   const std::int64_t reach = (dy.extent(dim + 1) - 1) * std::abs(dilation);

@@ -23,14 +23,16 @@ std::vector<bool> with_ancestors(const ir::Graph& graph, std::vector<bool> is_ma
 }
 
 /// A product or a pool keeps the dimensions that it sums over. The view that drops them has the layout to store it in.
-std::vector<ir::NodeId> find_stored_forms(const ir::Graph& graph) {
+std::vector<ir::NodeId> find_stored_forms(const Joint& joint) {
+  const ir::Graph& graph = joint.graph;
   std::vector<ir::NodeId> forms;
   for (const ir::Node& node : graph.nodes()) {
     const ir::NodeId id = forms.emplace_back(static_cast<ir::NodeId>(forms.size()));
     const auto* view = node.as<ir::View>();
     if (view == nullptr || view->kind != ir::View::Kind::reshape || node.shape.size() > Dims::kMaxRank) continue;
     const ir::NodeId source = node.operands[0];
-    if (is_anchor(graph[source]) && forms[source] == source && node.shape.size() < graph[source].shape.size())
+    if (joint.is_forward[id] && is_anchor(graph[source]) && forms[source] == source &&
+        node.shape.size() < graph[source].shape.size())
       forms[source] = id;
   }
   return forms;
@@ -161,7 +163,7 @@ class Splitter {
   const Joint& joint_;
   const ir::Graph& graph_ = joint_.graph;
   const ir::NodeId count_ = static_cast<ir::NodeId>(graph_.nodes().size());
-  const std::vector<ir::NodeId> forms_ = find_stored_forms(graph_);
+  const std::vector<ir::NodeId> forms_ = find_stored_forms(joint_);
   std::vector<bool> is_saved_ = std::vector<bool>(count_);
   std::vector<std::optional<ir::NodeId>> copies_ =
       std::vector<std::optional<ir::NodeId>>(count_);  // in the pass at hand

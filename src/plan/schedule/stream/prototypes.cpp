@@ -113,6 +113,30 @@ std::optional<Schedule> with_shared_indices(const Kernel& kernel, Schedule sched
   return schedule;
 }
 
+/// Where sums are kept apart by the taps of a window, as for the weight of a depthwise convolution, a thread takes all
+/// the taps of its pixels. It then loads what they share once, and the warp's loads are neighbours.
+std::optional<Schedule> with_own_taps(const Kernel& kernel, const Access& windows) {
+  constexpr std::int64_t kMostTaps = 64;
+  if (kernel.reductions.size() != 1 || kernel.stage_count() > 1 || kernel.has_scan()) return std::nullopt;
+  if (2 * kernel.bytes(windows) > point_count(kernel.axes, windows.varies()) * size_of(windows.array.dtype))
+    return std::nullopt;
+  for (const Access* shared : kernel.accesses()) {
+    const AxisSet taps = kernel.value_axes() & ~shared->varies();
+    const Size count = extent_over(kernel.axes, taps);
+    if (count == 1 || count.varies() || count > kMostTaps || (taps & ~kernel.reductions[0].kept) != 0) continue;
+    Schedule schedule;
+    schedule.dims = group_axes(kernel, in_order_of(windows.offset, shared->varies()), false);
+    if (!is_reduced(kernel, schedule.dims[0]) && count <= kMostTaps / 4)
+      schedule.dims[0].tiling.vector = aligned_run(kernel, windows, schedule.dims[0], 2);
+    for (Dimension& dim : separate_axes(kernel, members(taps))) {
+      dim.tiling.vector = static_cast<int>(dim.extent);
+      schedule.dims.push_back(std::move(dim));
+    }
+    return schedule;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
@@ -147,6 +171,7 @@ std::vector<Schedule> stream_prototypes(const Kernel& kernel) {
       all.push_back(std::move(in_pieces));
     }
   }
+  if (std::optional<Schedule> tapped = with_own_taps(kernel, *principal)) all.push_back(std::move(*tapped));
   // One stage holds nothing, so it has the registers to transpose what it sums.
   if (!kernel.reductions.empty() && !kernel.has_scan() && kernel.stage_count() == 1) {
     Schedule turning = prototype_of(kernel, false, true);
