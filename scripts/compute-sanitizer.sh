@@ -12,6 +12,7 @@ convolution='x -> conv2d(w, padding=1) -> instance_norm'
 image() { echo "--in x=$1:3x$2x20x36 --in w=$1:128x$2x3x3"; }
 attend='q -> scaled_dot_product_attention'
 heads() { echo "--in q=$1:$2 --in k=$1:$3 --in v=$1:$3"; }
+gradients='a = y -> grad(q, d); b = y -> grad(k, d); c = y -> grad(v, d); return a, b, c'
 # schedule | chain | flags
 cases=(
   "pointwise|x -> permute([1, 0]) -> add(y)|--in x=f32:72x136 --in y=f32:136x72"
@@ -59,6 +60,11 @@ cases=(
   "siblings swapped|x -> linear(g) -> silu -> mul(x -> linear(u))|--in x=bf16:5x200 --in g=bf16:9000x200 --in u=bf16:9000x200"
   "hopper tile=128x192|x -> scaled_mm(w -> transpose(0, 1), 0.5, 2)|--in x=f8e4m3:130x400 --in w=f8e4m3:192x400"
   "portable|$attend(k, v, is_causal=true)|$(heads f32 2x150x40 2x200x40)"
+  "hopper parts=4|x -> linear(w) -> gelu|--in x=bf16:100x520 --in w=bf16:72x520"
+  "im2col split-k|x -> conv2d(w, padding=1) -> grad(w, d)|--in x=bf16:6x64x9x11:channels_last --in w=bf16:64x64x3x3 --in d=bf16:6x64x9x11:channels_last"
+  "block|y = x -> softmax(1); s = y -> sum(0); return y, s|--in x=bf16:9000x520"
+  "hopper|y = $attend(k, v, is_causal=true); $gradients|$(heads bf16 2x150x32 2x200x32) --in d=bf16:2x150x32"
+  "portable|y = $attend(k, v); $gradients|$(heads f32 2x50x32 2x70x32) --in d=f32:2x50x32"
 )
 
 # shellcheck disable=SC2329  # called through xargs
