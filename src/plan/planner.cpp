@@ -38,6 +38,7 @@ std::optional<ir::Graph> prepare(const ir::Graph& written, const Target& target,
   apply(separate_phases);
   if (!has(forms, Key::as_written)) {
     apply(store_gradients_channels_last);
+    apply(take_rows_in_blocks, target);
     apply(find_attention,
           [&](const AttentionSizes& sizes) { return parts_of_keys(sizes, target, has(forms, Key::split_k)); });
   }

@@ -398,6 +398,15 @@ constexpr std::array kWithCrossedStatistics = {
     "x=bf16:3x8x18x18 w=bf16:16x8x3x3@0,0.1 b=bf16:16 d=bf16:3x16x16x16@0,0.05",
 };
 
+// Their logits are 32 times a tiny target's L2.
+constexpr std::array kInBlocksOfRows = {
+    "l = x -> linear(w, b) -> flatten(0, 1) -> cross_entropy(t); dx = l -> grad(x); dw = l -> grad(w); db = l -> "
+    "grad(b); "
+    "return l, dx, dw, db | x=f32:3x251x8 w=f32:700x8@0,0.3 b=f32:700 t=int64:753@300,60 --target=tiny90 --matmul=tf32",
+    "l = x -> linear(w) -> cast('f32') -> cross_entropy(t); dx = l -> grad(x); dw = l -> grad(w); return l, dx, dw | "
+    "x=bf16:1030x8 w=bf16:1024x8@0,0.3 t=int64:1030@500,90 --target=tiny90",
+};
+
 constexpr std::array kWithSiblings = {
     "g, u = w -> chunk(2); x -> linear(g) -> mul(x -> linear(u)) | x=bf16:20x64 w=bf16:200x64 --schedule=siblings",
     "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=bf16:5x200 g=bf16:300x200@0,0.1 u=bf16:300x200@0,0.1 "
@@ -455,6 +464,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithNarrowOperands) add(line);
   for (const char* line : kWithSiblings) add(line);
   for (const char* line : kSummingPixels) add(line);
+  for (const char* line : kInBlocksOfRows) add(line);
   for (const char* line : kWithCrossedStatistics) add(line);
   for (const char* line : kWithPartsOfK) add(line);
   if (size == Size::gpu) {

@@ -41,6 +41,7 @@ constexpr std::array kDifferentiable = {
     "x -> gather(1, i) -> add(x -> index([j, k])) | x=f32:3x20 i=int64:3x12@10,3 j=int64:3x1@0,1 k=int64:12@0,6",
     "x -> slice_scatter(y -> exp, 1, 2, 5) -> square | x=f32:4x7 y=f32:4x3",
     "x -> cross_entropy(t, w, ignore_index=3, label_smoothing=0.1) | x=f32:12x20 t=int64:12@4,1 w=f32:20@2,0.3",
+    "x -> linear(w, b) -> cross_entropy(t, ignore_index=3) | x=f32:90x8 w=f32:80x8@0,0.3 b=f32:80 t=int64:90@40,10",
     "x -> binary_cross_entropy_with_logits(t) -> add(x -> triplet_margin_loss(t, n)) | x=f32:6x9 t=f32:6x9 n=f32:6x9",
     "x -> dropout(0.3, seed=5) -> square | x=f32:10x12",
     "q -> scaled_dot_product_attention(k, v, is_causal=true, enable_gqa=true) -> transpose(1, 2) -> flatten(2) -> "

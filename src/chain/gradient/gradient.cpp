@@ -59,6 +59,27 @@ std::vector<int> count_uses(const ir::Graph& graph, const std::vector<Seed>& see
   return uses;
 }
 
+/// The last product before a loss, if its result is much larger than its gradients. Those are then better saved than it
+/// is. They can be computed at once for a seed of 1, except in f16, which needs a scaled seed to stay in range.
+std::optional<ir::NodeId> find_wide_product(const ir::Graph& graph, const std::vector<ir::NodeId>& wanted) {
+  constexpr std::int64_t kLeastSaving = 4;
+  const auto elements = [&](ir::NodeId id) {
+    return ir::element_count(graph[graph.unexpanded(id)].shape).at_capacity();
+  };
+  if (graph.outputs.size() != 1 || ir::element_count(graph.outputs[0].spec.shape) != 1) return std::nullopt;
+  const ir::NodeId loss = graph.outputs[0].node;
+  const std::vector<bool> is_active = find_active(graph, wanted, loss);
+  const std::vector<int> uses = count_uses(graph, {{loss, loss}}, loss);
+  for (ir::NodeId id = loss; id >= 0; --id) {
+    const ir::Node& node = graph[id];
+    if (uses[id] > 0 && node.dtype == f16) break;
+    if (uses[id] == 0 || !is_active[id] || !is_product(node)) continue;
+    const bool is_wide = elements(id) >= kLeastSaving * (elements(node.operands[0]) + elements(node.operands[1]));
+    return is_wide && graph[node.operands[0]].dtype != f16 ? std::optional(id) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
 std::optional<Share> share_of(const Differentiated& result, const Expr& dy, std::size_t which) {
   const ir::Node& node = result.node;
   if (node.as<ir::Contract>() != nullptr) return product_adjoint(result, dy, which);
@@ -78,7 +99,7 @@ std::optional<Share> share_of(const Differentiated& result, const Expr& dy, std:
 }  // namespace
 
 std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vector<Seed>& seeds,
-                                               const std::vector<ir::NodeId>& wanted) {
+                                               const std::vector<ir::NodeId>& wanted, std::optional<LateFactor> late) {
   const ir::NodeId last = seeds.empty() ? -1 : std::ranges::max(seeds).value;
   const std::vector<bool> is_active = find_active(graph, wanted, last);
   std::map<ir::NodeId, Expr> waiting;
@@ -96,7 +117,7 @@ std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vect
     if (!waiting.contains(id)) continue;
     const Differentiated result = {{graph, id}, graph[id]};
     graph.set_origin(result.node.origin.empty() ? "grad" : result.node.origin + "_backward");
-    const Expr dy = typed_like(waiting.at(id), result.value);
+    const Expr dy = typed_like(waiting.extract(id).mapped(), result.value);
     totals[id] = dy.node();
     if (const auto shortcut = is_product(result.node) ? normaliser_adjoint(result, dy, uses) : std::nullopt) {
       served.insert(shortcut->first);
@@ -105,6 +126,12 @@ std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vect
     for (std::size_t which = 0; which < result.node.operands.size(); ++which) {
       if (!is_active[result.node.operands[which]] || served.contains({id, which})) continue;
       if (const std::optional<Share> share = share_of(result, dy, which)) add(*share);
+    }
+    if (!late || id != late->product) continue;
+    const Expr factor = Expr(graph, late->factor).reshape({});
+    for (auto& [node, gradient] : waiting) gradient = gradient * factor;
+    for (const ir::NodeId node : wanted) {
+      if (totals.contains(node)) totals[node] = typed_like(Expr(graph, totals[node]) * factor, {graph, node}).node();
     }
   }
 
@@ -127,7 +154,12 @@ ir::Graph with_gradients(ir::Graph graph, const std::vector<int>& slots) {
   std::vector<Seed> seeds;
   for (const ir::GraphOutput& output : graph.outputs)
     seeds.push_back({output.node, graph.input({"grad_" + output.name, output.spec})});
-  const std::map<ir::NodeId, ir::NodeId> gradients = add_gradients(graph, seeds, wanted);
+  std::optional<LateFactor> late;
+  if (const std::optional<ir::NodeId> product = find_wide_product(graph, wanted)) {
+    const ir::Spec& loss = graph.outputs[0].spec;
+    late = {*product, std::exchange(seeds[0].gradient, graph.constant(1, loss.shape, loss.dtype))};
+  }
+  const std::map<ir::NodeId, ir::NodeId> gradients = add_gradients(graph, seeds, wanted, late);
   for (std::size_t i = 0; i < slots.size(); ++i)
     graph.outputs.push_back(
         {"grad_" + graph.inputs[slots[i]].name, gradients.at(wanted[i]), ir::natural_spec(graph, wanted[i])});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "chain/expr.hpp"
@@ -16,9 +17,16 @@ struct Seed {
   friend auto operator<=>(const Seed&, const Seed&) = default;  // NOLINT(*-use-nullptr)
 };
 
+/// A number that all the seeds lack. It is applied once the gradients have passed through a product.
+struct LateFactor {
+  ir::NodeId product;
+  ir::NodeId factor;
+};
+
 /// Adds the gradient of each of `wanted` to a graph that has routes. It has that node's shape and dtype.
 std::map<ir::NodeId, ir::NodeId> add_gradients(ir::Graph& graph, const std::vector<Seed>& seeds,
-                                               const std::vector<ir::NodeId>& wanted);
+                                               const std::vector<ir::NodeId>& wanted,
+                                               std::optional<LateFactor> late = {});
 
 /// The same graph without routes, which has a further input for the gradient of each output, and a further output for
 /// that of each input in `slots`.

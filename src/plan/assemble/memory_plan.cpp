@@ -8,6 +8,8 @@
 namespace fusechain::plan {
 namespace {
 
+constexpr std::size_t kLargeBytes = std::size_t{1} << 28;
+
 /// The first and last step that touch a buffer.
 struct Lifetime {
   int first = -1;
@@ -76,6 +78,20 @@ bool overwrites_safely(const ScheduledKernel& scheduled, BufferId input, BufferI
   return true;
 }
 
+/// A buffer of the workspace that this step reads for the last time, and can write `id` over.
+std::optional<BufferId> find_replaced(const Plan& plan, const std::vector<Lifetime>& lives, int step, BufferId id) {
+  const auto* launch = std::get_if<Launch>(&plan.steps[step]);
+  const Buffer& buffer = plan.buffers[id];
+  if (launch == nullptr) return std::nullopt;
+  for (const BufferId other : buffers_of(plan.steps[step])) {
+    const Buffer& old = plan.buffers[other];
+    if (old.kind == Buffer::Kind::workspace && old.bytes == buffer.bytes && old.dtype == buffer.dtype &&
+        lives[other].first < step && lives[other].last == step && overwrites_safely(*launch->kernel, other, id))
+      return other;
+  }
+  return std::nullopt;
+}
+
 /// The free parts of a workspace without an end.
 class Gaps {
  public:
@@ -114,24 +130,35 @@ std::vector<bool> may_hold_inputs(const InPlace& in_place) {
   return found;
 }
 
-}  // namespace
-
-void lay_out_workspace(Plan& plan) {
-  const std::vector<Lifetime> lives = lifetimes(plan);
+/// Lays out the large buffers, or the others, after what the workspace has so far.
+void lay_out_arena(Plan& plan, const std::vector<Lifetime>& lives, bool of_large) {
+  const std::size_t start = round_up(plan.workspace_bytes, kWorkspaceAlignment);
   const auto room = [&](BufferId id) { return round_up(plan.buffers[id].bytes, kWorkspaceAlignment); };
   Gaps gaps;
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
     std::set<BufferId> touched;
+    std::set<BufferId> passed_on;
     for (const BufferId id : buffers_of(plan.steps[step])) {
       Buffer& buffer = plan.buffers[id];
-      if (buffer.kind != Buffer::Kind::workspace || !touched.insert(id).second || lives[id].first < step) continue;
-      buffer.offset = gaps.take(room(id));
+      if (buffer.kind != Buffer::Kind::workspace || (buffer.bytes >= kLargeBytes) != of_large) continue;
+      if (!touched.insert(id).second || lives[id].first < step) continue;
+      const std::optional<BufferId> replaced = of_large ? find_replaced(plan, lives, step, id) : std::nullopt;
+      const bool is_in_place = replaced && passed_on.insert(*replaced).second;
+      buffer.offset = is_in_place ? plan.buffers[*replaced].offset : start + gaps.take(room(id));
       plan.workspace_bytes = std::max(plan.workspace_bytes, buffer.offset + buffer.bytes);
     }
     for (const BufferId id : touched) {
-      if (lives[id].last == step) gaps.give_back(plan.buffers[id].offset, room(id));
+      if (lives[id].last == step && !passed_on.contains(id)) gaps.give_back(plan.buffers[id].offset - start, room(id));
     }
   }
+}
+
+}  // namespace
+
+// A small buffer that lasts would spoil the gap of a large one.
+void lay_out_workspace(Plan& plan) {
+  const std::vector<Lifetime> lives = lifetimes(plan);
+  for (const bool of_large : {false, true}) lay_out_arena(plan, lives, of_large);
 }
 
 void find_in_place_pairs(const ir::Graph& graph, Plan& plan) {
@@ -166,7 +193,8 @@ void find_in_place_pairs(const ir::Graph& graph, Plan& plan) {
 void borrow_outputs(Plan& plan) {
   const std::vector<bool> may_hold_input = may_hold_inputs(plan.in_place);
   const std::vector<Lifetime> lives = lifetimes(plan);
-  for (int step = 0; step < std::ssize(plan.steps); ++step) {
+  // Last first, so that a guest passes the output's memory on to the buffer that it is made from.
+  for (int step = static_cast<int>(plan.steps.size()); step-- > 0;) {
     const auto* launch = std::get_if<Launch>(&plan.steps[step]);
     if (launch == nullptr) continue;
     const Kernel& kernel = launch->kernel->kernel;

@@ -27,6 +27,10 @@ struct AttentionSizes {
 std::optional<ir::Graph> find_attention(const ir::Graph& graph,
                                         const std::function<int(const AttentionSizes&)>& parts_of);
 
+/// Computes a very large product, and all that follows from it row by row, for one block of rows after another. None
+/// unless a product sums over those rows, as the gradient of its weight does.
+std::optional<ir::Graph> take_rows_in_blocks(const ir::Graph& graph, const Target& target);
+
 /// Whether K runs over images and their pixels, as for the gradient of a convolution's weight.
 bool sums_pixels(const ir::Graph& graph, const ir::Node& product);
 
