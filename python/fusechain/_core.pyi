@@ -151,6 +151,34 @@ class Program:
         """Compiles the kernels for misaligned pointers, and for a GPU that cannot hold a whole grid."""
 
 @final
+class Passes:
+    """The two halves of a training step, planned for one set of shapes."""
+
+    @property
+    def forward(self) -> Program:
+        """It has the chain's inputs and outputs, and then an output for each tensor that it saves."""
+    @property
+    def backward(self) -> Program:
+        """It reads what is `kept` and then the gradients of the `seeded` outputs, and writes the wanted gradients."""
+    @property
+    def kept(self) -> list[int]:
+        """Positions among the inputs and then the outputs of `forward`."""
+    @property
+    def seeded(self) -> list[int]:
+        """Positions among the chain's outputs. No wanted gradient depends on the others."""
+
+@final
+class Launcher:
+    """Launches one program, unseen by autograd."""
+
+    def __init__(self, program: Program) -> None: ...
+    @property
+    def specs(self) -> list[TensorSpec | None]:
+        """Those of its inputs and then of its outputs, with None for a number."""
+    def __call__(self, /, *arguments: _Argument) -> None:
+        """Takes an argument for each of `specs`, and refuses one of another dtype, shape or layout."""
+
+@final
 class Function:
     """A chain that specialises itself for each new set of shapes. Any thread may call it.
 
@@ -171,7 +199,10 @@ class Function:
         out: _Argument | tuple[_SupportsDLPack | None, ...] | None = None,
         **kwargs: _Argument,
     ) -> Any:
-        """Launches the chain on CUDA tensors and numbers. Returns its output, or a tuple of them."""
+        """Launches the chain on CUDA tensors and numbers. Returns its output, or a tuple of them.
+
+        PyTorch's autograd records the call if one of its tensors requires a gradient.
+        """
     def plan(
         self, /, *args: _Spec | float, out: _Spec | tuple[_Spec | None, ...] | None = None, **kwargs: _Spec | float
     ) -> Program:
@@ -184,6 +215,24 @@ class Function:
         self, ranges: dict[str, range], /, *args: _Spec | float, **kwargs: _Spec | float
     ) -> list[Program]:
         """Compiles all that calls need whose varying extents lie in `ranges`, given the arguments of any one call."""
+    def plan_passes(
+        self,
+        wanted: Sequence[str],
+        /,
+        *args: _Spec | float,
+        out: _Spec | tuple[_Spec | None, ...] | None = None,
+        **kwargs: _Spec | float,
+    ) -> Passes:
+        """Like `plan`, for a call that needs the gradients of the inputs named in `wanted`."""
+    def specialize_passes(
+        self,
+        wanted: Sequence[str],
+        /,
+        *args: _Spec | float,
+        out: _Spec | tuple[_Spec | None, ...] | None = None,
+        **kwargs: _Spec | float,
+    ) -> Passes:
+        """Like `plan_passes`, but compiles both."""
     def refresh(self) -> None:
         """Drops what was derived from the constant inputs, so that the next call reads them again."""
     @property

@@ -8,6 +8,7 @@ namespace fusechain::python {
 void bind_errors();
 void bind_exit();
 void bind_program(nanobind::module_& module);
+void bind_passes(nanobind::module_& module);
 void bind_function(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);

@@ -8,6 +8,18 @@
 #include "graph_references.hpp"
 
 namespace fusechain::python {
+namespace {
+
+/// The stride of a dimension with one element leads nowhere.
+bool are_alike(const TensorSpec& a, const TensorSpec& b) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  for (std::size_t dim = 0; dim < a.rank(); ++dim) {
+    if (a.shape()[dim] > 1 && a.strides()[dim] != b.strides()[dim]) return a.elements() == 0;
+  }
+  return true;
+}
+
+}  // namespace
 
 Call::Call(const Parameters& parameters, const std::vector<nb::handle>& objects)
     : parameters_(parameters), operands_(objects.size()) {
@@ -20,7 +32,6 @@ Call::Call(const Parameters& parameters, const std::vector<nb::handle>& objects)
       continue;
     }
     operand.framework = &framework_of_argument(objects[slot], parameters.name(slot));
-    operand.framework->require_no_gradient(objects[slot], parameters.name(slot));
     if (leader_ == &Framework::generic()) leader_ = operand.framework;
     if (!is_guest(operand)) borrow(slot, dlpack::kUnordered);
   }
@@ -71,6 +82,18 @@ std::vector<ViewBinding> Call::bindings() const {
   return bindings;
 }
 
+void Call::require_specs_of(const Program& program) const {
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    const Slot& slot = program.slots()[i];
+    const bool wants_number = slot.kind == Slot::Kind::scalar;
+    const bool has_number = operands_[i].framework == nullptr;
+    const TensorSpec& given = operands_[i].tensor.spec;
+    if (wants_number == has_number && (has_number || are_alike(given, slot.spec))) continue;
+    refuse(slot.name, fmt::format("expected {}, got {}", wants_number ? "a number" : fusechain::to_string(slot.spec),
+                                  has_number ? "a number" : fusechain::to_string(given)));
+  }
+}
+
 bool Call::update(std::vector<SeenConstant>& seen) const {
   bool has_changed = false;
   for (std::size_t i = 0; i < seen.size(); ++i) {
@@ -102,7 +125,7 @@ void Call::set_output(std::size_t slot, nb::handle tensor) {
   operands_[slot].tensor = leader_->borrow(tensor, parameters_.name(slot));
 }
 
-void Call::launch(const Program& program, Workspace workspace) const {
+void Call::launch(const Program& program, Allocator& workspaces) const {
   std::vector<Argument> arguments;
   arguments.reserve(operands_.size());
   for (std::size_t slot = 0; slot < operands_.size(); ++slot) {
@@ -112,6 +135,15 @@ void Call::launch(const Program& program, Workspace workspace) const {
     if (kind == Slot::Kind::input || operand.framework == nullptr) continue;
     if (operand.tensor.read_only) refuse(parameters_.name(slot), "the chain writes it, but it is read-only");
     operand.framework->mark_written(operand.object);
+  }
+
+  // The allocator orders any reuse of the workspace after this launch, since both are on the current stream. A
+  // captured launch that brings none gets one that its graph owns.
+  nb::object scratch;
+  Workspace workspace;
+  if (const std::size_t bytes = program.usual_workspace_bytes(); bytes > 0 && !graph_owns_memory_) {
+    scratch = workspaces.allocate(*leader_, device_, {boolean, {static_cast<std::int64_t>(bytes)}});
+    workspace = {leader_->borrow(scratch, "workspace").data, bytes};
   }
 
   if (graph_owns_memory_) give_tensors_to_graph();

@@ -5,6 +5,7 @@
 #include <fusechain/binding.hpp>
 #include <fusechain/program.hpp>
 
+#include "allocator.hpp"
 #include "framework.hpp"
 #include "parameters.hpp"
 
@@ -35,18 +36,19 @@ class Call {
   /// The inputs, then the outputs that were given.
   [[nodiscard]] std::vector<ViewBinding> bindings() const;
 
+  /// Refuses an argument that is not what its slot of `program` was planned for.
+  void require_specs_of(const Program& program) const;
+
   /// Brings `seen`, which has an entry for each constant input, up to date, and returns whether it had changed.
   bool update(std::vector<SeenConstant>& seen) const;
 
   /// Notes whether the stream is being captured, if that matters. Needs a context of `device()` to be current.
   void look_for_capture();
-  /// Whether the graph must own the call's memory, which its libraries would otherwise reuse between replays.
-  [[nodiscard]] bool graph_owns_memory() const { return graph_owns_memory_; }
 
   /// Supplies an output that was not given, and that must outlive the call.
   void set_output(std::size_t slot, nb::handle tensor);
   /// Enqueues `program`, all of whose slots must be filled by now.
-  void launch(const Program& program, Workspace workspace) const;
+  void launch(const Program& program, Allocator& workspaces) const;
 
  private:
   struct Operand {
@@ -67,6 +69,7 @@ class Call {
   int device_ = 0;
   Stream stream_;
   bool has_guests_ = false;
+  /// Whether the graph must own the call's memory, which its libraries would otherwise reuse between replays.
   bool graph_owns_memory_ = false;
 };
 

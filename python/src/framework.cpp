@@ -162,13 +162,11 @@ void Framework::require_memory(nb::handle tensor, std::string_view name, const B
   reading(name, [&] { adapter_.attr("require_memory")(tensor, start, borrowed.spec.bytes()); });
 }
 
-void Framework::require_no_gradient(nb::handle tensor, std::string_view name) const {
+bool Framework::needs_gradient(nb::handle tensor) const {
   static const nb::handle kRequiresGrad = interned("requires_grad");
   static const nb::handle kIsGradEnabled = interned("is_grad_enabled");
-  if (is_torch_ && nb::getattr(tensor, kRequiresGrad, Py_False).is(Py_True) &&
-      adapter_.attr(kIsGradEnabled)().is(Py_True)) {
-    refuse(name, "it requires a gradient, and fusechain computes none; call under torch.no_grad(), or detach it");
-  }
+  return is_torch_ && nb::getattr(tensor, kRequiresGrad, Py_False).is(Py_True) &&
+         adapter_.attr(kIsGradEnabled)().is(Py_True);
 }
 
 void Framework::mark_written(nb::handle tensor) const {

@@ -40,8 +40,8 @@ class Framework {
   [[nodiscard]] TensorSpec spec_of(nb::handle tensor, std::string_view name) const;
   /// Refuses `borrowed` if the library knows that it does not lie within the memory that `tensor` has now.
   void require_memory(nb::handle tensor, std::string_view name, const Borrowed& borrowed) const;
-  /// Refuses a tensor whose gradient a launch would drop.
-  void require_no_gradient(nb::handle tensor, std::string_view name) const;
+  /// Whether the library now records what is done with `tensor`, for its gradient.
+  [[nodiscard]] bool needs_gradient(nb::handle tensor) const;
   /// Tells the library that a launch has changed `tensor`.
   void mark_written(nb::handle tensor) const;
 

@@ -1,5 +1,6 @@
 #include "function.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>
@@ -36,6 +37,23 @@ ExtentRange range_of(const std::string& name, nb::handle values) {
       nb::repr(values).c_str()));
 }
 
+bool needs_gradient(nb::handle object) {
+  const Framework* framework = object.is_valid() ? Framework::of(object) : nullptr;
+  return framework != nullptr && framework->needs_gradient(object);
+}
+
+nb::object call_with_autograd(const JitFunction& function, const std::vector<nb::handle>& objects) {
+  nb::list arguments;
+  for (std::size_t slot = 0; slot < objects.size(); ++slot) {
+    if (slot < function.parameters().inputs().size()) {
+      arguments.append(objects[slot]);
+    } else if (objects[slot].is_valid()) {
+      refuse("out", "a call that needs a gradient allocates its results; leave it out, or call under torch.no_grad()");
+    }
+  }
+  return nb::module_::import_("fusechain._autograd.jit").attr("call")(nb::find(function), arguments);
+}
+
 /// It shares the plans and kernels, but has constants of its own.
 JitFunction copy(const JitFunction& function) { return {function.runtime(), function.parameters().text()}; }
 
@@ -69,6 +87,7 @@ nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
   drop_unused_references();
   const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
   const Function& function = function_with(parameters_.scalars(objects));
+  if (std::ranges::any_of(objects, needs_gradient)) return call_with_autograd(*this, objects);
   Call call(parameters_, objects);
   const DeviceScope scope(call.device());
   call.look_for_capture();
@@ -79,22 +98,13 @@ nb::object JitFunction::call(const nb::args& args, const nb::kwargs& kwargs) {
   for (std::size_t i = 0, slot = parameters_.inputs().size(); slot < objects.size(); ++i, ++slot) {
     nb::object result = nb::borrow(objects[slot]);
     if (!result.is_valid()) {
-      result = allocate(output_allocators_[i], call.leader(), call.device(), program.slots()[slot].spec);
+      result = output_allocators_[i].allocate(call.leader(), call.device(), program.slots()[slot].spec);
       call.set_output(slot, result);
     }
     results.append(result);
   }
 
-  // The allocator orders any reuse of the workspace after this launch, since both are on the current stream. A
-  // captured launch that brings none gets one that its graph owns.
-  nb::object scratch;
-  Workspace workspace;
-  if (const std::size_t bytes = program.usual_workspace_bytes(); bytes > 0 && !call.graph_owns_memory()) {
-    scratch =
-        allocate(workspace_allocator_, call.leader(), call.device(), {boolean, {static_cast<std::int64_t>(bytes)}});
-    workspace = {call.leader().borrow(scratch, "workspace").data, bytes};
-  }
-  call.launch(program, workspace);
+  call.launch(program, workspace_allocator_);
   if (results.size() == 1) return results[0];
   return nb::tuple(results);
 }
@@ -123,6 +133,20 @@ std::vector<Program> JitFunction::specialize_ranges(const nb::dict& ranges, cons
   return without_gil([&] { return function.specialize_ranges(specs, wanted); });
 }
 
+Passes JitFunction::plan_passes(const Names& wanted, const nb::args& args, const nb::kwargs& kwargs) {
+  const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
+  const Differentiable& differentiable = differentiable_with(parameters_.scalars(objects), wanted);
+  const std::vector<NamedSpec> specs = specs_of(objects);
+  return without_gil([&] { return differentiable.plan(specs); });
+}
+
+Passes JitFunction::specialize_passes(const Names& wanted, const nb::args& args, const nb::kwargs& kwargs) {
+  const std::vector<nb::handle> objects = parameters_.bind(args, kwargs, true);
+  const Differentiable& differentiable = differentiable_with(parameters_.scalars(objects), wanted);
+  const std::vector<NamedSpec> specs = specs_of(objects);
+  return without_gil([&] { return differentiable.specialize(specs); });
+}
+
 void JitFunction::refresh() const {
   for (const auto& [scalars, function] : functions_) function.refresh();
 }
@@ -133,9 +157,16 @@ std::size_t JitFunction::constant_bytes() const {
   return bytes;
 }
 
-const Function& JitFunction::function_with(const std::vector<std::string>& scalars) {
+const Function& JitFunction::function_with(const Names& scalars) {
   if (const auto found = functions_.find(scalars); found != functions_.end()) return found->second;
   return functions_.emplace(scalars, runtime_.jit(Chain::parse(parameters_.text(), scalars))).first->second;
+}
+
+const Differentiable& JitFunction::differentiable_with(const Names& scalars, const Names& wanted) {
+  const std::pair key(scalars, wanted);
+  if (const auto found = differentiables_.find(key); found != differentiables_.end()) return found->second;
+  const Chain chain = Chain::parse(parameters_.text(), scalars);
+  return differentiables_.emplace(key, runtime_.differentiate(chain, wanted)).first->second;
 }
 
 std::vector<NamedSpec> JitFunction::specs_of(const std::vector<nb::handle>& objects) const {
@@ -147,20 +178,14 @@ std::vector<NamedSpec> JitFunction::specs_of(const std::vector<nb::handle>& obje
   return specs;
 }
 
-nb::object JitFunction::allocate(Allocator& last, const Framework& framework, int device, const TensorSpec& spec) {
-  // Any call into Python may let another thread change `last`, so this one keeps its own reference.
-  const bool unchanged = last.framework == &framework && last.device == device && last.spec == spec;
-  const nb::object make = unchanged ? last.make : framework.allocator(spec, device);
-  if (!unchanged) last = {&framework, device, spec, make};
-  return make();
-}
-
 void bind_function(nb::module_& module) {
   nb::class_<JitFunction>(module, "Function", nb::is_weak_referenceable())
       .def("__call__", &JitFunction::call, kVisit)
       .def("plan", &JitFunction::plan, kVisit)
       .def("specialize", &JitFunction::specialize, kVisit)
       .def("specialize_ranges", &JitFunction::specialize_ranges, kVisit)
+      .def("plan_passes", &JitFunction::plan_passes, kVisit)
+      .def("specialize_passes", &JitFunction::specialize_passes, kVisit)
       .def("refresh", &JitFunction::refresh)
       .def_prop_ro("constant_bytes", &JitFunction::constant_bytes)
       .def_prop_ro("text", [](const JitFunction& function) { return function.parameters().text(); })

@@ -2,8 +2,10 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "allocator.hpp"
 #include "call.hpp"
 #include "framework.hpp"
 #include "parameters.hpp"
@@ -19,7 +21,7 @@ class JitFunction {
   [[nodiscard]] const JitRuntime& runtime() const { return runtime_; }
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
 
-  /// Launches the chain, and returns its output or a tuple of them.
+  /// Launches the chain, and returns its output or a tuple of them. A call that PyTorch must record goes to Python.
   nb::object call(const nb::args& args, const nb::kwargs& kwargs);
   /// The program for specs or tensors, uncompiled.
   [[nodiscard]] Program plan(const nb::args& args, const nb::kwargs& kwargs) const;
@@ -27,26 +29,25 @@ class JitFunction {
   Program specialize(const nb::args& args, const nb::kwargs& kwargs);
   /// One for each plan that calls in these ranges need, compiled.
   std::vector<Program> specialize_ranges(const nb::dict& ranges, const nb::args& args, const nb::kwargs& kwargs);
+  /// The passes for the gradients of the inputs `wanted`, uncompiled.
+  Passes plan_passes(const std::vector<std::string>& wanted, const nb::args& args, const nb::kwargs& kwargs);
+  /// The same, compiled.
+  Passes specialize_passes(const std::vector<std::string>& wanted, const nb::args& args, const nb::kwargs& kwargs);
 
   void refresh() const;
   [[nodiscard]] std::size_t constant_bytes() const;
 
  private:
-  /// How an output or the workspace was last allocated.
-  struct Allocator {
-    const Framework* framework = nullptr;
-    int device = 0;
-    TensorSpec spec;
-    nb::object make;
-  };
+  using Names = std::vector<std::string>;
 
-  const Function& function_with(const std::vector<std::string>& scalars);
+  const Function& function_with(const Names& scalars);
+  const Differentiable& differentiable_with(const Names& scalars, const Names& wanted);
   [[nodiscard]] std::vector<NamedSpec> specs_of(const std::vector<nb::handle>& objects) const;
-  static nb::object allocate(Allocator& last, const Framework& framework, int device, const TensorSpec& spec);
 
   JitRuntime runtime_;
   Parameters parameters_;
-  std::map<std::vector<std::string>, Function> functions_;  ///< by the inputs that are given as numbers
+  std::map<Names, Function> functions_;                                ///< by the inputs that are given as numbers
+  std::map<std::pair<Names, Names>, Differentiable> differentiables_;  ///< by those, and by the wanted ones
   std::vector<SeenConstant> constants_;
   std::vector<Allocator> output_allocators_;
   Allocator workspace_allocator_;

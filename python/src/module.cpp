@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   python::bind_errors();
   python::bind_exit();
   python::bind_program(module);
+  python::bind_passes(module);
   python::bind_function(module);
   python::bind_runtime(module);
   python::bind_tensor(module);
