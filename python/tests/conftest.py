@@ -37,3 +37,11 @@ def inference() -> Iterator[None]:
     with torch.no_grad():
         yield
     torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
+
+
+@pytest.fixture
+def training(inference: None) -> Iterator[None]:
+    """The same with gradients, and with convolutions in full precision."""
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.enable_grad():
+        yield

@@ -4,6 +4,7 @@ The graph holds each result that PyTorch lays out against the trace, and raises 
 """
 
 import itertools
+import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ from typing import Any
 
 import torch
 
+from fusechain._allocator import allocator
 from fusechain._torch.chain import Chain
 from fusechain._torch.expression import Input, Seed
 from fusechain._torch.extents import Extents
-from fusechain._torch.launch import Launch, allocator
+from fusechain._torch.launch import Launch
 from fusechain._torch.partition import Kept, Part
-from fusechain._torch.steps import Kind, Layout, Scalar, Step, Storage, Tensor, map_leaves, tensors_in
+from fusechain._torch.rehearsal import overload_of
+from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Storage, Tensor, map_leaves, tensors_in
 from fusechain._torch.symbolic import SYMBOLIC, Size, simplified
 
 
@@ -101,9 +104,14 @@ class _Assembler:
                 self._graph.call_method("copy_", (self._holders[tensor], result))
             else:
                 self._hold(tensor, result)
-        for view, base in chain.views.items():
-            placement = self._value((view.shape, view.strides, view.offset))
-            self._hold(view, self._graph.call_method("as_strided", (self._holders[base], *placement)))
+        values = dict(zip(chain.outputs, chain.values, strict=True))
+        for view, path in chain.views.items():
+            base = tensors_in(path[0].arguments)[0]
+            if values[base].needs_gradient:
+                self._repeat_views(path)  # the gradient of `as_strided` is a copy, and it knows of no `detach`
+            else:
+                placement = self._value((view.shape, view.strides, view.offset))
+                self._hold(view, self._graph.call_method("as_strided", (self._holders[base], *placement)))
 
     def increment(self, counters: list[Tensor]) -> None:
         self._graph.call_function(torch._foreach_add_, ([self._holders[counter] for counter in counters], 1))
@@ -115,6 +123,17 @@ class _Assembler:
         for i, node in enumerate(self._graph.nodes):
             node.name = f"{node.name}_n{i}"  # the code would rename a variable that has the name of a function
         return Assembly(torch.fx.GraphModule(root, self._graph), self._copies, self._holds)
+
+    def _repeat_views(self, path: list[Op]) -> None:
+        for op in path:
+            if tensors_in(op.result)[0] in self._holders:
+                continue
+            node = self._graph.call_function(overload_of(op), tuple(self._value(list(op.arguments.values()))))
+            if isinstance(op.result, Tensor):
+                self._hold(op.result, node)
+            else:
+                for i, piece in enumerate(op.result):
+                    self._hold(piece, self._graph.call_function(operator.getitem, (node, i)))
 
     def _weights(self, chain: Chain) -> dict[str, Any]:
         """The arguments behind a chain's constants: the largest, and then those that it takes through an alias."""

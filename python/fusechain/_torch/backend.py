@@ -1,6 +1,5 @@
 """The backend that Dynamo calls, and the callable that it returns."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from fusechain._torch import plans
 from fusechain._torch.extents import Symbols
 from fusechain._torch.higher_order import restore_eager_forms
 from fusechain._torch.options import Options, tf32_products
+from fusechain._torch.recomputation import needs_eagers_draws
 from fusechain._torch.specialization import Capture, Specializations
 
 _MOST_SPECIALIZATIONS = 256  # of one graph, which bounds the memory of a process whose shapes keep changing
@@ -17,9 +17,6 @@ _MOST_SPECIALIZATIONS = 256  # of one graph, which bounds the memory of a proces
 
 class Backend:
     __name__ = "fusechain"
-
-    def __init__(self) -> None:
-        self._has_warned = False
 
     def __call__(
         self,
@@ -30,19 +27,12 @@ class Backend:
         mode: str | None = None,
     ) -> Callable[..., Any]:
         parsed = Options.parse({"mode": mode, **(options or {})})
-        restore_eager_forms(module)
-        return _CompiledGraph(Capture(module, Symbols(module), parsed, self._warn_of_gradients))
+        restore_eager_forms(module, lambda body: _CompiledGraph(body, parsed))
+        return _CompiledGraph(module, parsed)
 
     def reset(self) -> None:
         """`torch.compiler.reset()` calls this."""
-        self._has_warned = False
         plans.forget()
-
-    def _warn_of_gradients(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            message = "fusechain computes no gradients, so the operators that need them run in PyTorch. "
-            warnings.warn(message + "For inference, call the model under torch.no_grad().", stacklevel=2)
 
 
 backend = Backend()
@@ -51,13 +41,14 @@ backend = Backend()
 class _CompiledGraph:
     """Specialises one of Dynamo's graphs for the extents and the tf32 switches that it is called with."""
 
-    def __init__(self, capture: Capture) -> None:
-        self._capture = capture
-        self._specializations = Specializations(capture, _MOST_SPECIALIZATIONS)
+    def __init__(self, module: Any, options: Options) -> None:
+        self._capture = Capture(module, Symbols(module), options)
+        self._specializations = Specializations(self._capture, _MOST_SPECIALIZATIONS)
 
     def __call__(self, *arguments: Any) -> Any:
         capture = self._capture
         if capture.has_nothing_to_gain:
             return capture.module(*arguments)
-        key = tf32_products(), torch.autograd.forward_ad._current_level, capture.symbols.remainder(arguments)
+        modes = tf32_products(), torch.autograd.forward_ad._current_level, needs_eagers_draws()
+        key = modes, capture.symbols.remainder(arguments)
         return self._specializations.run(key, arguments)

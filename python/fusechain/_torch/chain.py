@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from fusechain._torch.expression import Expr, Input, Refusal, Seed, Spelling, to_text
+from fusechain._torch.expression.values import gradient_sources
 from fusechain._torch.journal import Journal, Table
 from fusechain._torch.promotion import is_integer
 from fusechain._torch.rules import rule_for
@@ -48,8 +49,10 @@ class Chain:
     outputs: list[Tensor]
     """What each output stands for: a new tensor or, if it is in `overwritten`, the next value of an old one."""
     overwritten: Collection[Tensor]
-    views: dict[Tensor, Tensor]
-    """The views that later steps need, each with the output behind it."""
+    views: dict[Tensor, list[Op]]
+    """The views that later steps need, each with the calls that make it of an output."""
+    volatile: Collection[Tensor] = ()
+    """The inputs and outputs that the graph goes on to change, so that a backward pass needs a copy."""
     is_exact: bool = False
     """Whether its text is for the traced extents alone."""
 
@@ -66,6 +69,17 @@ class Chain:
         """Made late, since a later step may pin a symbol."""
         return to_text(self.values, self.effects, self.is_exact)
 
+    @functools.cached_property
+    def sources(self) -> list[frozenset[int]]:
+        """For each output, the positions of the inputs to which its gradient leads."""
+        positions = {value: i for i, value in enumerate(self.spelling.inputs)}
+        return [frozenset(positions[x] for x in gradient_sources(value)) for value in self.values]
+
+    @property
+    def wanted(self) -> tuple[int, ...]:
+        """The positions of the inputs that get a gradient."""
+        return tuple(sorted(frozenset().union(*self.sources)))
+
 
 class ChainBuilder:
     def __init__(self, target: Target, lifetimes: Lifetimes, scalars: Collection[Scalar]) -> None:
@@ -75,6 +89,7 @@ class ChainBuilder:
         self._lifetimes = lifetimes
         self._scalars = scalars
         self._index = 0
+        self._tracked: Collection[Tensor] = ()
         self._journal = Journal()
         table = self._journal.table
         self._devices: Table[Any, None] = table()
@@ -140,7 +155,7 @@ class ChainBuilder:
             return None
         values = [self._values[tensor] for tensor in outputs]
         effects = [value for each in self._effects.values() for value in each]
-        views = {tensor: base for tensor, base in needed.items() if tensor is not base}
+        views = {tensor: self._path_to(tensor) for tensor, base in needed.items() if tensor is not base}
         steps = list(self.steps.values())
         return Chain(
             steps, values, effects, set(self._updates), set(self._written), outputs, set(self._overwritten), views
@@ -153,12 +168,13 @@ class ChainBuilder:
             raise Refusal(f"there is no rule for {', '.join(dict.fromkeys(unknown))}")
         if step.computes and step.is_bookkeeping and any(is_integer(x.dtype) for x in tensors_in(step.result)):
             raise Refusal("it only counts")
-        self._index = step.index
+        self._index, self._tracked = step.index, step.tracked
         for op in step.ops:
             self._add(op)
         for tensor in tensors_in(step.result):
             if self._lifetimes.is_needed(tensor, step.index + 1):
-                self._read(tensor)
+                if self._read(tensor).needs_gradient and not step.needs_gradient:
+                    raise Refusal("PyTorch gives its result no gradient")
                 if not self.makes(tensor) and tensor not in self._overwritten and tensor not in self._written:
                     raise Refusal("one of its results is a view of an argument")
 
@@ -167,6 +183,8 @@ class ChainBuilder:
             self._missing[op.result] = "it makes a literal of several numbers, or changes one"
             return
         if op.is_view:
+            if op.changes_shape and self._tracked:
+                raise Refusal("it changes the shape of a tensor that needs a gradient")
             self._views.update(dict.fromkeys(tensors_in(op.result), op))
             return
         _refuse_clashing_operands(op)
@@ -181,6 +199,7 @@ class ChainBuilder:
             self._effects[op] = list(values.values())
         for tensor, value in values.items():
             if tensor is op.target:
+                self._refuse_to_lose_gradients(tensor, value)
                 self._write(tensor, value)
             elif tensor.is_dense:
                 self._bases[tensor.storage], self._values[tensor] = tensor, value
@@ -235,16 +254,25 @@ class ChainBuilder:
         self._loaded_memory[tensor.storage.memory] = None
         is_usable = tensor.dtype in DTYPES and tensor.device.type == self._target.device_type
         if tensor.shape == () and tensor.device.type == "cpu" and not is_usable and not tensor.dtype.is_complex:
+            if tensor in self._tracked:
+                raise Refusal("it takes a number on the CPU that needs a gradient")
             return number_as(tensor, self._inputs.setdefault(tensor, Input(tensor, is_number=True)))
         self._check(tensor)
-        is_frozen = tensor.storage in self._target.frozen and not tensor.varies
-        return self._inputs.setdefault(tensor, Input(tensor, is_number=False, is_frozen=is_frozen))
+        needs_gradient = tensor in self._tracked
+        is_frozen = tensor.storage in self._target.frozen and not tensor.varies and not needs_gradient
+        given = Input(tensor, is_number=False, is_frozen=is_frozen, needs_gradient=needs_gradient)
+        return self._inputs.setdefault(tensor, given)
 
     def _claim_for_update(self, tensor: Tensor) -> None:
         """A launch updates an input in place, so nothing else in the chain may touch that memory."""
         is_taken = tensor.storage.memory in self._loaded_memory
         if is_taken or self.makes(tensor) or tensor in self._values or tensor in self._views:
             raise Refusal("it updates a tensor that is in use")
+
+    def _path_to(self, tensor: Tensor) -> list[Op]:
+        """The calls by which this chain has made it a view."""
+        op = self._views.get(tensor)
+        return [*self._path_to(tensors_in(op.arguments)[0]), op] if op else []
 
     def _root(self, tensor: Tensor) -> Tensor:
         """The tensor of which this chain has made it a view."""
@@ -253,6 +281,8 @@ class ChainBuilder:
     def _is_written_in_place(self, op: Op, target: Tensor) -> bool:
         """Otherwise the chain computes all of the target's next value."""
         if self.makes(target) or op.name not in WRITES or "out" in op.arguments or fills_under_mask(op):
+            return False
+        if self._tracked:  # autograd must see the write
             return False
         is_part = target in self._views or "index" in op.arguments or "indices" in op.arguments
         is_unread = target.storage.memory not in self._loaded_memory and target not in self._values
@@ -270,6 +300,15 @@ class ChainBuilder:
         self._check(target)
         self._effects[op] = [translate_write(op, self._read)]
         self._written[root], self._changed_memory[memory] = None, root
+
+    def _refuse_to_lose_gradients(self, target: Tensor, value: Expr) -> None:
+        """To autograd a tensor keeps its history through a write, and `detach()` of it has another."""
+        root = self._root(target)
+        had_one = self._values[root].needs_gradient if root in self._values else root in self._tracked
+        if (had_one or value.needs_gradient) and any(op.name == "detach" for op in self._path_to(target)):
+            raise Refusal("it writes through detach()")
+        if had_one and not value.needs_gradient and target.elements == root.elements:
+            raise Refusal("it overwrites all of a tensor that needs a gradient")
 
     def _write(self, tensor: Tensor, value: Expr) -> None:
         if not self.makes(tensor):

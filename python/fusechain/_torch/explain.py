@@ -27,8 +27,10 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     undo = contextlib.ExitStack()
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        restore_eager_forms(module)
+        restore_eager_forms(module, noting)
+        return noting(module)
 
+    def noting(module: Any) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
             steps = trace(module, arguments, "cuda", Overlaps(arguments).among(arguments), {})
             _note(steps, explanation)
@@ -59,7 +61,8 @@ def _note(steps: list[Step], explanation: Explanation) -> None:
     for part in partition(steps, target, functools.partial(plans.problems_with, options=_OPTIONS)):
         if isinstance(part, Chain):
             operators = [operator_name(step.node) for step in part.steps if step.computes]
-            explanation.fused.append(Fused(operators, part.spelling.text, plans.plan_of(part, _OPTIONS).program))
+            plan = plans.plan_of(part, _OPTIONS)
+            explanation.fused.append(Fused(operators, part.spelling.text, plan.program, plan.backward))
         elif part.reason is not None:
             explanation.left.append(Left.of(part.step, part.reason))
 

@@ -11,6 +11,8 @@ import torch
 import torch.utils.checkpoint
 from torch._dynamo.utils import get_static_address_type
 
+_COMPILED = "fusechain"  # where the metadata of a checkpoint's body has what runs in its place
+
 
 def checkpoint(body: Any, *operands: Any, use_reentrant: bool | None = None, **options: Any) -> Any:
     """Never reentrant, since Dynamo has captured what follows as if it were not. The gradients are the same."""
@@ -18,9 +20,11 @@ def checkpoint(body: Any, *operands: Any, use_reentrant: bool | None = None, **o
     saved = [i for i, x in enumerate(operands) if not get_static_address_type(x) or x.requires_grad]
     closed_over = {i: x for i, x in enumerate(operands) if i not in saved}
 
+    runnable = body.meta.get(_COMPILED, body)
+
     def run(*given: Any) -> Any:
         values = closed_over | dict(zip(saved, given, strict=True))
-        return body(*[values[i] for i in range(len(values))])
+        return runnable(*[values[i] for i in range(len(values))])
 
     if "_checkpoint_context_fn" in body.meta:
         options["context_fn"] = body.meta["_checkpoint_context_fn"]
@@ -44,8 +48,12 @@ def is_higher_order(target: Any) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator) or any(target is x for x in _EAGER_FORMS.values())
 
 
-def restore_eager_forms(root: Any) -> None:
-    """Rewrites a graph module, and the bodies nested in it."""
+def runs_a_compiled_body(node: Any) -> bool:
+    return node.target is checkpoint and _COMPILED in _body_of(node).meta
+
+
+def restore_eager_forms(root: Any, compile_body: Callable[[Any], Callable[..., Any]]) -> None:
+    """Rewrites a graph module and the bodies nested in it, and has those of its checkpoints compiled."""
     for module in root.modules():
         if isinstance(module, torch.fx.GraphModule):
             nodes = [x for x in module.graph.nodes if is_higher_order(x.target) and x.target.__name__ in _EAGER_FORMS]
@@ -57,3 +65,17 @@ def restore_eager_forms(root: Any) -> None:
                 module.graph.erase_node(node)
             if nodes:
                 module.recompile()
+    _compile_checkpoints(root, compile_body)
+
+
+def _compile_checkpoints(module: Any, compile_body: Callable[[Any], Callable[..., Any]]) -> None:
+    """Not a selective one, whose policy decides about the operators that a chain would hide from it."""
+    for node in module.graph.find_nodes(op="call_function", target=checkpoint):
+        body = _body_of(node)
+        if "_checkpoint_context_fn" not in body.meta and "context_fn" not in node.kwargs:
+            _compile_checkpoints(body, compile_body)
+            body.meta[_COMPILED] = torch.compiler.disable(compile_body(body))  # the backward pass calls it too
+
+
+def _body_of(node: Any) -> Any:
+    return node.graph.owning_module.get_submodule(node.args[0].target)

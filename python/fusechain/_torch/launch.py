@@ -7,28 +7,24 @@ from typing import Any
 import torch
 
 import fusechain
+from fusechain._autograd.interpreted import InterpretedPasses, interpret
+from fusechain._autograd.node import record
+from fusechain._autograd.passes import Passes
 from fusechain._torch.chain import Chain
 from fusechain._torch.freezing import Prepared
 from fusechain._torch.options import Options
 from fusechain._torch.plans import plan_of
 
 Launch = Callable[..., None]
-Allocate = Callable[[tuple[int, ...], tuple[int, ...]], Any]
 
 
 def launcher(chain: Chain, options: Options) -> Launch:
     """Takes the chain's inputs, its outputs as `out`, and if it has constants, the `weights` that `Prepared` takes."""
-    planned = plan_of(chain, options).function
-    runnable = _interpreted if options.reference else lambda function: function
-    shared, prepared = runnable(planned), Prepared(planned)
+    function = plan_of(chain, options).function
+    launch = _without_gradients(function, options)
+    if chain.wanted:
+        launch = _with_gradients(chain, function, options, launch)
     updated = [i for i, x in enumerate(chain.spelling.inputs) if x.source in chain.statistics]
-    is_grad_enabled = torch.is_grad_enabled
-
-    def launch(*arguments: Any, out: tuple[Any, ...], weights: Sequence[Any] = ()) -> None:
-        if is_grad_enabled():  # no result needs a gradient, but an input may have one, as in `weight > 0`
-            arguments = tuple([x.detach() if getattr(x, "requires_grad", False) else x for x in arguments])
-        function = runnable(prepared.function_for(*weights)) if weights else shared
-        function(*arguments, out=out)
 
     def launch_with_updates(*given: Any, **others: Any) -> None:
         arguments = list(given)
@@ -39,39 +35,40 @@ def launcher(chain: Chain, options: Options) -> Launch:
     return launch_with_updates if updated else launch
 
 
-def allocator(dtype: Any, device: Any) -> Allocate:
-    """Makes a tensor of a shape and strides."""
-    is_real = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None
-    return _gpu_allocator(dtype, device) if is_real and device.type == "cuda" else _allocator(dtype, device)
+def _without_gradients(planned: fusechain.Function, options: Options) -> Launch:
+    runnable = _interpreted if options.reference else lambda function: function
+    shared, prepared = runnable(planned), Prepared(planned)
+    is_grad_enabled = torch.is_grad_enabled
+
+    def launch(*arguments: Any, out: tuple[Any, ...], weights: Sequence[Any] = ()) -> None:
+        if is_grad_enabled():  # no result needs a gradient, but an input may have one, as in `weight > 0`
+            arguments = tuple([x.detach() if getattr(x, "requires_grad", False) else x for x in arguments])
+        function = runnable(prepared.function_for(*weights)) if weights else shared
+        function(*arguments, out=out)
+
+    return launch
 
 
-@functools.cache
-def _allocator(dtype: Any, device: Any) -> Allocate:
-    def allocate(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+def _with_gradients(chain: Chain, function: fusechain.Function, options: Options, otherwise: Launch) -> Launch:
+    """The trace may take a tensor to need a gradient before a write gives it one, so each call looks for itself."""
+    passes_of = (InterpretedPasses if options.reference else Passes).of
+    candidates, all_sources = chain.wanted, chain.sources
+    others = [i for i, x in enumerate(chain.spelling.inputs) if x.needs_gradient and i not in candidates]
+    tensors = [*(x.source for x in chain.spelling.inputs), *chain.outputs]
+    volatile = {i for i, x in enumerate(tensors) if x in chain.volatile}
 
-    return allocate
+    def launch(*given: Any, out: tuple[Any, ...], weights: Sequence[Any] = ()) -> None:
+        wanted = tuple([i for i in candidates if given[i].requires_grad])
+        if not wanted or not torch.is_grad_enabled():
+            return otherwise(*given, out=out, weights=weights)
+        arguments = list(given)
+        for i in others:
+            arguments[i] = arguments[i].detach()
+        sources = all_sources if wanted == candidates else [each.intersection(wanted) for each in all_sources]
+        return record(passes_of(function, wanted, arguments, out), arguments, out, sources, volatile)
 
-
-@functools.cache
-def _gpu_allocator(dtype: Any, device: Any) -> Allocate:
-    """Goes past the dispatcher, as Inductor's code does. That way knows only the current device."""
-    index, current_device = device.index, torch._C._cuda_getDevice
-    on_current_device, on_any_device = torch._C._dynamo.guards._empty_strided_cuda, _allocator(dtype, device)
-
-    def allocate(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        return on_current_device(shape, strides, dtype) if current_device() == index else on_any_device(shape, strides)
-
-    return allocate
+    return launch
 
 
 def _interpreted(function: fusechain.Function) -> Launch:
-    """Stands in for `function` on CPU tensors."""
-
-    def interpret(*arguments: Any, out: tuple[Any, ...]) -> None:
-        evaluation = fusechain.evaluate(function.text, *arguments)
-        tensors = dict(zip(function.inputs + function.outputs, arguments + out, strict=True))
-        for name, result in (evaluation.outputs | evaluation.updated).items():
-            tensors[name].copy_(torch.from_numpy(result.values))
-
-    return interpret
+    return functools.partial(interpret, function)

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 from fusechain._torch.chain import Chain, ChainBuilder, Target
 from fusechain._torch.exactness import Exactness
-from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, tensors_in
+from fusechain._torch.higher_order import runs_a_compiled_body
+from fusechain._torch.seams import seams
+from fusechain._torch.steps import Kind, Lifetimes, Scalar, Step, Storage, tensors_in
 from fusechain._torch.symbolic import pinned
 
 
@@ -36,14 +38,14 @@ def partition(
     scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
     start = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
     refused: dict[Step, str] = {}
-    cuts: set[Step] = set()
+    cuts = seams(steps)
     while True:
         parts = _rounded_for_later_steps(_divide(steps, start, refused, cuts))
         if review is not None:
             review(parts)
         failures = problems_with([part for part in parts if isinstance(part, Chain)])
         if not failures:
-            return parts
+            return _with_volatile_tensors(parts)
         if _pin_what_cannot_vary(failures, problems_with):
             continue
         for chain, why in failures.items():
@@ -66,6 +68,22 @@ def _rounded_for_later_steps(parts: list[Part]) -> list[Part]:
     return rounded
 
 
+def _with_volatile_tensors(parts: list[Part]) -> list[Part]:
+    """A backward pass may keep other tensors than eager's does, so a write that is harmless there must be so here."""
+    changed: set[Storage] = set()
+    marked = list(parts)
+    for i, part in reversed(list(enumerate(parts))):
+        if isinstance(part, Kept):
+            changed.update(x.storage.memory for op in part.step.ops for x in op.writes)
+            continue
+        changed.update(x.storage.memory for x in part.overwritten)
+        if any(value.needs_gradient for value in part.values):
+            tensors = tensors_in([[x.source for x in part.spelling.inputs], part.outputs])
+            marked[i] = dataclasses.replace(part, volatile={x for x in tensors if x.storage.memory in changed})
+        changed.update(x.storage.memory for x in part.updated)
+    return marked
+
+
 def _pin_what_cannot_vary(failed: Collection[Chain], problems_with: Problems) -> bool:
     """Pins the symbols of the chains that have kernels only for exact extents, and says whether there were any."""
     exact = {dataclasses.replace(chain, is_exact=True): chain for chain in failed if chain.spelling.sizes}
@@ -78,6 +96,10 @@ def _pin_what_cannot_vary(failed: Collection[Chain], problems_with: Problems) ->
 def _alone(step: Step, builder: ChainBuilder) -> Chain | None:
     chain = None if builder.refusal_to_add(step) else builder.finish(step.index + 1)
     return chain and dataclasses.replace(chain, is_exact=True)
+
+
+def _could_be_fused(step: Step) -> bool:
+    return step.computes and not step.is_bookkeeping and not runs_a_compiled_body(step.node)
 
 
 def _divide(
@@ -102,5 +124,5 @@ def _divide(
         if step.kind is Kind.OPAQUE or not builder.may_follow(step):
             parts.append(builder.finish(step.index))
             builder = start()
-        parts.append(Kept(step, reason if step.computes and not step.is_bookkeeping else None))
+        parts.append(Kept(step, reason if _could_be_fused(step) else None))
     return [part for part in parts if part is not None]

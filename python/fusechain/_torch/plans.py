@@ -21,6 +21,7 @@ Evaluate = Callable[[Size], int]
 class Plan(NamedTuple):
     function: fusechain.Function
     program: fusechain.Program
+    backward: fusechain.Program | None = None
 
 
 class _Request(NamedTuple):
@@ -28,6 +29,7 @@ class _Request(NamedTuple):
     inputs: tuple[Any, ...]
     """The spec of each, or a zero for a number."""
     outputs: tuple[fusechain.TensorSpec, ...]
+    wanted: tuple[int, ...]
     options: Options
 
     @classmethod
@@ -40,7 +42,7 @@ class _Request(NamedTuple):
             0.0 if x.is_number or not isinstance(x.source, Tensor) else spec(x.source, x.source.strides) for x in inputs
         ]
         specs += [fusechain.TensorSpec("bool", [evaluate(size)], [0]) for size in carried]
-        return cls(text, tuple(specs), tuple(spec(x, x.dense_strides) for x in chain.outputs), options)
+        return cls(text, tuple(specs), tuple(spec(x, x.dense_strides) for x in chain.outputs), chain.wanted, options)
 
 
 def problems_with(chains: Collection[Chain], options: Options, evaluate: Evaluate = hint) -> dict[Chain, str]:
@@ -78,6 +80,10 @@ def _planned(request: _Request) -> Plan | str:
     """Equal layers share this, in one graph or in several. A function keeps for its calls what `specialize` plans."""
     try:
         function = request.options.jit(request.text)
+        if wanted := [function.inputs[i] for i in request.wanted]:
+            plan_passes = function.plan_passes if request.options.reference else function.specialize_passes
+            passes = plan_passes(wanted, *request.inputs, out=request.outputs)
+            return Plan(function, passes.forward, passes.backward)
         plan = function.plan if request.options.reference else function.specialize
         return Plan(function, plan(*request.inputs, out=request.outputs))
     except (fusechain.InputError, fusechain.UnsupportedError) as error:

@@ -226,6 +226,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             changes_shape=changes_shape,
             is_literal=literal is not None,
             is_autocast=_has_kernel(function, _COMPOSITE) and bool(self._devices_left_to_autocast(function)),
+            is_recorded=torch.is_grad_enabled(),
         )
         if not (op.is_view and result is next(iter(arguments.values()))):
             self._ops.append(op)

@@ -36,6 +36,8 @@ def is_read_in_place(placeholder: Step) -> bool:
 
 
 def _obstacle_in_step(step: Step) -> str | None:
+    if step.tracked and step.needs_gradient:
+        return "it needs a gradient"
     if step.kind is Kind.OPAQUE:
         return None if step.node.target in _MODE_SWITCHES else step.obstacle
     if step.obstacle is not None and step.computes:

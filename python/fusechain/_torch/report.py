@@ -21,12 +21,12 @@ class Fused:
     operators: list[str]
     text: str
     program: Program
+    backward: Program | None = None
+    """The backward pass, if a result needs a gradient. Then `program` is the forward pass."""
 
     def __str__(self) -> str:
-        launches = [f"{x.family}: {', '.join(x.operators)}" for x in self.program.launches()]
-        return "\n  ".join(
-            [f"{', '.join(self.operators)}, in {_count(len(launches), 'launch', 'launches')}", *launches]
-        )
+        forward = _launches(", ".join(self.operators), self.program)
+        return f"{forward}\n{_launches('and backward', self.backward)}" if self.backward else forward
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,11 @@ class Explanation:
     def __repr__(self) -> str:
         fused, left = _section("Fused", self.fused), _section("Left to PyTorch", self.left)
         return "\n".join([fused, left, _section("Graph breaks", self.graph_breaks)])
+
+
+def _launches(title: str, program: Program) -> str:
+    launches = [f"{x.family}: {', '.join(x.operators)}" for x in program.launches()]
+    return "\n  ".join([f"{title}, in {_count(len(launches), 'launch', 'launches')}", *launches])
 
 
 def _section(title: str, items: Sequence[object]) -> str:

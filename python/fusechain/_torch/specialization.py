@@ -19,11 +19,12 @@ from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.overlaps import Groups, Overlaps
 from fusechain._torch.partition import Kept, Part, partition
 from fusechain._torch.ranges import Ranges
+from fusechain._torch.recomputation import is_recomputing, needs_eagers_draws
 from fusechain._torch.replay import Replay, log_skip, watching_for_waits
 from fusechain._torch.replayable import obstacle_to_replay
 from fusechain._torch.report import Left
 from fusechain._torch.steps import Layout, Step, written_arguments
-from fusechain._torch.trace import NEEDS_GRADIENT, NeedsExactExtents, trace
+from fusechain._torch.trace import NeedsExactExtents, trace
 from fusechain._torch.trial import Trial
 
 _MOST_OVERLAPS = 16  # ways in which the arguments of one specialisation share memory
@@ -36,9 +37,8 @@ class Capture:
     module: Any
     symbols: Symbols
     options: Options
-    warn_of_gradients: Callable[[], None]
     has_nothing_to_gain: bool = False
-    """As in training, where tracing each new shape would only cost time."""
+    """Then tracing each new shape would only cost time."""
 
 
 class Specializations:
@@ -79,7 +79,7 @@ class Specialization:
 
     def corrected(self, values: Values) -> "Specialization":
         """Itself, or the one that takes its place if a call has found its trace wrong."""
-        if self._trial is None or not self._trial.corrections:
+        if self._trial is None or not self._trial.corrections or is_recomputing():  # which must save what the call did
             return self
         symbols, corrections = self._capture.symbols, self._trial.corrections
         if symbols.varying and next(iter(corrections)) in self._true_layouts:
@@ -103,7 +103,7 @@ class Specialization:
             log_skip(obstacle)
         replays = options.replays and not obstacle
         if not replays and not any(isinstance(part, Chain) for part in parts):
-            capture.has_nothing_to_gain = not groups  # an overlap may be all that stood in the way
+            capture.has_nothing_to_gain = not groups and not needs_eagers_draws()  # either may be all that is in the way
             self._adopt(self._guarded(module, overlaps, groups), None, extents)
             return module(*arguments)
 
@@ -153,5 +153,3 @@ class Specialization:
         left = [Left.of(part.step, part.reason) for part in parts if isinstance(part, Kept) and part.reason]
         if left and self._capture.options.strict:
             raise fusechain.UnsupportedError("\n  ".join(["strict: these would run in PyTorch:", *map(str, left)]))
-        if any(each.reason == NEEDS_GRADIENT for each in left):
-            self._capture.warn_of_gradients()

@@ -250,6 +250,8 @@ class Op:
     is_literal: bool = False
     is_autocast: bool = False
     """Whether it is a composite whose parts autocast will bring to one dtype, not having done so to the whole."""
+    is_recorded: bool = False
+    """Whether gradients were on, which a composite may switch off for one of its parts."""
 
     @property
     def name(self) -> str:
@@ -287,6 +289,10 @@ class Step:
     ops: tuple[Op, ...] = ()
     obstacle: str | None = None
     """Why it must run in PyTorch, whatever its ops are."""
+    tracked: tuple[Tensor, ...] = ()
+    """The operands that autograd follows through it. One that a later write gives a gradient may be among them."""
+    needs_gradient: bool = False
+    """Whether a result does, or will after a later write."""
 
     @functools.cached_property
     def operands(self) -> list[Tensor]:

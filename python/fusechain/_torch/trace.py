@@ -21,8 +21,6 @@ from fusechain._torch.recorder import Recorder, Untraceable, is_plain
 from fusechain._torch.steps import Kind, Layout, Op, Scalar, Step, Tensor, as_traced, leaves, tensors_in
 from fusechain._torch.symbolic import SYMBOLIC, Size, hint, pinned
 
-NEEDS_GRADIENT = "it needs a gradient; call the model under torch.no_grad()"
-
 _UNKNOWN = object()
 # The trace knows no addresses.
 _ADDRESSES = {"data_ptr", "storage_offset", "sym_storage_offset"}
@@ -32,6 +30,8 @@ _TRANSFORMS = {"_add_batch_dim", "_wrap_for_grad", "_make_dual", "make_dual"}
 _SWITCHES = re.compile(r"set_(autocast|.*tf32|.*precision|cudnn_enabled)")
 # After these, Dynamo's examples no longer tell which earlier nodes needed gradients.
 _GRADIENT_EDITS = {"detach_", "requires_grad_"}
+# These look at the gradient of a value, which it does not have inside a chain.
+_GRADIENT_QUERIES = {"grad", "backward", "register_hook", "retain_grad"}
 _DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 
 
@@ -54,7 +54,7 @@ def trace(
     are_fake = any(isinstance(argument, FakeTensor) for argument in arguments)  # their device may not exist
     extents = extents or Extents(Symbols(module), arguments)
     tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts, extents)
-    with tracer.fake_mode:
+    with tracer.fake_mode, torch.enable_grad():
         steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
     merge_storages(steps, overlaps)
     return steps
@@ -81,6 +81,8 @@ class _Tracer:
         self._may_need_gradients = torch.is_grad_enabled() or bool(
             names & {"_set_grad_enabled", "_enter_inference_mode"}
         )
+        self._grad_modes = [torch.is_grad_enabled()]
+        """The present one is the last. Those before it wait for the end of an inference mode."""
         self._obstacle = self._obstacle_to_all(names)
 
     def _obstacle_to_all(self, names: set[str]) -> str | None:
@@ -94,12 +96,16 @@ class _Tracer:
             return "the graph is under a transform of torch.func, or forward-mode differentiation"
         if any(map(_SWITCHES.search, names)):
             return "the graph changes a switch of PyTorch's precision"
-        return NEEDS_GRADIENT if self._may_need_gradients and names & _GRADIENT_EDITS else None
+        if self._may_need_gradients and (found := names & (_GRADIENT_EDITS | _GRADIENT_QUERIES)):
+            return f"the graph calls {min(found)} while gradients are on"
+        return None
 
     def step(self, node: Any, index: int) -> Step:
         inputs = {each: self._describe(self._taken(node, each)) for each in node.all_input_nodes}
+        tracked = self._tracked(inputs)
+        self._follow_grad_mode(node)
         try:
-            return self._traced_step(node, index, inputs)
+            return self._traced_step(node, index, inputs, tracked)
         except NeedsExactExtents:
             raise
         except Exception as error:  # whatever fake tensors cannot do, PyTorch will
@@ -110,14 +116,14 @@ class _Tracer:
         result = self._describe(self._values[node])
         for tensor in tensors_in([*inputs.values(), result]):
             tensor.storage.is_shared = tensor.storage.is_written = True
-        return Step(node, index, Kind.OPAQUE, inputs, result, obstacle=reason)
+        return Step(node, index, Kind.OPAQUE, inputs, result, obstacle=reason, tracked=tracked)
 
-    def _traced_step(self, node: Any, index: int, inputs: dict[Any, Any]) -> Step:
+    def _traced_step(self, node: Any, index: int, inputs: dict[Any, Any], tracked: tuple[Tensor, ...]) -> Step:
         self._values[node], ops = self._run(node)
         result = self._recorder.describe(self._values[node])
-        obstacle = NEEDS_GRADIENT if self._needs_gradient(node) else None
+        obstacle = "it makes a leaf that requires a gradient" if node.kwargs.get("requires_grad") else None
         kind = Kind.CONSTANT if not ops and _is_constant(result) else Kind.TRACED
-        step = Step(node, index, kind, inputs, result, ops, obstacle)
+        step = Step(node, index, kind, inputs, result, ops, obstacle, tracked, _needs_gradient(node))
         if step.predicts_a_layout and self._is_known_to_differ(node, as_traced(result)):
             raise Untraceable(obstacle or "its result has other strides than PyTorch's fake tensors predict")
         if obstacle or node.op in ("placeholder", "get_attr"):  # autograd or the caller holds them
@@ -170,8 +176,7 @@ class _Tracer:
         if any(leaf is _UNKNOWN for leaf in leaves((args, kwargs))):
             raise Untraceable("it takes a value whose shape or meaning is known only when the graph runs")
         function = getattr(args[0], node.target) if node.op == "call_method" else node.target
-        probe = None if self._needs_gradient(node) else self._probe
-        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs), probe)
+        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs), self._probe)
 
     def _fake_argument(self, value: Any, example: Any) -> Any:
         fake = self._fake_like(value)
@@ -216,12 +221,24 @@ class _Tracer:
 
         return tree_map(fake, example)
 
-    def _needs_gradient(self, node: Any) -> bool:
-        if not self._may_need_gradients:
-            return False
-        nodes = node.all_input_nodes if example_of(node) is None else [node]
-        examples = leaves([example_of(each) for each in nodes])
-        return any(getattr(example, "requires_grad", False) for example in examples)
+    def _tracked(self, inputs: dict[Any, Any]) -> tuple[Tensor, ...]:
+        taken = [value for node, value in inputs.items() if self._grad_modes[-1] and _needs_gradient(node)]
+        return tuple(x for x in tensors_in(taken) if x.dtype.is_floating_point or x.dtype.is_complex)
+
+    def _follow_grad_mode(self, node: Any) -> None:
+        name = operator_name(node)
+        if name == "_set_grad_enabled":
+            self._grad_modes[-1] = node.args[0]
+        elif name == "_enter_inference_mode":
+            self._grad_modes.append(not node.args[0])
+        elif name == "_exit_inference_mode":
+            self._grad_modes.pop()
+
+
+def _needs_gradient(node: Any) -> bool:
+    """By Dynamo's examples, which show how each tensor is at the graph's end. An assignment stands for its target."""
+    example = example_of(node.args[0] if node.target is operator.setitem else node)
+    return any(getattr(leaf, "requires_grad", False) for leaf in leaves(example))
 
 
 def _is_safe_to_run(node: Any) -> bool:

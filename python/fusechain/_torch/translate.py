@@ -24,13 +24,23 @@ def translate(op: Op, read: Callable[[Tensor | Scalar], Expr], tf32: Collection[
     call = Call(op, read, tf32)
     values = _apply(rule, call)
     pairs = zip(tensors_in(op.result), values if isinstance(values, tuple) else [values], strict=True)
-    return {x: value if op.is_view else _as_result(call, x, value) for x, value in pairs if value is not None}
+    results = {x: value if op.is_view else _as_result(call, x, value) for x, value in pairs if value is not None}
+    if any(value.needs_gradient for value in results.values()):
+        _require_a_gradient(op)
+    return results
 
 
 def translate_write(op: Op, read: Callable[[Tensor | Scalar], Expr]) -> Expr:
     """What stores the result of one of `WRITES` in the memory of its target."""
     effect: Expr = _apply(WRITES[op.name], Call(op, read, ()))
     return effect
+
+
+def _require_a_gradient(op: Op) -> None:
+    if not op.is_recorded and not op.is_view:
+        raise Refusal(f"PyTorch hides its {op.name} from autograd")
+    if any(x.dtype in FLOAT8 for x in tensors_in((op.arguments, op.result))):
+        raise Refusal("there are no gradients through 8-bit floats")
 
 
 def _apply(rule: Rule, call: Call) -> Any:
@@ -58,5 +68,8 @@ def _as_result(c: Call, result: Tensor, value: Expr) -> Expr:
             computed = common_dtype(operand for name, operand in c.op.arguments.items() if name != "out")
             value = value("cast", DTYPES[computed]) if computed in HALVES and dtype != "bool" else value
         value = value if is_cast(value, dtype) else value("cast", dtype)
-    # Whatever makes a mask or an integer is a step.
-    return stored(value, dtype) if result.dtype.is_floating_point else exact(value)
+    if result.dtype.is_floating_point:
+        return stored(value, dtype)
+    value = exact(value)  # whatever makes a mask or an integer is a step
+    value.needs_gradient = False
+    return value

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from fusechain._torch.expression.values import Expr, Input, upstream
 
 _VIEWS = {"reshape", "flatten", "unflatten", "permute", "transpose", "squeeze", "unsqueeze", "expand", "narrow"}
-_VIEWS |= {"slice"}
+_VIEWS |= {"slice", "detach"}
 
 
 class Mark(Expr):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from fusechain._torch.steps import Scalar, Tensor, leaves, map_leaves
@@ -41,6 +41,7 @@ class Expr:
         self.operator = operator
         self.args = tuple(self._argument(position, value) for position, value in enumerate(args))
         self.options = {name: self._argument(name, value) for name, value in options.items() if value is not None}
+        self.needs_gradient: bool = operator != "detach" and any(each.needs_gradient for each in self.operands)
 
     def _argument(self, place: int | str, value: Any) -> Any:
         return value if (self.operator, place) in _SIZES else map_leaves(pinned, value)
@@ -80,11 +81,14 @@ class Expr:
 class Input(Expr):
     """A tensor in memory or, if `is_number`, a number passed at launch."""
 
-    def __init__(self, source: Tensor | Scalar, is_number: bool, is_frozen: bool = False) -> None:
+    def __init__(
+        self, source: Tensor | Scalar, is_number: bool, is_frozen: bool = False, needs_gradient: bool = False
+    ) -> None:
         super().__init__("input")
         self.source = source
         self.is_number = is_number
         self.is_frozen = is_frozen
+        self.needs_gradient = needs_gradient
 
 
 class Seed(Input):
@@ -107,12 +111,21 @@ def whole_number(value: Size) -> Expr:
     return Expr("arange", value, value + 1)("squeeze", 0)
 
 
-def upstream(roots: Iterable[Expr]) -> list[Expr]:
-    """`roots` and what they depend on, in the order of their making."""
-    found = set(roots)
+def detached(value: Expr) -> Expr:
+    return value("detach") if value.needs_gradient else value
+
+
+def gradient_sources(value: Expr) -> set[Input]:
+    """The inputs that a gradient reaches from it."""
+    return {each for each in upstream([value], lambda each: each.needs_gradient) if isinstance(each, Input)}
+
+
+def upstream(roots: Iterable[Expr], counts: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
+    """`roots` and what they depend on through values that count, in the order of their making."""
+    found = set(filter(counts, roots))
     pending = list(found)
     while pending:
-        operands = set(pending.pop().operands) - found
+        operands = set(filter(counts, pending.pop().operands)) - found
         pending += operands
         found |= operands
     return sorted(found, key=lambda value: value.serial)

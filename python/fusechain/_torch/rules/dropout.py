@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.recomputation import needs_eagers_draws
 from fusechain._torch.rules.common import Rule
 from fusechain._torch.steps import functional_name
 
@@ -20,9 +19,8 @@ def is_idle_dropout(schema: Any, arguments: Sequence[Any]) -> bool:
 
 
 def seed_of(c: Call) -> Expr:
-    # As under `checkpoint`, which runs it again in PyTorch and counts on the same choices.
-    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
-        raise Refusal("it is inside the forward pass of an autograd function")
+    if needs_eagers_draws():
+        raise Refusal("it is inside an autograd function, such as a reentrant checkpoint, which may run it again")
     return c.seed
 
 

@@ -6,6 +6,7 @@ import torch
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.expression.values import detached
 from fusechain._torch.promotion import is_integer
 from fusechain._torch.rules.common import Rule, move, same
 
@@ -28,17 +29,26 @@ def _arange(c: Call) -> Expr:
 
 
 def _embedding(c: Call) -> Expr:
-    for only_for_gradients in ("padding_idx", "scale_grad_by_freq", "sparse"):
-        c.traced(only_for_gradients)
-    return c.indices(c.traced("indices"))("embedding", c.weight)
+    indices, padding = c.indices(c.traced("indices")), c.padding_idx
+    rows = indices("embedding", c.weight)
+    _refuse_for_gradients(c, rows, "scale_grad_by_freq", "sparse")
+    if not rows.needs_gradient or padding < 0:
+        return rows
+    return indices("eq", padding)("unsqueeze", -1)("where", detached(rows), rows)
 
 
 def _along(operator: str) -> Rule:
     def rule(c: Call) -> Expr:
-        c.traced("sparse_grad")
+        _refuse_for_gradients(c, c.x, "sparse_grad")
         return c.x(operator, c.dim, c.indices(c.traced("index")))
 
     return move(rule, "index")
+
+
+def _refuse_for_gradients(c: Call, value: Expr, *options: str) -> None:
+    for option in options:
+        if c.traced(option) and value.needs_gradient:
+            raise Refusal(f"there is no rule for the gradient of {c.op.name} with {option}=True")
 
 
 def _one_hot(c: Call) -> Expr:

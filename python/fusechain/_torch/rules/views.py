@@ -5,6 +5,7 @@ import math
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
+from fusechain._torch.expression.values import detached
 from fusechain._torch.rules.common import Rule, move, same
 from fusechain._torch.symbolic import Size, form
 
@@ -61,7 +62,8 @@ def _pixel_shuffle(c: Call) -> Expr:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"), _reshape),
-    **dict.fromkeys(("alias", "detach"), lambda c: c.x),
+    "alias": lambda c: c.x,
+    "detach": lambda c: detached(c.x),
     **dict.fromkeys(("split", "split_with_sizes"), _split),
     "permute": same("permute", "dims"),
     "transpose": same("transpose", "dim0", "dim1"),

@@ -1,0 +1,108 @@
+"""Launches the forward and the backward pass of a chain on PyTorch tensors."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fusechain import _core
+from fusechain._allocator import allocator
+from fusechain._errors import InputError
+
+_MOST_LAYOUTS = 256  # of one function
+
+
+class Passes:
+    """For arguments like these, and the gradients of those at the positions `wanted`."""
+
+    def __init__(
+        self, function: _core.Function, wanted: Sequence[int], arguments: Sequence[Any], out: Sequence[Any] | None
+    ) -> None:
+        names, device = [function.inputs[i] for i in wanted], arguments[wanted[0]].device
+        planned = self._plan(function, names, arguments, out and tuple(out))
+        if changed := [name for name in names if name in planned.forward.updated]:
+            raise InputError(f"argument '{changed[0]}': it requires a gradient, but the chain changes it in place")
+        self.wanted, self.kept, self.seeded = wanted, planned.kept, planned.seeded
+        self._forward: Any = _core.Launcher(planned.forward)
+        self._backward = _core.Launcher(planned.backward)
+        outputs = [_Slot(spec, device) for spec in planned.forward.outputs.values()]
+        self._results, self._saved = outputs[: len(function.outputs)], outputs[len(function.outputs) :]
+        self._given = [spec and _Slot(spec, device) for spec in self._backward.specs[: -len(wanted)]]
+        self._gradients = [_Slot(spec, device) for spec in planned.backward.outputs.values()]
+
+    @classmethod
+    def of(
+        cls, function: _core.Function, wanted: tuple[int, ...], arguments: Sequence[Any], out: Sequence[Any] | None
+    ) -> "Passes":
+        known = _known.setdefault(function, {})
+        key = cls, wanted, arguments[wanted[0]].device, *map(_layout, arguments), *map(_layout, out or ())
+        if (passes := known.get(key)) is None:
+            if len(known) >= _MOST_LAYOUTS:
+                known.clear()  # the function keeps the plans, so little is lost
+            passes = known[key] = cls(function, wanted, arguments, out)
+        return passes
+
+    def new_results(self) -> tuple[Any, ...]:
+        return tuple([slot.new() for slot in self._results])
+
+    def forward(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """Fills `results`, and returns what `backward` needs. That starts with the slots in `kept`."""
+        slots = [*arguments, *results, *[slot.new() for slot in self._saved]]
+        self._forward(*slots)
+        return [slots[i] for i in self.kept]
+
+    def backward(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        """The wanted gradients, from those of all the results. None stands for zeros."""
+        gradients = self._new_gradients()
+        self._backward(*self._backward_inputs(kept, seeds), *gradients)
+        return gradients
+
+    def _new_gradients(self) -> list[Any]:
+        return [slot.new() for slot in self._gradients]
+
+    def _backward_inputs(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        given = *kept, *[seeds[i] for i in self.seeded]
+        return [slot.holding(x) if slot else x for slot, x in zip(self._given, given, strict=True)]
+
+    @staticmethod
+    def _plan(function: _core.Function, wanted: list[str], arguments: Sequence[Any], out: Any) -> _core.Passes:
+        device = arguments[function.inputs.index(wanted[0])].device
+        if device.type != "cuda":
+            raise InputError(f"argument '{wanted[0]}': expected a tensor on a CUDA GPU, got one on '{device}'")
+        with torch.cuda.device(device):
+            return function.specialize_passes(wanted, *arguments, out=out)
+
+
+_known: weakref.WeakKeyDictionary[_core.Function, dict[Any, Passes]] = weakref.WeakKeyDictionary()
+
+
+def _layout(argument: Any) -> Any:
+    return (argument.dtype, argument.shape, argument.stride()) if isinstance(argument, torch.Tensor) else None
+
+
+class _Slot:
+    """A tensor as a program expects it."""
+
+    def __init__(self, spec: _core.TensorSpec, device: Any) -> None:
+        self._shape, self._strides = spec.shape, spec.strides
+        self._allocate = allocator(getattr(torch, _core.dtype_names[spec.dtype]), device)
+
+    def new(self) -> Any:
+        return self._allocate(self._shape, self._strides)
+
+    def holding(self, tensor: Any) -> Any:
+        """A gradient may arrive in any layout, and so may a saved tensor that has been through a hook."""
+        if tensor is None or tensor._is_zerotensor():
+            return self.new().zero_()
+        if self._has_strides(tensor.stride()):
+            return tensor.resolve_neg()
+        copy, distinct = self.new(), tuple([slice(None if stride else 1) for stride in self._strides])
+        copy[distinct] = tensor[distinct]
+        return copy
+
+    def _has_strides(self, strides: tuple[int, ...]) -> bool:
+        return strides == self._strides or all(
+            ours == theirs or extent == 1
+            for ours, theirs, extent in zip(self._strides, strides, self._shape, strict=True)
+        )

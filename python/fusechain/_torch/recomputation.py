@@ -1,0 +1,28 @@
+"""Activation checkpoints, which run a function twice and count on the same random numbers both times."""
+
+import inspect
+
+import torch
+
+_has_forward_gradients, _backward_pass = torch._C._is_fwd_grad_enabled, torch._C._current_graph_task_id
+
+
+def is_recomputing() -> bool:
+    """Whether this call comes from a backward pass."""
+    return bool(_backward_pass() >= 0)
+
+
+def needs_eagers_draws() -> bool:
+    """Whether this call is either run of a reentrant checkpoint, PyTorch's or that of another autograd function.
+
+    Only the second needs gradients, so the two have different chains, and those would draw different numbers.
+    """
+    if not _has_forward_gradients():  # as in the forward pass of any autograd function
+        return not torch.is_inference_mode_enabled()
+    if _backward_pass() < 0:
+        return False
+    callers, frame = set(), inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            callers.add(frame.f_code.co_name)
+    return "backward" in callers or "recompute_fn" not in callers
