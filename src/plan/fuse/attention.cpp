@@ -1,5 +1,6 @@
 // The anchor of an attention kernel: its operands in memory, and the formulas of its scores.
 #include <algorithm>
+#include <functional>
 
 #include "plan/fuse/kernel_builder.hpp"
 #include "plan/kernel/scores.hpp"
