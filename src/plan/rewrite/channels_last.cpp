@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "ir/extents.hpp"
 #include "ir/layout.hpp"
 #include "plan/kernel/kernel.hpp"
 #include "plan/rewrite/rewrites.hpp"
