@@ -6,6 +6,7 @@ out = fused(x, w, b, y)
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,18 @@ __version__ = _core.version
 for _folder in _nvrtc.wheel_folders():
     add_nvrtc_search_path(_folder)
 
+
+def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """In Python, so that Dynamo can follow it."""
+    compiler: Any = sys.modules.get("torch.compiler")
+    if hasattr(compiler, "is_compiling") and compiler.is_compiling():
+        from fusechain import torch_ops
+
+        return torch_ops.traced_call(function._recipe, args, kwargs)
+    return function._launch(*args, **kwargs)
+
+
+Function.__call__ = _call  # type: ignore[method-assign]
 _shared_runtime: Callable[..., Runtime] = functools.lru_cache(maxsize=16)(Runtime)
 
 

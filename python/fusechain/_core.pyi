@@ -185,6 +185,10 @@ class Function:
     It pickles as its text and options. A copy shares the caches of the original, but has constants of its own.
     """
 
+    _recipe: str
+    """Its text and options, as JSON."""
+    def _launch(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that PyTorch is not tracing."""
     @property
     def text(self) -> str: ...
     @property

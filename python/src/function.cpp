@@ -55,7 +55,7 @@ nb::object call_with_autograd(const JitFunction& function, const std::vector<nb:
 }
 
 /// It shares the plans and kernels, but has constants of its own.
-JitFunction copy(const JitFunction& function) { return {function.runtime(), function.parameters().text()}; }
+nb::object copy(const JitFunction& function) { return make_function(function.runtime(), function.parameters().text()); }
 
 nb::tuple input_names(const JitFunction& function) {
   nb::list names;
@@ -178,9 +178,20 @@ std::vector<NamedSpec> JitFunction::specs_of(const std::vector<nb::handle>& obje
   return specs;
 }
 
+nb::object make_function(const JitRuntime& runtime, const std::string& text) {
+  const Visit visit;
+  const nb::object function = nb::cast(JitFunction(runtime, text));
+  const nb::object options = runtime.with_options(reinterpret_cast<PyObject*>(&PyDict_Type))();
+  const nb::handle to_text = reinterpret_cast<PyObject*>(&PyUnicode_Type);
+  // Dynamo can read and guard a plain attribute, but no property of an extension.
+  function.attr("_recipe") =
+      nb::module_::import_("json").attr("dumps")(nb::make_tuple(text, options), nb::arg("default") = to_text);
+  return function;
+}
+
 void bind_function(nb::module_& module) {
-  nb::class_<JitFunction>(module, "Function", nb::is_weak_referenceable())
-      .def("__call__", &JitFunction::call, kVisit)
+  nb::class_<JitFunction>(module, "Function", nb::is_weak_referenceable(), nb::dynamic_attr())
+      .def("_launch", &JitFunction::call, kVisit)
       .def("plan", &JitFunction::plan, kVisit)
       .def("specialize", &JitFunction::specialize, kVisit)
       .def("specialize_ranges", &JitFunction::specialize_ranges, kVisit)

@@ -53,4 +53,7 @@ class JitFunction {
   Allocator workspace_allocator_;
 };
 
+/// A new `fusechain.Function`.
+nb::object make_function(const JitRuntime& runtime, const std::string& text);
+
 }  // namespace fusechain::python

@@ -43,17 +43,17 @@ void construct_runtime(JitRuntime* runtime, std::string matmul, std::string sche
 using Varying = std::map<std::string, std::map<std::int64_t, std::string>>;
 
 /// The marks become part of the text, and so of what a function pickles as.
-JitFunction jit(const JitRuntime& runtime, std::string text, const std::optional<Varying>& varying,
-                const std::variant<std::string, std::vector<std::string>>& constant) {
+nb::object jit(const JitRuntime& runtime, const std::string& text, const std::optional<Varying>& varying,
+               const std::variant<std::string, std::vector<std::string>>& constant) {
   const std::vector<std::string> constants =
       constant.index() == 0 ? std::vector{std::get<0>(constant)} : std::get<1>(constant);
-  if (!varying && constants.empty()) return {runtime, std::move(text)};
+  if (!varying && constants.empty()) return make_function(runtime, text);
   Chain chain = Chain::parse(text);
   for (const auto& [input, dims] : varying.value_or(Varying())) {
     for (const auto& [dim, extent] : dims) chain.mark_varying(input, dim, extent);
   }
   for (const std::string& input : constants) chain.mark_constant(input);
-  return {runtime, chain.to_string()};
+  return make_function(runtime, chain.to_string());
 }
 
 /// Python sees only the names of the GPUs.

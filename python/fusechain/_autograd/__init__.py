@@ -2,6 +2,7 @@
 
 node         the autograd function, which is all that PyTorch sees
 passes       what it launches: a forward and a backward program, for one set of layouts
+slot         a tensor as a program expects it
 interpreted  the same on the CPU, by the float64 interpreter
 jit          a call of a `fusechain.Function` with a tensor that requires a gradient
 """

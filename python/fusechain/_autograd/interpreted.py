@@ -32,11 +32,12 @@ class InterpretedPasses(Passes):
         self._copied = [i for i in range(inputs) if i not in self.kept]
         self._gradient_text = _gradient_text(function, wanted, self.seeded)
 
-    def forward(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    def forward(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> tuple[Sequence[Any], list[Any]]:
         copies = [
             arguments[i].clone() if isinstance(arguments[i], torch.Tensor) else arguments[i] for i in self._copied
         ]
-        return super().forward(arguments, results) + copies
+        results, kept = super().forward(arguments, out)
+        return results, kept + copies
 
     def backward(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         count, gradients = len(self.kept), self._new_gradients()

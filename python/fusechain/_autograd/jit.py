@@ -20,7 +20,5 @@ def call(function: Function, arguments: Sequence[Any]) -> Any:
                 f"and numbers, got {type(argument).__name__}"
             )
     wanted = tuple([i for i, x in enumerate(arguments) if getattr(x, "requires_grad", False)])
-    passes = Passes.of(function, wanted, arguments, None)
-    results = passes.new_results()
-    record(passes, arguments, results, [wanted if i in passes.seeded else () for i in range(len(results))])
+    results = record(Passes.of(function, wanted, arguments, None), arguments)
     return results[0] if len(results) == 1 else results

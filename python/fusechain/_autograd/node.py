@@ -1,32 +1,49 @@
 """A chain as one node of PyTorch's autograd graph."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from fusechain._autograd.passes import Passes
 from fusechain._errors import UnsupportedError
 
 Sources = Sequence[Collection[int]]
 """For each result, the positions of the wanted arguments to which its gradient leads."""
 
 
-def record(
-    passes: Passes, arguments: Sequence[Any], results: tuple[Any, ...], sources: Sources, volatile: Collection[int] = ()
-) -> None:
-    """Fills the new tensors `results`, and gives a history to those that have sources.
+class Launches(Protocol):
+    """As `Passes` describes them."""
 
-    `volatile` are the positions, among the arguments and then the results, of those that the caller is going to change.
+    wanted: Sequence[int]
+    kept: list[int]
+    seeded: list[int]
+
+    def forward(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> tuple[Sequence[Any], list[Any]]: ...
+    def backward(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]: ...
+
+
+def record(
+    passes: Launches,
+    arguments: Sequence[Any],
+    out: Sequence[Any] | None = None,
+    sources: Sources | None = None,
+    volatile: Collection[int] = (),
+) -> tuple[Any, ...]:
+    """Runs the forward pass, into the new tensors `out` if they are given. Results with sources get a history.
+
+    By default each seeded result has all the sources. `volatile` are the positions, among the arguments and then the
+    results, of those that the caller is going to change.
     """
-    FusedChain.apply((passes, results, sources, volatile), *arguments)
+    results: tuple[Any, ...] = FusedChain.apply((passes, out, sources, volatile), *arguments)
+    return results
 
 
 class FusedChain(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: tuple[Passes, tuple[Any, ...], Sources, Collection[int]], *arguments: Any) -> Any:
-        passes, results, sources, volatile = call
-        kept = passes.forward(arguments, results)
+    def forward(ctx: Any, call: tuple[Launches, Any, Sources | None, Collection[int]], *arguments: Any) -> Any:
+        passes, out, sources, volatile = call
+        results, kept = passes.forward(arguments, out)
+        sources = sources or [passes.wanted if i in passes.seeded else () for i in range(len(results))]
         for i, slot in enumerate(passes.kept if volatile else ()):
             if slot in volatile:
                 kept[i] = kept[i].clone()
@@ -36,7 +53,7 @@ class FusedChain(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in kept])
         ctx.mark_non_differentiable(*[result for result, its in zip(results, sources, strict=True) if not its])
         ctx.set_materialize_grads(False)
-        return results
+        return tuple(results)
 
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]  # a compiled function may call `backward()`

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fusechain import _core
-from fusechain._allocator import allocator
+from fusechain._autograd.slot import Slot
 from fusechain._errors import InputError
 
 _MOST_LAYOUTS = 256  # of one function
@@ -21,15 +21,14 @@ class Passes:
     ) -> None:
         names, device = [function.inputs[i] for i in wanted], arguments[wanted[0]].device
         planned = self._plan(function, names, arguments, out and tuple(out))
-        if changed := [name for name in names if name in planned.forward.updated]:
-            raise InputError(f"argument '{changed[0]}': it requires a gradient, but the chain changes it in place")
+        refuse_changed_inputs(planned, names)
         self.wanted, self.kept, self.seeded = wanted, planned.kept, planned.seeded
         self._forward: Any = _core.Launcher(planned.forward)
         self._backward = _core.Launcher(planned.backward)
-        outputs = [_Slot(spec, device) for spec in planned.forward.outputs.values()]
+        outputs = [Slot(spec, device) for spec in planned.forward.outputs.values()]
         self._results, self._saved = outputs[: len(function.outputs)], outputs[len(function.outputs) :]
-        self._given = [spec and _Slot(spec, device) for spec in self._backward.specs[: -len(wanted)]]
-        self._gradients = [_Slot(spec, device) for spec in planned.backward.outputs.values()]
+        self._given = [spec and Slot(spec, device) for spec in self._backward.specs[: -len(wanted)]]
+        self._gradients = [Slot(spec, device) for spec in planned.backward.outputs.values()]
 
     @classmethod
     def of(
@@ -43,14 +42,12 @@ class Passes:
             passes = known[key] = cls(function, wanted, arguments, out)
         return passes
 
-    def new_results(self) -> tuple[Any, ...]:
-        return tuple([slot.new() for slot in self._results])
-
-    def forward(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """Fills `results`, and returns what `backward` needs. That starts with the slots in `kept`."""
+    def forward(self, arguments: Sequence[Any], out: Sequence[Any] | None) -> tuple[Sequence[Any], list[Any]]:
+        """The results, in `out` if that is given, and what `backward` needs, which starts with the slots in `kept`."""
+        results = out or [slot.new() for slot in self._results]
         slots = [*arguments, *results, *[slot.new() for slot in self._saved]]
         self._forward(*slots)
-        return [slots[i] for i in self.kept]
+        return results, [slots[i] for i in self.kept]
 
     def backward(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         """The wanted gradients, from those of all the results. None stands for zeros."""
@@ -77,32 +74,10 @@ class Passes:
 _known: weakref.WeakKeyDictionary[_core.Function, dict[Any, Passes]] = weakref.WeakKeyDictionary()
 
 
+def refuse_changed_inputs(planned: _core.Passes, wanted: Sequence[str]) -> None:
+    if changed := [name for name in wanted if name in planned.forward.updated]:
+        raise InputError(f"argument '{changed[0]}': it requires a gradient, but the chain changes it in place")
+
+
 def _layout(argument: Any) -> Any:
     return (argument.dtype, argument.shape, argument.stride()) if isinstance(argument, torch.Tensor) else None
-
-
-class _Slot:
-    """A tensor as a program expects it."""
-
-    def __init__(self, spec: _core.TensorSpec, device: Any) -> None:
-        self._shape, self._strides = spec.shape, spec.strides
-        self._allocate = allocator(getattr(torch, _core.dtype_names[spec.dtype]), device)
-
-    def new(self) -> Any:
-        return self._allocate(self._shape, self._strides)
-
-    def holding(self, tensor: Any) -> Any:
-        """A gradient may arrive in any layout, and so may a saved tensor that has been through a hook."""
-        if tensor is None or tensor._is_zerotensor():
-            return self.new().zero_()
-        if self._has_strides(tensor.stride()):
-            return tensor.resolve_neg()
-        copy, distinct = self.new(), tuple([slice(None if stride else 1) for stride in self._strides])
-        copy[distinct] = tensor[distinct]
-        return copy
-
-    def _has_strides(self, strides: tuple[int, ...]) -> bool:
-        return strides == self._strides or all(
-            ours == theirs or extent == 1
-            for ours, theirs, extent in zip(self._strides, strides, self._shape, strict=True)
-        )

@@ -60,12 +60,13 @@ def _with_gradients(chain: Chain, function: fusechain.Function, options: Options
     def launch(*given: Any, out: tuple[Any, ...], weights: Sequence[Any] = ()) -> None:
         wanted = tuple([i for i in candidates if given[i].requires_grad])
         if not wanted or not torch.is_grad_enabled():
-            return otherwise(*given, out=out, weights=weights)
+            otherwise(*given, out=out, weights=weights)
+            return
         arguments = list(given)
         for i in others:
             arguments[i] = arguments[i].detach()
         sources = all_sources if wanted == candidates else [each.intersection(wanted) for each in all_sources]
-        return record(passes_of(function, wanted, arguments, out), arguments, out, sources, volatile)
+        record(passes_of(function, wanted, arguments, out), arguments, out, sources, volatile)
 
     return launch
 
