@@ -3,7 +3,6 @@
 import copy
 import subprocess
 import sys
-import warnings
 from typing import Any
 
 import pytest
@@ -386,22 +385,6 @@ def test_cpu_tensors_stay_in_pytorch() -> None:
         torch.compile(model, backend="fusechain", options={"strict": True})(x)
 
 
-def test_keeps_gradients_and_warns_once(launches: list[str]) -> None:
-    model = block()
-    model[:2].requires_grad_(False)
-    twin, run = copy.deepcopy(model), compiled(model, strict=False)
-    with torch.enable_grad(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for x in (images(2), images(3), images(3).requires_grad_()):
-            run(x).square().sum().backward()
-            twin(x).square().sum().backward()
-        with pytest.raises(fusechain.UnsupportedError, match=r"torch\.no_grad\(\)"):
-            compiled(model)(x)
-    torch.testing.assert_close(model[3].weight.grad, twin[3].weight.grad, atol=1e-4, rtol=1e-4)
-    assert sum("torch.no_grad()" in str(each.message) for each in caught) == 1
-    assert len(launches) == 2, "the frozen layers are fused until their input needs a gradient"
-
-
 def mixes_gradient_modes(x: Any, w: Any) -> Any:
     with torch.no_grad():
         scale = (w * x).exp()
@@ -428,7 +411,6 @@ def differentiates(x: Any, w: Any) -> Any:
     return torch.func.grad(lambda y: y.sin().sum())(x * 2) * torch.vmap(torch.exp)(x) * w
 
 
-@pytest.mark.filterwarnings("ignore:fusechain computes no gradients")
 @pytest.mark.parametrize(
     "function", [mixes_gradient_modes, assigns_a_gradient, detaches_in_place, differentiates], ids=name_of
 )
@@ -496,4 +478,4 @@ def test_explains_a_model_without_data() -> None:
         model, x = block().eval(), images(1 << 20)
     assert left(model, x) == {}
     with torch.enable_grad():
-        assert "torch.no_grad()" in left(model, x)["conv2d"]
+        assert left(model, x) == {}

@@ -100,14 +100,3 @@ def test_can_be_captured_in_a_graph() -> None:
     x *= 2
     graph.replay()
     assert_close(result, model(x))
-
-
-def test_fuses_the_layers_that_need_no_gradient() -> None:
-    model, x = block().cuda(), images().cuda()
-    model[:2].requires_grad_(False)
-    twin = copy.deepcopy(model)
-    with torch.enable_grad():
-        with pytest.warns(UserWarning, match=r"torch\.no_grad\(\)"):
-            result = compiled(model, "cuda", strict=False)(x)
-        (result.square().sum() + twin(x).square().sum()).backward()
-    assert_close(model[3].weight.grad, twin[3].weight.grad)

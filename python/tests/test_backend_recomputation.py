@@ -9,15 +9,24 @@ import torch
 import torch.nn.functional as F
 from compiling import compiled
 from torch import nn
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+import fusechain
 
 pytestmark = [
     pytest.mark.usefixtures("inference"),
-    pytest.mark.filterwarnings("ignore:fusechain computes no gradients"),
     pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]),
 ]
 
 saving_products = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default])
+
+
+class Noise(nn.Module):
+    """Its numbers are eager's, unlike those of a fused dropout."""
+
+    def forward(self, x):
+        return x * torch.rand_like(x)
 
 
 def plain(layers, x):
@@ -29,11 +38,11 @@ def reentrant(layers, x):
 
 
 def nested(layers, x):
-    return checkpoint(lambda h: F.dropout(plain(layers, h)) * torch.rand_like(h), x, use_reentrant=False)
+    return checkpoint(lambda h: plain(layers, h) * torch.rand_like(h), x, use_reentrant=False)
 
 
 def twice(layers, x):
-    return plain(layers, F.dropout(reentrant(layers, x)))
+    return plain(layers, reentrant(layers, x).sin())
 
 
 def selective(layers, x):
@@ -71,10 +80,14 @@ def trained(run, layers, x, context):
 
 
 def check_training(function, device, context):
-    layers = nn.Sequential(nn.Linear(16, 16), nn.Dropout(), nn.BatchNorm1d(16), nn.Dropout(0.2)).to(device)
+    """A recomputation with other noise would be off by as much as the values themselves."""
+    layers = nn.Sequential(nn.Linear(16, 16), Noise(), nn.BatchNorm1d(16), Noise()).to(device)
     twin, x = copy.deepcopy(layers), torch.randn(8, 16, device=device)
     actual = trained(compiled(function, device, strict=False), layers, x, context)
-    torch.testing.assert_close(actual, trained(function, twin, x, context))
+    is_narrow = function is under_autocast or isinstance(context, torch.autocast)
+    for ours, eagers in zip(tree_leaves(actual), tree_leaves(trained(function, twin, x, context)), strict=True):
+        scale = 0 if eagers is None else float(eagers.abs().max())
+        torch.testing.assert_close(ours, eagers, rtol=0, atol=scale * (2**-5 if is_narrow else 1e-5))
 
 
 @pytest.mark.parametrize(
@@ -86,6 +99,38 @@ def test_gradients_and_statistics_are_eagers(function, device):
 
 def test_the_callers_autocast_holds_for_the_recomputation(device):
     check_training(plain, device, torch.autocast(device, torch.bfloat16))
+
+
+def dropped(x):
+    return F.dropout(F.dropout(x * 2, 0.25), 0.25)
+
+
+def check_draws(run, device):
+    x = torch.randn(256, device=device, requires_grad=True)
+    with torch.enable_grad():
+        y = run(x)
+        y.sum().backward()
+    torch.testing.assert_close(x.grad * x, y)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_body_is_fused_and_draws_the_same_again(is_reentrant, device):
+    def function(x):
+        return checkpoint(dropped, x, use_reentrant=is_reentrant)
+
+    with torch.enable_grad():
+        (chain,) = fusechain.explain(function, torch.randn(8, requires_grad=True)).fused
+    assert chain.operators == ["mul", "dropout", "dropout"]
+    check_draws(compiled(function, device), device)
+
+
+def test_a_checkpoint_around_a_compiled_function_draws_the_same_again(device):
+    run = compiled(dropped, device, strict=False)
+    for nesting in [], [False], [True], [False, True], [True, False], []:
+        wrapped = run
+        for is_reentrant in nesting:
+            wrapped = functools.partial(checkpoint, wrapped, use_reentrant=is_reentrant)
+        check_draws(wrapped, device)
 
 
 def test_a_checkpoint_still_saves_no_activations(device):

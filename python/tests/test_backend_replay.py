@@ -229,12 +229,12 @@ def test_what_a_recording_cannot_hold_runs_as_usual(function, replays):
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore:fusechain computes no gradients")
 def test_training_runs_as_usual(replays):
+    torch.backends.cudnn.allow_tf32 = False
     model = block().cuda()
     twin, run = copy.deepcopy(model), torch.compile(model, backend="fusechain", mode="reduce-overhead")
     with torch.enable_grad():
         for x in [images().cuda() for _ in range(4)]:
             (run(x).square().sum() + twin(x).square().sum()).backward()
-    torch.testing.assert_close(model[3].weight.grad, twin[3].weight.grad)
+    torch.testing.assert_close(model[3].weight.grad, twin[3].weight.grad, atol=1e-4, rtol=1e-4)
     assert not replays

@@ -357,7 +357,7 @@ def test_explain_shows_both_passes():
 def test_large_residual_blocks_share_one_chain():
     with torch.device("meta"):
         chains = fusechain.explain(stack(Residual, 256, 3), leaf(32, 256, 28, 28, device="meta")).fused
-    assert [chain.operators[-2:] for chain in chains] == [["iadd", "relu_"]] * 3
+    assert [chain.operators.count("conv2d") for chain in chains] == [3] * 3
     assert len({chain.text for chain in chains}) == 1
 
 
@@ -370,6 +370,22 @@ def test_a_large_transformer_is_divided_at_its_residual_stream():
     assert len({chain.text for chain in chains[1:-1]}) == 1
     with torch.no_grad():
         assert len(fused(model, x)) == 1
+
+
+@on_both_devices
+def test_each_divided_chain_computes_a_mask_for_itself(device, monkeypatch):
+    def attend(x, w):
+        positions = torch.arange(x.shape[-2], device=x.device)
+        mask = positions[:, None] >= positions
+        for _ in range(3):
+            h = x @ w
+            x = x + F.scaled_dot_product_attention(h, h, h, mask[None]) @ w
+        return x
+
+    monkeypatch.setattr(seams, "_LEAST_BYTES", 0)
+    x, w = leaf(1, 2, 6, 8, device=device), (leaf(8, 8, device=device) / 4).detach().requires_grad_()
+    assert ["arange" in chain.text for chain in fusechain.explain(attend, x, w).fused] == [True] * 3
+    check_step(attend, x, w)
 
 
 @on_both_devices

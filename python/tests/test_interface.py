@@ -56,7 +56,7 @@ def test_names_its_inputs_and_outputs() -> None:
         (np.ones(4), "got float64"),
         (torch.ones([1] * 9), "at most 8 dimensions"),
         (np.ones(4, "float32")[::-1], "must not be negative"),
-        (torch.ones(4, requires_grad=True), "torch.no_grad()"),
+        (torch.ones(4, requires_grad=True), "expected a tensor on a CUDA GPU, got one on 'cpu'"),
         (torch.ones(4, dtype=torch.complex64).conj().imag, "resolve_neg()"),
         (torch.ones(4).to_sparse(), "could not export it"),
         ([1.0, 2.0], "expected a tensor with __dlpack__, got list"),

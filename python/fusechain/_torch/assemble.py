@@ -128,7 +128,7 @@ class _Assembler:
         for op in path:
             if tensors_in(op.result)[0] in self._holders:
                 continue
-            node = self._graph.call_function(overload_of(op), tuple(self._value(list(op.arguments.values()))))
+            node = self._graph.call_function(overload_of(op), kwargs=self._value(op.arguments))
             if isinstance(op.result, Tensor):
                 self._hold(op.result, node)
             else:

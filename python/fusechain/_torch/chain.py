@@ -8,7 +8,7 @@ whatever may overlap it has to wait for the next chain.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,12 +82,16 @@ class Chain:
 
 
 class ChainBuilder:
-    def __init__(self, target: Target, lifetimes: Lifetimes, scalars: Collection[Scalar]) -> None:
+    def __init__(
+        self, target: Target, lifetimes: Lifetimes, scalars: Collection[Scalar], known: Mapping[Tensor, Expr]
+    ) -> None:
+        """`known` are values that it takes in place of reading their tensors."""
         self.steps: dict[Any, Step] = {}
         """By node."""
         self._target = target
         self._lifetimes = lifetimes
         self._scalars = scalars
+        self._known = known
         self._index = 0
         self._tracked: Collection[Tensor] = ()
         self._journal = Journal()
@@ -131,6 +135,10 @@ class ChainBuilder:
 
     def makes(self, tensor: Tensor) -> bool:
         return tensor.storage in self._bases
+
+    def value_of(self, tensor: Tensor) -> Expr:
+        """That of a result of one of its steps. Raises Refusal."""
+        return self._read(tensor)
 
     def may_follow(self, step: Step) -> bool:
         """Whether a step that stays in PyTorch can run before this chain, although it was written after."""
@@ -240,7 +248,7 @@ class ChainBuilder:
         if tensor in self._missing:
             raise Refusal(self._missing[tensor])
         if tensor not in self._views:
-            return self._load(tensor)
+            return self._known[tensor] if tensor in self._known else self._load(tensor)
         if not self.makes(tensor):
             return self._lower(self._views[tensor])[tensor]
         version = self._values[self._bases[tensor.storage]].serial

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from fusechain._torch.chain import Chain, ChainBuilder, Target
+from fusechain._torch.coordinates import values_from_coordinates
 from fusechain._torch.exactness import Exactness
 from fusechain._torch.higher_order import runs_a_compiled_body
 from fusechain._torch.seams import seams
@@ -36,9 +37,10 @@ def partition(
 ) -> list[Part]:
     """The parts, in the order in which they run. `review` sees each draft before any time is spent on its kernels."""
     scalars = frozenset(step.result for step in steps if isinstance(step.result, Scalar))
-    start = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
-    refused: dict[Step, str] = {}
+    builder = functools.partial(ChainBuilder, target, Lifetimes(steps), scalars)
     cuts = seams(steps)
+    start = functools.partial(builder, values_from_coordinates(steps, builder({})) if cuts else {})
+    refused: dict[Step, str] = {}
     while True:
         parts = _rounded_for_later_steps(_divide(steps, start, refused, cuts))
         if review is not None:

@@ -9,14 +9,13 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fusechain._torch.rules import attention, products
+from fusechain._torch.rules import PRODUCTS
 from fusechain._torch.steps import Kind, Step, Storage, Tensor, tensors_in
 from fusechain._torch.symbolic import hint
 
 _LEAST_BYTES = 32 << 20  # that the products of a chain read and write, before it may end
 _LEAST_PRODUCTS = 3
 _REACH = 8  # how many more products it may take to get to a narrow place; a residual block has fewer
-_PRODUCTS = {*products.RULES, *attention.RULES}
 
 
 class _Seam(NamedTuple):
@@ -43,10 +42,11 @@ def seams(steps: list[Step]) -> set[Step]:
 
 def _narrow_place(candidates: list[_Seam]) -> int | None:
     """The first that the fewest tensors cross, unless that is a wide place, such as the middle of a perceptron."""
-    if not candidates:
-        return None
-    least = min(candidates)
-    return -next(x for x in candidates if x.tensors == least.tensors and x.bytes <= 2 * least.bytes).earliness
+    fewest = [x for x in candidates if x.tensors == min(candidates).tensors]
+    for seam, following in zip(fewest, fewest[1:] + fewest[-1:], strict=True):
+        if seam.bytes <= 2 * following.bytes:
+            return -seam.earliness
+    return None
 
 
 class _Flow:
@@ -78,7 +78,7 @@ class _Flow:
 
 
 def _is_a_product(step: Step) -> bool:
-    return bool(step.tracked) and any(op.name in _PRODUCTS for op in step.ops)
+    return bool(step.tracked) and any(op.name in PRODUCTS for op in step.ops)
 
 
 def _made(step: Step) -> list[Tensor]:

@@ -103,7 +103,9 @@ class Specialization:
             log_skip(obstacle)
         replays = options.replays and not obstacle
         if not replays and not any(isinstance(part, Chain) for part in parts):
-            capture.has_nothing_to_gain = not groups and not needs_eagers_draws()  # either may be all that is in the way
+            capture.has_nothing_to_gain = (
+                not groups and not needs_eagers_draws()
+            )  # either may be all that is in the way
             self._adopt(self._guarded(module, overlaps, groups), None, extents)
             return module(*arguments)
 

@@ -45,6 +45,7 @@ _FAMILIES = (
     writes,
 )
 RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
+PRODUCTS = {*products.RULES, *attention.RULES}
 TAKE_FLOAT8 = {"_scaled_mm", *(name for family in (copies, indexing, joins, views, writes) for name in family.RULES)}
 """Eager has next to no arithmetic on 8-bit floats, and what it has differs between devices."""
 TAKE_FLOAT8 -= {"arange", "pixel_shuffle"}  # eager refuses them, and no rehearsal would tell
