@@ -61,7 +61,7 @@ std::optional<Expr> binary_adjoint(Function function, const Expr& x, const Expr&
       return dy * (of_x ? select(equal(y, 0.0), 0.0, y * map(Function::pow, {x, y - 1}))
                         : select(equal(x, 0.0) * map(Function::less_equal, {0.0, y}), 0.0, r * log(x)));
     case Function::fmod: return of_x ? dy : dy * negated(map(Function::trunc, {x / y}));
-    case Function::atan2: return dy * ((of_x ? y : negated(x)) / (x * x + y * y));
+    case Function::atan2: return dy * select(equal(x * x + y * y, 0.0), 0.0, (of_x ? y : negated(x)) / (x * x + y * y));
     case Function::minimum: return select(own > other, 0.0, select(equal(x, y), dy * 0.5, dy));
     case Function::maximum: return select(own < other, 0.0, select(equal(x, y), dy * 0.5, dy));
     default: return std::nullopt;

@@ -87,7 +87,8 @@ Expr floor_divide(const Expr& a, const Expr& b) {
   const auto [left, is_above] = truncated_division(a, b);
   if (is_integer(a.dtype())) return map(Function::whole_div, {a, b}) - is_above.as(a.dtype());
   const Expr quotient = map(Function::round, {(a - left) / b - is_above});
-  return select(equal(b, 0.0), a / b, select(equal(quotient, 0.0), a / b * 0.0, quotient));
+  const Expr signed_quotient = select(equal(b, 0.0), a / b, select(equal(quotient, 0.0), a / b * 0.0, quotient));
+  return routed(signed_quotient, [&] { return quotient; });  // which is flat
 }
 
 std::optional<DType> of_a_quotient(const Call& c) {
@@ -129,8 +130,14 @@ Expr bitwise_not(Call& c) {
 
 Expr clamp(Call& c) {
   if (!c.has("min") && !c.has("max")) throw InputError("needs 'min', 'max' or both");
-  const Expr raised = c.has("min") ? at_least(c.input(), c.fitting("min")) : c.input();
-  return c.has("max") ? at_most(raised, c.fitting("max")) : raised;
+  if (!c.has("max")) return at_least(c.input(), c.fitting("min"));
+  if (!c.has("min")) return at_most(c.input(), c.fitting("max"));
+  const Expr x = c.input();
+  const Expr low = c.fitting("min");
+  const Expr raised = at_least(x, low);
+  const Expr high = c.fitting("max");
+  // Below two equal bounds, PyTorch gives the gradient to neither.
+  return at_most(routed(raised, [&] { return select(x < low, select(equal(low, high), 0.0, raised), raised); }), high);
 }
 
 }  // namespace
