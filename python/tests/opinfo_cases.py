@@ -58,6 +58,9 @@ class Source:
     def samples(self) -> Iterable[Case]:
         return self._shuffled(self.info.sample_inputs_func(self.info, self.device, self.dtype, False))
 
+    def differentiable_samples(self) -> Iterable[Case]:
+        return self._shuffled(self.info.sample_inputs_func(self.info, self.device, self.dtype, True))
+
     def references(self) -> Iterable[Case]:
         make = self.info.reference_inputs_func
         return self._shuffled(make(self.info, self.device, self.dtype, False)) if make else []

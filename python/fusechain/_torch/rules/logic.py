@@ -18,7 +18,10 @@ def _logical(operator: str) -> Rule:
 def _skipping_nan(operator: str) -> Rule:
     def rule(c: Call) -> Any:
         a, b = c.promoted("self", "other")
-        return a("ne", a)("where", b, b("ne", b)("where", a, a(operator, b)))
+        extreme = a(operator, b)
+        if extreme.needs_gradient:  # a tie gives all of it to the first
+            extreme = a("eq", b)("where", a, extreme)
+        return a("ne", a)("where", b, b("ne", b)("where", a, extreme))
 
     return step(rule)
 

@@ -6,6 +6,7 @@ from typing import Any
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, OneOfTwo
 from fusechain._torch.expression.rounding import exact
+from fusechain._torch.expression.values import detached
 from fusechain._torch.rules.common import Rule, binary
 
 
@@ -46,7 +47,14 @@ def _vector_norm(c: Call, order: float) -> Expr:
         return _reduce(c, "sum", exact(x)("ne", 0)("cast", c.dtype))
     if math.isinf(order) or c.source.elements == c.result.elements > 0:  # the power of a lone element might overflow
         return _reduce(c, "amax" if order > 0 else "amin", x("abs"))
-    return _reduce(c, "sum", (x if order == 2 else x("abs"))("pow", order))("pow", 1 / order)
+    magnitudes = x if order == 2 else x("abs")
+    total = _reduce(c, "sum", (_flat_at_zero(magnitudes) if order < 1 else magnitudes)("pow", order))
+    return (_flat_at_zero(total) if order > 1 else total)("pow", 1 / order)
+
+
+def _flat_at_zero(x: Expr) -> Expr:
+    """For the base of a power that is infinitely steep there, where PyTorch's norms have the gradient 0."""
+    return x("eq", 0)("where", detached(x), x) if x.needs_gradient else x
 
 
 RULES: dict[str, Rule] = {

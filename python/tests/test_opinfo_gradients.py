@@ -1,0 +1,84 @@
+"""The backend's gradients on PyTorch's OpInfo samples, against eager's in float64.
+
+It reads the variables of test_opinfo.py. By default each operator runs until one case of each kind has been fused.
+"""
+
+import itertools
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+import torch
+from compiling import compiled
+from opinfo_cases import OPINFOS, Case, Source
+from test_opinfo import CASES, NAMES, SEED, SHARD, SHARDS, function_of, is_elementwise
+from torch.utils._pytree import tree_leaves
+from training import on_both_devices, seeds_for
+
+import fusechain
+
+pytestmark = [pytest.mark.usefixtures("training"), pytest.mark.filterwarnings("ignore")]
+
+TOLERANCE = 1e-4
+# The first clamps its norms behind autograd's back, and the second takes only integers.
+NEVER_FUSED = {"nn.functional.cosine_similarity", "nn.functional.one_hot"}
+DIFFERENTIABLE = [name for name in NAMES if OPINFOS[name].supports_autograd and name not in NEVER_FUSED]
+
+
+def cases_of(name: str, device: str, at_kinks: bool) -> Iterator[Case]:
+    """Whole numbers tie with each other, and meet the kinks at 0, 1, 3 and 6."""
+    info, chance = OPINFOS[name], random.Random(f"{SEED} {name}")
+    torch.manual_seed(chance.getrandbits(32))
+    source = Source(info, function_of(name), device, torch.float32, is_elementwise(name), chance)
+    for case in source.differentiable_samples():
+        if any(x.requires_grad and x.numel() > 0 for x in case.tensors):
+            yield case.mapped(lambda x: x.round() if at_kinks and x.requires_grad else x)
+
+
+def gradients(case: Case, function: Any, dtype: Any) -> list[Any]:
+    def copied(x: Any) -> Any:
+        return x.detach().to(dtype if x.dtype == torch.float32 else x.dtype, copy=True).requires_grad_(x.requires_grad)
+
+    case = case.mapped(copied)
+    results = [x for x in tree_leaves(function(*case.args, **case.kwargs)) if getattr(x, "requires_grad", False)]
+    leaves = [x for x in case.tensors if x.requires_grad]
+    found = torch.autograd.grad(results, leaves, list(seeds_for(results)), materialize_grads=True)
+    return [x.double() for x in found]
+
+
+def difference(actual: Any, truth: Any, eagers: Any) -> str | None:
+    """Rounding may decide a tie, so float32's answer is right too. Where eager has no finite gradient, any will do."""
+    scale = max(float(truth.nan_to_num(0, 0, 0).abs().max()), 1) if truth.numel() else 1
+    is_right = ~truth.isfinite() | ~eagers.isfinite()
+    for expected in truth, eagers:
+        is_right |= (actual - expected).abs() <= TOLERANCE * scale
+    return None if is_right.all() else f"expected {truth[~is_right][:3].tolist()}, got {actual[~is_right][:3].tolist()}"
+
+
+def faults_of(name: str, device: str, at_kinks: bool) -> Iterator[str | None]:
+    """One for each case that is wholly fused."""
+    for case in cases_of(name, device, at_kinks):
+        try:
+            truths, eagers = (gradients(case, case.function, dtype) for dtype in (torch.float64, torch.float32))
+        except RuntimeError:  # such as for the gradient of a loss's weights
+            continue
+        torch.compiler.reset()
+        run = compiled(lambda *args, f=case.function, **kwargs: f(*args, **kwargs), device, dynamic=False)
+        try:
+            actual = gradients(case, run, torch.float32)
+        except (fusechain.UnsupportedError, torch._dynamo.exc.Unsupported):
+            continue
+        found = next(filter(None, itertools.starmap(difference, zip(actual, truths, eagers, strict=True))), None)
+        yield found and f"{'at kinks' if at_kinks else 'as it is'}, {case}: {found}"
+
+
+@on_both_devices
+@pytest.mark.parametrize("name", DIFFERENTIABLE[SHARD::SHARDS])
+def test_a_gradient_agrees_with_eagers(name: str, device: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch._dynamo.guards, "profile_guard_manager", lambda *_: 0.0, raising=False)
+    most = None if float("inf") == CASES else int(CASES)
+    outcomes = [x for at_kinks in (False, True) for x in itertools.islice(faults_of(name, device, at_kinks), most)]
+    faults = list(filter(None, outcomes))
+    assert not faults, "\n".join([f"{len(faults)} of {len(outcomes)} cases", *faults[:4]])
+    assert outcomes, "no case was fused"
