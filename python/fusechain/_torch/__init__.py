@@ -10,7 +10,8 @@ Each module turns one plain value into the next:
 `specialization` goes through these at the first call that no earlier trace serves (extents, symbolic), checks that call
 (trial), and may hand the later ones to a CUDA graph (replay). `freezing` finds the inputs that are constant, and
 `exactness` the values that must be rounded for a later part. In training, `seams` ends chains between layers,
-`coordinates` gives each its masks, and each is launched through `fusechain._autograd`.
+`coordinates` gives each its masks, and each is launched through `fusechain._autograd`. A graph with tensors such as
+DTensor first goes through `subclasses`.
 """
 
 import warnings

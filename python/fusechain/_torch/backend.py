@@ -1,5 +1,6 @@
 """The backend that Dynamo calls, and the callable that it returns."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from fusechain._torch.higher_order import restore_eager_forms
 from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.recomputation import needs_eagers_draws
 from fusechain._torch.specialization import Capture, Specializations
+from fusechain._torch.subclasses import compile_unwrapped, has_wrappers
 
 _MOST_SPECIALIZATIONS = 256  # of one graph, which bounds the memory of a process whose shapes keep changing
 
@@ -27,8 +29,11 @@ class Backend:
         mode: str | None = None,
     ) -> Callable[..., Any]:
         parsed = Options.parse({"mode": mode, **(options or {})})
-        restore_eager_forms(module, lambda body: _CompiledGraph(body, parsed))
-        return _CompiledGraph(module, parsed)
+        compile_graph = functools.partial(_CompiledGraph, options=parsed)
+        if has_wrappers(module):
+            return compile_unwrapped(module, example_inputs, compile_graph)
+        restore_eager_forms(module, compile_graph)
+        return compile_graph(module)
 
     def reset(self) -> None:
         """`torch.compiler.reset()` calls this."""

@@ -101,7 +101,7 @@ def _alone(step: Step, builder: ChainBuilder) -> Chain | None:
 
 
 def _could_be_fused(step: Step) -> bool:
-    return step.computes and not step.is_bookkeeping and not runs_a_compiled_body(step.node)
+    return step.computes and not (step.is_bookkeeping or step.is_collective or runs_a_compiled_body(step.node))
 
 
 def _divide(

@@ -332,6 +332,12 @@ class Step:
         return self.node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
 
     @property
+    def is_collective(self) -> bool:
+        """Whether it starts or awaits an exchange between the processes of `torch.distributed`."""
+        name = getattr(self.node.target, "_qualified_op_name", None) or getattr(self.node.target, "_name", "")
+        return str(name).startswith(("c10d::", "_c10d_functional", "_dtensor::"))
+
+    @property
     def is_bookkeeping(self) -> bool:
         """Whether it is a norm's `num_batches_tracked.add_(1)`, or arithmetic on single numbers in CPU tensors."""
         if [op.name for op in self.ops] == ["add"] and "num_batches_tracked" in str(self.node.args[:1]):
