@@ -61,6 +61,7 @@ def mislaid(x: torch.Tensor) -> torch.Tensor:
 
 
 mislaid.register_fake(lambda x: x.new_empty(x.shape))
+mislaid.register_autograd(lambda _, gradient: gradient)
 
 
 @dataclass(frozen=True)

@@ -143,11 +143,11 @@ class ChainBuilder:
     def may_follow(self, step: Step) -> bool:
         """Whether a step that stays in PyTorch can run before this chain, although it was written after."""
         reads = step.reads
-        writes = [tensor for op in step.ops for tensor in (reads if op.changes_shape else op.writes)]
         return not (
             any(map(self.makes, [*reads, *tensors_in(step.result)]))
-            or any(tensor.storage.memory in self._changed_memory for tensor in reads)
-            or any(tensor.storage.memory in self._loaded_memory for tensor in writes)
+            # To autograd, it matters whether even a view was made before a write or after it.
+            or any(tensor.storage.memory in self._changed_memory for tensor in (*reads, *step.tracked))
+            or any(tensor.storage.memory in self._loaded_memory for tensor in step.writes)
         )
 
     def finish(self, end: int) -> Chain | None:

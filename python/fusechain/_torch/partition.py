@@ -76,7 +76,7 @@ def _with_volatile_tensors(parts: list[Part]) -> list[Part]:
     marked = list(parts)
     for i, part in reversed(list(enumerate(parts))):
         if isinstance(part, Kept):
-            changed.update(x.storage.memory for op in part.step.ops for x in op.writes)
+            changed.update(x.storage.memory for x in part.step.writes)
             continue
         changed.update(x.storage.memory for x in part.overwritten)
         if any(value.needs_gradient for value in part.values):

@@ -305,6 +305,11 @@ class Step:
             return self.operands
         return [tensor for op in self.ops if not op.is_view or op.changes_shape for tensor in tensors_in(op.arguments)]
 
+    @property
+    def writes(self) -> list[Tensor]:
+        """The tensors that it is known to change, if only in shape."""
+        return [tensor for op in self.ops for tensor in (self.reads if op.changes_shape else op.writes)]
+
     @functools.cached_property
     def computes(self) -> bool:
         """Whether it does more than make views and literals, and handle numbers."""
