@@ -73,7 +73,8 @@ def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if hasattr(compiler, "is_compiling") and compiler.is_compiling():
         from fusechain import torch_ops
 
-        return torch_ops.traced_call(function._recipe, args, kwargs)
+        if torch_ops.is_tracing():
+            return torch_ops.traced_call(function._recipe, args, kwargs)
     return function._launch(*args, **kwargs)
 
 

@@ -20,9 +20,15 @@ from fusechain._autograd.passes import refuse_changed_inputs
 from fusechain._autograd.slot import Slot
 
 _MOST_PLANS = 1024
+_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 _library = torch.library.Library("fusechain", "FRAGMENT")
 _library.define("call(str recipe, Tensor(a!)[] tensors, Scalar[] numbers, int[] numbered, str keywords) -> Tensor[]")
+
+
+def is_tracing() -> bool:
+    """Whether this thread is. `torch.compiler.is_compiling()` may be true because of another."""
+    return torch.compiler.is_dynamo_compiling() or torch._C._get_dispatch_mode(_FAKE_MODE) is not None
 
 
 def traced_call(recipe: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

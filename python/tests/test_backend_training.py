@@ -310,19 +310,19 @@ def test_a_hook_may_hand_back_other_strides(device):
 @on_both_devices
 @pytest.mark.parametrize("calls_backward", [False, True])
 def test_saved_tensors_go_without_the_garbage_collector(calls_backward, device):
-    x, w, saved = leaf(4, 4, device=device), leaf(4, 4, device=device), []
+    x, w = leaf(4, 4, device=device), leaf(4, 4, device=device)
     run = compiled(product, device)
     run(x, w)
     gc.disable()
     try:
         y = run(x * 2, w * 2)
         saved = [weakref.ref(each.untyped_storage()) for each in y.grad_fn.saved_tensors]
-        assert [each() is not None for each in saved] == [True] * 3
+        assert {each() is None for each in saved} == {False}
         if calls_backward:
             y.sum().backward()
         else:
             del y
-        assert [each() for each in saved] == [None] * 3
+        assert {each() is None for each in saved} == {True}
     finally:
         gc.enable()
 

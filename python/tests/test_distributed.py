@@ -42,6 +42,11 @@ def gradients(run, model, x):
     return y + 0, local, list(model.buffers())
 
 
+def mesh_of(device):
+    """Left to itself, a mesh of GPUs would use NCCL, which wants one for each process."""
+    return dist.DeviceMesh.from_group(dist.group.WORLD, device)
+
+
 def own_batch(device, *shape):
     return torch.randn(RANKS, *shape, device=device)[dist.get_rank()]
 
@@ -56,7 +61,7 @@ def data_parallel(device):
 def fully_sharded(device):
     from torch.distributed.fsdp import fully_shard
 
-    mesh = dist.init_device_mesh(device, (RANKS,))
+    mesh = mesh_of(device)
     ours, x = Layers(perceptron(), perceptron()).to(device), own_batch(device, 6, 16)
     eagers = copy.deepcopy(ours)
     for layer in ours:
@@ -70,7 +75,7 @@ def fully_sharded(device):
 def tensor_parallel(device):
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    mesh = dist.init_device_mesh(device, (RANKS,))
+    mesh = mesh_of(device)
     model, x = perceptron().to(device), torch.randn(6, 16, device=device)
     ours, eagers = (
         parallelize_module(copy.deepcopy(model), mesh, {"1": ColwiseParallel(), "3": RowwiseParallel()})
@@ -100,9 +105,6 @@ def serve(rank, store, connection):
         torch.manual_seed(0)
         assembled.clear()
         try:
-            if device == "cuda":
-                torch.cuda.set_device(0)
-                torch.cuda.init()  # or a mesh would pick a GPU by rank
             scenario(device)
             connection.send(len(assembled))
         except Exception:

@@ -24,8 +24,9 @@ def compile_unwrapped(
     module: Any, example_inputs: Sequence[Any], compile_graph: Callable[[Any], Callable[..., Any]]
 ) -> Callable[..., Any]:
     # These take a second to import.
-    from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
     from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     def compile_pass(graph: Any, _: Sequence[Any]) -> Any:
         for node in graph.graph.nodes:
