@@ -286,11 +286,20 @@ def test_a_scaled_product_is_that_of_the_widened_factors() -> None:
     torch.testing.assert_close(torch.from_numpy(values), x.double() @ w.double() * rows * 0.5)
 
 
+GRADIENT = "x -> detach -> mul(x -> sin) -> grad(x, dy)"
+
+
+def test_a_gradient_passes_everywhere_but_through_detach() -> None:
+    x, dy = torch.randn(2, 5)
+    values = fusechain.evaluate(GRADIENT, x, dy).outputs["out"].values
+    torch.testing.assert_close(torch.from_numpy(values), x.double() * x.double().cos() * dy)
+
+
 def test_every_documented_operator_has_an_example() -> None:
     manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
     tables = manual[manual.index("## Operators\n") : manual.index("## Dtypes")]
     names = {name for cell in re.findall(r"(?m)^\| (`.*?) \|", tables) for name in re.findall(r"`(\w+)`", cell)}
     documented = {name.replace("N", n) for name in names for n in "123"}
     assert len(documented) > 80
-    chains = [*(chain for chain, _ in BROADCASTS + STRUCTURED), *test_index_operators.CHAINS, SCALED_PRODUCT]
+    chains = [*(chain for chain, _ in BROADCASTS + STRUCTURED), *test_index_operators.CHAINS, SCALED_PRODUCT, GRADIENT]
     assert documented <= {name for chain in chains for name in re.findall(r"-> (\w+)", chain)}
