@@ -41,6 +41,7 @@ def gradients(case: Case, function: Any, dtype: Any) -> list[Any]:
         return x.detach().to(dtype if x.dtype == torch.float32 else x.dtype, copy=True).requires_grad_(x.requires_grad)
 
     case = case.mapped(copied)
+    torch.manual_seed(0)
     results = [x for x in tree_leaves(function(*case.args, **case.kwargs)) if getattr(x, "requires_grad", False)]
     leaves = [x for x in case.tensors if x.requires_grad]
     found = torch.autograd.grad(results, leaves, list(seeds_for(results)), materialize_grads=True)

@@ -48,13 +48,13 @@ def _vector_norm(c: Call, order: float) -> Expr:
     if math.isinf(order) or c.source.elements == c.result.elements > 0:  # the power of a lone element might overflow
         return _reduce(c, "amax" if order > 0 else "amin", x("abs"))
     magnitudes = x if order == 2 else x("abs")
-    total = _reduce(c, "sum", (_flat_at_zero(magnitudes) if order < 1 else magnitudes)("pow", order))
-    return (_flat_at_zero(total) if order > 1 else total)("pow", 1 / order)
+    total = _reduce(c, "sum", (_flat_at(0, magnitudes) if order < 1 else magnitudes)("pow", order))
+    return _flat_at(0 if order > 0 else math.inf, total)("pow", 1 / order)
 
 
-def _flat_at_zero(x: Expr) -> Expr:
-    """For the base of a power that is infinitely steep there, where PyTorch's norms have the gradient 0."""
-    return x("eq", 0)("where", detached(x), x) if x.needs_gradient else x
+def _flat_at(point: float, x: Expr) -> Expr:
+    """For the base of a power whose slope there would make NaN, where PyTorch's norms have the gradient 0."""
+    return x("eq", point)("where", detached(x), x) if x.needs_gradient else x
 
 
 RULES: dict[str, Rule] = {
