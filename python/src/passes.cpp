@@ -1,5 +1,7 @@
 // The two passes of a training step. fusechain/_autograd launches them.
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>

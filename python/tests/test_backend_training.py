@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from compiling import compiled, fused, left
 from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
 from training import check_step, leaf, on_both_devices
 
 import fusechain
@@ -281,6 +282,17 @@ def test_a_compiled_function_may_call_backward(device):
     x, w = torch.randn(4, 4, device=device), leaf(4, 4, device=device)
     expected = step(x, copy.deepcopy(w))
     torch.testing.assert_close(compiled(step, device, fullgraph=False)(x, w), expected)
+
+
+@on_both_devices
+def test_a_tensor_that_wraps_others_is_taken_apart(device):
+    def function(x, w):
+        return F.gelu(F.layer_norm(x @ w, [4]))
+
+    x, w = (TwoTensor(*torch.randn(2, 4, 4, device=device).unbind(), requires_grad=True) for _ in range(2))
+    assert [chain.count("mm.default") for chain in fused(function, x, w)] == [2]
+    ours, eagers = (torch.autograd.grad(run(x, w).sum(), w)[0] for run in (compiled(function, device), function))
+    torch.testing.assert_close((ours.a, ours.b), (eagers.a, eagers.b), atol=1e-4, rtol=1e-4)
 
 
 # Saved tensors

@@ -17,6 +17,7 @@ from fusechain._torch.overlaps import Overlaps
 from fusechain._torch.partition import partition
 from fusechain._torch.report import Explanation, Fused, GraphBreak, Left
 from fusechain._torch.steps import Step, placeholders, tensors_in
+from fusechain._torch.subclasses import compile_unwrapped, has_wrappers
 from fusechain._torch.trace import operator_name, trace
 
 _OPTIONS = Options(reference=True)  # which compiles nothing
@@ -27,6 +28,8 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     undo = contextlib.ExitStack()
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        if has_wrappers(module):
+            return compile_unwrapped(module, example_inputs, noting)
         restore_eager_forms(module, noting)
         return noting(module)
 

@@ -25,6 +25,7 @@ class _Seam(NamedTuple):
     bytes: int
     """Those that cross it, and need a gradient."""
     earliness: int
+    """Minus the position of the step."""
 
 
 def seams(steps: list[Step]) -> set[Step]:
