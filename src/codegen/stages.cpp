@@ -41,7 +41,7 @@ class StageWriter {
   void write() {
     start_loads(std::nullopt);
     if (schedule_.product()) start_parameters();
-    if (schedule_.stream() && plan::slice_count(schedule_) > 1 && !getenv("FC_NOPF")) prefetch_next_slice();
+    if (schedule_.stream() && plan::slice_count(schedule_) > 1) prefetch_next_slice();
     for (std::size_t r = 0; r < kernel_.reductions.size(); ++r) {
       if (!kernel_.reductions[r].is_scan()) continue;
       const bool has_mail = schedule_.scopes[r] == plan::Scope::grid;

@@ -115,27 +115,35 @@ TEST_CASE("gradients agree with central differences", "[gradients][float64]") {
   CHECK(compared > 10 * kinked);
 }
 
+/// The results, and then the gradients.
+std::vector<Numbers> in_two_passes(const Problem& problem) {
+  const std::size_t results = problem.forward.outputs.size();
+  const plan::SplitGraph split = plan::split_passes({problem.joint, results});
+  std::vector<Numbers> slots(problem.inputs.begin(), problem.inputs.end() - static_cast<int>(results));
+  std::vector<Numbers> found = outputs_of(split.forward, slots);
+  slots.insert(slots.end(), found.begin(), found.end());
+  std::vector<Numbers> handed;
+  for (const std::size_t slot : split.kept) handed.push_back(slots[slot]);
+  for (const std::size_t output : split.seeded) handed.push_back(problem.inputs[split.forward.inputs.size() + output]);
+  found.resize(results);
+  std::ranges::move(outputs_of(split.backward, handed), std::back_inserter(found));
+  return found;
+}
+
 TEST_CASE("two passes give what one graph gives", "[gradients][float64]") {
+  const auto is_same = [](const Numbers& a, const Numbers& b) {
+    return std::ranges::equal(a, b, [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
+  };
   for (const Case& test : smooth_cases()) {
     INFO(to_string(test));
     const Problem problem(test);
-    const std::size_t results = problem.forward.outputs.size();
-    const plan::SplitGraph split = plan::split_passes({problem.joint, results});
-    std::vector<Numbers> slots(problem.inputs.begin(), problem.inputs.end() - static_cast<int>(results));
-    std::vector<Numbers> found = outputs_of(split.forward, slots);
-    slots.insert(slots.end(), found.begin(), found.end());
-    std::vector<Numbers> handed;
-    for (const std::size_t slot : split.kept) handed.push_back(slots[slot]);
-    for (const std::size_t output : split.seeded)
-      handed.push_back(problem.inputs[split.forward.inputs.size() + output]);
-    found.resize(results);
-    std::ranges::move(outputs_of(split.backward, handed), std::back_inserter(found));
-
-    const auto is_same = [](const Numbers& a, const Numbers& b) {
-      return std::ranges::equal(a, b, [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
-    };
-    CHECK(std::ranges::equal(found, outputs_of(problem.joint, problem.inputs), is_same));
+    CHECK(std::ranges::equal(in_two_passes(problem), outputs_of(problem.joint, problem.inputs), is_same));
   }
+}
+
+TEST_CASE("a minimum that is saved in 16 bits still finds its element", "[gradients][float64]") {
+  const Problem problem(Case::parse("x -> cast('bf16') -> tanh -> amin(1) | x=f32:5x40"));
+  CHECK(std::ranges::count(in_two_passes(problem).back(), 0.0) <= 5 * 39);
 }
 
 }  // namespace

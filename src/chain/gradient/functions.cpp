@@ -100,10 +100,16 @@ Expr running_logsumexp_adjoint(const Expr& x, const Expr& r, const Expr& dy, int
   return of_positive(dy) - of_positive(negated(dy));
 }
 
+/// The extreme may have been saved in its dtype, while x is computed again.
+Expr is_tied_with(const Expr& x, const Expr& extreme) {
+  if (!ir::is_narrow_float(x.dtype())) return is_extreme(x, extreme);
+  return is_extreme(x.round(x.dtype()), extreme.round(x.dtype()));
+}
+
 /// The last of equal values has it all.
 Expr running_extreme_adjoint(const Expr& x, const Expr& r, const Expr& dy, int dim) {
   const Expr picked =
-      select_each(x, dim, select(is_extreme(x, r), x.position_in({dim}), 0.0).scan(Statistic::max, dim)).gather(x);
+      select_each(x, dim, select(is_tied_with(x, r), x.position_in({dim}), 0.0).scan(Statistic::max, dim)).gather(x);
   return gather_adjoint({picked, x.graph()[picked.node()]}, dy);
 }
 
@@ -129,7 +135,7 @@ std::optional<Expr> reduce_adjoint(const Differentiated& result, const Expr& dy)
     case Statistic::product: return dy * product_of_others(x, dims);
     case Statistic::max:
     case Statistic::min: {
-      const Expr is_tied = is_extreme(x, result.value);
+      const Expr is_tied = is_tied_with(x, result.value);
       return select(is_tied, dy / is_tied.reduce(Statistic::sum, dims), 0.0);
     }
     // Nothing that is made of these two depends on which peak was chosen.

@@ -70,11 +70,9 @@ class RowBlocks {
     }
     for_each_node([&](NodeId id) {
       if (is_joined(id)) {
-        copy_.copies[id] = graph.reshape(
-            graph.map(ir::Function::identity, {graph.concat(pieces.at(id), 0)}, graph_[id].dtype), graph_[id].shape);
+        copy_.copies[id] = as_original(graph.concat(pieces.at(id), 0), id);
       } else if (roles_[id] == Role::sums_rows) {
-        copy_.copies[id] =
-            graph.reshape(graph.map(ir::Function::identity, {copy_.copies[id]}, graph_[id].dtype), graph_[id].shape);
+        copy_.copies[id] = as_original(copy_.copies[id], id);
       } else if (roles_[id] == Role::after || (roles_[id] == Role::of_rows && is_whole_[id])) {
         copy_.copies[id] = graph.intern(copy_.rewired(graph_[id]));
       }
@@ -142,6 +140,10 @@ class RowBlocks {
     }
   }
 
+  NodeId as_original(NodeId whole, NodeId id) {
+    return copy_.graph.reshape(copy_.graph.map(ir::Function::identity, {whole}, graph_[id].dtype), graph_[id].shape);
+  }
+
   /// With one dimension for the first `rank`.
   [[nodiscard]] static Shape with_rows(Shape shape, int rank, const Size& rows) {
     shape.erase(shape.begin(), shape.begin() + rank - 1);
@@ -194,10 +196,9 @@ class RowBlocks {
       node.operands[1] =
           graph.expand(graph.reshape(graph.iota(count_, graph[node.operands[1]].dtype), along), node.shape);
     }
-    if (sums && !getenv("FC_NARROW")) node.dtype = f32;
-    const DType dtype = node.dtype;
+    if (sums) node.dtype = f32;
     const NodeId block = graph.intern(std::move(node));
-    copy_.copies[id] = sums && first_ > 0 ? graph.map(ir::Function::add, {copy_.copies[id], block}, dtype) : block;
+    copy_.copies[id] = sums && first_ > 0 ? graph.map(ir::Function::add, {copy_.copies[id], block}, f32) : block;
   }
 
   const ir::Graph& graph_;
