@@ -289,7 +289,7 @@ def test_a_tensor_that_wraps_others_is_taken_apart(device):
     def function(x, w):
         return F.gelu(F.layer_norm(x @ w, [4]))
 
-    x, w = (TwoTensor(*torch.randn(2, 4, 4, device=device).unbind(), requires_grad=True) for _ in range(2))
+    x, w = (TwoTensor(*(torch.randn(4, 4, device=device) for _ in "ab")).requires_grad_() for _ in "xw")
     assert [chain.count("mm.default") for chain in fused(function, x, w)] == [2]
     ours, eagers = (torch.autograd.grad(run(x, w).sum(), w)[0] for run in (compiled(function, device), function))
     torch.testing.assert_close((ours.a, ours.b), (eagers.a, eagers.b), atol=1e-4, rtol=1e-4)
