@@ -251,7 +251,7 @@ def test_narrow_weights_are_unpacked_by_their_product(rows: int, layer: Any, dty
     explanation = fusechain.explain(layer, *narrow_inputs(rows, 14336, 4096, dtype, "meta"))
     assert not explanation.left
     (launch,) = (launch for chain in explanation.fused for launch in chain.program.launches())
-    assert "prologue" in launch.operators or launch.schedule.startswith("stream")
+    assert "prologue" in launch.operators or launch.family == "reduce"
 
 
 def test_a_depth_that_does_not_fit_the_packing_is_named() -> None:

@@ -84,10 +84,15 @@ def check_training(function, device, context):
     layers = nn.Sequential(nn.Linear(16, 16), Noise(), nn.BatchNorm1d(16), Noise()).to(device)
     twin, x = copy.deepcopy(layers), torch.randn(8, 16, device=device)
     actual = trained(compiled(function, device, strict=False), layers, x, context)
-    is_narrow = function is under_autocast or isinstance(context, torch.autocast)
-    for ours, eagers in zip(tree_leaves(actual), tree_leaves(trained(function, twin, x, context)), strict=True):
-        scale = 0 if eagers is None else float(eagers.abs().max())
-        torch.testing.assert_close(ours, eagers, rtol=0, atol=scale * (2**-5 if is_narrow else 1e-5))
+    expected = trained(function, twin, x, context)
+    if function is not under_autocast and not isinstance(context, torch.autocast):
+        torch.testing.assert_close(actual, expected)
+        return
+    # A fused chain leaves out eager's roundings to bf16.
+    for ours, eagers in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        torch.testing.assert_close(
+            ours, eagers, rtol=0, atol=0 if eagers is None else 2**-5 * float(eagers.abs().max())
+        )
 
 
 @pytest.mark.parametrize(

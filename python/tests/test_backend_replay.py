@@ -230,11 +230,11 @@ def test_what_a_recording_cannot_hold_runs_as_usual(function, replays):
 
 @pytest.mark.gpu
 def test_training_runs_as_usual(replays):
-    torch.backends.cudnn.allow_tf32 = False
     model = block().cuda()
     twin, run = copy.deepcopy(model), torch.compile(model, backend="fusechain", mode="reduce-overhead")
+    as_usual = torch.compile(twin, backend="fusechain")
     with torch.enable_grad():
         for x in [images().cuda() for _ in range(4)]:
-            (run(x).square().sum() + twin(x).square().sum()).backward()
-    torch.testing.assert_close(model[3].weight.grad, twin[3].weight.grad, atol=1e-4, rtol=1e-4)
+            (run(x).square().sum() + as_usual(x).square().sum()).backward()
+    torch.testing.assert_close(model[3].weight.grad, twin[3].weight.grad)
     assert not replays

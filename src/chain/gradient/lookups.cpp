@@ -28,7 +28,8 @@ Expr sorted_positions(const Expr& keys, std::int64_t most) {
   const Expr positions = keys.position_in({1});
   Expr order = positions.broadcast_to(keys.shape());
   for (int shift = 0; most >> shift != 0; shift += kDigitBits) {
-    const Expr shifted = map(Function::shift_right, {along_lists(keys, order).gather(keys), shift});
+    const Expr shifted =
+        map(Function::shift_right, {along_lists(keys, order).gather(keys), static_cast<double>(shift)});
     const Expr digits = map(Function::bit_and, {shifted, (1 << kDigitBits) - 1});
     const Expr is_digit = equal(digits.unsqueeze(1), keys.iota({1 << kDigitBits, 1})).as(int64);
     const Expr counts = is_digit.reshape({lists, length * (1 << kDigitBits)}).scan(Statistic::sum, 1);

@@ -61,9 +61,14 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
   const auto& modes = graph_[node].as<ir::Attend>()->modes;
   const Index heads(index.begin() + 1, index.end() - 4);
   const Affine &row = index.end()[-4], &column = index.end()[-3], &key = index.end()[-2], &depth = index.back();
-  Attention attention = {.queries = matrices(operands[0], with(heads, row, depth)),
-                         .keys = matrices(operands[1], with(heads, key, depth)),
-                         .values = matrices(operands[2], with(heads, key, column)),
+  const Access queries = matrices(operands[0], with(heads, row, depth));
+  const Access keys = matrices(operands[1], with(heads, key, depth));
+  const Access values = matrices(operands[2], with(heads, key, column));
+  const Access partners = operands.size() > 5 ? matrices(operands[5], with(heads, row, column)) : queries;
+  Attention attention = {.queries = queries,
+                         .keys = keys,
+                         .values = values,
+                         .partners = partners,
                          .head_axes = index[0].axes_by_stride(),
                          .row_axes = row.axes_by_stride(),
                          .key_axes = key.axes_by_stride(),
@@ -72,7 +77,6 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
                          .parts = static_cast<int>(graph_[node].shape[0].at_capacity()),
                          .mode = more_exact(modes[0].value_or(default_mode), modes[1].value_or(default_mode)),
                          .kind = graph_[node].as<ir::Attend>()->kind};
-  if (attention.products() > 1) attention.partners = matrices(operands[5], with(heads, row, column));
   for (std::size_t dim = heads.size(); dim-- > 0;)
     std::ranges::copy(heads[dim].axes_by_stride(), std::back_inserter(attention.head_axes));
   if (attention.has_softmax()) pack_heads(axes_, attention);

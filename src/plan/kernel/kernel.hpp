@@ -286,7 +286,7 @@ struct Attention {
   Access queries;
   Access keys;
   Access values;
-  Access partners{};
+  Access partners;             ///< unused with one product
   std::vector<int> head_axes;  ///< the parts first
   std::vector<int> row_axes;   ///< where queries are few, with those of the heads that share their keys
   std::vector<int> key_axes;
