@@ -79,20 +79,19 @@ def trained(run, layers, x, context):
     return results, x.grad, gradients, layers.state_dict(), torch.rand(4, device=x.device)
 
 
+def beside_eager(function, device, context, dtype):
+    layers = nn.Sequential(nn.Linear(16, 16), Noise(), nn.BatchNorm1d(16), Noise()).to(device, dtype)
+    twin, x = copy.deepcopy(layers), torch.randn(8, 16, device=device, dtype=dtype)
+    return trained(compiled(function, device, strict=False), layers, x, context), trained(function, twin, x, context)
+
+
 def check_training(function, device, context):
-    """A recomputation with other noise would be off by as much as the values themselves."""
-    layers = nn.Sequential(nn.Linear(16, 16), Noise(), nn.BatchNorm1d(16), Noise()).to(device)
-    twin, x = copy.deepcopy(layers), torch.randn(8, 16, device=device)
-    actual = trained(compiled(function, device, strict=False), layers, x, context)
-    expected = trained(function, twin, x, context)
-    if function is not under_autocast and not isinstance(context, torch.autocast):
-        torch.testing.assert_close(actual, expected)
-        return
-    # A fused chain leaves out eager's roundings to bf16.
-    for ours, eagers in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        torch.testing.assert_close(
-            ours, eagers, rtol=0, atol=0 if eagers is None else 2**-5 * float(eagers.abs().max())
-        )
+    """Float64 stays in PyTorch. A fused body rounds otherwise, but with other noise it would be wholly off."""
+    torch.testing.assert_close(*beside_eager(function, device, context, torch.float64))
+    is_narrow = function is under_autocast or isinstance(context, torch.autocast)
+    for ours, eagers in zip(*map(tree_leaves, beside_eager(function, device, context, torch.float32)), strict=True):
+        scale = 0 if eagers is None else float(eagers.abs().max())
+        torch.testing.assert_close(ours, eagers, rtol=0, atol=scale * (2**-5 if is_narrow else 1e-5))
 
 
 @pytest.mark.parametrize(
