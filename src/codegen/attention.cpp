@@ -121,9 +121,22 @@ class AttentionWriter {
     };
     write("logit", logit, attention_.has_softmax() ? std::nullopt : weight);
     write("clear_logit", clear_logit, clear_weight);
-    if (attention_.has_softmax()) write("weight", weight);
+    attention_.has_softmax() ? write("weight", weight) : write_prefetch(formulas);
     close_formulas(out_, "scores");
     return made;
+  }
+
+  /// Where the queries pass through, each tile needs their statistics.
+  void write_prefetch(const plan::Kernel& formulas) {
+    out_.open("FC_DEVICE void prefetch([[maybe_unused]] const Tile<L>& tile) const");
+    for (ValueId id = 0; id < std::ssize(formulas.values); ++id) {
+      const plan::Value& value = formulas.values[id];
+      const bool is_of_keys = (value.varies & plan::set_of(attention_.key_axes)) != 0 &&
+                              (value.varies & plan::set_of(attention_.row_axes)) == 0;
+      if (const auto* load = value.as<plan::Load>(); load != nullptr && is_of_keys && value.operands.empty())
+        out_.line("prefetch_near<{}>(tile, {});", load_struct(formulas, id), data_of(parameters_, load->access));
+    }
+    out_.close();
   }
 
   std::string write_masks() {

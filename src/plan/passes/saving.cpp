@@ -44,17 +44,25 @@ class Saver {
   /// Attention is one launch only if nothing between its products is stored.
   void find_scores() {
     std::set<ir::NodeId> results;
+    std::vector<bool> is_of_row(count_);
     for (ir::NodeId id = 0; id < count_; ++id) {
       const std::optional<AttentionPattern> pattern =
           joint_.is_forward[id] ? match_attention(graph_, id) : std::nullopt;
       if (!pattern) continue;
       results.insert(id);
-      results.merge(pattern->shared_statistics(graph_));
+      for (const ir::NodeId statistic : pattern->shared_statistics(graph_)) is_of_row[statistic] = true;
       is_score_[pattern->products] = true;
     }
     for (ir::NodeId id = 0; id < count_; ++id) {
       const auto is_score = [&](ir::NodeId operand) -> bool { return is_score_[operand]; };
-      if (!results.contains(id) && std::ranges::any_of(graph_[id].operands, is_score)) is_score_[id] = true;
+      const auto follows_row = [&](ir::NodeId operand) -> bool { return is_of_row[operand]; };
+      if (results.contains(id) || is_of_row[id]) continue;
+      is_score_[id] = is_score_[id] || std::ranges::any_of(graph_[id].operands, is_score);
+      is_of_row[id] = !is_score_[id] && joint_.is_forward[id] && std::ranges::any_of(graph_[id].operands, follows_row);
+      // A backward launch would compute a row's factor again for each tile.
+      for (const ir::NodeId operand : graph_[id].operands) {
+        if (is_score_[id] && is_of_row[operand]) is_shared_factor_[graph_.under_views(operand)] = true;
+      }
     }
   }
 

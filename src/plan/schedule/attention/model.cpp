@@ -65,11 +65,12 @@ int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule)
   int operands = 0;  // that the formulas have in flight
   for (const Value& value : attention.scores.values) {
     if (value.as<Load>() == nullptr || !varies_over(value, attention.key_axes)) continue;
-    operands = std::max(operands, varies_over(value, attention.row_axes) ? scores / 2 : scores / 4);
+    const int loaded = varies_over(value, attention.row_axes) ? scores / 2 : scores / 4;
+    operands = attention.has_softmax() ? std::max(operands, loaded) : operands + loaded;
   }
   operands += std::min(score_instructions(attention), 16);
   const int held = attention.sums() * schedule.columns / 2 + attention.products() * scores;
-  const int own = attention.has_softmax() ? 32 : 16;
+  const int own = attention.has_softmax() ? 32 : std::max(32 - operands, 0) + (attention.scores.is_masked ? 8 : 0);
   if (schedule.loop == Key::hopper)
     return held + (schedule.pipelined ? attention.sums() * scores / 2 : 0) + operands + own;
   const bool is_split = attention.dtype() == f32 && attention.mode == MatmulMode::split;

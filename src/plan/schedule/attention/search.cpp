@@ -136,6 +136,8 @@ class AttentionSearch : public Candidates {
       ++loop.stages;
       if (has_short_items) loop.query_stages += take(query_bytes);
     }
+    // Such a loop holds two stages at a time, and would fetch nothing ahead.
+    if (loop.pipelined && attention_.products() > 1 && loop.stages < 3) return;
     loop.reads_keys_once = !has_short_items && is_read_once(loop);
     loop.loop_bytes = loop.query_stages * query_bytes + loop.stages * stage_bytes + kBarrierBytes;
     add(std::move(schedule), loop);

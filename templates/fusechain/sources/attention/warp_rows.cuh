@@ -24,6 +24,16 @@ struct HeldTile : Tile<L> {
   const float (*held)[kCount];
 };
 
+// Brings what a formula loads for each key of a tile into L1.
+template <class A, class L>
+FC_DEVICE void prefetch_near(const Tile<L>& tile, typename A::Data data) {
+  using R = Runs<L, A>;
+#pragma unroll
+  for (int r = 0; r < R::kCount; ++r) {
+    if (R::has_all(tile.first, r)) prefetch_to_l1(R::address(tile.first, data, r));
+  }
+}
+
 // The weights of two sets of sums.
 template <class First, class Second>
 struct Both {

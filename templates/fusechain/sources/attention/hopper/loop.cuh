@@ -50,9 +50,14 @@ class AttendingGroup {
       key_at_ = key_at_.next();
     else
       release(rings_.key_ring, key_at_);
-    if (tile.is_last) release(rings_.query_ring, query_at_);
+    if (A::kHasSoftmax && tile.is_last) release(rings_.query_ring, query_at_);
 
     rows.weigh(products, tile);
+    // A softmax has branches. Without this one, the compiler would move the formulas behind the wait.
+    if constexpr (!A::kHasSoftmax) {
+      pin_each(products);
+      if (tile.is_last) release(rings_.query_ring, query_at_);
+    }
     if constexpr (kOverlaps) finish_values(rows);
     if constexpr (Follows) rows.rescale();
 #pragma unroll
@@ -140,7 +145,7 @@ FC_DEVICE void hopper_attention(const TensorMap& q, const TensorMap& k, const Te
   follow_previous_launch();
   if (const int thread = warp_uniform(thread_index()); thread >= kAttending) {
     if constexpr (kMovesRegisters) shrink_registers<A::kLoaderRegisters>();
-    if (thread == kAttending) Rings::shared().feed(q, k, v, p, judge);
+    if (thread == kAttending) Rings::shared().feed(q, k, v, p, scores, judge);
   } else {
     if constexpr (kMovesRegisters) grow_registers<A::kRegisters>();
     AttendingGroup<L, A, Rings, Scores, Judge> group(scores);

@@ -1,7 +1,7 @@
 // The queries, keys and values on their way through shared memory, and the warp that sends for them: sm_90.
 #pragma once
 
-#include "fusechain/sources/attention/key_walk.cuh"
+#include "fusechain/sources/attention/warp_rows.cuh"
 #include "fusechain/sources/product/ring.cuh"
 
 namespace fc {
@@ -70,9 +70,9 @@ struct AttentionRings {
 
   // One warp walks the keys, and its first lane loads. Without partners, values follow their keys by a tile, as
   // they are used.
-  template <class Judge>
+  template <class Scores, class Judge>
   FC_DEVICE void feed(const TensorMap& q, const TensorMap& k, const TensorMap& v, const TensorMap& p,
-                      const Judge& judge) {
+                      const Scores& scores, const Judge& judge) {
     const bool loads = (thread_index() & 31) == 0;
     typename Queries::Cursor query_at;
     typename Keys::Cursor key_at;
@@ -108,6 +108,8 @@ struct AttentionRings {
           if (tile.is_last) load_values(tile.first_key);
         }
         sync_warp();
+        if constexpr (requires { &Scores::prefetch; })
+          scores.prefetch(Tile<typename Scores::Layout>({digit<A::kKeys>(tile.first_key), 0, item.head}));
       }
     });
   }

@@ -41,6 +41,7 @@ inline void wait_copies() {
   emu::wait_copies(Pending);
 }
 
+inline void prefetch_to_l1(const void*) {}
 inline void prefetch_to_l2(const void*) {}
 
 inline void post_words(void* global, const Words<16>& words) { emu::post_words(global, words.word); }
