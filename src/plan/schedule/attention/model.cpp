@@ -70,7 +70,8 @@ int attention_registers(const Kernel& kernel, const AttentionSchedule& schedule)
   }
   operands += std::min(score_instructions(attention), 16);
   const int held = attention.sums() * schedule.columns / 2 + attention.products() * scores;
-  const int own = attention.has_softmax() ? 32 : std::max(32 - operands, 0) + (attention.scores.is_masked ? 8 : 0);
+  const bool is_crowded = attention.scores.is_masked || (schedule.pipelined && attention.sums() > 1);
+  const int own = attention.has_softmax() ? 32 : std::max(32 - operands, 0) + (is_crowded ? 8 : 0);
   if (schedule.loop == Key::hopper)
     return held + (schedule.pipelined ? attention.sums() * scores / 2 : 0) + operands + own;
   const bool is_split = attention.dtype() == f32 && attention.mode == MatmulMode::split;
