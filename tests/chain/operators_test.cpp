@@ -25,6 +25,7 @@ struct Recorded {
 /// What PyTorch computes in float64 from `wavy_inputs`, which a step such as `fmod` sees as float32.
 const std::vector<Recorded> kRecorded = {
     {"x -> neg", "f32:12", "f32:12", -9.052069484285},
+    {"x -> sin -> mul(x -> detach) -> grad(x, d)", "f32:12 f32:12", "f32:12", 40.95294146211},
     {"x -> abs", "f32:12", "f32:12", -1.496106513368},
     {"x -> floor", "f32:12", "f32:12", 9.382784561342},
     {"x -> ceil", "f32:12", "f32:12", 8.969762512874},

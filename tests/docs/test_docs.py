@@ -126,7 +126,8 @@ class OnTheCpu:
     def __call__(self, *args, out=None, **kwargs):
         self._function.plan(*args, out=out, **kwargs)
         outputs = fusechain.evaluate(self.text, *args, **kwargs).outputs
-        results = tuple(torch.tensor(outputs[name].values).float() for name in self.outputs)
+        trains = any(getattr(x, "requires_grad", False) for x in args)
+        results = tuple(torch.tensor(outputs[name].values).float().requires_grad_(trains) for name in self.outputs)
         return results if len(results) > 1 else results[0]
 
 
