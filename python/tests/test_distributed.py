@@ -84,8 +84,19 @@ def tensor_parallel(device):
     assert_close(gradients(compiled(ours, device), ours, x), gradients(eagers, eagers, x))
 
 
+class SynchronisedBlock(nn.Module):
+    """The norm breaks the graph, and Dynamo would give up on a loop over the layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.last = nn.Conv2d(3, 8, 3), nn.SyncBatchNorm(8), nn.Conv2d(8, 4, 1)
+
+    def forward(self, x):
+        return self.last(self.norm(self.first(x)).tanh())
+
+
 def synchronised_statistics(device):
-    ours = Layers(nn.Conv2d(3, 8, 3), nn.SyncBatchNorm(8), nn.Tanh(), nn.Conv2d(8, 4, 1)).to(device)
+    ours = SynchronisedBlock().to(device)
     eagers, x = copy.deepcopy(ours), own_batch(device, 4, 3, 6, 6)
     run = compiled(ours, device, strict=False, fullgraph=False)
     assert_close(gradients(run, ours, x), gradients(eagers, eagers, x))

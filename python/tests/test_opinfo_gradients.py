@@ -21,8 +21,8 @@ import fusechain
 pytestmark = [pytest.mark.usefixtures("training"), pytest.mark.filterwarnings("ignore")]
 
 TOLERANCE = 1e-4
-# The first clamps its norms behind autograd's back, and the second takes only integers.
-NEVER_FUSED = {"nn.functional.cosine_similarity", "nn.functional.one_hot"}
+# The first clamps its norms behind autograd's back, the second takes only integers, and the third leaves no gradient.
+NEVER_FUSED = {"nn.functional.cosine_similarity", "nn.functional.one_hot", "zero_"}
 DIFFERENTIABLE = [name for name in NAMES if OPINFOS[name].supports_autograd and name not in NEVER_FUSED]
 
 
