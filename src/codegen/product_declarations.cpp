@@ -116,7 +116,8 @@ class ProductWriter {
 
   void write_slides(const plan::Im2col& image) {
     out_.constant("int", "kChannels", image.channels);
-    if (image.is_summed && !product_.batch.empty()) out_.constant("int", "kPartWindows", product_.depth_extent.at_capacity());
+    if (image.is_summed && !product_.batch.empty())
+      out_.constant("int", "kPartWindows", product_.depth_extent.at_capacity());
     out_.open("static constexpr Slide kSlides[] =");
     for (const plan::Slide& slide : std::span(image.slides).first<3>()) {
       std::string text = fmt::format(".outputs = {}", size_text(slide.outputs));

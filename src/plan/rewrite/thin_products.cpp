@@ -60,11 +60,13 @@ std::optional<SplitK> choose_split(const ir::Graph& graph, const ir::Node& node,
   const std::int64_t tiles = ceil_div(sides.shorter, kTileRows) * ceil_div(sides.longer, tile_columns) * sides.batch;
   const bool is_nested = sums_pixels(graph, node);
   auto dim = is_nested ? dims.begin() : std::ranges::max_element(dims, {}, extent);
-  const std::int64_t depth = std::transform_reduce(dim, is_nested ? dims.end() : dim + 1, std::int64_t{1}, std::multiplies<>(), extent);
+  const std::int64_t depth =
+      std::transform_reduce(dim, is_nested ? dims.end() : dim + 1, std::int64_t{1}, std::multiplies<>(), extent);
   std::int64_t most = std::min(blocks / tiles, depth / kLeastPartDepth);
   if (most < 2) return std::nullopt;
   if (!is_nested)
-    return divide_dim(*dim, depth, most, std::max<std::int64_t>(kPartAlignment, 16 / size_of(graph[node.operands[0]].dtype)));
+    return divide_dim(*dim, depth, most,
+                      std::max<std::int64_t>(kPartAlignment, 16 / size_of(graph[node.operands[0]].dtype)));
 
   // Whole images if there are enough, and else whole lines of each.
   for (; dim + 1 != dims.end() && most >= 2 * extent(*dim); ++dim) most /= extent(*dim);

@@ -30,7 +30,8 @@ struct Slide {
   std::int64_t dilation = 1;
 };
 
-/// A channels-last image as a matrix, with a row for each window. Its K runs over the channels of one tap after another.
+/// A channels-last image as a matrix, with a row for each window. Its K runs over the channels of one tap after
+/// another.
 struct Im2col {
   Size offset{};  ///< of pixel 0 and channel 0
   std::int64_t channels = 1;

@@ -22,7 +22,8 @@ constexpr const char* kMisaligned = "not every pixel starts at a multiple of 16 
 std::optional<Slide> slide_of(const Kernel& kernel, const Sweep& sweep, AxisSet tap_axes, AxisSet parts) {
   const std::vector<int> rows = in_order_of(sweep.position, sweep.position.varies() & ~tap_axes);
   const std::vector<int> taps = members(sweep.position.varies() & tap_axes);
-  if (std::popcount(set_of(rows) & ~parts) > 1 || spans(sweep.position, rows, kernel.axes).size() > 1 || taps.size() > 1)
+  if (std::popcount(set_of(rows) & ~parts) > 1 || spans(sweep.position, rows, kernel.axes).size() > 1 ||
+      taps.size() > 1)
     return std::nullopt;
   const Slide slide = {.extent = sweep.extent,
                        .pitch = sweep.stride,
@@ -71,7 +72,8 @@ std::optional<Windows> find_summed_windows(const Kernel& kernel, const ProductSc
   }
   std::vector<int> in_order = sides.depth;
   in_order.insert(in_order.end(), sides.batch.begin(), sides.batch.end());
-  const bool is_regular = windows.channel_axis && windows.tap_axes.size() + 1 == sides.a.rows.size() && pixels == in_order;
+  const bool is_regular =
+      windows.channel_axis && windows.tap_axes.size() + 1 == sides.a.rows.size() && pixels == in_order;
   return is_regular && !pixels.empty() && product.element_bytes() == 2 ? std::optional(windows) : std::nullopt;
 }
 
