@@ -32,6 +32,9 @@ constexpr std::array kDifferentiable = {
     "x -> conv1d(w, padding=2, groups=6) | x=f32:6x20 w=f32:6x1x5@0,0.3",
     "x -> conv_transpose2d(w, b, stride=2, padding=1, output_padding=1) | x=f32:2x4x5x4 w=f32:4x6x3x3@0,0.2 b=f32:6",
     "x -> conv_transpose3d(w, stride=[1, 3, 1], dilation=2) | x=f32:1x2x3x3x4 w=f32:2x3x2x2x1@0,0.3",
+    // The rows of its weight's gradient move backwards, which the patch loop must refuse.
+    "x -> conv_transpose2d(w, dilation=3) | x=f32:1x4x4x9 w=f32:4x8x1x4@0,0.3 out=f32:1x8x4x18:channels_last "
+    "--schedule=patch",
     "x -> max_pool2d(3, 2, 1) -> add(x -> avg_pool2d(2, ceil_mode=true)) | x=f32:2x3x9x7",
     "x -> max_pool1d(3, 1, dilation=2) -> adaptive_avg_pool1d(5) -> adaptive_max_pool1d(3) | x=f32:2x3x17",
     R"(x -> interpolate([13, 20], mode="bilinear") -> pad([2, 1], mode="reflect") -> pad([1, -2]) | x=f32:2x2x9x10)",

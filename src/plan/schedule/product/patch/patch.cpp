@@ -238,6 +238,7 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
     seen |= moving;
     if (moving == 0 || &sweep == channels) continue;
     for (const int axis : members(moving)) {
+      if (has(rows, axis) && sweep.position.stride(axis).at_capacity() < 0) return refuse("its windows move backwards");
       if (std::abs(std::int64_t{sweep.position.stride(axis)}) > kMostPixels)
         return refuse(fmt::format("a stride or a dilation is above {}", kMostPixels));
     }
