@@ -337,7 +337,7 @@ DType Call::result_dtype() const {
   const Result result = step_.op->result;
   const Lowered* first = lowered(step_.arguments[0]);
   const DType input = has("dtype") ? parse_dtype(word("dtype")) : first != nullptr ? graph_[first->node].dtype : f32;
-  const bool is_floating = input != boolean && !is_integer(input);
+  const bool is_floating = ir::is_floating(input);
   if ((result == Result::float_input && !is_floating) || (result == Result::number_input && input == boolean)) {
     throw InputError(fmt::format("{} must be f32, f16{}, got {}{}", has("dtype") ? "'dtype'" : "the input",
                                  result == Result::float_input ? " or bf16" : ", bf16 or an integer",

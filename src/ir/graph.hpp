@@ -1,6 +1,7 @@
 // The shaped graph of primitives that every operator lowers to.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -165,6 +166,12 @@ struct Node {
   }
 };
 
+inline bool is_floating(DType dtype) { return dtype != boolean && !is_integer(dtype); }
+
+/// Whether the node is a Map of one of these.
+inline bool applies(const Node& node, std::initializer_list<Function> functions) {
+  return node.as<Map>() != nullptr && std::ranges::count(functions, node.as<Map>()->function) > 0;
+}
 /// Whether a main loop computes the node, from operands in memory.
 inline bool is_product(const Node& node) { return node.as<Contract>() != nullptr || node.as<Attend>() != nullptr; }
 /// Whether the node is that, a Reduce, a Scan or a Scatter, each of which exactly one kernel computes.

@@ -53,8 +53,6 @@ constexpr std::array kDifferentiable = {
     "x=f32:2x3x9 w=f32:4x3x3@0,0.3",
 };
 
-bool is_floating(DType dtype) { return dtype != boolean && !is_integer(dtype); }
-
 }  // namespace
 
 std::vector<Case> differentiable_cases() {
@@ -72,13 +70,13 @@ std::optional<Case> with_gradients(const Case& test) {
   std::vector<Value> seeds;
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     const ir::GraphOutput& output = graph.outputs[i];
-    if (!is_floating(output.spec.dtype)) continue;
+    if (!ir::is_floating(output.spec.dtype)) continue;
     results.push_back(detail::ChainAccess::value(state, state->description.outputs()[i].value));
     seeds.push_back(chain.input("d_" + output.name));
     found.tensors["d_" + output.name] = {output.spec.exact()};
   }
   for (const ir::GraphInput& input : graph.inputs) {
-    if (!results.empty() && !input.is_scalar && is_floating(input.spec.dtype))
+    if (!results.empty() && !input.is_scalar && ir::is_floating(input.spec.dtype))
       chain.output("grad_" + input.name, grad(results, chain.input(input.name), seeds));
   }
   found.chain = chain.to_string();

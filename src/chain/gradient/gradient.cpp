@@ -15,8 +15,6 @@
 namespace fusechain::chain {
 namespace {
 
-bool is_floating(DType dtype) { return dtype != boolean && !is_integer(dtype); }
-
 /// For each node up to `last`, whether it may change with one of `wanted`.
 std::vector<bool> find_active(const ir::Graph& graph, const std::vector<ir::NodeId>& wanted, ir::NodeId last) {
   const std::set<ir::NodeId> sources(wanted.begin(), wanted.end());
@@ -25,7 +23,7 @@ std::vector<bool> find_active(const ir::Graph& graph, const std::vector<ir::Node
     const ir::Node& node = graph[id];
     const auto follows = [&](ir::NodeId operand) -> bool { return is_active[operand]; };
     const bool is_routed = node.as<ir::Route>() != nullptr;
-    is_active.push_back(is_floating(node.dtype) &&
+    is_active.push_back(ir::is_floating(node.dtype) &&
                         (sources.contains(id) ||
                          (is_routed ? follows(node.operands[1]) : std::ranges::any_of(node.operands, follows))));
   }
@@ -145,7 +143,7 @@ ir::Graph with_gradients(ir::Graph graph, const std::vector<int>& slots) {
   std::vector<ir::NodeId> wanted;
   for (const int slot : slots) {
     const ir::GraphInput input = graph.inputs[slot];
-    if (input.is_scalar || !is_floating(input.spec.dtype)) {
+    if (input.is_scalar || !ir::is_floating(input.spec.dtype)) {
       throw InputError(fmt::format("only a floating tensor has a gradient, and '{}' is {}", input.name,
                                    input.is_scalar ? "a scalar" : fusechain::to_string(input.spec.dtype)));
     }

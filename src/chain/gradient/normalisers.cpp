@@ -10,10 +10,6 @@ namespace {
 
 constexpr int kMostSteps = 16;
 
-bool applies(const ir::Node& node, std::initializer_list<Function> functions) {
-  return node.as<ir::Map>() != nullptr && std::ranges::count(functions, node.as<ir::Map>()->function) > 0;
-}
-
 bool divides(const ir::Node& node) { return applies(node, {Function::div, Function::fast_div, Function::short_div}); }
 
 class NormaliserSearch {
@@ -26,7 +22,7 @@ class NormaliserSearch {
     if (uses_[id] != 1 || ++steps_ > kMostSteps) return std::nullopt;
     const auto* view = node.as<ir::View>();
     if ((view != nullptr && view->kind == ir::View::Kind::reshape) ||
-        (applies(node, {Function::identity, Function::round_to}) && !is_integer(node.dtype) && node.dtype != boolean))
+        (applies(node, {Function::identity, Function::round_to}) && ir::is_floating(node.dtype)))
       return find(node.operands[0]);
     if (divides(node)) return is_of_row(node.operands[1]) ? Operand{id, 1} : find(node.operands[0]);
     if (!applies(node, {Function::mul})) return std::nullopt;

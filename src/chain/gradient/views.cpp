@@ -14,10 +14,7 @@ struct Factors {
   Expr common = 1;
 };
 
-bool applies(const Expr& x, Function function) {
-  const auto* map = x.graph()[x.node()].as<ir::Map>();
-  return map != nullptr && map->function == function;
-}
+bool applies(const Expr& x, Function function) { return ir::applies(x.graph()[x.node()], {function}); }
 
 Expr operand_of(const Expr& x, std::size_t which) { return {x.graph(), x.graph()[x.node()].operands[which]}; }
 

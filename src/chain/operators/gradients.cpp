@@ -8,7 +8,7 @@ using ir::format_list;
 
 Expr floating(std::string_view name, const std::optional<Expr>& x) {
   if (!x) throw InputError(fmt::format("'{}' must list tensors alone, got none", name));
-  if (x->dtype() == boolean || is_integer(x->dtype()))
+  if (!ir::is_floating(x->dtype()))
     throw InputError(fmt::format("'{}' must be floating, got {}", name, fusechain::to_string(x->dtype())));
   return *x;
 }

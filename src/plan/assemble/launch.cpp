@@ -177,7 +177,7 @@ Launch make_launch(ScheduledKernel scheduled, LaunchInfo info) {
                                 attention->parts;
     info.flops = 2 * scores *
                  (kernel.capacity_of(attention->depth_axes) +
-                  kernel.capacity_of(attention->column_axes) * (attention->products() - 1 + attention->sums()));
+                  kernel.capacity_of(attention->column_axes) * attention->products_over_columns());
   }
   std::vector<Argument> arguments = arguments_of(scheduled);
   std::vector<TileRun> tiles = varying_tiles(kernel, schedule);

@@ -301,6 +301,8 @@ struct Attention {
   /// How many products come before the formulas, and how many after.
   [[nodiscard]] int products() const { return kind >= ir::Attend::Kind::keys ? 2 : 1; }
   [[nodiscard]] int sums() const { return kind == ir::Attend::Kind::both ? 2 : 1; }
+  /// All but that of the queries and keys are as wide as the columns.
+  [[nodiscard]] int products_over_columns() const { return products() - 1 + sums(); }
   [[nodiscard]] std::span<const Role> roles() const { return std::span(kRoles).first(2 + products()); }
   [[nodiscard]] const Access& access(Role operand) const {
     return *std::array{&queries, &keys, &values, &partners}[static_cast<int>(operand)];

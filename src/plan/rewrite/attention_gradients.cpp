@@ -75,8 +75,7 @@ std::optional<Weighing> match(const ir::Graph& graph, NodeId product, Weighing f
                            std::ranges::all_of(found.sources, is_as_wide);
   // Two narrow layers with an activation between have this form too, but no estimate has asked for them.
   const bool has_exponentials = std::ranges::any_of(found.inner, [&](NodeId id) {
-    const auto* map = graph[id].as<ir::Map>();
-    return map != nullptr && (map->function == ir::Function::fast_exp || map->function == ir::Function::exp);
+    return applies(graph[id], {ir::Function::fast_exp, ir::Function::exp});
   });
   const bool fits = (weighs_keys || found.sources.size() == 1) && has_exponentials &&
                     instructions_of(graph, found.inner) <= kMostTileInstructions;

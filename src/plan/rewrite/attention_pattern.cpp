@@ -84,16 +84,12 @@ class Matcher {
   }
 
  private:
-  [[nodiscard]] bool is_map(NodeId id, std::initializer_list<Function> functions) const {
-    const auto* map = graph_[id].as<ir::Map>();
-    return map != nullptr && std::ranges::count(functions, map->function) > 0;
-  }
-
   /// Whether the node is its first operand, for a kernel that rounds the weights itself.
   [[nodiscard]] bool changes_nothing(NodeId id) const {
     const DType dtype = graph_[id].dtype;
-    return is_reshape(graph_, id) || is_map(id, {Function::identity}) ||
-           (is_map(id, {Function::round_to}) && (dtype == f32 || dtype == graph_[graph_[second_].operands[0]].dtype));
+    return is_reshape(graph_, id) || applies(graph_[id], {Function::identity}) ||
+           (applies(graph_[id], {Function::round_to}) &&
+            (dtype == f32 || dtype == graph_[graph_[second_].operands[0]].dtype));
   }
 
   /// Whether it is the exponentials, times factors.
@@ -105,11 +101,11 @@ class Matcher {
       found_.factors.push_back({graph_[id].as<ir::Map>()->function, operands[1 - which], false});
       return true;
     };
-    const bool is_found = changes_nothing(id)           ? trace_weights(operands[0])
-                          : is_map(id, {Function::mul}) ? is_scaled(0) || is_scaled(1)
-                          : is_map(id, {Function::div, Function::fast_div, Function::short_div})
+    const bool is_found = changes_nothing(id)                    ? trace_weights(operands[0])
+                          : applies(graph_[id], {Function::mul}) ? is_scaled(0) || is_scaled(1)
+                          : applies(graph_[id], {Function::div, Function::fast_div, Function::short_div})
                               ? is_scaled(0)
-                              : is_map(id, {Function::exp, Function::fast_exp}) && take_exponentials(id);
+                              : applies(graph_[id], {Function::exp, Function::fast_exp}) && take_exponentials(id);
     if (is_found) found_.inner.insert(id);
     return is_found;
   }
@@ -117,7 +113,7 @@ class Matcher {
   /// Whether it is exp(x - the greatest of x's row).
   bool take_exponentials(NodeId id) {
     const NodeId difference = graph_[id].operands[0];
-    if (!is_map(difference, {Function::sub})) return false;
+    if (!applies(graph_[difference], {Function::sub})) return false;
     const NodeId logits = graph_[difference].operands[0];
     const NodeId spread = graph_[difference].operands[1];
     std::set<NodeId> path = {difference, spread};

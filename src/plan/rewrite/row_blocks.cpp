@@ -1,7 +1,6 @@
 // A product whose large result is only summarised and multiplied, row by row, as a language model's logits are on their
 // way to a loss and its gradients. A block of rows at a time then needs a fraction of the memory.
 #include <algorithm>
-#include <numeric>
 
 #include "ir/elements.hpp"
 #include "ir/extents.hpp"
@@ -175,9 +174,7 @@ class RowBlocks {
     node.shape = sums ? with_rows(node.shape, rank, 1) : with_rows(node.shape, row_rank(id), count_);
     for (NodeId& operand : node.operands) operand = block_of(operand);
     // A cast to float32 would be stored, where the stages can as well read what it widens.
-    const auto* map = node.as<ir::Map>();
-    const bool is_cast =
-        map != nullptr && (map->function == ir::Function::identity || map->function == ir::Function::round_to);
+    const bool is_cast = applies(node, {ir::Function::identity, ir::Function::round_to});
     if (is_cast && node.dtype == f32 && ir::is_narrow_float(graph[node.operands[0]].dtype) && !is_factor_[id] &&
         !is_whole_[id]) {
       copy_.copies[id] = node.operands[0];

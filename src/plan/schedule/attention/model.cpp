@@ -36,7 +36,7 @@ std::pair<double, double> tile_cycles(const Kernel& kernel, const AttentionSched
   const Attention& attention = kernel.attention.value();
   const auto& t = timings.attention;
   const auto width = static_cast<double>(round_up(kernel.capacity_of(attention.depth_axes), 16) +
-                                         loop.columns * (attention.products() - 1 + attention.sums()));
+                                         loop.columns * attention.products_over_columns());
   const double terms = kWarpRows * loop.keys * width;
   const double weighing =
       0.5 * (loop.keys * (t.score_cycles + t.instruction_cycles * score_instructions(attention)) + loop.columns) +

@@ -43,9 +43,10 @@ class HopperSearch {
       : search_(search), sides_(sides_of(kernel_, product_.a, swapped)), may_copy_input_(may_copy_input) {
     sides_.a.boxes = sides_.b.boxes = Boxes{};
     FactorSchedule& input = swapped ? sides_.b : sides_.a;
-    if (obstacle(input, true) && !is_narrow_) input.boxes->im2col = find_im2col(search);
-    if (!input.boxes->im2col && obstacle(input, true) && obstacle(input, false) && !is_narrow_)
-      input.boxes->im2col = find_summed_im2col(search);
+    if (obstacle(input, true) && !is_narrow_) {
+      input.boxes->im2col = find_im2col(search);
+      if (!input.boxes->im2col && obstacle(input, false)) input.boxes->im2col = find_summed_im2col(search);
+    }
     if (input.boxes->im2col) {
       input.rows = input.boxes->im2col->rows;
       sides_.depth = input.boxes->im2col->depth;
