@@ -46,5 +46,7 @@ if(SKBUILD)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "${locate}" OUTPUT_VARIABLE nanobind_licence
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   install(FILES ${nanobind_licence} DESTINATION ${licences}/nanobind COMPONENT python)
+  # nanobind has the notice of its hash map only at the top of the header.
+  install(FILES ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h DESTINATION ${licences}/robin_map COMPONENT python)
   install(FILES ${PROJECT_SOURCE_DIR}/third_party/dlpack/LICENSE DESTINATION ${licences}/dlpack COMPONENT python)
 endif()
