@@ -48,11 +48,11 @@ std::vector<KernelCache::Result> KernelCache::get_all(std::span<const codegen::S
     std::string key;
     std::shared_ptr<Compilation> compilation;
   };
+  if (source_folder_ && !sources.empty()) write_for_profiler(sources);
   std::vector<Result> results(sources.size());
   std::vector<Miss> misses;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     process::check_interrupt();
-    if (source_folder_) write_for_profiler(sources[i]);
     std::string name = entry_key(sources[i], arch);
     // Held from before the search until after the store, so that a thread finds either the kernel or its compilation.
     std::shared_ptr<Compilation> compilation = Compilation::of(name, {sources[i], headers_, arch, source_folder_});
@@ -90,11 +90,11 @@ std::string KernelCache::entry_key(const codegen::Source& source, int arch) cons
   return source_folder_ ? sha256(plain + kLineInfoOption + *source_folder_) : plain;
 }
 
-void KernelCache::write_for_profiler(const codegen::Source& source) try {
+void KernelCache::write_for_profiler(std::span<const codegen::Source> sources) try {
   if (source_folder_->empty())
     return disk_.warn_of_fault(
         "a profiler will find no sources: they need a cache folder whose path is ASCII, without quotes or backslashes");
-  write_sources(*source_folder_, source, headers_);
+  write_sources(*source_folder_, sources, headers_);
 } catch (const std::system_error& error) {
   disk_.warn_of_fault(fmt::format("cannot write to {} ({}), so a profiler will find no sources", *source_folder_,
                                   error.code().message()));

@@ -57,7 +57,7 @@ class KernelCache {
  private:
   /// `key`, and with line information the paths in it too. Tunings go by the former, so a profile shows their choice.
   [[nodiscard]] std::string entry_key(const codegen::Source& source, int arch) const;
-  void write_for_profiler(const codegen::Source& source);
+  void write_for_profiler(std::span<const codegen::Source> sources);
   std::shared_ptr<const CompiledKernel> find(const std::string& key);
   /// Waits for the kernel, and stores it.
   Result collect(const std::string& key, Compilation& compilation);

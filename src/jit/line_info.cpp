@@ -33,13 +33,14 @@ std::string source_folder_in(const std::string& cache_folder, std::string_view h
   return fmt::format("{}/sources/{:.16}", cache_folder, headers_digest);
 }
 
-void write_sources(const std::string& folder, const codegen::Source& source, std::span<const codegen::Header> headers) {
+void write_sources(const std::string& folder, std::span<const codegen::Source> sources,
+                   std::span<const codegen::Header> headers) {
   const auto write = [&](std::string_view name, std::string_view text) {
     const std::string path = fmt::format("{}/{}", folder, name);
     if (read_file(path) != text) publish_file(path, text);
   };
   for (const codegen::Header& header : headers) write(header.path, header.text);
-  write(file_name_of(source), source.text);
+  for (const codegen::Source& source : sources) write(file_name_of(source), source.text);
 }
 
 CompiledKernel compile_with_line_info(const Nvrtc& nvrtc, const codegen::Source& source,

@@ -16,8 +16,9 @@ inline constexpr const char* kLineInfoOption = "--generate-line-info";
 /// Where the files go. Empty if there is no cache folder, or line information cannot spell its path.
 std::string source_folder_in(const std::string& cache_folder, std::string_view headers_digest);
 
-/// Puts the source and the headers into `folder`, unless they are there. Throws std::system_error.
-void write_sources(const std::string& folder, const codegen::Source& source, std::span<const codegen::Header> headers);
+/// Puts the sources and the headers into `folder`, unless they are there. Throws std::system_error.
+void write_sources(const std::string& folder, std::span<const codegen::Source> sources,
+                   std::span<const codegen::Header> headers);
 
 /// As `compile`, with line information that names those files. If `folder` is empty, no such files exist.
 CompiledKernel compile_with_line_info(const Nvrtc& nvrtc, const codegen::Source& source,
