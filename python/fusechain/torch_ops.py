@@ -92,7 +92,9 @@ class _Launches:
         return made[: len(self._results)], [slots[i] for i in self.kept]
 
     def backward(self, kept: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
-        given = [_empty(self._results[i], self._device).zero_() if seeds[i] is None else seeds[i] for i in self.seeded]
+        given = [
+            Slot(self._results[i], self._device).holding(None) if seeds[i] is None else seeds[i] for i in self.seeded
+        ]
         made = _launch(self._plan, True, *_separated([*kept, *given]), self._device)
         return [made[i] for i in self._gradients]
 
@@ -118,7 +120,7 @@ def _launch(plan: str, is_backward: bool, tensors: list[Any], numbers: list[Any]
 @_launch.register_fake  # type: ignore[untyped-decorator]
 def _describe(plan: str, is_backward: bool, tensors: list[Any], numbers: list[Any], device: Any) -> list[Any]:
     program = _planned(plan, device).programs[is_backward]
-    return [_empty(spec, device) for spec in (*program.outputs.values(), *program.updated.values())]
+    return [Slot(spec, device).new() for spec in (*program.outputs.values(), *program.updated.values())]
 
 
 @functools.lru_cache(_MOST_PLANS)
@@ -182,8 +184,3 @@ def _separated(arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     return [x for x in arguments if isinstance(x, torch.Tensor)], [
         x for x in arguments if not isinstance(x, torch.Tensor)
     ]
-
-
-def _empty(spec: fusechain.TensorSpec, device: Any) -> Any:
-    dtype = getattr(torch, _core.dtype_names[spec.dtype])
-    return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)

@@ -4,6 +4,12 @@
 
 namespace fusechain::ir {
 
+NodeSet nodes_where(const Graph& graph, const std::function<bool(const Node&)>& holds) {
+  NodeSet nodes;
+  for (const Node& node : graph.nodes()) nodes.push_back(holds(node));
+  return nodes;
+}
+
 NodeSet output_nodes(const Graph& graph, std::size_t first, std::size_t end) {
   NodeSet nodes(graph.nodes().size());
   for (std::size_t i = first; i < end; ++i) nodes[graph.outputs[i].node] = true;

@@ -11,6 +11,7 @@ namespace fusechain::ir {
 
 using NodeSet = std::vector<bool>;
 
+NodeSet nodes_where(const Graph& graph, const std::function<bool(const Node&)>& holds);
 /// The nodes of the outputs from `first` up to `end`.
 NodeSet output_nodes(const Graph& graph, std::size_t first, std::size_t end);
 /// The nodes of the first `outputs` outputs, or of all, and of the updates.

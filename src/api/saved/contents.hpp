@@ -1,7 +1,6 @@
 // What a file of saved programs holds. docs/saving.md has the format.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +10,7 @@
 #include <fusechain/extent_range.hpp>
 
 #include "api/interface.hpp"
+#include "api/variants.hpp"
 #include "jit/compiled_kernel.hpp"
 #include "plan/plan.hpp"
 
@@ -32,7 +32,7 @@ struct Calls : Interface {
 struct Program {
   Calls calls;
   std::vector<Plan> plans;
-  std::array<std::array<std::size_t, 2>, 2> positions{};  ///< as in `Variants`
+  Variants::Positions positions{};
 };
 
 struct Contents {

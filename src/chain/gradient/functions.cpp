@@ -94,10 +94,18 @@ Expr scan_backwards(Statistic statistic, const Expr& x, int dim) {
   return x.flip({dim}).scan(statistic, dim).flip({dim});
 }
 
+struct Zeros {
+  Expr so_far, is_first;
+};
+
+Zeros zeros_along(const Expr& x, int dim) {
+  const Expr so_far = equal(x, 0.0).scan(Statistic::sum, dim);
+  return {so_far, equal(x, 0.0) * equal(so_far, 1.0)};
+}
+
 /// Past the first zero nothing matters, and that zero's own share comes from the products without it.
 Expr shares_until_zero(const Expr& x, const Expr& dy, int dim) {
-  const Expr zeros = equal(x, 0.0).scan(Statistic::sum, dim);
-  const Expr is_first_zero = equal(x, 0.0) * equal(zeros, 1.0);
+  const auto [zeros, is_first_zero] = zeros_along(x, dim);
   const auto later = [&](const Expr& terms) {
     return scan_backwards(Statistic::sum, dy * terms.scan(Statistic::product, dim), dim);
   };
@@ -110,8 +118,7 @@ Expr shares_until_zero(const Expr& x, const Expr& dy, int dim) {
 Expr running_product_adjoint(const Expr& x, const Expr& dy, int dim) {
   const Expr exact = shares_until_zero(x, dy, dim);
   return routed(exact, [&] {
-    const Expr zeros = equal(x, 0.0).scan(Statistic::sum, dim);
-    const Expr is_first_zero = equal(x, 0.0) * equal(zeros, 1.0);
+    const auto [zeros, is_first_zero] = zeros_along(x, dim);
     const Expr first_zero = select(is_first_zero, x, 0.0).reduce(Statistic::sum, {dim});
     const Expr later = first_zero * shares_until_zero(select(is_first_zero, 1.0, x), dy, dim);
     return select(zeros - is_first_zero > 0.0, later, exact);

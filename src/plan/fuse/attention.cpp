@@ -60,8 +60,7 @@ Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode defa
   const std::vector<ir::NodeId>& operands = graph_[node].operands;
   const auto& modes = graph_[node].as<ir::Attend>()->modes;
   const Index heads(index.begin() + 1, index.end() - 4);
-  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the last is a copy like the others
-  const Affine row = index.end()[-4], column = index.end()[-3], key = index.end()[-2], depth = index.back();
+  const Affine &row = index.end()[-4], &column = index.end()[-3], &key = index.end()[-2], &depth = index.back();
   const Access queries = matrices(operands[0], with(heads, row, depth));
   const Access keys = matrices(operands[1], with(heads, key, depth));
   const Access values = matrices(operands[2], with(heads, key, column));

@@ -39,13 +39,6 @@ Expr in_three_bytes(const Expr& sum) {
 
 bool looks_up(const ir::Node& node) { return node.as<ir::Gather>() != nullptr; }
 
-/// The lookups, and what they follow from.
-ir::NodeSet find_lookups(const ir::Graph& graph) {
-  ir::NodeSet lookups;
-  for (const ir::Node& node : graph.nodes()) lookups.push_back(looks_up(node));
-  return ir::with_ancestors(graph, lookups);
-}
-
 class RowBlocks {
  public:
   RowBlocks(const ir::Graph& graph, NodeId product) : graph_(graph), product_(product) {
@@ -229,7 +222,7 @@ class RowBlocks {
   ir::NodeSet is_whole_ = ir::result_nodes(graph_);  // whether something needs all its rows
   const ir::NodeSet is_live_ = ir::with_ancestors(graph_, is_whole_);
   /// These come first, so that the launch which makes a block's gradient can write over it.
-  const ir::NodeSet leads_to_lookup_ = find_lookups(graph_);
+  const ir::NodeSet leads_to_lookup_ = ir::with_ancestors(graph_, ir::nodes_where(graph_, looks_up));
   ir::Rewritten copy_;
   std::int64_t first_ = 0;  // of the block at hand
   std::int64_t count_ = 0;
