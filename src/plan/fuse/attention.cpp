@@ -59,8 +59,9 @@ ValueId KernelBuilder::formula(ir::NodeId node, const Index& index) {
 Index KernelBuilder::attend(ir::NodeId node, const Index& index, MatmulMode default_mode) {
   const std::vector<ir::NodeId>& operands = graph_[node].operands;
   const auto& modes = graph_[node].as<ir::Attend>()->modes;
-  const Index heads(index.begin() + 1, index.end() - 4);
-  const Affine &row = index.end()[-4], &column = index.end()[-3], &key = index.end()[-2], &depth = index.back();
+  const auto inner = index.end() - 4;
+  const Index heads(index.begin() + 1, inner);
+  const Affine &row = inner[0], &column = inner[1], &key = inner[2], &depth = inner[3];
   const Access queries = matrices(operands[0], with(heads, row, depth));
   const Access keys = matrices(operands[1], with(heads, key, depth));
   const Access values = matrices(operands[2], with(heads, key, column));
