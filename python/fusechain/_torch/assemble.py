@@ -18,7 +18,6 @@ from fusechain._torch.expression import Input, Seed
 from fusechain._torch.extents import Extents
 from fusechain._torch.launch import Launch
 from fusechain._torch.partition import Kept, Part
-from fusechain._torch.rehearsal import overload_of
 from fusechain._torch.steps import Kind, Op, Step
 from fusechain._torch.symbolic import SYMBOLIC, Size, simplified
 from fusechain._torch.tensors import Layout, Scalar, Storage, Tensor, map_leaves, tensors_in
@@ -139,7 +138,7 @@ class _Assembler:
         for op in path:
             if tensors_in(op.result)[0] in self._holders:
                 continue
-            node = self._graph.call_function(overload_of(op), kwargs=self._value(op.arguments))
+            node = self._graph.call_function(op.overload, kwargs=self._value(op.arguments))
             if isinstance(op.result, Tensor):
                 self._hold(op.result, node)
             else:

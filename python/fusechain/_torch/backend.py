@@ -29,11 +29,7 @@ class Backend:
         mode: str | None = None,
     ) -> Callable[..., Any]:
         parsed = Options.parse({"mode": mode, **(options or {})})
-        compile_graph = functools.partial(_CompiledGraph, options=parsed)
-        if has_wrappers(module):
-            return compile_unwrapped(module, example_inputs, compile_graph)
-        restore_eager_forms(module, compile_graph)
-        return compile_graph(module)
+        return compile_captured(module, example_inputs, functools.partial(_CompiledGraph, options=parsed))
 
     def reset(self) -> None:
         """`torch.compiler.reset()` calls this."""
@@ -41,6 +37,16 @@ class Backend:
 
 
 backend = Backend()
+
+
+def compile_captured(
+    module: Any, example_inputs: Sequence[Any], compile_graph: Callable[[Any], Callable[..., Any]]
+) -> Callable[..., Any]:
+    """Hands `compile_graph` each graph of plain tensors that one of Dynamo's comes to."""
+    if has_wrappers(module):
+        return compile_unwrapped(module, example_inputs, compile_graph)
+    restore_eager_forms(module, compile_graph)
+    return compile_graph(module)
 
 
 class _CompiledGraph:

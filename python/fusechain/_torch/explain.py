@@ -10,16 +10,15 @@ from torch._dynamo.utils import counters, graph_break_reasons
 from torch.utils._pytree import tree_leaves
 
 from fusechain._torch import plans
+from fusechain._torch.backend import compile_captured
 from fusechain._torch.chain import Chain, Target
-from fusechain._torch.higher_order import restore_eager_forms
 from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.overlaps import Overlaps
 from fusechain._torch.partition import partition
 from fusechain._torch.report import Explanation, Fused, GraphBreak, Left
-from fusechain._torch.steps import Step, placeholders
-from fusechain._torch.subclasses import compile_unwrapped, has_wrappers
+from fusechain._torch.steps import Step, operator_name, placeholders
 from fusechain._torch.tensors import tensors_in
-from fusechain._torch.trace import operator_name, trace
+from fusechain._torch.trace import trace
 
 _OPTIONS = Options(reference=True)  # which compiles nothing
 
@@ -29,10 +28,7 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     undo = contextlib.ExitStack()
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        if has_wrappers(module):
-            return compile_unwrapped(module, example_inputs, noting)
-        restore_eager_forms(module, noting)
-        return noting(module)
+        return compile_captured(module, example_inputs, noting)
 
     def noting(module: Any) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:

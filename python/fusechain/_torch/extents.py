@@ -10,6 +10,7 @@ from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
 from torch.utils._sympy.printers import PythonPrinter
 
+from fusechain._torch.steps import example_of
 from fusechain._torch.symbolic import SYMBOLIC, Size, simplified
 
 Values = tuple[int, ...]
@@ -17,11 +18,6 @@ Values = tuple[int, ...]
 
 _LEAST = 2  # PyTorch broadcasts and lays out extents of 0 and 1 differently, so each gets a trace of its own
 _MOST_PINS = 2  # one may be chance, as when a batch is as large as a layer is wide
-
-
-def example_of(node: Any) -> Any:
-    """What the node gave when Dynamo ran it, with Dynamo's symbols."""
-    return node.meta.get("example_value")
 
 
 class Symbols:

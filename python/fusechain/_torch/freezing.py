@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 import fusechain
-from fusechain._torch.rehearsal import overload_of
 from fusechain._torch.rules import rule_for
 from fusechain._torch.steps import Kind, Step, placeholders
 from fusechain._torch.tensors import Scalar, Storage, leaves, tensors_in
@@ -79,7 +78,7 @@ def _follows_from(step: Step, constant: Collection[Storage]) -> bool:
         rule_for(op.schema)
         and not op.writes
         and not op.changes_shape
-        and torch.Tag.nondeterministic_seeded not in overload_of(op).tags
+        and torch.Tag.nondeterministic_seeded not in op.overload.tags
         for op in step.ops
     )
     return (

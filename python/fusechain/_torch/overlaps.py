@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fusechain._torch.recorder import is_plain
-from fusechain._torch.steps import Kind, Step, placeholders
+from fusechain._torch.steps import Kind, Step, example_of, placeholders
 from fusechain._torch.tensors import Storage, span, tensors_in
 
 Groups = tuple[tuple[int, ...], ...]
@@ -68,7 +68,7 @@ def _storages(value: Any) -> list[Storage]:
 
 
 def _has_an_unknown_address(step: Step) -> bool:
-    is_tensor = isinstance(step.node.meta.get("example_value"), torch.Tensor) or bool(tensors_in(step.result))
+    is_tensor = isinstance(example_of(step.node), torch.Tensor) or bool(tensors_in(step.result))
     return is_tensor and (step.node.op == "get_attr" or (step.node.op == "placeholder" and step.kind is Kind.OPAQUE))
 
 

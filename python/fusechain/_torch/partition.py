@@ -16,7 +16,7 @@ from fusechain._torch.higher_order import runs_a_compiled_body
 from fusechain._torch.seams import seams
 from fusechain._torch.steps import Kind, Lifetimes, Step
 from fusechain._torch.strands import strand_starts
-from fusechain._torch.symbolic import pinned
+from fusechain._torch.symbolic import pin
 from fusechain._torch.tensors import Scalar, tensors_in
 from fusechain._torch.volatility import buffers_of, changed_by_the_next_call, free_to_change
 
@@ -96,7 +96,7 @@ def _pin_what_cannot_vary(failed: Collection[Chain], problems_with: Problems) ->
     exact = {dataclasses.replace(chain, is_exact=True): chain for chain in failed if chain.spelling.sizes}
     cured = exact.keys() - problems_with(exact).keys()
     for size in (size for chain in cured for size in exact[chain].spelling.sizes):
-        pinned(size)
+        pin(size)
     return bool(cured)
 
 

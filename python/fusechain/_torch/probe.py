@@ -14,7 +14,16 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from fusechain._torch.steps import functional_name
 from fusechain._torch.symbolic import Size
-from fusechain._torch.tensors import DTYPES, Scalar, Tensor, as_traced, rescaled, row_major_strides, tensors_in
+from fusechain._torch.tensors import (
+    DTYPES,
+    Scalar,
+    Tensor,
+    as_traced,
+    rescaled,
+    row_major_strides,
+    tensors_in,
+    zeros_laid_out_like,
+)
 
 Strides = tuple[Size, ...]
 
@@ -99,11 +108,7 @@ def _scale_models(tensors: list[Tensor]) -> Iterator[dict[int, int]]:
 def _run(function: Any, args: Any, kwargs: Any, extents: dict[int, int]) -> list[Any]:
     def real(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
-            shape = [extents.get(extent, extent) for extent in leaf.shape]
-            strides = rescaled(leaf.shape, leaf.strides, shape)
-            tensor = torch.empty_strided(shape, strides, dtype=leaf.dtype, device=leaf.device)
-            tensor.untyped_storage().fill_(0)
-            return tensor
+            return zeros_laid_out_like(leaf, [extents.get(extent, extent) for extent in leaf.shape])
         return 0.5 if isinstance(leaf, Scalar) else None if isinstance(leaf, torch.Generator) else leaf
 
     gpus = {x.device.index for x in tensors_in((args, kwargs)) if x.device.type == "cuda"}

@@ -22,7 +22,7 @@ from fusechain._torch.rules import rule_for
 from fusechain._torch.rules.attention import FAST_PATHS, parts_of
 from fusechain._torch.rules.dropout import is_idle_dropout
 from fusechain._torch.steps import Op
-from fusechain._torch.symbolic import SYMBOLIC, Size, form, hint, pinned, simplified
+from fusechain._torch.symbolic import SYMBOLIC, Size, form, hint, pin, simplified
 from fusechain._torch.tensors import Scalar, Storage, Tensor, leaves, map_leaves, signature, tensors_in
 
 aten = torch.ops.aten
@@ -40,13 +40,14 @@ class Untraceable(Exception):
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, fake_mode: Any, extents_vary: bool) -> None:
+    def __init__(self, fake_mode: Any, extents_vary: bool, probe: Probe) -> None:
+        """`probe` corrects the strides of what a chain could compute."""
         super().__init__()
         self._fake_mode = fake_mode
         self._extents_vary = extents_vary
         # Some of those in C++ take no symbolic sizes.
         self._meta_kernels = enable_python_dispatcher if extents_vary else contextlib.nullcontext
-        self._probe: Probe | None = None
+        self._probe = probe
         self._ops: list[Op] = []
         self._autocast: list[str] = []
         self._is_inside_an_op = False
@@ -57,9 +58,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._new_results: dict[Any, Any] = {}
         """By the signature of a call, the description of results that lie in memory of their own."""
 
-    def run(self, function: Callable[[], Any], probe: Probe | None) -> tuple[Any, tuple[Op, ...]]:
-        """The result and the calls. `probe` corrects the strides of what a chain could compute."""
-        self._ops, self._probe = [], probe
+    def run(self, function: Callable[[], Any]) -> tuple[Any, tuple[Op, ...]]:
+        """The result and the calls."""
+        self._ops = []
         self._autocast = [device for device in _AUTOCAST_KEYS if torch.is_autocast_enabled(device)]
         with torch._C._AutoDispatchBelowAutograd(), self:
             result = function()
@@ -161,7 +162,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """What a call returns, with real strides. Equal layers make equal calls, of which only the first is run."""
         given = self.describe(args), self.describe(kwargs)
         autocast = [(device, torch.get_autocast_dtype(device)) for device in self._autocast]
-        key = signature((function, given, autocast, self._probe))
+        key = signature((function, given, autocast))
         if key in self._new_results:
             return map_leaves(lambda x: self.fake(x.shape, x.strides, x.dtype, x.device), self._new_results[key])
         fake = self._call_whole(function, args, kwargs)
@@ -175,7 +176,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return fake
 
     def _with_real_strides(self, function: Any, args: Any, kwargs: dict[str, Any], fake: Any) -> Any:
-        if self._probe is None or rule_for(function._schema) is None:
+        if rule_for(function._schema) is None:
             return fake
         predicted = tensors_in(self.describe(fake))
         try:
@@ -227,7 +228,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             changes_shape=changes_shape,
             is_literal=literal is not None,
             is_autocast=_has_kernel(function, _COMPOSITE) and bool(self._devices_left_to_autocast(function)),
-            is_recorded=torch.is_grad_enabled(),
+            had_gradients_on=torch.is_grad_enabled(),
         )
         if not (op.is_view and result is next(iter(arguments.values()))):
             self._ops.append(op)
@@ -239,7 +240,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not is_cheap or torch.Tag.nondeterministic_seeded in function.tags:
             return None
         args, kwargs = map_leaves(
-            lambda x: x.literal if isinstance(x, Tensor) else pinned(x), self.describe((args, kwargs))
+            lambda x: x.literal if isinstance(x, Tensor) else pin(x), self.describe((args, kwargs))
         )
         with _disable_current_modes():
             return function(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))

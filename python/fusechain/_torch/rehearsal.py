@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from fusechain._torch.expression import Refusal
 from fusechain._torch.steps import Op
-from fusechain._torch.tensors import Scalar, Tensor, as_traced, map_leaves, rescaled, tensors_in
+from fusechain._torch.tensors import Scalar, Tensor, as_traced, map_leaves, tensors_in, zeros_laid_out_like
 
 # An operator with one of these needs its true extents, so its rule checks its dtypes.
 _TIED_TO_EXTENTS = {"kernel_size", "output_size", "groups", "num_groups", "normalized_shape", "running_mean"}
@@ -22,23 +22,18 @@ _MOST_DIMENSIONS = 8  # as in a chain
 _FLOAT8_ALIGNMENT = 16  # cuBLAS takes only multiples of it
 
 
-def overload_of(op: Op) -> Any:
-    packet = getattr(torch.ops.aten, op.schema.name.removeprefix("aten::"))
-    return getattr(packet, op.schema.overload_name or "default")
-
-
 def rehearse(op: Op) -> None:
     """Raises Refusal if eager would raise, so that PyTorch runs the call and reports the error itself."""
     if _may_reject_its_out(op):
         raise Refusal("PyTorch's devices disagree on whether its out= may have another dtype")
     if op.is_view or _TIED_TO_EXTENTS.intersection(op.arguments):
         return
-    is_random = torch.Tag.nondeterministic_seeded in overload_of(op).tags
+    is_random = torch.Tag.nondeterministic_seeded in op.overload.tags
     with _disable_current_modes(), warnings.catch_warnings(), torch.random.fork_rng([], enabled=is_random):
         warnings.simplefilter("ignore")  # they would be about the small tensors
         arguments = {name: _small(name, value) for name, value in as_traced(op.arguments).items()}
         try:
-            overload_of(op)(**arguments)
+            op.overload(**arguments)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise Refusal(f"PyTorch rejects it on the CPU: {str(error).splitlines()[0]}") from None
 
@@ -49,14 +44,11 @@ def rehearse_scaled_product(op: Op) -> None:
     def small(x: Any) -> Any:
         if not isinstance(x, Tensor):
             return x
-        shape = [min(extent, _FLOAT8_ALIGNMENT + extent % _FLOAT8_ALIGNMENT) for extent in x.shape]
-        tensor = torch.empty_strided(shape, rescaled(x.shape, x.strides, shape), dtype=x.dtype, device=x.device)
-        tensor.untyped_storage().fill_(0)
-        return tensor
+        return zeros_laid_out_like(x, [min(n, _FLOAT8_ALIGNMENT + n % _FLOAT8_ALIGNMENT) for n in x.shape])
 
     with _disable_current_modes():
         try:
-            overload_of(op)(**{name: map_leaves(small, value) for name, value in as_traced(op.arguments).items()})
+            op.overload(**{name: map_leaves(small, value) for name, value in as_traced(op.arguments).items()})
         except (RuntimeError, ValueError) as error:
             raise Refusal(f"PyTorch rejects it: {str(error).splitlines()[0]}") from None
 
@@ -66,7 +58,7 @@ def _may_reject_its_out(op: Op) -> bool:
     if not isinstance(out := op.arguments.get("out"), Tensor) or op.arguments.get("dtype") is not None:
         return False
     dtypes = {tensor.dtype for tensor in tensors_in([each for name, each in op.arguments.items() if name != "out"])}
-    converts = torch.Tag.pointwise in overload_of(op).tags and dtypes != {torch.bool}
+    converts = torch.Tag.pointwise in op.overload.tags and dtypes != {torch.bool}
     return bool(dtypes) and out.dtype not in dtypes and not converts
 
 

@@ -12,9 +12,8 @@ import torch
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 
 from fusechain._torch.rules import rule_for
-from fusechain._torch.steps import Kind, Op, Step, placeholders, written_arguments
+from fusechain._torch.steps import Kind, Op, Step, operator_name, placeholders, written_arguments
 from fusechain._torch.tensors import Scalar, Tensor, tensors_in
-from fusechain._torch.trace import operator_name
 
 _MODE_SWITCHES = (_enter_autocast, _exit_autocast, torch._C._set_grad_enabled)
 

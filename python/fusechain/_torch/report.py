@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from fusechain._core import Program
-from fusechain._torch.steps import Step
-from fusechain._torch.trace import operator_name
+from fusechain._torch.steps import Step, operator_name
 
 _PYTORCH_FOLDER = f"{torch.__path__[0]}/"
 

@@ -7,12 +7,18 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from fusechain._torch.tensors import (
-    Scalar,
-    Storage,
-    Tensor,
-    tensors_in,
-)
+import torch
+
+from fusechain._torch.tensors import Scalar, Storage, Tensor, tensors_in
+
+
+def operator_name(node: Any) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def example_of(node: Any) -> Any:
+    """What the node gave when Dynamo ran it, with Dynamo's symbols."""
+    return node.meta.get("example_value")
 
 
 def functional_name(schema: Any) -> str:
@@ -38,12 +44,17 @@ class Op:
     is_literal: bool = False
     is_autocast: bool = False
     """Whether it is a composite whose parts autocast will bring to one dtype, not having done so to the whole."""
-    is_recorded: bool = False
-    """Whether gradients were on, which a composite may switch off for one of its parts."""
+    had_gradients_on: bool = False
+    """A composite may switch them off for one of its parts."""
 
     @property
     def name(self) -> str:
         return functional_name(self.schema)
+
+    @property
+    def overload(self) -> Any:
+        packet = getattr(torch.ops.aten, self.schema.name.removeprefix("aten::"))
+        return getattr(packet, self.schema.overload_name or "default")
 
     @property
     def may_leave_its_operand(self) -> bool:

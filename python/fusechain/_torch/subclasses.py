@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fusechain._torch.extents import example_of
 from fusechain._torch.rules import rule_for
+from fusechain._torch.steps import example_of
 from fusechain._torch.tensors import leaves
 
 

@@ -24,8 +24,8 @@ def simplified(value: Any) -> Any:
     return hint(value) if isinstance(value, SYMBOLIC) and value.node.expr.is_number else value
 
 
-def pinned(value: Any) -> Any:
-    """Its hint, with guards that hold each of its symbols to this call's value."""
+def pin(value: Any) -> Any:
+    """Adds guards that hold each of its symbols to this call's value, and returns its hint."""
     if isinstance(value, SYMBOLIC):
         for symbol in value.node.expr.free_symbols:
             value.node.shape_env.evaluate_expr(symbol)

@@ -222,3 +222,10 @@ def signature(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.dtype, value.device, *map(form, value.shape), *map(form, value.strides)
     return Scalar if isinstance(value, Scalar) else (type(value), form(value))
+
+
+def zeros_laid_out_like(x: Tensor, shape: Sequence[Size]) -> Any:
+    """A real tensor that stands in for `x`, with other extents."""
+    tensor = torch.empty_strided(shape, rescaled(x.shape, x.strides, shape), dtype=x.dtype, device=x.device)
+    tensor.untyped_storage().fill_(0)
+    return tensor

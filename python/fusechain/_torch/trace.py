@@ -13,13 +13,13 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_map
 
-from fusechain._torch.extents import Extents, Symbols, example_of
+from fusechain._torch.extents import Extents, Symbols
 from fusechain._torch.higher_order import is_higher_order
 from fusechain._torch.overlaps import Groups, merge_storages
 from fusechain._torch.probe import Probe
 from fusechain._torch.recorder import Recorder, Untraceable, is_plain
-from fusechain._torch.steps import Kind, Op, Step
-from fusechain._torch.symbolic import SYMBOLIC, Size, hint, pinned
+from fusechain._torch.steps import Kind, Op, Step, example_of, operator_name
+from fusechain._torch.symbolic import SYMBOLIC, Size, hint, pin
 from fusechain._torch.tensors import Layout, Scalar, Tensor, as_traced, leaves, tensors_in
 
 _UNKNOWN = object()
@@ -61,10 +61,6 @@ def trace(
     return steps
 
 
-def operator_name(node: Any) -> str:
-    return str(getattr(node.target, "__name__", node.target))
-
-
 class _Tracer:
     def __init__(
         self, module: Any, arguments: Sequence[Any], probe: Probe, true_layouts: Mapping[Any, Layout], extents: Extents
@@ -72,9 +68,8 @@ class _Tracer:
         self.fake_mode = FakeTensorMode(shape_env=extents.shape_env)
         self._extents = extents
         self._module = module
-        self._probe = probe
         self._true_layouts = true_layouts
-        self._recorder = Recorder(self.fake_mode, extents.vary)
+        self._recorder = Recorder(self.fake_mode, extents.vary, probe)
         self._values: dict[Any, Any] = {}
         self._autocasts: list[Any] = []
         self._arguments = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
@@ -148,7 +143,7 @@ class _Tracer:
         """Gives up this trace if symbolic numbers among the descriptions `values` may be to blame for a failure."""
         for leaf in leaves(values):
             for number in (*leaf.shape, *leaf.strides, leaf.offset) if isinstance(leaf, Tensor) else [leaf]:
-                pinned(number)
+                pin(number)
         if self._extents.pinned():
             raise NeedsExactExtents
 
@@ -181,7 +176,7 @@ class _Tracer:
         if any(leaf is _UNKNOWN for leaf in leaves((args, kwargs))):
             raise Untraceable("it takes a value whose shape or meaning is known only when the graph runs")
         function = getattr(args[0], node.target) if node.op == "call_method" else node.target
-        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs), self._probe)
+        return self._recorder.run(lambda: function(*args[node.op == "call_method" :], **kwargs))
 
     def _fake_argument(self, value: Any, example: Any) -> Any:
         fake = self._fake_like(value)

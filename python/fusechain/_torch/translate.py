@@ -9,7 +9,7 @@ from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
 from fusechain._torch.expression.rounding import exact, is_cast, stored
 from fusechain._torch.promotion import FLOAT8, HALVES, common_dtype, is_integer
-from fusechain._torch.rehearsal import overload_of, rehearse
+from fusechain._torch.rehearsal import rehearse
 from fusechain._torch.rules import TAKE_FLOAT8, rule_for
 from fusechain._torch.rules.common import Rule
 from fusechain._torch.rules.writes import WRITES
@@ -38,7 +38,7 @@ def translate_write(op: Op, read: Callable[[Tensor | Scalar], Expr]) -> Expr:
 
 
 def _require_a_gradient(op: Op) -> None:
-    if not op.is_recorded and not op.is_view:
+    if not op.had_gradients_on and not op.is_view:
         raise Refusal(f"PyTorch hides its {op.name} from autograd")
     if any(x.dtype in FLOAT8 for x in tensors_in((op.arguments, op.result))):
         raise Refusal("there are no gradients through 8-bit floats")
@@ -65,7 +65,7 @@ def _as_result(c: Call, result: Tensor, value: Expr) -> Expr:
     dtype = DTYPES[result.dtype]
     is_always_rounded = is_integer(result.dtype) or result.dtype in FLOAT8
     if is_always_rounded or any(tensor.dtype != result.dtype for tensor in tensors_in(c.op.arguments)):
-        if "out" in c.op.arguments and torch.Tag.pointwise in overload_of(c.op).tags:
+        if "out" in c.op.arguments and torch.Tag.pointwise in c.op.overload.tags:
             computed = common_dtype(operand for name, operand in c.op.arguments.items() if name != "out")
             value = value("cast", DTYPES[computed]) if computed in HALVES and dtype != "bool" else value
         value = value if is_cast(value, dtype) else value("cast", dtype)

@@ -4,10 +4,8 @@ from collections.abc import Collection
 
 import torch
 
-from fusechain._torch.extents import example_of
-from fusechain._torch.steps import Step, placeholders, written_arguments
+from fusechain._torch.steps import Step, example_of, operator_name, placeholders, written_arguments
 from fusechain._torch.tensors import Storage, tensors_in
-from fusechain._torch.trace import operator_name
 
 # Eager's gradients of these do not read their operands.
 _SAVE_NOTHING = {"add", "sub", "rsub", "cat", "copy", "clone", "_to_copy"}

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from fusechain._torch.symbolic import Size, pinned
+from fusechain._torch.symbolic import Size, pin
 
 
 class Formulas:
@@ -24,7 +24,7 @@ class Formulas:
         shape_env = size.node.shape_env
         atoms = {atom: shape_env.create_symintnode(atom, hint=None) for _, factors in terms for atom in factors}
         if any(not factor.is_Integer for factor, _ in terms) or any(value < 0 for value in atoms.values()):
-            return str(pinned(size))  # a name is the extent of a dimension
+            return str(pin(size))  # a name is the extent of a dimension
         for atom, value in atoms.items():
             self.sizes.setdefault(self._names.setdefault(atom, f"s{len(self._names)}"), value)
         products = [

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from fusechain._torch.symbolic import Size, pinned
+from fusechain._torch.symbolic import Size, pin
 from fusechain._torch.tensors import Scalar, Tensor, leaves, map_leaves
 
 _serials = itertools.count()
@@ -44,7 +44,7 @@ class Expr:
         self.needs_gradient: bool = operator != "detach" and any(each.needs_gradient for each in self.operands)
 
     def _argument(self, place: int | str, value: Any) -> Any:
-        return value if (self.operator, place) in _SIZES else map_leaves(pinned, value)
+        return value if (self.operator, place) in _SIZES else map_leaves(pin, value)
 
     @property
     def operands(self) -> list[Expr]:
