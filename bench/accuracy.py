@@ -17,6 +17,7 @@ import fusechain
 from bench import tensors
 from bench.command_line import add_output_options, require_gpu
 from bench.measure import describe_machine
+from bench.tensors import distance
 from bench.to_torch import DTYPES
 
 ROWS, COLUMNS = 512, 2048
@@ -163,7 +164,7 @@ def _cublas(mode: str, x: Any, w: Any) -> Any:
 
 
 def _error(actual: Any, exact: Any) -> float | None:
-    error = float(torch.linalg.vector_norm(actual.double() - exact) / torch.linalg.vector_norm(exact))
+    error = distance(actual, exact)
     return error if math.isfinite(error) else None
 
 

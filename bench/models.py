@@ -1,15 +1,13 @@
 """Checks modules under the torch.compile backend against eager, then times them. Float32, with tf32 off."""
 
 import argparse
-import contextlib
 import copy
 import dataclasses
 import functools
 import json
 import sys
 import traceback
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,10 +16,10 @@ import torch
 import fusechain
 from bench import measure, networks, tensors, timing, workloads
 from bench.command_line import add_output_options, positive, require_gpu
+from bench.peers import inference_without_tf32
 from bench.workloads import Case, Workload
 
 TOLERANCE = 1e-4
-_ELEMENTS_AT_ONCE = 1 << 26  # the headline tensors are too large for several temporary copies
 
 
 @dataclass(frozen=True)
@@ -71,25 +69,11 @@ def all_models() -> list[Model]:
     ]
 
 
-@contextlib.contextmanager
-def settings() -> Iterator[None]:
-    """Inference in float32, with tf32 off."""
-    backends = torch.backends
-    before = backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32
-    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = False
-    try:
-        with torch.no_grad(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "input's size at dim")  # InstanceNorm2d, of the first headline module
-            yield
-    finally:
-        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = before
-
-
 def check_and_time(model: Model, peers: Sequence[str], rounds: int) -> Result:
     """Whatever goes wrong becomes the status of the result."""
     result = Result(model.name)
     try:
-        with settings():
+        with inference_without_tf32():
             _check_and_time(model, peers, rounds, result)
     except Exception:
         result.status = "failed"
@@ -135,7 +119,7 @@ def _error(actual: Sequence[Any], expected: Sequence[Any]) -> float:
     for ours, theirs in zip(actual, expected, strict=True):
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             return float("inf")
-        for a, b in zip(*(x.flatten().split(_ELEMENTS_AT_ONCE) for x in (ours, theirs)), strict=True):
+        for a, b in tensors.in_pieces(ours, theirs):
             errors.append(((a - b).abs() / (TOLERANCE + TOLERANCE * b.abs())).max())
     return float(torch.stack(errors).max())
 

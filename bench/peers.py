@@ -24,6 +24,29 @@ def configure(case: Case) -> None:
     warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # inductor's advice, where tf32 is off on purpose
 
 
+@contextlib.contextmanager
+def inference_without_tf32() -> Iterator[None]:
+    backends = torch.backends
+    before = backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32
+    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = False
+    try:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "input's size at dim")  # InstanceNorm2d, of the first headline module
+            yield
+    finally:
+        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = before
+
+
+@contextlib.contextmanager
+def without_cudnn_tuning() -> Iterator[None]:
+    """For convolutions that are not timed."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
 def eager(case: Case) -> TorchChain:
     return to_torch(case.workload.chain, list(case.workload.inputs))
 

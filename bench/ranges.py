@@ -80,8 +80,7 @@ def _compare(workload: Workload, dtype: str, rounds: int, verbose: bool) -> list
 
     ratios = {}
     for n, given in inputs.items():
-        expected = exact(**given).double()
-        if not (varying(**given) - expected).norm() <= _MOST_DIFFERENCE[dtype] * expected.norm():
+        if not tensors.distance(varying(**given), exact(**given)) <= _MOST_DIFFERENCE[dtype]:
             raise SystemExit(f"{workload.name} in {dtype} is wrong at {n}")
         calls = {"exact": functools.partial(exact, **given), "varying": functools.partial(varying, **given)}
         times = timing.device_milliseconds(calls, rounds)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 import torch
 
 import fusechain
-from bench.tensors import Tensors
+from bench.peers import without_cudnn_tuning
+from bench.tensors import Tensors, distance
 from bench.to_torch import to_torch
 from bench.workloads import Case
 
@@ -40,9 +40,7 @@ class Reference:
         errors = []
         for name, expected in self._values.items():
             actual = results[name].take(self._indices[name]) if self.is_sampled else results[name]
-            if actual.shape != expected.shape:
-                return math.inf
-            error = _norm(actual - expected) / (_norm(expected) or 1)
+            error = distance(actual, expected)
             errors.append(math.inf if math.isnan(error) else error)
         return max(errors)
 
@@ -56,12 +54,5 @@ class Reference:
 def _whole(case: Case, inputs: Tensors, updated: Collection[str]) -> Tensors:
     wide = {name: value.double() if value.is_floating_point() else value for name, value in inputs.items()}
     chain = to_torch(case.workload.chain, list(wide), exact=True)
-    was_benchmarking, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
+    with without_cudnn_tuning():
         return chain(*wide.values()) | {name: wide[name] for name in updated}
-    finally:
-        torch.backends.cudnn.benchmark = was_benchmarking
-
-
-def _norm(tensor: Any) -> float:
-    return float(torch.linalg.vector_norm(tensor))

@@ -68,7 +68,7 @@ def batches() -> Table:
         calls = {"varying": functools.partial(varying, _marked(x, 0)), "exact": functools.partial(exact, x)}
         traces_before = _traces()
         result, traces = calls["varying"](), _traces() - traces_before
-        error, times = _relative_error(result, calls["exact"]()), timing.replayed_milliseconds(calls, ROUNDS)
+        error, times = tensors.distance(result, calls["exact"]()), timing.replayed_milliseconds(calls, ROUNDS)
         ratios.append(times["varying"] / times["exact"])
         return [batch, traces, times["varying"], times["exact"], ratios[-1], f"{error:.0e}"]
 
@@ -91,7 +91,8 @@ def freeze() -> Table:
             "plain": functools.partial(_compiled(model, dynamic=False), x),
             "frozen": functools.partial(_compiled(model, dynamic=False, freeze=True), x),
         }
-        error, times = _relative_error(calls["frozen"](), calls["plain"]()), timing.replayed_milliseconds(calls, ROUNDS)
+        error = tensors.distance(calls["frozen"](), calls["plain"]())
+        times = timing.replayed_milliseconds(calls, ROUNDS)
         layout, gain = "channels-last" if channels_last else "NCHW", times["plain"] / times["frozen"]
         return [f"{batch}, {layout}", *map(_launches, calls.values()), *times.values(), gain, f"{error:.0e}"]
 
@@ -176,10 +177,6 @@ def _marked(x: Any, dim: int) -> Any:
     alias = x.detach()
     torch._dynamo.maybe_mark_dynamic(alias, dim)
     return alias
-
-
-def _relative_error(actual: Any, expected: Any) -> float:
-    return float((actual.float() - expected.float()).norm() / expected.float().norm())
 
 
 def _seconds(call: Call) -> float:

@@ -9,14 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 import fusechain
 from bench import measure, peers, tensors, timing
-from bench.models import settings
 from bench.suites.problem import Function, Problem, default_dtype
 
-_ELEMENTS_AT_ONCE = 1 << 26
 # For the distance from eager, which has rounding errors of its own. Those of a long scan or a deep model are larger.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -100,7 +97,7 @@ class Race:
     @contextlib.contextmanager
     def _step(self) -> Iterator[None]:
         try:
-            with settings():
+            with peers.inference_without_tf32():
                 yield
         except Exception:
             self.result.status = "failed"
@@ -148,12 +145,12 @@ def _as_a_peer(name: str, result: Result) -> Iterator[None]:
 
 def _check(calls: timing.Contenders, problem: Problem, dtype: Any, result: Result) -> None:
     expected: Any = calls["eager"]()
-    result.distances = {name: _distance(call(), expected) for name, call in calls.items() if name != "eager"}
+    result.distances = {name: tensors.distance(call(), expected) for name, call in calls.items() if name != "eager"}
     tolerance = _TOLERANCES.get(dtype if problem.step else expected.dtype, 0)  # under autocast, gradients are float32
     if problem.in_float64 and not (problem.is_float64_last_resort and _is_near(result.distances, tolerance)):
-        with _without_cudnn_tuning():
+        with peers.without_cudnn_tuning():
             exact = problem.in_float64()
-        result.errors = {name: _distance(call(), exact) for name, call in calls.items()}
+        result.errors = {name: tensors.distance(call(), exact) for name, call in calls.items()}
     if not _is_near(result.errors or result.distances, tolerance):
         result.status = "wrong"
 
@@ -162,25 +159,3 @@ def _is_near(distances: dict[str, float], tolerance: float) -> bool:
     """A peer whose result holds a NaN sets no bound."""
     bounds = (distances[peer] for peer in ("compile", "eager") if math.isfinite(distances.get(peer, math.nan)))
     return distances["backend"] <= max(tolerance, 2 * next(bounds, 0))
-
-
-@contextlib.contextmanager
-def _without_cudnn_tuning() -> Iterator[None]:
-    """For convolutions that are not timed."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
-
-
-def _distance(actual: Any, expected: Any) -> float:
-    """Gradients count as one vector, since some are only noise, like that of a bias ahead of a norm."""
-    error = size = 0.0
-    for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        if ours.shape != theirs.shape or theirs.dtype not in (ours.dtype, torch.float64):
-            return float("inf")
-        for a, b in zip(*(x.flatten().split(_ELEMENTS_AT_ONCE) for x in (ours, theirs)), strict=True):
-            error += float((a.double() - b).square().sum())
-            size += float(b.double().square().sum())
-    return float((error / (size or 1)) ** 0.5)

@@ -14,7 +14,7 @@ from layer_models import MODELS, LayerModel
 from torch import nn
 
 import fusechain
-from bench import measure, models, networks, tensors, timing
+from bench import measure, models, networks, peers, tensors, timing
 from bench.workloads import Case
 
 pytestmark = [pytest.mark.usefixtures("inference"), pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -64,7 +64,7 @@ def explained(model: models.Model) -> Any:
     """At full size, and with the settings of the benchmark."""
     with torch.device("meta"):
         module, inputs = model.make(), [torch.empty(shape) for shape in model.shapes]
-    with models.settings():
+    with peers.inference_without_tf32():
         return fusechain.explain(module, *inputs)
 
 
