@@ -1,5 +1,6 @@
 """Runs Dynamo's graph on fake tensors with the shapes of one call, and describes each node as a step."""
 
+import contextlib
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -55,7 +56,7 @@ def trace(
     are_fake = any(isinstance(argument, FakeTensor) for argument in arguments)  # their device may not exist
     extents = extents or Extents(Symbols(module), arguments)
     tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts, extents)
-    with tracer.fake_mode, torch.enable_grad():
+    with tracer.fake_mode, torch.enable_grad(), contextlib.closing(tracer):
         steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
     merge_storages(steps, overlaps)
     return steps
@@ -80,6 +81,11 @@ class _Tracer:
         self._grad_modes = [torch.is_grad_enabled()]
         """The present one is the last. Those before it wait for the end of an inference mode."""
         self._obstacle = self._obstacle_to_all(names)
+
+    def close(self) -> None:
+        """A trace that is given up may be inside an autocast block, which it has entered in earnest."""
+        while self._autocasts:
+            _exit_autocast(self._autocasts.pop())
 
     def _obstacle_to_all(self, names: set[str]) -> str | None:
         tensors = [value for value in self._arguments.values() if isinstance(value, torch.Tensor)]
