@@ -7,13 +7,14 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import compiled
+from compiling import compiled, spy_on
 from torch import nn
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import fusechain
 from fusechain._torch import recomputation
+from fusechain._torch.trial import Trial
 
 pytestmark = [
     pytest.mark.usefixtures("inference"),
@@ -150,6 +151,26 @@ def test_pytorch_still_has_the_names_that_tell_its_checkpoints_apart(is_reentran
     with torch.enable_grad():
         checkpoint(body, torch.randn(4, device=device, requires_grad=True), use_reentrant=is_reentrant).sum().backward()
     assert runs == [(set(), False, is_reentrant), ({name}, True, is_reentrant)]
+
+
+def test_a_mispredicted_call_is_repeated_as_it_ran_and_corrected_afterwards(device, monkeypatch):
+    def shuffled(x, w):
+        return F.channel_shuffle(F.conv2d(x, w), 2).softmax(1)
+
+    torch.backends.cudnn.allow_tf32 = False
+    run, finished = compiled(shuffled, device, strict=False), spy_on(monkeypatch, Trial, "_finish")
+    w = torch.randn(4, 4, 1, 1, device=device, requires_grad=True)
+    batches = [torch.randn(2, 4, 4, 4, device=device).to(memory_format=torch.channels_last) for _ in range(2)]
+    for is_first_step in True, False:
+        with torch.enable_grad():
+            losses = [
+                sum(checkpoint(f, x, w, use_reentrant=False).square().sum() for x in batches) for f in (run, shuffled)
+            ]
+        torch.testing.assert_close(*(torch.autograd.grad(loss, w) for loss in losses))
+        if is_first_step:
+            assert finished or device == "cuda"  # whose kernel may lay it out as predicted
+            finished.clear()
+    assert not finished
 
 
 def test_a_checkpoint_still_saves_no_activations(device):

@@ -1,15 +1,23 @@
 """Activation checkpoints, which run a function twice and count on the same random numbers both times."""
 
 import inspect
+from typing import Any
 
 import torch
 
 _has_forward_gradients, _backward_pass = torch._C._is_fwd_grad_enabled, torch._C._current_graph_task_id
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 def is_recomputing() -> bool:
     """Whether this call comes from a backward pass."""
     return bool(_backward_pass() >= 0)
+
+
+def present_checkpoint() -> Any:
+    """Stands for the checkpoint that takes what this call saves, if there is one. It lives until those are freed."""
+    hooks = _saved_tensor_hooks(True)
+    return hooks[0] if hooks and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint" else None
 
 
 def needs_eagers_draws() -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.overlaps import Groups, Overlaps
 from fusechain._torch.partition import Kept, Part, partition
 from fusechain._torch.ranges import Ranges
-from fusechain._torch.recomputation import is_recomputing, needs_eagers_draws
+from fusechain._torch.recomputation import is_recomputing, needs_eagers_draws, present_checkpoint
 from fusechain._torch.replay import Replay, log_skip, watching_for_waits
 from fusechain._torch.replayable import obstacle_to_replay
 from fusechain._torch.report import Left
@@ -62,6 +63,8 @@ class Specializations:
             found = chosen = Specialization(self._capture, key, values, {})
         if not recent or chosen is not recent[0]:
             self._recent = [chosen, *(each for each in recent if each is not found)][: self._most]
+        if checkpoint := present_checkpoint():
+            chosen.checkpoints.add(checkpoint)
         return chosen.run(*arguments)
 
 
@@ -69,6 +72,8 @@ class Specialization:
     def __init__(self, capture: Capture, key: Any, values: Values, true_layouts: dict[Any, Layout]) -> None:
         self.key = key
         self.run: Callable[..., Any] = self._build_and_run
+        self.checkpoints: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Those that will repeat one of its calls, which must then save the same tensors."""
         self._admits: Callable[[Values], bool] = values.__eq__
         self._ranges: Ranges | None = None
         self._trial: Trial | None = None
@@ -80,7 +85,7 @@ class Specialization:
 
     def corrected(self, values: Values) -> "Specialization":
         """Itself, or the one that takes its place if a call has found its trace wrong."""
-        if self._trial is None or not self._trial.corrections or is_recomputing():  # which must save what the call did
+        if self._trial is None or not self._trial.corrections or self.checkpoints or is_recomputing():
             return self
         symbols, corrections = self._capture.symbols, self._trial.corrections
         if symbols.varying and next(iter(corrections)) in self._true_layouts:
