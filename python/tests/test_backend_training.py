@@ -355,6 +355,35 @@ def test_a_saved_tensor_that_was_changed_raises(device):
         y.sum().backward()
 
 
+@on_both_devices
+def test_a_teacher_may_run_in_inference_mode(device):
+    def distilled(student, teacher):
+        return F.cross_entropy(student, teacher.softmax(1))
+
+    student = leaf(4, 8, device=device)
+    with torch.inference_mode():
+        teacher = torch.randn(4, 8, device=device)
+    runs = compiled(distilled, device), distilled
+    torch.testing.assert_close(*(torch.autograd.grad(run(student, teacher), student) for run in runs))
+
+
+@on_both_devices
+def test_an_autograd_function_may_change_a_result_in_place(device):
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.mul_(2).clone()
+
+        @staticmethod
+        def backward(ctx, seed):
+            return seed * 2
+
+    def function(x, v, w):
+        return Doubled.apply((x @ v) / (x @ w).exp())
+
+    check_step(function, *(leaf(4, 4, device=device) for _ in "xvw"), strict=False)
+
+
 class Averaged(nn.Module):
     """It follows the scale of its input, before it uses that or after."""
 

@@ -62,7 +62,7 @@ class FusedChain(torch.autograd.Function):  # type: ignore[misc]
         # A result refers to its node, so the node may hold tensors only through `save_for_backward`.
         ctx.passes, ctx.sources = passes, sources
         ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in kept]
-        ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in kept], *aliases)
+        ctx.save_for_backward(*[_savable(x) if isinstance(x, torch.Tensor) else None for x in kept], *aliases)
         ctx.mark_non_differentiable(*[result for result, its in zip(results, sources, strict=True) if not its])
         ctx.set_materialize_grads(False)
         return tuple(results)
@@ -73,6 +73,11 @@ class FusedChain(torch.autograd.Function):  # type: ignore[misc]
         # A checkpoint hands them back only once, however many launches the seeds take.
         saved = ctx.saved_tensors if _reached(ctx, seeds) else ()
         return None, *with_plain_seeds(functools.partial(_gradients, ctx, saved), seeds)
+
+
+def _savable(x: Any) -> Any:
+    """Autograd refuses one from inference mode. A chain may keep it where eager keeps what is computed from it."""
+    return x.clone() if x.is_inference() else x
 
 
 def _reached(ctx: Any, seeds: Sequence[Any]) -> set[int]:

@@ -18,7 +18,7 @@ from fusechain._torch.steps import Kind, Lifetimes, Step
 from fusechain._torch.strands import strand_starts
 from fusechain._torch.symbolic import pin
 from fusechain._torch.tensors import Scalar, tensors_in
-from fusechain._torch.volatility import buffers_of, changed_by_the_next_call, free_to_change
+from fusechain._torch.volatility import buffers_of, changed_by, changed_by_the_next_call, free_to_change
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _with_volatile_tensors(parts: list[Part], steps: list[Step]) -> list[Part]:
     marked = list(parts)
     for i, part in reversed(list(enumerate(parts))):
         if isinstance(part, Kept):
-            changed.update(x.storage.memory for x in part.step.writes)
+            changed |= changed_by(part.step)
             continue
         changed.update(x.storage.memory for x in part.overwritten)
         if any(value.needs_gradient for value in part.values):

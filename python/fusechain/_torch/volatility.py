@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import torch
 
-from fusechain._torch.steps import Step, example_of, operator_name, placeholders, written_arguments
-from fusechain._torch.tensors import Storage, tensors_in
+from fusechain._torch.steps import Kind, Step, example_of, operator_name, placeholders, written_arguments
+from fusechain._torch.tensors import Storage, leaves, tensors_in
 
 # Eager's gradients of these do not read their operands.
 _SAVE_NOTHING = {"add", "sub", "rsub", "cat", "copy", "clone", "_to_copy"}
@@ -16,6 +16,18 @@ def changed_by_the_next_call(steps: list[Step]) -> set[Storage]:
     arguments = placeholders(steps)
     written = [arguments[i] for i in written_arguments(steps)]
     return {step.result.storage.memory for step in written if step.is_static or not step.needs_gradient}
+
+
+def changed_by(step: Step) -> set[Storage]:
+    """One that cannot be traced, such as an autograd function, is suspected of any write that Dynamo has seen."""
+    if step.kind is not Kind.OPAQUE or not step.computes:
+        return {x.storage.memory for x in step.writes}
+    written = [value for node, value in step.inputs.items() if any(map(_was_written, leaves(example_of(node))))]
+    return {x.storage.memory for x in tensors_in(written)}
+
+
+def _was_written(example: object) -> bool:
+    return isinstance(example, torch.Tensor) and not example.is_inference() and example._version > 0
 
 
 def buffers_of(steps: list[Step]) -> set[Storage]:
