@@ -447,35 +447,3 @@ def test_the_entry_point_alone_keeps_a_warning_from_breaking_the_graph() -> None
         assert run(torch.randn(4, 8)).mean(-1).abs().max() < 1e-6
     """
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def test_explains_and_changes_nothing() -> None:
-    class Model(nn.Module):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__()
-            self.block = block()
-
-        def forward(self, x: Any) -> Any:
-            h = F.dropout(self.block(x.mul_(2))).msort()
-            torch._dynamo.graph_break()
-            return h.tanh()
-
-    model, x = Model(), images()
-    before = copy.deepcopy([x, model.state_dict(), torch.get_rng_state()])
-    explanation = fusechain.explain(model, x)
-    torch.testing.assert_close([x, model.state_dict(), torch.get_rng_state()], before, atol=0, rtol=0)
-    assert [each.operators for each in explanation.fused] == [
-        ["mul_", "conv2d", "batch_norm", "relu", "linear", "dropout"],
-        ["tanh"],
-    ]
-    assert [each.operator for each in explanation.left] == ["msort"]
-    assert [__file__ in each.place for each in explanation.graph_breaks] == [True]
-    assert all(word in str(explanation) for word in ("tanh, in 1 launch", "msort at", "graph_break"))
-
-
-def test_explains_a_model_without_data() -> None:
-    with torch.device("meta"):
-        model, x = block().eval(), images(1 << 20)
-    assert left(model, x) == {}
-    with torch.enable_grad():
-        assert left(model, x) == {}

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.utils import counters, graph_break_reasons
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from fusechain._torch import plans
@@ -43,7 +44,10 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         return run
 
     with undo, torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
-        for value in tree_leaves([args, kwargs, list(model.buffers()) if isinstance(model, torch.nn.Module) else []]):
+        buffers = [each._buffers for each in model.modules()] if isinstance(model, torch.nn.Module) else []
+        for of_a_module in buffers:  # it may assign other tensors
+            undo.callback(of_a_module.update, dict(of_a_module))
+        for value in tree_leaves([args, kwargs, buffers]):
             undo.enter_context(_preserved(value))
         # Dynamo would not capture again what it has given up on, and this run must not count against its limits.
         torch.compiler.reset()
@@ -84,10 +88,12 @@ def _headline(message: str) -> str:
 
 @contextlib.contextmanager
 def _preserved(value: Any) -> Iterator[None]:
-    has_data = isinstance(value, torch.Tensor) and not value.is_meta and value.layout == torch.strided
-    before = value.detach().clone() if has_data else None
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+    before = value.detach().clone() if is_dense and not value.is_meta and not is_lazy(value) else None
     try:
         yield
     finally:
-        if has_data and not torch.isclose(value, before, rtol=0, atol=0, equal_nan=True).all():
+        if before is not None and value.shape != before.shape:
+            value.data = before
+        elif before is not None and not torch.isclose(value, before, rtol=0, atol=0, equal_nan=True).all():
             value.data.copy_(before)
