@@ -88,6 +88,8 @@ class Evaluator {
   /// last elements and seeded random ones, each with as much of the rows and columns through it as is cheap. One
   /// element is computed at any cost.
   [[nodiscard]] Sample sample(std::string_view result, double work = kSampleWork) const;
+  /// Every result, as `evaluate` gives them.
+  [[nodiscard]] Evaluation whole() const;
 
  private:
   struct State;

@@ -2,7 +2,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <memory>
 #include <utility>
@@ -17,9 +16,7 @@
 #include "bindings.hpp"
 #include "framework.hpp"
 #include "gil.hpp"
-#include "ir/elements.hpp"
 #include "parameters.hpp"
-#include "process/interrupt.hpp"
 
 namespace fusechain::python {
 namespace {
@@ -29,25 +26,6 @@ nb::object to_numpy(std::vector<T> values) {
   auto* owned = new std::vector<T>(std::move(values));
   const nb::capsule owner(owned, [](void* pointer) noexcept { delete static_cast<std::vector<T>*>(pointer); });
   return nb::cast(nb::ndarray<nb::numpy, T>(owned->data(), {owned->size()}, owner));
-}
-
-/// Appends the elements from dimension `dim` inwards in row-major order.
-void gather(const Borrowed& array, std::size_t dim, std::int64_t offset, HostTensor& tensor) {
-  const TensorSpec& spec = array.spec;
-  const std::int64_t extent = spec.rank() > 0 ? spec.shape()[dim] : 1;
-  const std::int64_t stride = spec.rank() > 0 ? spec.strides()[dim] : 0;
-  if (dim + 1 < spec.rank()) {
-    for (std::int64_t i = 0; i < extent; ++i) gather(array, dim + 1, offset + i * stride, tensor);
-    return;
-  }
-  process::check_interrupt();
-  std::array<ir::Element, 256> elements;
-  for (std::int64_t done = 0; done < extent; done += std::ssize(elements)) {
-    const std::int64_t count = std::min(std::ssize(elements), extent - done);
-    ir::load_elements(spec.dtype(), array.data, offset + done * stride, stride, count, elements.data());
-    for (const ir::Element element : std::span(elements).first(count))
-      is_integer(spec.dtype()) ? tensor.integers.push_back(element.whole()) : tensor.values.push_back(element.real());
-  }
 }
 
 /// DLPack does not say how large a buffer is, but one that runs into unmapped pages would crash its reader.
@@ -90,6 +68,12 @@ struct HostCall {
     }
   }
 
+  [[nodiscard]] Evaluator evaluator() const {
+    std::map<std::string, HostView> views;
+    for (const auto& [name, array] : arrays) views[name] = {array.spec, array.data};
+    return {chain, views, scalars};
+  }
+
   Chain chain;
   std::map<std::string, Borrowed> arrays;
   std::map<std::string, double> scalars;
@@ -106,14 +90,7 @@ nb::object to_python(HostTensor tensor) {
 /// The outputs and the updated inputs, each a dict of (spec, values) in the chain's order.
 nb::tuple evaluate_whole(std::string text, const nb::args& args, const nb::kwargs& kwargs) {
   const HostCall call(std::move(text), args, kwargs);
-  Evaluation evaluation = without_gil([&] {
-    std::map<std::string, HostTensor> inputs;
-    for (const auto& [name, array] : call.arrays) {
-      HostTensor& input = inputs[name] = {array.spec, {}};
-      if (array.spec.elements() > 0) gather(array, 0, 0, input);
-    }
-    return evaluate(call.chain, inputs, call.scalars);
-  });
+  Evaluation evaluation = without_gil([&] { return call.evaluator().whole(); });
 
   const nb::dict outputs;
   const nb::dict updated;
@@ -126,7 +103,7 @@ nb::tuple evaluate_whole(std::string text, const nb::args& args, const nb::kwarg
 class HostEvaluator {
  public:
   HostEvaluator(std::string text, const nb::args& args, const nb::kwargs& kwargs)
-      : call_(std::move(text), args, kwargs), evaluator_(call_.chain, views_of(call_), call_.scalars) {}
+      : call_(std::move(text), args, kwargs), evaluator_(call_.evaluator()) {}
 
   [[nodiscard]] std::vector<std::string> results() const { return evaluator_.results(); }
   [[nodiscard]] TensorSpec spec(std::string_view result) const { return evaluator_.spec(result); }
@@ -148,12 +125,6 @@ class HostEvaluator {
   }
 
  private:
-  static std::map<std::string, HostView> views_of(const HostCall& call) {
-    std::map<std::string, HostView> views;
-    for (const auto& [name, array] : call.arrays) views[name] = {array.spec, array.data};
-    return views;
-  }
-
   HostCall call_;
   Evaluator evaluator_;
 };

@@ -191,3 +191,24 @@ def test_each_value_has_its_own_replay(traces, monkeypatch):
         check_call(run, model, marked(images(batch).cuda()))
     assert len(traces) == 1
     assert len({id(graph) for (graph,) in replays}) == 3
+
+
+@on_each_device
+def test_a_trace_that_is_given_up_leaves_its_autocast_block(device):
+    def trimmed(x, w, lengths):
+        with torch.autocast(device, torch.bfloat16):
+            h = (x @ w)[:, : lengths.max()].mean(1)
+        return h.float() @ w
+
+    run, w = compiled(trimmed, device, strict=False), torch.randn(8, 8, device=device)
+    for batch in 3, 5, 7:
+        assert run(torch.randn(batch, 6, 8, device=device), w, torch.tensor([2, 4])).dtype == torch.float32
+    torch.autocast_increment_nesting()
+    assert torch.autocast_decrement_nesting() == 0
+
+
+@on_each_device
+def test_a_large_integer_costs_no_memory(device):
+    run, times = compiled(lambda times, now: times - now, device, strict=False), torch.arange(3, device=device)
+    for now in 1_700_000_000_123, 1_700_000_000_124:
+        torch.testing.assert_close(run(times, now), times - now)

@@ -93,6 +93,19 @@ struct Problem {
     }
   }
 
+  [[nodiscard]] Evaluation whole() const {
+    std::vector<ir::NodeId> nodes;
+    for (const NamedResult& result : results) nodes.push_back(result.node);
+    std::vector<ir::Results> values = ir::interpret(graph, sources, nodes);
+
+    Evaluation evaluation;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      auto& tensors = i < graph.outputs.size() ? evaluation.outputs : evaluation.updated;
+      tensors[results[i].name] = {results[i].spec, std::move(values[i].values), std::move(values[i].integers)};
+    }
+    return evaluation;
+  }
+
   ir::Graph graph;
   std::vector<ir::Source> sources;
   std::vector<NamedResult> results;  ///< the outputs, then the updated inputs
@@ -101,18 +114,7 @@ struct Problem {
 }  // namespace
 
 Evaluation evaluate(const Chain& chain, const std::map<std::string, HostTensor>& inputs, const Scalars& scalars) {
-  const Problem problem(chain, inputs, scalars);
-  std::vector<ir::NodeId> nodes;
-  for (const NamedResult& result : problem.results) nodes.push_back(result.node);
-  std::vector<ir::Results> values = ir::interpret(problem.graph, problem.sources, nodes);
-
-  Evaluation evaluation;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    auto& tensors = i < problem.graph.outputs.size() ? evaluation.outputs : evaluation.updated;
-    tensors[problem.results[i].name] = {problem.results[i].spec, std::move(values[i].values),
-                                        std::move(values[i].integers)};
-  }
-  return evaluation;
+  return Problem(chain, inputs, scalars).whole();
 }
 
 struct Evaluator::State {
@@ -159,6 +161,8 @@ std::vector<std::int64_t> Evaluator::integers_at(std::string_view result, std::s
     throw InputError(fmt::format("'{}' is {}, so it has no integers", result, to_string(spec(result))));
   return state_->at(result, indices).integers;
 }
+
+Evaluation Evaluator::whole() const { return state_->problem.whole(); }
 
 Sample Evaluator::sample(std::string_view result, double work) const {
   std::vector<std::int64_t> indices = ir::choose_sample(state_->problem.graph, state_->find(result).node, work);

@@ -72,6 +72,7 @@ TEST_CASE("an evaluator reads typed, strided memory") {
   CHECK(evaluator.spec("out") == TensorSpec(bf16, {2}));
   CHECK(evaluator.at("out", std::vector<std::int64_t>{1, 0}) == std::vector{12.0, 9.0});
   CHECK(evaluator.sample("out").values == std::vector{9.0, 12.0});
+  CHECK(evaluator.whole().outputs.at("out").values == std::vector{9.0, 12.0});
   CHECK_THROWS_WITH(evaluator.at("out", std::vector<std::int64_t>{2}), ContainsSubstring("no index 2"));
   CHECK_THROWS_WITH(evaluator.spec("y"), ContainsSubstring("no result 'y'"));
   CHECK_THROWS_WITH(Evaluator(chain, {{"x", {spec, {}}}}), ContainsSubstring("'x' is null"));
