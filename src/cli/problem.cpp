@@ -38,7 +38,9 @@ Chain parse_chain(const std::string& argument, const std::vector<std::string>& s
   } catch (const InputError& error) {
     if (in_file) throw InputError(fmt::format("{}: {}", argument.substr(1), error.what()));
     if (std::error_code ignored; !std::filesystem::is_regular_file(argument, ignored)) throw;
-    throw InputError(fmt::format("expected chain text, got the name of a file: write @{} to read it", argument));
+    throw InputError(fmt::format(
+        "expected chain text, got the name of a file: write @{0} to read it, or --program {0} for a saved program",
+        argument));
   }
 }
 

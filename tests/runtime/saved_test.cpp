@@ -122,6 +122,13 @@ TEST_CASE_METHOD(SavedFixture, "each call within the saved ranges gets the plan 
   }
 }
 
+TEST_CASE_METHOD(SavedFixture, "a refusal names the step of the saved values") {
+  const Function function = Runtime().jit(Chain::parse("varying x(1=n); x -> relu"));
+  Program::save(function.plan_ranges({{"x", {bf16, {4, 8}}}}, {{"n", 8, 64, 8}}), path);
+  CHECK_THROWS_WITH(Runtime().load(path).specialize({{"x", {bf16, {4, 13}}}}),
+                    ContainsSubstring("n within 8 to 64 in steps of 8"));
+}
+
 TEST_CASE_METHOD(SavedFixture, "a saved plan serves other gaps between rows, as a growing cache has") {
   const Chain chain = Chain::parse("varying x(1=length); x -> sum(1)");
   const auto part = [](std::int64_t length) { return TensorSpec(f32, {4, length, 8}, {8192, 8, 1}); };

@@ -104,15 +104,19 @@ class Finder {
       given.push_back(fmt::format("{}={}", slots[slot].name, to_string(*specs[slot])));
       saved.push_back(fmt::format("{}={}", slots[slot].name, to_string(first.spec(slot).at(first.values))));
     }
-    std::map<std::string, std::pair<std::int64_t, std::int64_t>> spans;
+    std::map<std::string, ExtentRange> spans;
     for (const Entry& entry : entries_) {
       for (const auto& [range, value, fixed_by] : entry.calls.extents) {
-        auto& [least, most] = spans.try_emplace(range.name, range.least, range.most).first->second;
-        least = std::min(least, range.least), most = std::max(most, range.most);
+        ExtentRange& span = spans.try_emplace(range.name, range.name, range.least, range.most, 0).first->second;
+        span.step = std::gcd(span.step, range.least < range.most ? range.step : range.least);
+        span.least = std::min(span.least, range.least), span.most = std::max(span.most, range.most);
       }
     }
-    for (const auto& [name, span] : spans)
-      saved.push_back(fmt::format("{} within {} to {}", name, span.first, span.second));
+    for (const auto& [name, span] : spans) {
+      const bool skips = span.step > 1 && span.least < span.most;
+      saved.push_back(fmt::format("{} within {} to {}{}", name, span.least, span.most,
+                                  skips ? fmt::format(" in steps of {}", span.step) : ""));
+    }
     throw InputError(fmt::format("'{}' has no program for {}; those that it has take the like of {}", path_,
                                  fmt::join(given, ", "), fmt::join(saved, ", ")));
   }
