@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import fusechain
-from fusechain._torch import recomputation
+from fusechain._torch import recomputation, seams
 from fusechain._torch.trial import Trial
 
 pytestmark = [
@@ -139,18 +139,63 @@ def test_a_checkpoint_around_a_compiled_function_draws_the_same_again(device):
         check_draws(wrapped, device)
 
 
-@pytest.mark.parametrize(("is_reentrant", "name"), [(True, "backward"), (False, "recompute_fn")])
-def test_pytorch_still_has_the_names_that_tell_its_checkpoints_apart(is_reentrant, name, device):
+class Repeated(torch.autograd.Function):
+    """A reentrant checkpoint, as training frameworks write their own."""
+
+    @staticmethod
+    def forward(ctx, function, x):
+        ctx.function, ctx.x = function, x.detach()
+        torch.manual_seed(3)
+        return function(x)
+
+    @staticmethod
+    def backward(ctx, seed):
+        torch.manual_seed(3)
+        with torch.enable_grad():
+            ctx.function(ctx.x.requires_grad_()).backward(seed)
+        return None, ctx.x.grad
+
+
+def test_the_two_kinds_of_checkpoint_may_meet(device):
+    run = compiled(dropped, device, strict=False)
+    check_draws(lambda x: plain(lambda h: reentrant(torch.clone, run(h)), x), device)
+    check_draws(lambda x: Repeated.apply(functools.partial(plain, run), x), device)
+
+
+@pytest.mark.parametrize(("is_reentrant", "innermost"), [(True, "function"), (False, "recomputation")])
+def test_pytorch_still_has_the_names_that_tell_its_checkpoints_apart(is_reentrant, innermost, device):
     runs = []
 
     def body(x):
-        names = recomputation.callers_in_checkpoint() & {"backward", "recompute_fn"}
-        runs.append((names, recomputation.is_recomputing(), recomputation.needs_eagers_draws()))
+        runs.append((recomputation.autograd_callers(), recomputation.needs_eagers_draws()))
         return x.sin()
 
-    with torch.enable_grad():
+    with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
         checkpoint(body, torch.randn(4, device=device, requires_grad=True), use_reentrant=is_reentrant).sum().backward()
-    assert runs == [(set(), False, is_reentrant), ({name}, True, is_reentrant)]
+    (_, first_draws), (callers, second_draws) = runs
+    assert (callers[0], callers[-1], first_draws, second_draws) == (innermost, "pass", is_reentrant, is_reentrant)
+
+
+def test_a_call_is_repeated_by_its_own_graph_after_dynamo_has_made_a_size_symbolic(device, monkeypatch):
+    monkeypatch.setattr(seams, "_LEAST_BYTES", 1 << 14)  # so that only the longer input has several chains
+    layers = nn.Sequential(*[each for _ in range(6) for each in (nn.Linear(4, 4, bias=False), nn.Tanh())]).to(device)
+    batches = [torch.randn(rows, 4, device=device) for rows in (4, 1000)]
+    with torch.enable_grad():
+        losses = [sum(plain(run, x).square().mean() for x in batches) for run in (compiled(layers, device), layers)]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, list(layers.parameters())) for loss in losses))
+
+
+def test_a_call_that_fuses_nothing_does_not_change_how_another_is_repeated(device):
+    def function(x):
+        return ((x @ w).tanh() @ w).sigmoid()
+
+    run, w = compiled(function, device, strict=False), torch.randn(4, 4, device=device, requires_grad=True)
+    x = torch.randn(4, 4, device=device)
+    with torch.enable_grad():
+        losses = [plain(each, x).sum() for each in (run, function)]
+        with torch.autograd.forward_ad.dual_level():
+            run(x)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, w) for loss in losses))
 
 
 def test_a_mispredicted_call_is_repeated_as_it_ran_and_corrected_afterwards(device, monkeypatch):

@@ -40,10 +40,10 @@ class Symbols:
     def values(self, arguments: Sequence[Any]) -> Values:
         return tuple([arguments[i] for i in self.positions.values()])
 
-    def remainder(self, arguments: Sequence[Any]) -> list[Any]:
+    def remainder(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """What neither they nor Dynamo's guards settle about the arguments, but for addresses."""
         integers = [arguments[i] for i in self._other_integers]
-        return integers + [(arguments[i].shape, arguments[i].stride()) for i in self._other_tensors]
+        return *integers, *[(arguments[i].shape, arguments[i].stride()) for i in self._other_tensors]
 
     @property
     def varying(self) -> list[Any]:

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch._dynamo.utils import counters
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 import fusechain
@@ -20,7 +20,7 @@ from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.overlaps import Groups, Overlaps
 from fusechain._torch.partition import Kept, Part, partition
 from fusechain._torch.ranges import Ranges
-from fusechain._torch.recomputation import is_recomputing, needs_eagers_draws, present_checkpoint
+from fusechain._torch.recomputation import Pledges, is_recomputing, needs_eagers_draws, present_checkpoint
 from fusechain._torch.replay import Replay, log_skip, watching_for_waits
 from fusechain._torch.replayable import obstacle_to_replay
 from fusechain._torch.report import Left
@@ -39,6 +39,7 @@ class Capture:
     module: Any
     symbols: Symbols
     options: Options
+    has_fused: bool = False
     has_nothing_to_gain: bool = False
     """Then tracing each new shape would only cost time."""
 
@@ -51,10 +52,18 @@ class Specializations:
         self._most = most
         self._recent: list[Specialization] = []
         """The latest first. It is replaced and never changed, since another thread may be searching it."""
+        self._pledges: Pledges[Specialization] = Pledges()
 
     def run(self, key: Any, arguments: Sequence[Any]) -> Any:
         """Runs one that has this key and serves the call's extents."""
-        values, recent = self._capture.symbols.values(arguments), self._recent
+        values = self._capture.symbols.values(arguments)
+        if (checkpoint := present_checkpoint()) is None:
+            return self._choose(key, values, arguments).run(*arguments)
+        choose = functools.partial(self._choose, key, values, arguments)
+        return self._pledges.keep(checkpoint, (key, values), choose).run(*arguments)
+
+    def _choose(self, key: Any, values: Values, arguments: Sequence[Any]) -> "Specialization":
+        recent = self._recent
         for found in recent:
             if found.key == key and found.serves(values, arguments):
                 chosen = found.corrected(values)
@@ -63,17 +72,13 @@ class Specializations:
             found = chosen = Specialization(self._capture, key, values, {})
         if not recent or chosen is not recent[0]:
             self._recent = [chosen, *(each for each in recent if each is not found)][: self._most]
-        if checkpoint := present_checkpoint():
-            chosen.checkpoints.add(checkpoint)
-        return chosen.run(*arguments)
+        return chosen
 
 
 class Specialization:
     def __init__(self, capture: Capture, key: Any, values: Values, true_layouts: dict[Any, Layout]) -> None:
         self.key = key
         self.run: Callable[..., Any] = self._build_and_run
-        self.checkpoints: weakref.WeakSet[Any] = weakref.WeakSet()
-        """Those that will repeat one of its calls, which must then save the same tensors."""
         self._admits: Callable[[Values], bool] = values.__eq__
         self._ranges: Ranges | None = None
         self._trial: Trial | None = None
@@ -85,7 +90,7 @@ class Specialization:
 
     def corrected(self, values: Values) -> "Specialization":
         """Itself, or the one that takes its place if a call has found its trace wrong."""
-        if self._trial is None or not self._trial.corrections or self.checkpoints or is_recomputing():
+        if self._trial is None or not self._trial.corrections or is_recomputing():  # which must save what the call did
             return self
         symbols, corrections = self._capture.symbols, self._trial.corrections
         if symbols.varying and next(iter(corrections)) in self._true_layouts:
@@ -109,12 +114,12 @@ class Specialization:
             log_skip(obstacle)
         replays = options.replays and not obstacle
         if not replays and not any(isinstance(part, Chain) for part in parts):
-            capture.has_nothing_to_gain = (
-                not groups and not needs_eagers_draws()
-            )  # either may be all that is in the way
+            is_hindered = groups or needs_eagers_draws() or forward_ad._current_level >= 0  # in this call alone
+            capture.has_nothing_to_gain = not is_hindered and not capture.has_fused
             self._adopt(self._guarded(module, overlaps, groups), None, extents)
             return module(*arguments)
 
+        capture.has_fused = True
         assembly = assemble(module, parts, extents, functools.partial(launch.launcher, options=options))
         trial = Trial(module, steps, parts, assembly, extents)
         run = Replay(trial, steps, frozen.values()) if replays else trial
