@@ -356,6 +356,20 @@ def test_a_saved_tensor_that_was_changed_raises(device):
 
 
 @on_both_devices
+def test_an_error_leaves_the_blocks_that_the_graph_has_entered(device):
+    def factored(x):
+        with torch.no_grad(), torch.autocast(device, torch.float16):
+            return torch.linalg.cholesky(x * 2)
+
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(factored, device, strict=False)(-torch.eye(4, device=device))
+    torch.autocast_increment_nesting()
+    assert torch.autocast_decrement_nesting() == 0
+    assert torch.is_grad_enabled()
+    assert not torch.is_autocast_enabled(device)
+
+
+@on_both_devices
 def test_a_teacher_may_run_in_inference_mode(device):
     def distilled(student, teacher):
         return F.cross_entropy(student, teacher.softmax(1))

@@ -13,6 +13,7 @@ from fusechain._torch.options import Options, tf32_products
 from fusechain._torch.recomputation import needs_eagers_draws
 from fusechain._torch.specialization import Capture, Specializations
 from fusechain._torch.subclasses import compile_unwrapped, has_wrappers
+from fusechain._torch.unwinding import unwinding
 
 _MOST_SPECIALIZATIONS = 256  # of one graph, which bounds the memory of a process whose shapes keep changing
 
@@ -46,7 +47,7 @@ def compile_captured(
     if has_wrappers(module):
         return compile_unwrapped(module, example_inputs, compile_graph)
     restore_eager_forms(module, compile_graph)
-    return compile_graph(module)
+    return unwinding(module, compile_graph(module))
 
 
 class _CompiledGraph:

@@ -1,6 +1,5 @@
 """Runs Dynamo's graph on fake tensors with the shapes of one call, and describes each node as a step."""
 
-import contextlib
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -22,6 +21,7 @@ from fusechain._torch.recorder import Recorder, Untraceable, is_plain
 from fusechain._torch.steps import Kind, Op, Step, example_of, operator_name
 from fusechain._torch.symbolic import SYMBOLIC, Size, hint, pin
 from fusechain._torch.tensors import Layout, Scalar, Tensor, as_traced, leaves, tensors_in
+from fusechain._torch.unwinding import modes_restored_on_error
 
 _UNKNOWN = object()
 # The trace knows no addresses.
@@ -56,7 +56,7 @@ def trace(
     are_fake = any(isinstance(argument, FakeTensor) for argument in arguments)  # their device may not exist
     extents = extents or Extents(Symbols(module), arguments)
     tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts, extents)
-    with tracer.fake_mode, torch.enable_grad(), contextlib.closing(tracer):
+    with modes_restored_on_error(), tracer.fake_mode, torch.enable_grad():
         steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
     merge_storages(steps, overlaps)
     return steps
@@ -81,11 +81,6 @@ class _Tracer:
         self._grad_modes = [torch.is_grad_enabled()]
         """The present one is the last. Those before it wait for the end of an inference mode."""
         self._obstacle = self._obstacle_to_all(names)
-
-    def close(self) -> None:
-        """A trace that is given up may be inside an autocast block, which it has entered in earnest."""
-        while self._autocasts:
-            _exit_autocast(self._autocasts.pop())
 
     def _obstacle_to_all(self, names: set[str]) -> str | None:
         tensors = [value for value in self._arguments.values() if isinstance(value, torch.Tensor)]
