@@ -64,5 +64,21 @@ def test_restores_buffers_that_are_assigned_or_resized():
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
+def test_restores_the_attributes_that_describe_a_buffer():
+    class Table(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.length, self.cosines = 0, nn.Buffer(torch.empty(0))
+
+        def forward(self, x):
+            if len(x) > self.length:
+                self.length, self.cosines = len(x), torch.arange(len(x)).cos()
+            return x * self.cosines[: len(x)]
+
+    model, x = Table(), torch.ones(8)
+    fusechain.explain(model, x)
+    torch.testing.assert_close(model(x), Table()(x))
+
+
 def test_explains_lazy_modules():
     assert left(nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()).eval(), torch.ones(3, 5)) == {}

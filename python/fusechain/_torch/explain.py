@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.utils import counters, graph_break_reasons
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
@@ -44,10 +45,12 @@ def explain(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         return run
 
     with undo, torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
-        buffers = [each._buffers for each in model.modules()] if isinstance(model, torch.nn.Module) else []
-        for of_a_module in buffers:  # it may assign other tensors
-            undo.callback(of_a_module.update, dict(of_a_module))
-        for value in tree_leaves([args, kwargs, buffers]):
+        modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+        for module in modules:
+            if not isinstance(module, LazyModuleMixin):  # whose parameters cannot be taken back
+                undo.enter_context(_with_its_entries(vars(module)))
+                undo.enter_context(_with_its_entries(module._buffers))
+        for value in tree_leaves([args, kwargs, [module._buffers for module in modules]]):
             undo.enter_context(_preserved(value))
         # Dynamo would not capture again what it has given up on, and this run must not count against its limits.
         torch.compiler.reset()
@@ -84,6 +87,17 @@ def _graph_breaks(abandoned: list[str]) -> list[GraphBreak]:
 
 def _headline(message: str) -> str:
     return message.strip().partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _with_its_entries(table: dict[str, Any]) -> Iterator[None]:
+    """A module may assign another tensor to a buffer, and note that one's length in an attribute."""
+    before = dict(table)
+    try:
+        yield
+    finally:
+        table.clear()
+        table.update(before)
 
 
 @contextlib.contextmanager
