@@ -208,7 +208,7 @@ def test_a_trace_that_is_given_up_leaves_its_autocast_block(device):
 
 
 @on_each_device
-def test_a_large_integer_costs_no_memory(device):
+def test_a_large_integer_stays_exact(device):
     run, times = compiled(lambda times, now: times - now, device, strict=False), torch.arange(3, device=device)
-    for now in 1_700_000_000_123, 1_700_000_000_124:
+    for now in 5, 7, 2**30, 1_700_000_000_123, 2**62 + 1:
         torch.testing.assert_close(run(times, now), times - now)

@@ -6,10 +6,14 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+import torch
+
+from fusechain._torch.expression.formulas import Formulas
 from fusechain._torch.symbolic import Size, pin
 from fusechain._torch.tensors import Scalar, Tensor, leaves, map_leaves
 
 _serials = itertools.count()
+_LARGEST_VARYING = 1 << 30  # as in the library
 # The arguments for which chain text takes formulas, by position or name. Any other must have one value.
 _SIZES: set[tuple[str, int | str]] = {
     ("reshape", 1),
@@ -106,9 +110,19 @@ class OneOfTwo(Expr):
         self.is_second = is_second
 
 
+def arange(*limits: Any) -> Expr:
+    formulas = Formulas()
+    for limit in limits:
+        if isinstance(limit, torch.SymInt):
+            formulas.spell(limit)
+    if any(size > _LARGEST_VARYING for size in formulas.sizes.values()):
+        raise Refusal("it takes an integer that varies above 2^30, so each value would cost a compile")
+    return Expr("arange", *limits)
+
+
 def whole_number(value: Size) -> Expr:
     """As an int64 without dimensions. A launch scalar would be a float."""
-    return Expr("arange", value, value + 1)("squeeze", 0)
+    return arange(value, value + 1)("squeeze", 0)
 
 
 def detached(value: Expr) -> Expr:

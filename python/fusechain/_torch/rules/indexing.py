@@ -6,7 +6,7 @@ import torch
 
 from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr, Refusal
-from fusechain._torch.expression.values import detached
+from fusechain._torch.expression.values import arange, detached
 from fusechain._torch.promotion import is_integer
 from fusechain._torch.rules.common import Rule, move, same
 
@@ -25,7 +25,7 @@ def _arange(c: Call) -> Expr:
     if is_integer(c.result.dtype) and any(isinstance(x, float) for x in limits):
         raise Refusal("it counts integers between floats")
     start, end, step = (int(x) if isinstance(x, bool) else x for x in limits)
-    return Expr("arange", start, end, step)("cast", c.dtype)
+    return arange(start, end, step)("cast", c.dtype)
 
 
 def _embedding(c: Call) -> Expr:
