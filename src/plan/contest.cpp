@@ -14,14 +14,15 @@ namespace fusechain::plan {
 namespace {
 
 /// A challenger wins with an estimate below this times the best so far. A close call goes to a form of the product
-/// whose operand or result is not stored, and against a further launch.
-constexpr double handicap(Key form) {
+/// whose operand or result is not stored, and against a further launch, unless that shortens sums which never restart.
+constexpr double handicap(Key form, bool sums_by_fma) {
+  constexpr double kFavoured = 1.03;
   switch (form) {
     case Key::deferred: return 0.98;
     case Key::applied_later: return 0.97;
-    case Key::split_k: return 0.96;
+    case Key::split_k: return sums_by_fma ? kFavoured : 0.96;
     case Key::channels_last: return 0.93;
-    default: return 1.03;
+    default: return kFavoured;
   }
 }
 
@@ -125,6 +126,11 @@ class Contest {
     return entries_[best_];
   }
 
+  [[nodiscard]] bool sums_by_fma() const {
+    return product_ && region_[region_[*product_].operands[0]].dtype == f32 &&
+           region_[*product_].as<ir::Contract>()->mode.value_or(ranker_.options.matmul) == MatmulMode::fma;
+  }
+
   [[nodiscard]] bool is_forced(std::optional<Key> word) const {
     return has(ranker_.wishes.forms, word.value_or(Key::as_written));
   }
@@ -142,7 +148,7 @@ class Contest {
     }
     if (!other) return;
     // Only a further launch is held against a form.
-    const double margin = other->launches <= holder.score.launches ? std::max(handicap(word), 1.0) : handicap(word);
+    const double margin = std::max(handicap(word, sums_by_fma()), other->launches <= holder.score.launches ? 1.0 : 0.0);
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <
         std::tuple(!is_forced(holder.word), holder.score.nearest, margin * holder.score.microseconds);

@@ -81,6 +81,10 @@ TEST_CASE("a form and a schedule can be asked for together") {
   CHECK(all[0].schedule.starts_with("portable"));
 }
 
+TEST_CASE("a close call goes to the shorter sums in the mode fma") {
+  CHECK(launches("x -> linear(w) | x=f32:512x4096 w=f32:2048x4096", on("sm_90", MatmulMode::fma)).size() == 2);
+}
+
 TEST_CASE("a product that feeds another is split without it") {
   const std::vector<LaunchInfo> all =
       launches("x -> linear(w) -> relu -> linear(v) | x=bf16:128x65536 w=bf16:512x65536 v=bf16:8192x512");
