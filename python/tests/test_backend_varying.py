@@ -12,7 +12,8 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import fusechain
-from fusechain._torch import plans, specialization
+from fusechain._torch import launch, plans, specialization
+from fusechain._torch.options import Options
 
 pytestmark = pytest.mark.usefixtures("inference")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -212,3 +213,22 @@ def test_a_large_integer_stays_exact(device):
     run, times = compiled(lambda times, now: times - now, device, strict=False), torch.arange(3, device=device)
     for now in 5, 7, 2**30, 1_700_000_000_123, 2**62 + 1:
         torch.testing.assert_close(run(times, now), times - now)
+
+
+@on_each_device
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_the_keys_and_values_of_a_cache_vary_together(is_masked, device, monkeypatch):
+    def step(query, keys, values, mask):
+        keys, values = (torch.cat([each, query], 2) for each in (keys, values))
+        return F.scaled_dot_product_attention(query, keys, values, mask if is_masked else None)
+
+    run, launchers = compiled(step, device), spy_on(monkeypatch, launch, "launcher")
+    for length in 19, 23:
+        query, keys, values = (torch.randn(1, 2, n, 16, device=device) for n in (1, length, length))
+        mask = torch.randn(1, length + 1, device=device)
+        for x, dim in (keys, 2), (values, 2), (mask, 1):
+            torch._dynamo.maybe_mark_dynamic(x, dim)
+        torch.testing.assert_close(run(query, keys, values, mask), step(query, keys, values, mask))
+    ((chain,),) = launchers
+    (served,) = plans.plan_of(chain, Options(reference=True)).program.extents.values()
+    assert len(served) > 1

@@ -11,11 +11,23 @@ from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr
 from fusechain._torch.rules.common import Rule, is_known
 from fusechain._torch.rules.dropout import seed_of
+from fusechain._torch.symbolic import hint
 
 _PADDING = 1  # the `mask_type` of a mask with one row for each sample
 
 
+def _equate_extents(query: Any, key: Any, value: Any, mask: Any) -> None:
+    """Fake tensors may never compare these, and a chain cannot vary two symbols that have to be equal."""
+    scores = *query.shape[:-1], key.shape[-2]
+    pairs = [(query.shape[-1:], key.shape[-1:]), (query.shape[:-2], key.shape[:-2]), (key.shape[:-1], value.shape[:-1])]
+    for first, second in pairs + ([(scores, mask.shape)] if mask else []):
+        for a, b in zip(reversed(first), reversed(second), strict=False):
+            if hint(a) == hint(b):
+                bool(a == b)  # which leaves a guard, and one symbol for both
+
+
 def _attention(c: Call) -> Expr:
+    _equate_extents(*map(c.traced, ("query", "key", "value", "attn_mask")))
     options = {name: getattr(c, name) for name in ("attn_mask", "is_causal", "scale", "enable_gqa")}
     if not is_known(c.dropout_p, 0):
         options |= {"dropout_p": c.dropout_p, "seed": seed_of(c)}
