@@ -23,6 +23,16 @@ double magnitude(const Affine& affine, const Axes& axes) {
   return total;
 }
 
+/// Whether it is above zero only while the ranges of two variables lie apart. Two lengths that grow together do so for
+/// a moment at each doubling, which is not worth kernels of its own.
+bool weighs_two_ranges(const Size& slack) {
+  const auto has_term = [&](int sign) {
+    return std::ranges::any_of(
+        slack.terms(), [&](const Size::Term& term) { return !term.factors.empty() && term.coefficient * sign > 0; });
+  };
+  return has_term(1) && has_term(-1);
+}
+
 }  // namespace
 
 void KernelBuilder::require_static(const Bounds& bounds) const {
@@ -84,11 +94,13 @@ Affine KernelBuilder::coordinate(ir::NodeId node, std::size_t along, const Index
   const Size& extent = graph_[graph_[node].operands[0]].shape[along];
   ValueId id = value(indices, index, depth);
   if (const auto known = affines_.find(id); known != affines_.end()) {
-    Bounds doubts;
-    if (range != ir::IndexRange::trusted && magnitude(known->second, axes_) < 0x1p59)
-      require(doubts, {known->second, extent}, axes_);
-    if (range == ir::IndexRange::trusted || (doubts.empty() && magnitude(known->second, axes_) < 0x1p59))
-      return known->second;
+    const Affine& affine = known->second;
+    if (range == ir::IndexRange::trusted) return affine;
+    if (magnitude(affine, axes_) < 0x1p59 && !weighs_two_ranges(extent - affine.highest(axes_))) {
+      Bounds doubts;
+      require(doubts, {affine, extent}, axes_);
+      if (doubts.empty()) return affine;
+    }
   }
   if (kernel_.has_main_loop() || builds_formula_) throw Refusal{"a product's stages look up no indices", {{node}}};
 
