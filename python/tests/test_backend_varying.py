@@ -232,3 +232,23 @@ def test_the_keys_and_values_of_a_cache_vary_together(is_masked, device, monkeyp
     ((chain,),) = launchers
     (served,) = plans.plan_of(chain, Options(reference=True)).program.extents.values()
     assert len(served) > 1
+
+
+def test_logits_that_arrive_flattened_vary_with_their_labels(monkeypatch):
+    def loss(logits, labels):
+        following = F.pad(labels, (0, 1), value=-100)[:, 1:].contiguous()
+        return F.cross_entropy(logits.view(-1, 16), following.view(-1))
+
+    run, launchers = compiled(loss), spy_on(monkeypatch, launch, "launcher")
+    for shape in (2, 12), (3, 21):
+        logits, labels = torch.randn(*shape, 16), torch.randint(16, shape)
+        torch.testing.assert_close(run(logits, labels), loss(logits, labels))
+    program = plans.plan_of(launchers[-1][0], Options(reference=True)).program
+    assert [len(served) > 1 for served in program.extents.values()] == [True, True]
+
+
+def test_a_mask_that_grows_with_a_cache_has_one_kernel_for_each_length_of_the_cache():
+    chain = 'varying mask(1="total"); varying cache(0="past"); mask -> index_select(1, 0 -> arange("past + 1", 1))'
+    function = fusechain.jit(chain + ' -> cast("f32") -> add(cache -> sum(0))')
+    before, after = (function.plan(mask=f"bool:1x{n + 1}", cache=f"f32:{n}").sources() for n in (15, 16))
+    assert before == after

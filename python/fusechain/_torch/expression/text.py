@@ -25,7 +25,8 @@ def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) ->
     needed = upstream([*outputs, *effects])
     inputs = [value for value in needed if isinstance(value, Input)]
     names: dict[Expr, str] = {value: f"x{i}" for i, value in enumerate(inputs)}
-    idle, formulas, settled = idle_marks(needed), Formulas(), hint if is_exact else simplified
+    extents = [extent for value in inputs if isinstance(value.source, Tensor) for extent in value.source.shape]
+    idle, formulas, settled = idle_marks(needed), Formulas(extents), hint if is_exact else simplified
 
     def marks(value: Input) -> dict[int, str]:
         shape = map(settled, value.source.shape) if isinstance(value.source, Tensor) else ()
