@@ -21,7 +21,7 @@ def _built(make: Callable[[], Any]) -> Any:
 def _classifier(make: Callable[[], Any], batch: int, layout: Any) -> Problem:
     model = _built(make).to(memory_format=layout)
     images = torch.randn(batch, 3, 224, 224).contiguous(memory_format=layout)
-    return Problem(model, [images], in_float64=lambda: copy.deepcopy(model).double()(images.double()))
+    return Problem(model, [images], is_replayed=True, in_float64=lambda: copy.deepcopy(model).double()(images.double()))
 
 
 def from_torchvision(name: str, batch: int, layout: Any = torch.channels_last) -> Problem:
@@ -46,6 +46,7 @@ def from_transformers(architecture: str, batch: int, length: int, **settings: An
     return Problem(
         lambda tokens: model(input_ids=tokens).logits,
         [tokens],
+        is_replayed=True,
         in_float64=lambda: copy.deepcopy(model).double()(input_ids=tokens).logits,
     )
 

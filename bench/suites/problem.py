@@ -20,6 +20,8 @@ class Problem:
     peers: Mapping[str, Callable[[], Function]] = field(default_factory=dict)
     """Makers of tuned ways to do the same on a GPU. One that is named `compile` replaces the default backend's."""
     is_random: bool = False
+    is_replayed: bool = False
+    """From a CUDA graph, since its launches may be more than the driver's queue holds."""
     in_float64: Callable[[], Any] | None = None
     """The result, where eager's is too far from it to judge by."""
     is_float64_last_resort: bool = False

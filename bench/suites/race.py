@@ -78,11 +78,10 @@ class Race:
             problem, calls = self._problem, self._warm_calls()
             if not problem.is_random:
                 _check(calls, problem, self._dtype, result)
+            timer = timing.replayed_milliseconds if problem.is_replayed else timing.queued_milliseconds
+            result.milliseconds = timer(calls, rounds)
             if problem.step:
-                result.milliseconds = timing.queued_milliseconds(calls, rounds)
                 result.peak_bytes = {name: measure.peak_bytes(call) for name, call in calls.items()}
-            else:
-                result.milliseconds = timing.replayed_milliseconds(calls, rounds)
         return result
 
     def _warm_calls(self) -> timing.Contenders:

@@ -1,5 +1,6 @@
 """The tables and the chart of `python -m bench.suite`."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -127,7 +128,8 @@ def _training(outcomes: Outcomes) -> str:
 
 
 def _error(outcome: Outcome) -> float | None:
-    return outcome.errors["backend"] / theirs if (theirs := outcome.errors.get("compile")) else None
+    theirs = outcome.errors.get("compile", math.nan)
+    return outcome.errors["backend"] / theirs if theirs > 0 else None
 
 
 def _mean(outcomes: Iterable[Outcome]) -> str:

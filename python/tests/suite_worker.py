@@ -48,6 +48,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     catalogue.SUITES["tiny"] = SUITE
     tensors.DEVICE = "cpu"
-    timing.replayed_milliseconds = lambda *_: {"backend": 2, "eager": 3}
+    timing.queued_milliseconds = lambda *_: {"backend": 2, "eager": 3}
     torch.cuda.synchronize = torch.cuda.reset_accumulated_memory_stats = lambda: None
     return getattr(worker, name)
