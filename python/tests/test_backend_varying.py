@@ -29,7 +29,9 @@ def traces(monkeypatch):
 def programs(monkeypatch):
     """All that the backend plans on the CPU."""
     planned, plan = [], fusechain.Function.plan
-    monkeypatch.setattr(fusechain.Function, "plan", lambda *args, out: planned.append(plan(*args, out=out)))
+    monkeypatch.setattr(
+        fusechain.Function, "plan", lambda *args, out: planned.append(plan(*args, out=out)) or planned[-1]
+    )
     return planned
 
 
@@ -140,7 +142,9 @@ def test_a_range_without_kernels_is_left_to_pytorch(monkeypatch, launches):
     def plan(function, x, out):
         if x.shape[0] > 8:
             raise fusechain.UnsupportedError("too long")
+        return original(function, x, out=out)
 
+    original = fusechain.Function.plan
     monkeypatch.setattr(fusechain.Function, "plan", plan)
     run = compiled(torch.relu, strict=False, dynamic=True)
     for length in (5, 9):
@@ -234,17 +238,35 @@ def test_the_keys_and_values_of_a_cache_vary_together(is_masked, device, monkeyp
     assert len(served) > 1
 
 
-def test_logits_that_arrive_flattened_vary_with_their_labels(monkeypatch):
-    def loss(logits, labels):
-        following = F.pad(labels, (0, 1), value=-100)[:, 1:].contiguous()
-        return F.cross_entropy(logits.view(-1, 16), following.view(-1))
+def padded_loss(logits, labels):
+    following = F.pad(labels, (0, 1), value=-100)[:, 1:].contiguous()
+    return F.cross_entropy(logits.view(-1, 16), following.view(-1))
 
-    run, launchers = compiled(loss), spy_on(monkeypatch, launch, "launcher")
-    for shape in (2, 12), (3, 21):
-        logits, labels = torch.randn(*shape, 16), torch.randint(16, shape)
+
+def shifted_loss(logits, labels):
+    return F.cross_entropy(logits.tanh()[:, :-1].reshape(-1, 16), labels[:, 1:].reshape(-1))
+
+
+@on_each_device
+@pytest.mark.parametrize("loss", [padded_loss, shifted_loss])
+def test_inputs_that_meet_only_once_flattened_vary_together(loss, device, monkeypatch):
+    run, launchers = compiled(loss, device), spy_on(monkeypatch, launch, "launcher")
+    for shape in (5, 12), (7, 21), (6, 19):
+        logits, labels = torch.randn(*shape, 16, device=device), torch.randint(16, shape, device=device)
         torch.testing.assert_close(run(logits, labels), loss(logits, labels))
-    program = plans.plan_of(launchers[-1][0], Options(reference=True)).program
+    _, (chain,) = launchers
+    program = plans.plan_of(chain, Options(reference=True)).program
     assert [len(served) > 1 for served in program.extents.values()] == [True, True]
+
+
+def test_inputs_that_were_equal_by_chance_may_part_again():
+    def loss(logits, labels):
+        return F.cross_entropy(logits.tanh().view(-1, 16), labels.view(-1))
+
+    run = compiled(loss)
+    for rows, shape in ((5, 12), (5, 12)), ((6, 20), (6, 20)), ((6, 20), (20, 6)), ((4, 9), (6, 6)):
+        logits, labels = torch.randn(*rows, 16), torch.randint(16, shape)
+        torch.testing.assert_close(run(logits, labels), loss(logits, labels))
 
 
 def test_a_mask_that_grows_with_a_cache_has_one_kernel_for_each_length_of_the_cache():

@@ -32,6 +32,17 @@ def pin(value: Any) -> Any:
     return hint(value)
 
 
+def equate(a: Size, b: Size) -> bool:
+    """If they are equal in this call, adds a guard after which one stands for both. Says whether that is news."""
+    if hint(a) != hint(b) or _present_form(a) == _present_form(b):
+        return False
+    return bool(a == b) and _present_form(a) == _present_form(b)
+
+
+def _present_form(value: Size) -> Any:
+    return value.node.expr if isinstance(value, SYMBOLIC) else value
+
+
 def form(value: Any) -> Any:
     """Stands for it in a key: hashable, compared without a guard, and not changed by later guards."""
     return value.node._expr if isinstance(value, SYMBOLIC) else value

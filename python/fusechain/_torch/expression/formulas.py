@@ -1,10 +1,7 @@
 """Spells symbolic sizes as the formulas of chain text: sums of products of names and integers."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any
-
-import torch
 
 from fusechain._torch.symbolic import Size, pin
 
@@ -15,9 +12,7 @@ class Formulas:
     A quotient, a maximum or the like gets a name of its own.
     """
 
-    def __init__(self, extents: Iterable[Size] = ()) -> None:
-        """`extents` are those of the chain's inputs."""
-        self._synonyms = _synonyms([each.node for each in extents if isinstance(each, torch.SymInt)])
+    def __init__(self) -> None:
         self.sizes: dict[str, Size] = {}
         """The value of each name."""
         self._names: dict[Any, str] = {}
@@ -25,7 +20,7 @@ class Formulas:
     def spell(self, size: Size) -> str:
         if isinstance(size, int):
             return str(size)
-        terms = _terms(self._synonyms.get(size.node.expr, size.node.expr))
+        terms = _terms(size.node.expr)
         shape_env = size.node.shape_env
         atoms = {atom: shape_env.create_symintnode(atom, hint=None) for _, factors in terms for atom in factors}
         if any(not factor.is_Integer for factor, _ in terms) or any(value < 0 for value in atoms.values()):
@@ -39,17 +34,6 @@ class Formulas:
         if products[0].startswith("-"):
             products.insert(0, "0")
         return " + ".join(products).replace("+ -", "- ")
-
-
-def _synonyms(extents: list[Any]) -> dict[Any, Any]:
-    """Formulas that a guard equates with one over whole extents, as the rows of logits that arrive flattened."""
-    whole = {each.expr for each in extents if each.expr.is_Symbol}
-    if all(each.expr.free_symbols <= whole for each in extents):
-        return {}
-    shape_env = extents[0].shape_env
-    equal = [tuple(map(shape_env.replace, guard.expr.args)) for guard in shape_env.guards if guard.expr.is_Equality]
-    pairs = *equal, *[(b, a) for a, b in equal]
-    return {a: b for a, b in pairs if b.free_symbols and b.free_symbols <= whole and not a.free_symbols <= whole}
 
 
 @functools.lru_cache(1024)

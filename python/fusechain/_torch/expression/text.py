@@ -16,8 +16,8 @@ class Spelling(NamedTuple):
     """In the order in which they bind."""
     carried: list[Size]
     """The extents that no input has. After the inputs, the chain takes an unused vector of each length."""
-    sizes: list[Size]
-    """All the extents that vary."""
+    sizes: dict[str, Size]
+    """All the extents that vary, by name."""
 
 
 def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) -> Spelling:
@@ -25,8 +25,7 @@ def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) ->
     needed = upstream([*outputs, *effects])
     inputs = [value for value in needed if isinstance(value, Input)]
     names: dict[Expr, str] = {value: f"x{i}" for i, value in enumerate(inputs)}
-    extents = [extent for value in inputs if isinstance(value.source, Tensor) for extent in value.source.shape]
-    idle, formulas, settled = idle_marks(needed), Formulas(extents), hint if is_exact else simplified
+    idle, formulas, settled = idle_marks(needed), Formulas(), hint if is_exact else simplified
 
     def marks(value: Input) -> dict[int, str]:
         shape = map(settled, value.source.shape) if isinstance(value.source, Tensor) else ()
@@ -60,7 +59,7 @@ def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) ->
     lines += [_varying(name, dims) for name, dims in varying.items() if dims]
     lines += [f"constant {names[value]}" for value in inputs if value.is_frozen]
     sizes = formulas.sizes
-    return Spelling("\n".join(lines + body), inputs, [sizes[name] for name in carried], list(sizes.values()))
+    return Spelling("\n".join(lines + body), inputs, [sizes[name] for name in carried], sizes)
 
 
 def _varying(name: str, dims: dict[int, str]) -> str:

@@ -11,7 +11,7 @@ from fusechain._torch.call import Call
 from fusechain._torch.expression import Expr
 from fusechain._torch.rules.common import Rule, is_known
 from fusechain._torch.rules.dropout import seed_of
-from fusechain._torch.symbolic import hint
+from fusechain._torch.symbolic import equate
 
 _PADDING = 1  # the `mask_type` of a mask with one row for each sample
 
@@ -22,8 +22,7 @@ def _equate_extents(query: Any, key: Any, value: Any, mask: Any) -> None:
     pairs = [(query.shape[-1:], key.shape[-1:]), (query.shape[:-2], key.shape[:-2]), (key.shape[:-1], value.shape[:-1])]
     for first, second in pairs + ([(scores, mask.shape)] if mask else []):
         for a, b in zip(reversed(first), reversed(second), strict=False):
-            if hint(a) == hint(b):
-                bool(a == b)  # which leaves a guard, and one symbol for both
+            equate(a, b)
 
 
 def _attention(c: Call) -> Expr:
