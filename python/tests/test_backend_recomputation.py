@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from compiling import compiled, spy_on
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -216,6 +217,17 @@ def test_a_mispredicted_call_is_repeated_as_it_ran_and_corrected_afterwards(devi
             assert finished or device == "cuda"  # whose kernel may lay it out as predicted
             finished.clear()
     assert not finished
+
+
+def test_a_recomputation_that_stops_early_leaves_its_choice_of_attention_kernels(device):
+    def attend(x):
+        with sdpa_kernel(SDPBackend.MATH):
+            return F.scaled_dot_product_attention(x, x, x)
+
+    x = torch.randn(2, 2, 8, 8, device=device, requires_grad=True)
+    with torch.enable_grad():
+        plain(compiled(attend, device, strict=False), x).sum().backward()
+    assert torch.backends.cuda.flash_sdp_enabled()
 
 
 def test_a_checkpoint_still_saves_no_activations(device):
