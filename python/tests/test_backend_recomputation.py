@@ -227,6 +227,7 @@ def test_a_recomputation_that_stops_early_leaves_its_choice_of_attention_kernels
     x = torch.randn(2, 2, 8, 8, device=device, requires_grad=True)
     with torch.enable_grad():
         plain(compiled(attend, device, strict=False), x).sum().backward()
+        compiled(lambda h: plain(attend, h), device, strict=False)(x).sum().backward()
     assert torch.backends.cuda.flash_sdp_enabled()
 
 
