@@ -148,7 +148,8 @@ class Contest {
     }
     if (!other) return;
     // Only a further launch is held against a form.
-    const double margin = std::max(handicap(word, sums_by_fma()), other->launches <= holder.score.launches ? 1.0 : 0.0);
+    const double usual = handicap(word, sums_by_fma());
+    const double margin = other->launches <= holder.score.launches ? std::max(usual, 1.0) : usual;
     const bool is_better =
         std::tuple(!is_forced(word), other->nearest, other->microseconds) <
         std::tuple(!is_forced(holder.word), holder.score.nearest, margin * holder.score.microseconds);

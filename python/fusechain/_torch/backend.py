@@ -46,8 +46,12 @@ def compile_captured(
     """Hands `compile_graph` each graph of plain tensors that one of Dynamo's comes to."""
     if has_wrappers(module):
         return compile_unwrapped(module, example_inputs, compile_graph)
-    restore_eager_forms(module, lambda body: unwinding(body, compile_graph(body)))
-    return unwinding(module, compile_graph(module))
+
+    def compile_with_unwinding(graph: Any) -> Callable[..., Any]:
+        return unwinding(graph, compile_graph(graph))
+
+    restore_eager_forms(module, compile_with_unwinding)
+    return compile_with_unwinding(module)
 
 
 class _CompiledGraph:
