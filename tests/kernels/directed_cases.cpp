@@ -202,6 +202,12 @@ constexpr std::array kOthers = {
     "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
     "x -> linear(w) -> softmax(1) | x=f32:24x1024 w=f32:40x1024@0,0.03 --schedule=split-k",
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
+    "varying x(0=n), d(0=n); x -> linear(w) -> grad(w, d) | x=bf16:1100x24 w=bf16:40x24 d=bf16:1100x40@0,0.03 "
+    "--schedule=split-k",
+    "varying x(0=n), d(0=n); x -> conv2d(w, stride=2) -> grad(w, d) | x=bf16:5x64x6x8:channels_last w=bf16:24x64x2x2 "
+    "d=bf16:5x24x3x4:channels_last@0,0.05",
+    "varying x(0=n), d(0=n); x -> linear(w) -> reshape('n, 10, 16') -> grad(w, d) | x=f32:21x5x32 w=f32:32x32 "
+    "d=f32:21x10x16/16x400x1",
     "x -> silu -> linear(w) -> relu | x=f32:3x301 w=f32:50x301@0,0.06 --schedule=streamed",
     "x -> rms_norm([256]) -> matmul(w) | x=bf16:2x256 w=bf16:256x72@0,0.06 --schedule=streamed",
     // Each dimension has a stride, padding and dilation of its own, so that none can be taken for another.

@@ -77,6 +77,28 @@ TEST_CASE_METHOD(VaryingFixture, "an extent that an operator cannot take at laun
   CHECK_THAT(program.explain(), ContainsSubstring("width is exactly 45: conv2d cannot take it at launch"));
 }
 
+TEST_CASE_METHOD(VaryingFixture, "a small weight's gradient divides a varying number of tokens between launches") {
+  const Program program =
+      Runtime().plan(Chain::parse("varying x(0=n), d(0=n); x -> linear(w) -> grad(w, d)"),
+                     {{"x", {bf16, {60000, 64}}}, {"w", {bf16, {64, 64}}}, {"d", {bf16, {60000, 64}}}});
+  CHECK(program.extents().at(0).fixed_by.empty());
+  REQUIRE(program.launches().size() == 2);
+  CHECK(program.launches()[1].family == "reduce");
+}
+
+TEST_CASE_METHOD(VaryingFixture, "a sum over tokens varies with them, and one over windows that overlap does not") {
+  CHECK(extent_of(R"(varying x(0=n), d(0=n); x -> linear(w) -> reshape("n, 10, 16") -> grad(w, d))",
+                  {{"x", {f32, {21, 5, 32}}}, {"w", {f32, {32, 32}}}, {"d", {f32, {21, 10, 16}, {16, 400, 1}}}})
+            .fixed_by.empty());
+  const auto cause_with_taps = [](std::int64_t taps) {
+    return extent_of("varying x(0=n), d(0=n); x -> conv1d(w, stride=2) -> grad(w, d)",
+                     {{"x", {f32, {21, 8, 14 + taps}}}, {"w", {f32, {8, 8, taps}}}, {"d", {f32, {21, 8, 8}}}})
+        .fixed_by;
+  };
+  CHECK(cause_with_taps(2).empty());
+  CHECK(cause_with_taps(3) == "conv1d_backward");
+}
+
 TEST_CASE_METHOD(VaryingFixture, "the rows of a product share a plan as far as one tile suits them") {
   const auto range_at = [](std::int64_t rows, std::int64_t width) {
     const ExtentRange range =

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "plan/kernel/indexing.hpp"
+
 namespace fusechain::plan {
 namespace {
 
@@ -28,6 +30,14 @@ bool slides(const Kernel& kernel, const Sweep& sweep) {
   return !rows_of(kernel, sweep).empty() && (sweep.position.varies() & kernel.product.value().depth) != 0;
 }
 
+/// A sum over tokens seems to slide too, where a reshape has merged them with heads.
+bool is_convolution(const Kernel& kernel, const ProductSchedule& sides) {
+  return std::ranges::any_of(kernel.product.value().sweeps, [&](const Sweep& sweep) {
+    const bool is_merged = sides.depth_extent.varies() && covers({sweep.position}, {sweep.extent}, kernel.axes);
+    return slides(kernel, sweep) && !is_merged;
+  });
+}
+
 /// A size that varies although the layout of a patch depends on it.
 std::optional<Size> varying_beside_pixels(const Kernel& kernel, const ProductSchedule& sides) {
   std::vector<Size> needed = {kernel.extent_of(sides.depth), kernel.extent_of(sides.batch)};
@@ -36,6 +46,7 @@ std::optional<Size> varying_beside_pixels(const Kernel& kernel, const ProductSch
     needed.push_back(position.offset());
     for (const int axis : members(position.varies())) needed.push_back(position.stride(axis));
   }
+  for (const Bound& bound : kernel.product.value().b.bounds) needed.push_back(bound.extent);
   const auto found = std::ranges::find_if(needed, &Size::varies);
   return found != needed.end() ? std::optional(*found) : std::nullopt;
 }
@@ -216,8 +227,7 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
   const AxisSet rows = set_of(sides.a.rows);
   if (const std::optional<Size> size = varying_beside_pixels(kernel, sides)) {
     // A convolution without patches would be slower than a compile for each value is worth.
-    const auto has_windows = [&](const Sweep& sweep) { return slides(kernel, sweep); };
-    if (std::ranges::any_of(product.sweeps, has_windows)) size->constrain(ir::Constraint::Kind::exact);
+    if (is_convolution(kernel, sides)) size->constrain(ir::Constraint::Kind::exact);
     return refuse("more of its first operand varies than the number of its rows");
   }
   Windows windows;
