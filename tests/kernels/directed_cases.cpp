@@ -206,6 +206,8 @@ constexpr std::array kOthers = {
     "--schedule=split-k",
     "varying x(0=n), d(0=n); x -> conv2d(w, stride=2) -> grad(w, d) | x=bf16:5x64x6x8:channels_last w=bf16:24x64x2x2 "
     "d=bf16:5x24x3x4:channels_last@0,0.05",
+    "varying x(2=h, 3=l); x -> conv2d(w, b, stride=4) | x=bf16:2x3x20x24 w=bf16:24x3x4x4 b=bf16:24 --target=h100",
+    "varying x(2=h, 3=l); x -> conv2d(w, stride=2) | x=f32:2x16x10x14:channels_last w=f32:24x16x2x2 --schedule=hopper",
     "varying x(0=n), d(0=n); x -> linear(w) -> reshape('n, 10, 16') -> grad(w, d) | x=f32:21x5x32 w=f32:32x32 "
     "d=f32:21x10x16/16x400x1",
     "x -> silu -> linear(w) -> relu | x=f32:3x301 w=f32:50x301@0,0.06 --schedule=streamed",

@@ -99,6 +99,13 @@ TEST_CASE_METHOD(VaryingFixture, "a sum over tokens varies with them, and one ov
   CHECK(cause_with_taps(3) == "conv1d_backward");
 }
 
+TEST_CASE_METHOD(VaryingFixture, "the image of a patch embedding varies by whole patches") {
+  const ExtentInfo width = extent_of("varying x(3=width); x -> conv2d(w, stride=16)",
+                                     {{"x", {bf16, {2, 3, 224, 224}}}, {"w", {bf16, {96, 3, 16, 16}}}});
+  CHECK(width.fixed_by.empty());
+  CHECK(width.range.step == 16);
+}
+
 TEST_CASE_METHOD(VaryingFixture, "the rows of a product share a plan as far as one tile suits them") {
   const auto range_at = [](std::int64_t rows, std::int64_t width) {
     const ExtentRange range =

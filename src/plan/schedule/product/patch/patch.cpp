@@ -30,11 +30,10 @@ bool slides(const Kernel& kernel, const Sweep& sweep) {
   return !rows_of(kernel, sweep).empty() && (sweep.position.varies() & kernel.product.value().depth) != 0;
 }
 
-/// A sum over tokens seems to slide too, where a reshape has merged them with heads.
-bool is_convolution(const Kernel& kernel, const ProductSchedule& sides) {
+/// Windows that tile their dimension are only a reshape of it, as where tokens are merged with heads.
+bool has_true_windows(const Kernel& kernel) {
   return std::ranges::any_of(kernel.product.value().sweeps, [&](const Sweep& sweep) {
-    const bool is_merged = sides.depth_extent.varies() && covers({sweep.position}, {sweep.extent}, kernel.axes);
-    return slides(kernel, sweep) && !is_merged;
+    return slides(kernel, sweep) && !covers({sweep.position}, {sweep.extent}, kernel.axes);
   });
 }
 
@@ -227,7 +226,7 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
   const AxisSet rows = set_of(sides.a.rows);
   if (const std::optional<Size> size = varying_beside_pixels(kernel, sides)) {
     // A convolution without patches would be slower than a compile for each value is worth.
-    if (is_convolution(kernel, sides)) size->constrain(ir::Constraint::Kind::exact);
+    if (has_true_windows(kernel)) size->constrain(ir::Constraint::Kind::exact);
     return refuse("more of its first operand varies than the number of its rows");
   }
   Windows windows;
