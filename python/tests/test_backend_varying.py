@@ -47,6 +47,10 @@ def marked(x, dim=0):
     return x
 
 
+def served_ranges(chain):
+    return list(plans.plan_of(chain, Options(reference=True)).program.extents.values())
+
+
 # Each takes a tensor of n by 6.
 FOR_ALL_VALUES = {
     "mean_and_variance": lambda x: (x.mean(0), x.var(0), x.mean()),
@@ -234,7 +238,7 @@ def test_the_keys_and_values_of_a_cache_vary_together(is_masked, device, monkeyp
             torch._dynamo.maybe_mark_dynamic(x, dim)
         torch.testing.assert_close(run(query, keys, values, mask), step(query, keys, values, mask))
     ((chain,),) = launchers
-    (served,) = plans.plan_of(chain, Options(reference=True)).program.extents.values()
+    (served,) = served_ranges(chain)
     assert len(served) > 1
 
 
@@ -255,8 +259,54 @@ def test_inputs_that_meet_only_once_flattened_vary_together(loss, device, monkey
         logits, labels = torch.randn(*shape, 16, device=device), torch.randint(16, shape, device=device)
         torch.testing.assert_close(run(logits, labels), loss(logits, labels))
     _, (chain,) = launchers
-    program = plans.plan_of(chain, Options(reference=True)).program
-    assert [len(served) > 1 for served in program.extents.values()] == [True, True]
+    assert [len(served) > 1 for served in served_ranges(chain)] == [True, True]
+
+
+def test_labels_that_are_longer_than_their_logits_vary_with_them(monkeypatch):
+    def loss(logits, tokens):
+        return F.cross_entropy(logits.tanh().view(-1, 16), tokens[:, 1:].reshape(-1))
+
+    run, launchers = compiled(loss), spy_on(monkeypatch, launch, "launcher")
+    for batch, length in (5, 12), (7, 21), (6, 19):
+        check_call(run, loss, torch.randn(batch, length, 16), torch.randint(16, (batch, length + 1)))
+    _, (chain,) = launchers
+    assert [len(served) > 1 for served in served_ranges(chain)] == [True, True]
+
+
+def guided(x):
+    plain, prompted = x.tanh().chunk(2)
+    return plain + 3 * (prompted - plain)
+
+
+# Each takes a tensor of 6 * n by 8.
+IN_STEPS = {
+    "groups": lambda x: x.tanh().view(-1, 3, 8).softmax(1),
+    "unflattened": lambda x: x.tanh().unflatten(0, (2, -1)).mean(0),
+    "by_a_quotient": lambda x: x.tanh().view(x.shape[0] // 6, 6, 8).sum(1) / (x.shape[0] // 6),
+    "divided_twice": lambda x: x.view(-1, 2, 8).sum(1).view(-1, 3, 8).amax(1),
+    "stacked_frames": lambda x: x.reshape(-1, 24) @ torch.ones(24, 4, device=x.device),
+    "guided": guided,
+}
+
+
+@on_each_device
+@pytest.mark.parametrize("name", IN_STEPS)
+def test_a_size_that_is_divided_varies_in_steps(name, device, monkeypatch):
+    function = IN_STEPS[name]
+    run, launchers = compiled(function, device), spy_on(monkeypatch, launch, "launcher")
+    for rows in 42, 30, 66:
+        check_call(run, function, marked(torch.randn(rows, 8, device=device)))
+    ((chain,),) = launchers
+    (served,) = served_ranges(chain)
+    assert len(served) > 1
+
+
+@pytest.mark.parametrize("name", IN_STEPS)
+def test_a_size_in_steps_may_be_a_single_step(name):
+    function = IN_STEPS[name]
+    run = compiled(function, strict=False, dynamic=True)
+    for rows in 18, 6, 12, 24:
+        check_call(run, function, torch.randn(rows, 8))
 
 
 def test_inputs_that_were_equal_by_chance_may_part_again():

@@ -7,11 +7,11 @@ Each module turns one plain value into the next:
     partition  steps -> chains (chain, rules, expression), and the steps that stay in PyTorch
     assemble   those parts -> a graph that launches each chain (launch)
 
-`specialization` goes through these at the first call that no earlier trace serves (extents, symbolic), checks that call
-(trial), and may hand the later ones to a CUDA graph (replay). `freezing` finds the inputs that are constant, and
-`exactness` the values that must be rounded for a later part. In training, `seams` ends chains between layers,
-`coordinates` gives each its masks, and each is launched through `fusechain._autograd`. A graph with tensors such as
-DTensor first goes through `subclasses`.
+`specialization` goes through these at the first call that no earlier trace serves (extents, relations, symbolic),
+checks that call (trial), and may hand the later ones to a CUDA graph (replay). `freezing` finds the inputs that are
+constant, and `exactness` the values that must be rounded for a later part. In training, `seams` ends chains between
+layers, `coordinates` gives each its masks, and each is launched through `fusechain._autograd`. A graph with tensors
+such as DTensor first goes through `subclasses`.
 """
 
 import warnings

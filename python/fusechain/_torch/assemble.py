@@ -184,9 +184,8 @@ class _Assembler:
         if expression not in self._numbers:
             formula, positions = self._extents.formula(number)
             symbols = tuple(self._arguments[i] for i in positions)
-            self._numbers[expression] = (
-                symbols[0] if expression.is_Symbol else self._graph.call_function(formula, symbols)
-            )
+            is_an_argument = expression in self._extents.positions
+            self._numbers[expression] = symbols[0] if is_an_argument else self._graph.call_function(formula, symbols)
         return self._numbers[expression]
 
     def _hold(self, value: Tensor | Scalar, node: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.printers import PythonPrinter
 
 from fusechain._torch.steps import example_of
@@ -16,7 +17,7 @@ from fusechain._torch.symbolic import SYMBOLIC, Size, simplified
 Values = tuple[int, ...]
 """Those of a graph's symbols in one call."""
 
-_LEAST = 2  # PyTorch broadcasts and lays out extents of 0 and 1 differently, so each gets a trace of its own
+LEAST_VARYING = 2  # PyTorch broadcasts and lays out extents of 0 and 1 differently, so each gets a trace of its own
 _MOST_PINS = 2  # one may be chance, as when a batch is as large as a layer is wide
 
 
@@ -65,13 +66,18 @@ class Extents:
         self._symbols = symbols
         self._values = {symbol: arguments[i] for symbol, i in symbols.positions.items()}
         self._ours = {
-            symbol: self.shape_env.create_symbol(value, ConstantSource(str(symbol)), DimDynamic.DYNAMIC)
+            symbol: self._new_symbol(str(symbol), value)
             for symbol, value in self._values.items()
-            if symbol in varying and type(value) is int and value >= _LEAST
+            if symbol in varying and type(value) is int and value >= LEAST_VARYING
         }
         self.positions = {ours: symbols.positions[symbol] for symbol, ours in self._ours.items()}
         """Where each of its own symbols is among the arguments."""
+        self._quotients: dict[Any, Any] = {}
+        """Its further symbols, with their formulas in those."""
         self._size = functools.cache(self._new_size)
+
+    def _new_symbol(self, name: str, value: int) -> Any:
+        return self.shape_env.create_symbol(value, ConstantSource(name), DimDynamic.DYNAMIC)
 
     @property
     def traced(self) -> Values:
@@ -101,26 +107,45 @@ class Extents:
         """Those of Dynamo's symbols which were to vary, but which the guards leave one value."""
         return [symbol for symbol, ours in self._ours.items() if self.shape_env.replace(ours).is_number]
 
+    def unsolved(self) -> list[Size]:
+        """Those of its own symbols that the guards have not replaced by a number or a formula of others."""
+        sizes = {ours: self.shape_env.create_symintnode(ours, hint=self._values[x]) for x, ours in self._ours.items()}
+        return [size for ours, size in sizes.items() if size.node.expr == ours]
+
+    def shifted(self, unsolved: Collection[Size], distance: int) -> Values:
+        """The call in which these are larger by `distance`, and the symbols that follow from them keep up."""
+        call = {ours: self._values[symbol] for symbol, ours in self._ours.items()}
+        call |= {size.node.expr: size.node.hint + distance for size in unsolved}
+        solved = {symbol: int(self.shape_env.replace(ours).xreplace(call)) for symbol, ours in self._ours.items()}
+        return tuple((self._values | solved).values())
+
+    def new_quotient(self, unsolved: Size, divisor: int) -> Size:
+        value = unsolved.node.hint // divisor
+        quotient = self._new_symbol(f"{unsolved}_over_{divisor}", value)
+        self._quotients[quotient] = FloorDiv(unsolved.node.expr, divisor)
+        return self.shape_env.create_symintnode(quotient, hint=value)
+
     def guard(self) -> Callable[[Values], bool]:
         """Tells whether a call satisfies all that has been assumed so far."""
         traced = self.traced
         if not self.vary:
             return traced.__eq__
         names = [self._ours.get(symbol, f"fixed{i}") for i, symbol in enumerate(self._values)]
-        conditions = []
-        for name, value in zip(names, traced, strict=True):
-            bounds = self.shape_env.var_to_range.get(name)
-            if bounds is None:
-                conditions.append(f"{name} == {value}")
-            else:
-                conditions.append(f"{bounds.lower} <= {name}" + f" <= {bounds.upper}" * bounds.upper.is_Integer)
-        conditions += [PythonPrinter().doprint(guard.expr) for guard in self.shape_env.guards]
+        fixed = zip(names, traced, strict=True)
+        conditions = [f"{name} == {value}" for name, value in fixed if name not in self.positions]
+        for ours in *self.positions, *self._quotients:
+            bounds, name = self.shape_env.var_to_range[ours], self._in_python(ours)
+            conditions.append(f"{bounds.lower} <= {name}" + f" <= {bounds.upper}" * bounds.upper.is_Integer)
+        conditions += [self._in_python(guard.expr) for guard in self.shape_env.guards]
         holds = _function(names, " and ".join(f"({condition})" for condition in dict.fromkeys(conditions)))
         return lambda values: values == traced or holds(*values)
 
+    def _in_python(self, expression: Any) -> str:
+        return str(PythonPrinter().doprint(expression.xreplace(self._quotients)))
+
     def formula(self, number: Any) -> tuple[Callable[..., Any], list[int]]:
         """A function that computes a symbolic number, and the positions of the arguments that it takes."""
-        function, names = _compiled(number.node.expr)
+        function, names = _compiled(number.node.expr.xreplace(self._quotients))
         return function, [self.positions[name] for name in names]
 
     def evaluate(self, value: Any, arguments: Sequence[Any]) -> Any:

@@ -95,7 +95,7 @@ def _pin_what_cannot_vary(failed: Collection[Chain], problems_with: Problems) ->
     """Pins the symbols of the chains that have kernels only for exact extents, and says whether there were any."""
     exact = {dataclasses.replace(chain, is_exact=True): chain for chain in failed if chain.spelling.sizes}
     cured = exact.keys() - problems_with(exact).keys()
-    for size in (size for chain in cured for size in exact[chain].spelling.sizes.values()):
+    for size in (size for chain in cured for size in exact[chain].spelling.sizes):
         pin(size)
     return bool(cured)
 

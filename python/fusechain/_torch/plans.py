@@ -61,13 +61,6 @@ def plan_of(chain: Chain, options: Options) -> Plan:
     return plan
 
 
-def exact_symbols(chain: Chain, options: Options) -> list[Size]:
-    """Those that its kernels cannot take at launch."""
-    symbols = {name: size for name, size in chain.spelling.sizes.items() if size.node.expr.is_Symbol}
-    served = plan_of(chain, options).program.extents if symbols else {}
-    return [size for name, size in symbols.items() if len(served[name]) == 1]
-
-
 def forget() -> None:
     _planned.cache_clear()
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,11 +21,11 @@ from fusechain._torch.overlaps import Groups, Overlaps
 from fusechain._torch.partition import Kept, Part, partition
 from fusechain._torch.ranges import Ranges
 from fusechain._torch.recomputation import Pledges, is_recomputing, needs_eagers_draws, present_checkpoint
+from fusechain._torch.relations import relate_symbols
 from fusechain._torch.replay import Replay, log_skip, watching_for_waits
 from fusechain._torch.replayable import obstacle_to_replay
 from fusechain._torch.report import Left
 from fusechain._torch.steps import Step, written_arguments
-from fusechain._torch.symbolic import equate
 from fusechain._torch.tensors import Layout
 from fusechain._torch.trace import NeedsExactExtents, trace
 from fusechain._torch.trial import Trial
@@ -110,7 +109,7 @@ class Specialization:
             frozen = frozen_arguments(steps) if options.freeze else {}
             steps = with_weights_prepared_late(steps, frozen) if frozen else steps
             target = Target(options.device_type, tf32_products(), frozen)
-            parts = self._partition(steps, target)
+            parts = partition(steps, target, functools.partial(plans.problems_with, options=options), self._report)
         obstacle = obstacle_to_replay(steps, arguments) if options.replays else None
         if obstacle:
             log_skip(obstacle)
@@ -147,16 +146,8 @@ class Specialization:
             except NeedsExactExtents:
                 capture.symbols.give_up(extents.pinned())
             else:
+                relate_symbols(extents)
                 return steps, extents
-
-    def _partition(self, steps: list[Step], target: Target) -> list[Part]:
-        """Dynamo gives each input symbols of its own. Two that a chain needs equal would make each value compile."""
-        options = self._capture.options
-        while True:
-            parts = partition(steps, target, functools.partial(plans.problems_with, options=options), self._report)
-            exact = [plans.exact_symbols(part, options) for part in parts if isinstance(part, Chain)]
-            if not sum(equate(a, b) for symbols in exact for a, b in itertools.combinations(symbols, 2)):
-                return parts
 
     def _adopt(self, run: Callable[..., Any], trial: Trial | None, extents: Extents) -> None:
         """This comes last, when all the guards are there."""

@@ -16,8 +16,8 @@ class Spelling(NamedTuple):
     """In the order in which they bind."""
     carried: list[Size]
     """The extents that no input has. After the inputs, the chain takes an unused vector of each length."""
-    sizes: dict[str, Size]
-    """All the extents that vary, by name."""
+    sizes: list[Size]
+    """All the extents that vary."""
 
 
 def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) -> Spelling:
@@ -59,7 +59,7 @@ def to_text(outputs: Sequence[Expr], effects: Iterable[Expr], is_exact: bool) ->
     lines += [_varying(name, dims) for name, dims in varying.items() if dims]
     lines += [f"constant {names[value]}" for value in inputs if value.is_frozen]
     sizes = formulas.sizes
-    return Spelling("\n".join(lines + body), inputs, [sizes[name] for name in carried], sizes)
+    return Spelling("\n".join(lines + body), inputs, [sizes[name] for name in carried], list(sizes.values()))
 
 
 def _varying(name: str, dims: dict[int, str]) -> str:
