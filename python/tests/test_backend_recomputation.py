@@ -225,10 +225,31 @@ def test_a_recomputation_that_stops_early_leaves_its_choice_of_attention_kernels
             return F.scaled_dot_product_attention(x, x, x)
 
     x = torch.randn(2, 2, 8, 8, device=device, requires_grad=True)
+    picky = functools.partial(checkpoint, use_reentrant=False, context_fn=saving_products)
     with torch.enable_grad():
         plain(compiled(attend, device, strict=False), x).sum().backward()
         compiled(lambda h: plain(attend, h), device, strict=False)(x).sum().backward()
+        compiled(lambda h: picky(attend, h), device, strict=False)(x).sum().backward()
     assert torch.backends.cuda.flash_sdp_enabled()
+
+
+def slope(x):
+    return torch.func.jvp(lambda h: h.sin().exp(), (x,), (torch.ones_like(x),))[1]
+
+
+def by_rows(x):
+    return torch.vmap(lambda h: h.sin().softmax(0))(x)
+
+
+@pytest.mark.parametrize("function", [slope, by_rows])
+def test_a_recomputation_that_stops_early_leaves_its_transform(function, device):
+    x = torch.randn(4, 8, device=device, requires_grad=True)
+    around = functools.partial(plain, compiled(function, device, strict=False))
+    within = compiled(lambda h: plain(function, h), device, strict=False)
+    with torch.enable_grad():
+        expected = torch.autograd.grad(function(x).square().sum(), x)
+        for run in around, around, within, within:
+            torch.testing.assert_close(torch.autograd.grad(run(x).square().sum(), x), expected)
 
 
 def test_a_checkpoint_still_saves_no_activations(device):

@@ -11,6 +11,8 @@ import torch
 import torch.utils.checkpoint
 from torch._dynamo.utils import get_static_address_type
 
+from fusechain._torch.unwinding import unwinding
+
 _COMPILED = "fusechain"  # where the metadata of a checkpoint's body has what runs in its place
 
 
@@ -20,7 +22,7 @@ def checkpoint(body: Any, *operands: Any, use_reentrant: bool | None = None, **o
     saved = [i for i, x in enumerate(operands) if not get_static_address_type(x) or x.requires_grad]
     closed_over = {i: x for i, x in enumerate(operands) if i not in saved}
 
-    runnable = body.meta.get(_COMPILED, body)
+    runnable = body.meta.get(_COMPILED) or unwinding(body, body)
 
     def run(*given: Any) -> Any:
         values = closed_over | dict(zip(saved, given, strict=True))

@@ -21,7 +21,7 @@ from fusechain._torch.recorder import Recorder, Untraceable, is_plain
 from fusechain._torch.steps import Kind, Op, Step, example_of, operator_name
 from fusechain._torch.symbolic import SYMBOLIC, Size, hint, pin
 from fusechain._torch.tensors import Layout, Scalar, Tensor, as_traced, leaves, tensors_in
-from fusechain._torch.unwinding import modes_restored_on_error
+from fusechain._torch.unwinding import unwinding
 
 _UNKNOWN = object()
 # The trace knows no addresses.
@@ -56,8 +56,8 @@ def trace(
     are_fake = any(isinstance(argument, FakeTensor) for argument in arguments)  # their device may not exist
     extents = extents or Extents(Symbols(module), arguments)
     tracer = _Tracer(module, arguments, Probe(None if are_fake else probed_device), true_layouts, extents)
-    with modes_restored_on_error(), tracer.fake_mode, torch.enable_grad():
-        steps = [tracer.step(node, index) for index, node in enumerate(module.graph.nodes)]
+    with tracer.fake_mode, torch.enable_grad():
+        steps = unwinding(module, tracer.steps)()
     merge_storages(steps, overlaps)
     return steps
 
@@ -97,7 +97,10 @@ class _Tracer:
             return f"the graph calls {min(found)} while gradients are on"
         return None
 
-    def step(self, node: Any, index: int) -> Step:
+    def steps(self) -> list[Step]:
+        return [self._step(node, index) for index, node in enumerate(self._module.graph.nodes)]
+
+    def _step(self, node: Any, index: int) -> Step:
         inputs = {each: self._describe(self._taken(node, each)) for each in node.all_input_nodes}
         tracked = _with_history(inputs) if self._grad_modes[-1] else ()
         self._follow_grad_mode(node)
