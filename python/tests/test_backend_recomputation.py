@@ -225,11 +225,11 @@ def test_a_recomputation_that_stops_early_leaves_its_choice_of_attention_kernels
             return F.scaled_dot_product_attention(x, x, x)
 
     x = torch.randn(2, 2, 8, 8, device=device, requires_grad=True)
-    picky = functools.partial(checkpoint, use_reentrant=False, context_fn=saving_products)
+    choosing = functools.partial(checkpoint, use_reentrant=False, context_fn=saving_products)
     with torch.enable_grad():
         plain(compiled(attend, device, strict=False), x).sum().backward()
         compiled(lambda h: plain(attend, h), device, strict=False)(x).sum().backward()
-        compiled(lambda h: picky(attend, h), device, strict=False)(x).sum().backward()
+        compiled(lambda h: choosing(attend, h), device, strict=False)(x).sum().backward()
     assert torch.backends.cuda.flash_sdp_enabled()
 
 

@@ -262,13 +262,14 @@ def test_inputs_that_meet_only_once_flattened_vary_together(loss, device, monkey
     assert [len(served) > 1 for served in served_ranges(chain)] == [True, True]
 
 
-def test_labels_that_are_longer_than_their_logits_vary_with_them(monkeypatch):
-    def loss(logits, tokens):
-        return F.cross_entropy(logits.tanh().view(-1, 16), tokens[:, 1:].reshape(-1))
+def test_longer_labels_and_a_mask_vary_with_their_logits(monkeypatch):
+    def loss(logits, tokens, mask):
+        return F.cross_entropy(logits.tanh().view(-1, 16), tokens[:, 1:].reshape(-1), reduction="none") * mask.view(-1)
 
     run, launchers = compiled(loss), spy_on(monkeypatch, launch, "launcher")
     for batch, length in (5, 12), (7, 21), (6, 19):
-        check_call(run, loss, torch.randn(batch, length, 16), torch.randint(16, (batch, length + 1)))
+        tokens = torch.randint(16, (batch, length + 1))
+        check_call(run, loss, torch.randn(batch, length, 16), tokens, torch.rand(batch, length))
     _, (chain,) = launchers
     assert [len(served) > 1 for served in served_ranges(chain)] == [True, True]
 
@@ -302,11 +303,12 @@ def test_a_size_that_is_divided_varies_in_steps(name, device, monkeypatch):
 
 
 @pytest.mark.parametrize("name", IN_STEPS)
-def test_a_size_in_steps_may_be_a_single_step(name):
+def test_a_size_in_steps_may_be_a_single_step(name, launches):
     function = IN_STEPS[name]
-    run = compiled(function, strict=False, dynamic=True)
+    run = compiled(function, dynamic=True)
     for rows in 18, 6, 12, 24:
         check_call(run, function, torch.randn(rows, 8))
+    assert len(launches) == 4
 
 
 def test_inputs_that_were_equal_by_chance_may_part_again():

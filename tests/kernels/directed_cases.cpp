@@ -202,14 +202,6 @@ constexpr std::array kOthers = {
     "x -> linear(w) -> group_norm(4) -> amin(1) | x=bf16:72x64 w=bf16:128x64@0,0.125",
     "x -> linear(w) -> softmax(1) | x=f32:24x1024 w=f32:40x1024@0,0.03 --schedule=split-k",
     "x -> linear(w) -> relu | x=bf16:24x1001 w=bf16:40x1001@0,0.03 --schedule=split-k",
-    "varying x(0=n), d(0=n); x -> linear(w) -> grad(w, d) | x=bf16:1100x24 w=bf16:40x24 d=bf16:1100x40@0,0.03 "
-    "--schedule=split-k",
-    "varying x(0=n), d(0=n); x -> conv2d(w, stride=2) -> grad(w, d) | x=bf16:5x64x6x8:channels_last w=bf16:24x64x2x2 "
-    "d=bf16:5x24x3x4:channels_last@0,0.05",
-    "varying x(2=h, 3=l); x -> conv2d(w, b, stride=4) | x=bf16:2x3x20x24 w=bf16:24x3x4x4 b=bf16:24 --target=h100",
-    "varying x(2=h, 3=l); x -> conv2d(w, stride=2) | x=f32:2x16x10x14:channels_last w=f32:24x16x2x2 --schedule=hopper",
-    "varying x(0=n), d(0=n); x -> linear(w) -> reshape('n, 10, 16') -> grad(w, d) | x=f32:21x5x32 w=f32:32x32 "
-    "d=f32:21x10x16/16x400x1",
     "x -> silu -> linear(w) -> relu | x=f32:3x301 w=f32:50x301@0,0.06 --schedule=streamed",
     "x -> rms_norm([256]) -> matmul(w) | x=bf16:2x256 w=bf16:256x72@0,0.06 --schedule=streamed",
     // Each dimension has a stride, padding and dilation of its own, so that none can be taken for another.
@@ -439,6 +431,18 @@ constexpr std::array kWithChosenStores = {
     "x=bf16:600x64 w=bf16:32x64@0,0.125 y=bf16:600x32@1,0.25 d=bf16:600x32 e=bf16:600x32 --schedule=split",
 };
 
+// Products whose K or image varies, which the patch loop leaves to the others.
+constexpr std::array kVaryingBesideRows = {
+    "varying x(0=n), d(0=n); x -> linear(w) -> grad(w, d) | x=bf16:1100x24 w=bf16:40x24 d=bf16:1100x40@0,0.03 "
+    "--schedule=split-k",
+    "varying x(0=n), d(0=n); x -> conv2d(w, stride=2) -> grad(w, d) | x=bf16:5x64x6x8:channels_last w=bf16:24x64x2x2 "
+    "d=bf16:5x24x3x4:channels_last@0,0.05",
+    "varying x(2=h, 3=l); x -> conv2d(w, b, stride=4) | x=bf16:2x3x20x24 w=bf16:24x3x4x4 b=bf16:24 --target=h100",
+    "varying x(2=h, 3=l); x -> conv2d(w, stride=2) | x=f32:2x16x10x14:channels_last w=f32:24x16x2x2 --schedule=hopper",
+    "varying x(0=n), d(0=n); x -> linear(w) -> reshape('n, 10, 16') -> grad(w, d) | x=f32:21x5x32 w=f32:32x32 "
+    "d=f32:21x10x16/16x400x1",
+};
+
 constexpr std::array kWithSiblings = {
     "g, u = w -> chunk(2); x -> linear(g) -> mul(x -> linear(u)) | x=bf16:20x64 w=bf16:200x64 --schedule=siblings",
     "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=bf16:5x200 g=bf16:300x200@0,0.1 u=bf16:300x200@0,0.1 "
@@ -500,6 +504,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithChosenStores) add(line);
   for (const char* line : kWithCrossedStatistics) add(line);
   for (const char* line : kWithPartsOfK) add(line);
+  for (const char* line : kVaryingBesideRows) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

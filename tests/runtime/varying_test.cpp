@@ -77,7 +77,7 @@ TEST_CASE_METHOD(VaryingFixture, "an extent that an operator cannot take at laun
   CHECK_THAT(program.explain(), ContainsSubstring("width is exactly 45: conv2d cannot take it at launch"));
 }
 
-TEST_CASE_METHOD(VaryingFixture, "a small weight's gradient divides a varying number of tokens between launches") {
+TEST_CASE_METHOD(VaryingFixture, "split-K serves a small weight's gradient over a varying number of tokens") {
   const Program program =
       Runtime().plan(Chain::parse("varying x(0=n), d(0=n); x -> linear(w) -> grad(w, d)"),
                      {{"x", {bf16, {60000, 64}}}, {"w", {bf16, {64, 64}}}, {"d", {bf16, {60000, 64}}}});

@@ -12,7 +12,7 @@ from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.printers import PythonPrinter
 
 from fusechain._torch.steps import example_of
-from fusechain._torch.symbolic import SYMBOLIC, Size, simplified
+from fusechain._torch.symbolic import SYMBOLIC, Size, hint, simplified
 
 Values = tuple[int, ...]
 """Those of a graph's symbols in one call."""
@@ -73,7 +73,7 @@ class Extents:
         self.positions = {ours: symbols.positions[symbol] for symbol, ours in self._ours.items()}
         """Where each of its own symbols is among the arguments."""
         self._quotients: dict[Any, Any] = {}
-        """Its further symbols, with their formulas in those."""
+        """The symbols from `new_quotient`, each with its formula in those of the arguments."""
         self._size = functools.cache(self._new_size)
 
     def _new_symbol(self, name: str, value: int) -> Any:
@@ -112,17 +112,18 @@ class Extents:
         sizes = {ours: self.shape_env.create_symintnode(ours, hint=self._values[x]) for x, ours in self._ours.items()}
         return [size for ours, size in sizes.items() if size.node.expr == ours]
 
-    def shifted(self, unsolved: Collection[Size], distance: int) -> Values:
-        """The call in which these are larger by `distance`, and the symbols that follow from them keep up."""
+    def shifted(self, sizes: Collection[Size], distance: int) -> Values:
+        """The call in which these unsolved symbols are larger by `distance`, and those that follow them keep up."""
         call = {ours: self._values[symbol] for symbol, ours in self._ours.items()}
-        call |= {size.node.expr: size.node.hint + distance for size in unsolved}
+        call |= {size.node.expr: hint(size) + distance for size in sizes}
         solved = {symbol: int(self.shape_env.replace(ours).xreplace(call)) for symbol, ours in self._ours.items()}
         return tuple((self._values | solved).values())
 
-    def new_quotient(self, unsolved: Size, divisor: int) -> Size:
-        value = unsolved.node.hint // divisor
-        quotient = self._new_symbol(f"{unsolved}_over_{divisor}", value)
-        self._quotients[quotient] = FloorDiv(unsolved.node.expr, divisor)
+    def new_quotient(self, size: Size, divisor: int) -> Size:
+        """A new symbol for an unsolved one over `divisor`. No guard relates the two yet."""
+        value = hint(size) // divisor
+        quotient = self._new_symbol(f"{size}_over_{divisor}", value)
+        self._quotients[quotient] = FloorDiv(size.node.expr, divisor)
         return self.shape_env.create_symintnode(quotient, hint=value)
 
     def guard(self) -> Callable[[Values], bool]:
@@ -130,15 +131,23 @@ class Extents:
         traced = self.traced
         if not self.vary:
             return traced.__eq__
-        names = [self._ours.get(symbol, f"fixed{i}") for i, symbol in enumerate(self._values)]
-        fixed = zip(names, traced, strict=True)
-        conditions = [f"{name} == {value}" for name, value in fixed if name not in self.positions]
+        conditions = [f"{x} == {n}" for x, n in zip(self._names, traced, strict=True) if isinstance(x, str)]
         for ours in *self.positions, *self._quotients:
             bounds, name = self.shape_env.var_to_range[ours], self._in_python(ours)
             conditions.append(f"{bounds.lower} <= {name}" + f" <= {bounds.upper}" * bounds.upper.is_Integer)
         conditions += [self._in_python(guard.expr) for guard in self.shape_env.guards]
-        holds = _function(names, " and ".join(f"({condition})" for condition in dict.fromkeys(conditions)))
+        holds = _function(self._names, " and ".join(f"({condition})" for condition in dict.fromkeys(conditions)))
         return lambda values: values == traced or holds(*values)
+
+    def predicate(self, condition: Any) -> Callable[[Values], bool]:
+        """Tells whether a call satisfies one condition on its own symbols."""
+        holds = _function(self._names, self._in_python(condition))
+        return lambda values: holds(*values)
+
+    @property
+    def _names(self) -> list[Any]:
+        """Its own symbol for each of a call's values, or a string for one that does not vary."""
+        return [self._ours.get(symbol, f"fixed{i}") for i, symbol in enumerate(self._values)]
 
     def _in_python(self, expression: Any) -> str:
         return str(PythonPrinter().doprint(expression.xreplace(self._quotients)))

@@ -13,7 +13,7 @@ from torch._dynamo.utils import get_static_address_type
 
 from fusechain._torch.unwinding import unwinding
 
-_COMPILED = "fusechain"  # where the metadata of a checkpoint's body has what runs in its place
+_STAND_IN = "fusechain"  # where the metadata of a checkpoint's body has what runs in its place
 
 
 def checkpoint(body: Any, *operands: Any, use_reentrant: bool | None = None, **options: Any) -> Any:
@@ -22,11 +22,9 @@ def checkpoint(body: Any, *operands: Any, use_reentrant: bool | None = None, **o
     saved = [i for i, x in enumerate(operands) if not get_static_address_type(x) or x.requires_grad]
     closed_over = {i: x for i, x in enumerate(operands) if i not in saved}
 
-    runnable = body.meta.get(_COMPILED) or unwinding(body, body)
-
     def run(*given: Any) -> Any:
         values = closed_over | dict(zip(saved, given, strict=True))
-        return runnable(*[values[i] for i in range(len(values))])
+        return body.meta[_STAND_IN](*[values[i] for i in range(len(values))])
 
     if "_checkpoint_context_fn" in body.meta:
         options["context_fn"] = body.meta["_checkpoint_context_fn"]
@@ -51,7 +49,7 @@ def is_higher_order(target: Any) -> bool:
 
 
 def runs_a_compiled_body(node: Any) -> bool:
-    return node.target is checkpoint and _COMPILED in _body_of(node).meta
+    return node.target is checkpoint and not _is_selective(node)
 
 
 def restore_eager_forms(root: Any, compile_body: Callable[[Any], Callable[..., Any]]) -> None:
@@ -67,16 +65,22 @@ def restore_eager_forms(root: Any, compile_body: Callable[[Any], Callable[..., A
                 module.graph.erase_node(node)
             if nodes:
                 module.recompile()
+            for body in map(_body_of, module.graph.find_nodes(op="call_function", target=checkpoint)):
+                body.meta[_STAND_IN] = unwinding(body, body)
     _compile_checkpoints(root, compile_body)
 
 
 def _compile_checkpoints(module: Any, compile_body: Callable[[Any], Callable[..., Any]]) -> None:
-    """Not a selective one, whose policy decides about the operators that a chain would hide from it."""
     for node in module.graph.find_nodes(op="call_function", target=checkpoint):
-        body = _body_of(node)
-        if "_checkpoint_context_fn" not in body.meta and "context_fn" not in node.kwargs:
+        if not _is_selective(node):
+            body = _body_of(node)
             _compile_checkpoints(body, compile_body)
-            body.meta[_COMPILED] = torch.compiler.disable(compile_body(body))  # the backward pass calls it too
+            body.meta[_STAND_IN] = torch.compiler.disable(compile_body(body))  # the backward pass calls it too
+
+
+def _is_selective(node: Any) -> bool:
+    """Its policy decides about operators, which a chain would hide from it."""
+    return "_checkpoint_context_fn" in _body_of(node).meta or "context_fn" in node.kwargs
 
 
 def _body_of(node: Any) -> Any:

@@ -1,43 +1,44 @@
 """Finds what a trace's guards imply but PyTorch does not solve, by trying the values beside the traced ones.
 
-Chain text has neither equations nor quotients. To it such sizes would be unrelated, and each value would compile. Every
-relation becomes a guard too, so one that holds by chance costs only another trace.
+Chain text has neither equations nor quotients. It would take the sizes that guards tie or divide for unrelated, and
+each value would compile. Every relation becomes a guard too, so one that holds by chance costs only another trace.
 """
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 from fusechain._torch.extents import LEAST_VARYING, Extents, Values
 from fusechain._torch.symbolic import Size, equate, hint
 
-_LONGEST_STEP = 4096
+_LONGEST_STEP = 4096  # which bounds the trials for one symbol
 
 
 def relate_symbols(extents: Extents) -> None:
-    _tie_pairs(extents)
-    _count_in_steps(extents)
+    equations = [guard.expr for guard in extents.shape_env.guards if guard.expr.is_Equality]
+    for equation in equations:
+        for a, b in _tied_pairs(extents, equation):
+            equate(a, b + hint(a) - hint(b))
 
-
-def _tie_pairs(extents: Extents) -> None:
-    """Those that can change only together, as the sizes of logits and labels that meet once they are flattened."""
     admits = extents.guard()
-    held = [size for size in extents.unsolved() if _step(extents, admits, size) is None]
-    for a, b in [pair for pair in itertools.combinations(held, 2) if _step(extents, admits, *pair)]:
-        equate(a, b + hint(a) - hint(b))
-
-
-def _count_in_steps(extents: Extents) -> None:
-    """After `view(-1, 8)` or `chunk(2)`, a symbol is a multiple of a new one."""
-    admits = extents.guard()
-    for size, step in [(size, _step(extents, admits, size)) for size in extents.unsolved()]:
-        if step is not None and step > 1:
+    for size, step in [(size, _step_of(extents, size, admits)) for size in extents.unsolved()]:
+        if step > 1:
             equate(size, step * extents.new_quotient(size, step))
 
 
-def _step(extents: Extents, admits: Callable[[Values], bool], *sizes: Size) -> int | None:
-    """The least divisor of the first by which all of them can change at once."""
-    value = hint(sizes[0])
+def _tied_pairs(extents: Extents, equation: Any) -> list[tuple[Size, Size]]:
+    """The symbols that can grow only together, as the sizes of logits and labels that meet once they are flattened."""
+    if len(extents.shape_env.replace(equation).free_symbols) < 2:
+        return []
+    holds = extents.predicate(equation)
+    bound = [size for size in extents.unsolved() if not holds(extents.shifted([size], 1))]
+    return [pair for pair in itertools.combinations(bound, 2) if holds(extents.shifted(pair, 1))]
+
+
+def _step_of(extents: Extents, size: Size, admits: Callable[[Values], bool]) -> int:
+    """Its least divisor by which it can change, which is 8 after `view(-1, 8)`. Where there is none, 1."""
+    value = hint(size)
     for step in range(1, min(value // LEAST_VARYING, _LONGEST_STEP) + 1):
-        if value % step == 0 and any(admits(extents.shifted(sizes, distance)) for distance in (step, -step)):
+        if value % step == 0 and any(admits(extents.shifted([size], distance)) for distance in (step, -step)):
             return step
-    return None
+    return 1

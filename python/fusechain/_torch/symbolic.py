@@ -32,15 +32,10 @@ def pin(value: Any) -> Any:
     return hint(value)
 
 
-def equate(a: Size, b: Size) -> bool:
-    """If they are equal in this call, adds a guard after which one stands for both. Says whether that is news."""
-    if hint(a) != hint(b) or _present_form(a) == _present_form(b):
-        return False
-    return bool(a == b) and _present_form(a) == _present_form(b)
-
-
-def _present_form(value: Size) -> Any:
-    return value.node.expr if isinstance(value, SYMBOLIC) else value
+def equate(a: Size, b: Size) -> None:
+    """If they are equal in this call, adds a guard after which one stands for both."""
+    if hint(a) == hint(b):
+        bool(a == b)
 
 
 def form(value: Any) -> Any:

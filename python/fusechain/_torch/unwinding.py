@@ -23,7 +23,7 @@ def unwinding(module: Any, run: Callable[Arguments, Result]) -> Callable[Argumen
     """`run`, which stands for the graph `module`. It pays only for the kinds of block that the graph has."""
     graphs = [each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
     names = {operator_name(node) for graph in graphs for node in graph.nodes}
-    savers = [save for entry, save in _SAVERS.items() if entry in names]
+    savers = list(dict.fromkeys(save for entry, save in _SAVERS.items() if entry in names))
 
     def run_and_unwind(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         restorers = [save() for save in savers]
@@ -80,11 +80,16 @@ def _save_transforms() -> Restore:
     return restore
 
 
-def _leave_dual_level() -> None:
+def _save_dual_level() -> Restore:
     """PyTorch has only one, and does not tell whether a graph has entered it."""
-    if forward_ad._current_level < 0:  # or else it is the caller's
-        with contextlib.suppress(RuntimeError):
-            torch._C._exit_dual_level(level=0)
+    is_the_callers = forward_ad._current_level >= 0
+
+    def restore() -> None:
+        if not is_the_callers:
+            with contextlib.suppress(RuntimeError):
+                torch._C._exit_dual_level(level=0)
+
+    return restore
 
 
 # By the node that enters the block.
@@ -92,6 +97,6 @@ _SAVERS: dict[str, Callable[[], Restore]] = {
     "_set_grad_enabled": _save_gradient_mode,
     "_enter_autocast": _save_autocast,
     "_sdpa_kernel": _save_attention_kernels,
-    "_enter_dual_level": lambda: _leave_dual_level,
+    "_enter_dual_level": _save_dual_level,
     **{f"_{transform}_increment_nesting": _save_transforms for transform in ("vmap", "jvp", "grad")},
 }

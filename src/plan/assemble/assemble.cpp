@@ -86,8 +86,8 @@ class Assembler {
     if (!info.overlaps_previous || !schedule.product()) return;
     for (FactorSchedule* factor : {&schedule.product()->a, &schedule.product()->b}) {
       if (!factor->boxes || factor->boxes->im2col) continue;
-      // Its blocks start as the launch before makes room, so they are too far apart to share what is evicted first.
-      factor->boxes->read_once &= factor->boxes->readers == 1;
+      // This launch's blocks start one by one, as the launch before makes room.
+      if (factor->boxes->needs_joint_start) factor->boxes->read_once = false;
       const auto is_ready = [&](const Access& access) {
         const Buffer& buffer = plan_.buffers[access.array.buffer];
         return (buffer.kind == Buffer::Kind::input && !buffer.is_overwritten) || is_constant(access);

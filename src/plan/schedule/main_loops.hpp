@@ -44,9 +44,9 @@ struct Im2col {
 /// How TMA fetches an operand.
 struct Boxes {
   int rows = 0;
-  std::int64_t readers = 1;  ///< the tiles that fetch each line
-  bool ready_early = false;  ///< worth fetching into L2 while the launch before still runs
-  bool read_once = false;    ///< by one block or a few at a time, and too large to stay in L2 until the next call
+  bool ready_early = false;        ///< worth fetching into L2 while the launch before still runs
+  bool read_once = false;          ///< by one block or a few at a time, and too large to stay in L2 until the next call
+  bool needs_joint_start = false;  ///< for `read_once` to hold, since several blocks read each line
   std::optional<Im2col> im2col = std::nullopt;  ///< where TMA unfolds it
 };
 

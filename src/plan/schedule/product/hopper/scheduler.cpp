@@ -224,7 +224,7 @@ class HopperSearch {
     ProductSchedule& product = *schedule.product();
     const bool is_in_step = schedule.cluster_size == 1 && is_one_wave(schedule, search_.options.target);
     const auto mark = [&](FactorSchedule& factor, std::int64_t readers) {
-      factor.boxes->readers = readers;
+      factor.boxes->needs_joint_start = readers > 1;
       factor.boxes->read_once =
           !factor.boxes->im2col && readers <= (is_in_step ? kMostJointReaders : 1) && search_.outgrows_l2(factor);
     };

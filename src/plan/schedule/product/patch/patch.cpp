@@ -31,7 +31,7 @@ bool slides(const Kernel& kernel, const Sweep& sweep) {
 }
 
 /// Windows that tile their dimension are only a reshape of it, as where tokens are merged with heads.
-bool has_true_windows(const Kernel& kernel) {
+bool has_untiled_windows(const Kernel& kernel) {
   return std::ranges::any_of(kernel.product.value().sweeps, [&](const Sweep& sweep) {
     return slides(kernel, sweep) && !covers({sweep.position}, {sweep.extent}, kernel.axes);
   });
@@ -226,8 +226,8 @@ std::optional<Windows> find_windows(ProductSearch& search, const ProductSchedule
   const AxisSet rows = set_of(sides.a.rows);
   if (const std::optional<Size> size = varying_beside_pixels(kernel, sides)) {
     // A convolution without patches would be slower than a compile for each value is worth.
-    if (has_true_windows(kernel)) size->constrain(ir::Constraint::Kind::exact);
-    return refuse("more of its first operand varies than the number of its rows");
+    if (has_untiled_windows(kernel)) size->constrain(ir::Constraint::Kind::exact);
+    return refuse("more varies than the number of its rows");
   }
   Windows windows;
   windows.origin = {product.a.array, product.a.offset, {}};
