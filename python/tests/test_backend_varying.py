@@ -311,6 +311,24 @@ def test_a_size_in_steps_may_be_a_single_step(name, launches):
     assert len(launches) == 4
 
 
+def test_a_ratio_of_sizes_may_be_next_to_zero():
+    def subsampled(x, y):
+        return x.tanh()[:: x.shape[0] // y.shape[0]] + y
+
+    run = compiled(subsampled, strict=False)
+    for rows, fewer_rows in (6, 6), (12, 6), (12, 4), (5, 5):
+        check_call(run, subsampled, torch.randn(rows, 3), torch.randn(fewer_rows, 3))
+
+
+def test_an_integer_divisor_may_be_as_large_as_its_dividend():
+    def grouped(x, groups):
+        return x.tanh().view(-1, 16 // groups).sum(1)
+
+    run = compiled(grouped, dynamic=True)
+    for groups in 16, 8, 4:
+        check_call(run, grouped, torch.randn(32), groups)
+
+
 def test_inputs_that_were_equal_by_chance_may_part_again():
     def loss(logits, labels):
         return F.cross_entropy(logits.tanh().view(-1, 16), labels.view(-1))

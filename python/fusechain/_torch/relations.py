@@ -5,7 +5,7 @@ each value would compile. Every relation becomes a guard too, so one that holds 
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from fusechain._torch.extents import LEAST_VARYING, Extents, Values
@@ -31,14 +31,21 @@ def _tied_pairs(extents: Extents, equation: Any) -> list[tuple[Size, Size]]:
     if len(extents.shape_env.replace(equation).free_symbols) < 2:
         return []
     holds = extents.predicate(equation)
-    bound = [size for size in extents.unsolved() if not holds(extents.shifted([size], 1))]
-    return [pair for pair in itertools.combinations(bound, 2) if holds(extents.shifted(pair, 1))]
+    bound = [size for size in extents.unsolved() if not _survives_shift(extents, holds, [size], 1)]
+    return [pair for pair in itertools.combinations(bound, 2) if _survives_shift(extents, holds, pair, 1)]
 
 
 def _step_of(extents: Extents, size: Size, admits: Callable[[Values], bool]) -> int:
     """Its least divisor by which it can change, which is 8 after `view(-1, 8)`. Where there is none, 1."""
     value = hint(size)
     for step in range(1, min(value // LEAST_VARYING, _LONGEST_STEP) + 1):
-        if value % step == 0 and any(admits(extents.shifted([size], distance)) for distance in (step, -step)):
+        if value % step == 0 and any(_survives_shift(extents, admits, [size], by) for by in (step, -step)):
             return step
     return 1
+
+
+def _survives_shift(extents: Extents, holds: Callable[[Values], bool], sizes: Collection[Size], distance: int) -> bool:
+    try:
+        return holds(extents.shifted(sizes, distance))
+    except (ArithmeticError, ValueError):  # the shifted values may divide by zero, or take a negative number's root
+        return False
