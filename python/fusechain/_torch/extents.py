@@ -107,9 +107,10 @@ class Extents:
         """Those of Dynamo's symbols which were to vary, but which the guards leave one value."""
         return [symbol for symbol, ours in self._ours.items() if self.shape_env.replace(ours).is_number]
 
-    def unsolved(self) -> list[Size]:
+    def unsolved(self, among: Collection[Any]) -> list[Size]:
         """Those of its own symbols that the guards have not replaced by a number or a formula of others."""
-        sizes = {ours: self.shape_env.create_symintnode(ours, hint=self._values[x]) for x, ours in self._ours.items()}
+        values = {ours: self._values[symbol] for symbol, ours in self._ours.items() if ours in among}
+        sizes = {ours: self.shape_env.create_symintnode(ours, hint=value) for ours, value in values.items()}
         return [size for ours, size in sizes.items() if size.node.expr == ours]
 
     def shifted(self, sizes: Collection[Size], distance: int) -> Values:

@@ -21,17 +21,18 @@ def relate_symbols(extents: Extents) -> None:
             equate(a, b + hint(a) - hint(b))
 
     admits = extents.guard()
-    for size, step in [(size, _step_of(extents, size, admits)) for size in extents.unsolved()]:
+    for size, step in [(size, _step_of(extents, size, admits)) for size in extents.unsolved(among=extents.positions)]:
         if step > 1:
             equate(size, step * extents.new_quotient(size, step))
 
 
 def _tied_pairs(extents: Extents, equation: Any) -> list[tuple[Size, Size]]:
     """The symbols that can grow only together, as the sizes of logits and labels that meet once they are flattened."""
-    if len(extents.shape_env.replace(equation).free_symbols) < 2:
+    sizes = extents.unsolved(among=extents.shape_env.replace(equation).free_symbols)
+    if len(sizes) < 2:
         return []
     holds = extents.predicate(equation)
-    bound = [size for size in extents.unsolved() if not _survives_shift(extents, holds, [size], 1)]
+    bound = [size for size in sizes if not _survives_shift(extents, holds, [size], 1)]
     return [pair for pair in itertools.combinations(bound, 2) if _survives_shift(extents, holds, pair, 1)]
 
 
