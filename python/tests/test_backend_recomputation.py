@@ -252,6 +252,28 @@ def test_a_recomputation_that_stops_early_leaves_its_transform(function, device)
             torch.testing.assert_close(torch.autograd.grad(run(x).square().sum(), x), expected)
 
 
+def test_a_body_may_have_one_group_of_rows_that_vary(device):
+    def body(x, y):
+        return x.tanh().view(-1, 4, 6).softmax(1).view(-1) * y.view(-1)
+
+    def model(x, y):
+        return checkpoint(body, x, y, use_reentrant=False).view(-1, 8).sum(1)
+
+    run = compiled(model, device, strict=False, dynamic=True)
+    x, y = torch.randn(4, 6, device=device), torch.randn(3, 8, device=device)
+    torch.testing.assert_close(run(x, y), model(x, y))
+
+
+def test_checkpoints_work_after_an_error_within_a_functional_gradient(device):
+    run = compiled(lambda x: torch.func.grad(lambda h: torch.linalg.cholesky(h).sum())(x), device, strict=False)
+    with pytest.raises(torch.linalg.LinAlgError):
+        run(-torch.eye(4, device=device))
+    x = torch.randn(4, device=device, requires_grad=True)
+    with torch.enable_grad():
+        plain(torch.sin, x).sum().backward()
+    torch.testing.assert_close(x.grad, x.cos())
+
+
 def test_a_checkpoint_still_saves_no_activations(device):
     saved, x = [], torch.randn(8, device=device, requires_grad=True)
     run = compiled(lambda x: checkpoint(lambda h: h.sin().exp().cos(), x, use_reentrant=False), device, strict=False)

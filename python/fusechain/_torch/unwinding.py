@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch._C import _functorch
+from torch._C import _autograd, _functorch
 from torch.autograd import forward_ad
 from torch.nn.attention import _cur_sdpa_kernel_backends, _sdpa_kernel
 
@@ -80,6 +80,19 @@ def _save_transforms() -> Restore:
     return restore
 
 
+def _save_ban_on_hooks() -> Restore:
+    """`torch.func.grad` bans the hooks on saved tensors, which checkpoints need."""
+    reason = _autograd._saved_tensors_hooks_get_disabled_error_message()
+
+    def restore() -> None:
+        if reason is None:
+            _autograd._saved_tensors_hooks_enable()
+        else:
+            _autograd._saved_tensors_hooks_disable(reason)
+
+    return restore
+
+
 def _save_dual_level() -> Restore:
     """PyTorch has only one, and does not tell whether a graph has entered it."""
     is_the_callers = forward_ad._current_level >= 0
@@ -97,6 +110,7 @@ _SAVERS: dict[str, Callable[[], Restore]] = {
     "_set_grad_enabled": _save_gradient_mode,
     "_enter_autocast": _save_autocast,
     "_sdpa_kernel": _save_attention_kernels,
+    "_saved_tensors_hooks_disable": _save_ban_on_hooks,
     "_enter_dual_level": _save_dual_level,
     **{f"_{transform}_increment_nesting": _save_transforms for transform in ("vmap", "jvp", "grad")},
 }
