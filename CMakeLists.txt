@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(fusechain VERSION 0.1.0 DESCRIPTION "Fused CUDA kernels, generated for exact shapes" LANGUAGES CXX)
+project(fusechain VERSION 0.2.0 DESCRIPTION "Fused CUDA kernels, generated for exact shapes" LANGUAGES CXX)
 
 option(FUSECHAIN_BUILD_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
 option(FUSECHAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -14,6 +14,7 @@ CHAIN = "x -> linear(w, b) -> instance_norm -> add(y) -> mul(y)"
 for path in fusechain.__file__, fusechain.environment().nvrtc_path:
     assert Path(path).is_relative_to(sys.prefix), f"{path} is not the installed one"
 assert "libfmt" not in Path("/proc/self/maps").read_text(), "the system's fmt is loaded"
+assert metadata.version("fusechain") == fusechain.__version__, "pyproject.toml and CMakeLists.txt disagree"
 assert "fusechain" in metadata.entry_points(group="torch_dynamo_backends").names
 
 specs = "bf16:1024x8192", "bf16:8192x8192", "bf16:8192", "bf16:1024x8192"
