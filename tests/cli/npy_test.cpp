@@ -197,7 +197,7 @@ TEST_CASE("a saved tensor is row-major, aligned and read back") {
 
   const std::string bytes = read_file(path);
   CHECK_THAT(bytes, ContainsSubstring("{'descr': '<f4', 'fortran_order': False, 'shape': (1,2,3,)}"));
-  CHECK(bytes.substr(127) == "\n" + bytes_of<float>({0, 1, 2, 3, 4, 5}));
+  CHECK(bytes.substr(127) == '\n' + bytes_of<float>({0, 1, 2, 3, 4, 5}));
   CHECK(values_of(cli::NpyReader(path).read({f16, {1, 2, 3}, channels_last})) == values);
 }
 

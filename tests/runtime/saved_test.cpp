@@ -177,7 +177,7 @@ TEST_CASE_METHOD(SavedFixture, "a file that is cut short, altered or too new say
   for (const std::size_t place : {std::size_t{20}, std::size_t{50}, whole.size() / 2})
     check(std::string(whole).replace(place, 1, 1, static_cast<char>(whole[place] ^ 64)), "has been altered");
   check(whole + "\n", "has been altered");
-  check(std::string(whole).replace(18, 1, "2"), "is too new");
+  check(std::string(whole).replace(18, 1, 1, '2'), "is too new");
   check("x -> relu", "is no saved program");
   CHECK_THROWS_WITH(Program::load(path + ".missing"), ContainsSubstring("cannot open"));
 }
