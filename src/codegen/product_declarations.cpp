@@ -103,6 +103,7 @@ class ProductWriter {
     out_.open(fmt::format("struct {} : MappedFactor", name));
     out_.constant_unless(true, "bool", "kKMajor", factor.k_major);
     out_.constant("int", "kBoxRows", factor.boxes->rows);
+    if (factor.boxes->may_lie_past_end) out_.size("int", "rows", kernel_.extent_of(factor.rows));
     out_.constant_if_set("bool", "kIsReadyEarly", factor.boxes->ready_early);
     out_.constant_if_set("bool", "kIsReadOnce", factor.boxes->read_once);
     if (kernel_.product.value().prologue && &factor == &product_.a) {

@@ -443,6 +443,16 @@ constexpr std::array kVaryingBesideRows = {
     "d=f32:21x10x16/16x400x1",
 };
 
+// Boxes past the last row repeat the first, so the stages get values there that they must leave out.
+constexpr std::array kWithRepeatedBoxes = {
+    "x -> linear(w) -> sum(0) | x=bf16:130x72 w=bf16:72x72 --schedule=as-written,hopper,direct",
+    "x -> linear(w) -> softmax(1) | x=bf16:130x72 w=bf16:130x72@0,0.125 --schedule=tile=128x128,cluster=1x2,swapped",
+    "x -> linear(w) -> amax(1) | x=f32:130x72 w=f32:70x72 --schedule=as-written,tile=128x64,cluster=2x1,direct",
+    "x -> transpose(0, 1) -> matmul(w) -> mean | x=f16:72x136 w=f16:72x136 --schedule=hopper,tile=128x128",
+    "varying x(0=n); x -> linear(w) -> batch_norm(training=true) | x=bf16:17x72 w=bf16:200x72 "
+    "--schedule=as-written,hopper,swapped",
+};
+
 constexpr std::array kWithSiblings = {
     "g, u = w -> chunk(2); x -> linear(g) -> mul(x -> linear(u)) | x=bf16:20x64 w=bf16:200x64 --schedule=siblings",
     "x -> linear(g) -> silu -> mul(x -> linear(u)) | x=bf16:5x200 g=bf16:300x200@0,0.1 u=bf16:300x200@0,0.1 "
@@ -505,6 +515,7 @@ std::vector<Case> directed_cases(Size size) {
   for (const char* line : kWithCrossedStatistics) add(line);
   for (const char* line : kWithPartsOfK) add(line);
   for (const char* line : kVaryingBesideRows) add(line);
+  for (const char* line : kWithRepeatedBoxes) add(line);
   if (size == Size::gpu) {
     for (const char* line : kOnGpuOnly) add(line);
     std::reverse(cases.begin(), cases.end());  // the slowest first

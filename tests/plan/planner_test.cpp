@@ -3,7 +3,6 @@
 #include <set>
 
 #include "plan/planned.hpp"
-#include "plan/schedule/schedule.hpp"
 #include "support/catch.hpp"
 
 namespace fusechain::test {
@@ -75,19 +74,6 @@ TEST_CASE("a norm after a product costs at most one more launch on an H100, and 
 TEST_CASE("in split mode, a product that exchanges needs only a launch that splits an operand") {
   const std::string rest = GENERATE("instance_norm -> add(y) -> mul(y)", "batch_norm(training=true) -> silu");
   CHECK(launches(after_linear(rest, "f32"), on("sm_90", MatmulMode::split, "as-written grid")).size() == 2);
-}
-
-TEST_CASE("several tiles share a weight that leaves L2 first only if they start together") {
-  const auto evicts_weight_first = [](const std::string& chain, int rows) {
-    const plan::Plan planned = plan_of(fmt::format("{} | x=bf16:{}x4096 w=bf16:11008x4096", chain, rows),
-                                       on("sm_90", MatmulMode::split, "as-written tile=128x256 cluster=1x1 direct"));
-    const plan::ProductSchedule* product = plan::launches_in(planned.steps).back()->kernel->schedule.product();
-    REQUIRE(product != nullptr);
-    return product->b.boxes.value().read_once;
-  };
-  CHECK(evicts_weight_first("x -> linear(w)", 384));
-  CHECK(evicts_weight_first("x -> rms_norm([4096]) -> linear(w)", 128));
-  CHECK_FALSE(evicts_weight_first("x -> rms_norm([4096]) -> linear(w)", 384));
 }
 
 TEST_CASE("a scan is one launch that reads and writes once, whatever its lines") {

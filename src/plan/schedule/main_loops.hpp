@@ -44,6 +44,7 @@ struct Im2col {
 /// How TMA fetches an operand.
 struct Boxes {
   int rows = 0;
+  bool may_lie_past_end = false;   ///< wholly
   bool ready_early = false;        ///< worth fetching into L2 while the launch before still runs
   bool read_once = false;          ///< by one block or a few at a time, and too large to stay in L2 until the next call
   bool needs_joint_start = false;  ///< for `read_once` to hold, since several blocks read each line

@@ -84,8 +84,8 @@ struct Timings {
     double doubling_us = 0.6, doubling_us_per_column = 0.022, missed_share = 0.25;  ///< where a cluster divides K
     double lone_detour_us = 0.2;    ///< of transposing or queueing a block's only tile
     double sm_bytes_per_us = 85e3;  ///< that one SM's ring can take
-    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75;  ///< in plain rows
-    double cycles_per_row = 1.6, cycles_per_column = 3;                 ///< of shared memory
+    double missing_row = 3, straddling_row = 1.5, unfolded_row = 1.75, box_overhead = 6;  ///< in plain rows
+    double cycles_per_row = 1.6, cycles_per_column = 3;                                   ///< of shared memory
     /// The card's power limits a large product, so all that it moves adds to its time.
     double multiply_share = 0.766, fetch_share = 0.255, excess_fetch_share = 0.675, memory_share = 0.09;
     double step_us = 0.009;

@@ -66,6 +66,14 @@ FC_DEVICE WindowTap window_tap(int row, int k) {
           .tap_z = static_cast<u16>(kZ.dilation * digit<kX.taps * kY.taps, kZ.taps>(tap))};
 }
 
+// TMA fills rows past the end more slowly than it fetches others, and the stages ignore them. So an operand whose boxes
+// may lie wholly there defines `rows()`, and such a box fetches from row 0 instead.
+template <class F>
+FC_DEVICE int box_start(int row) {
+  if constexpr (requires { F::rows(); }) return row < F::rows() ? row : 0;
+  return row;
+}
+
 // The `Sharers` blocks that need these rows take turns at the boxes, and each sends its own to all.
 template <class F, int Rows, int Sharers>
 FC_DEVICE void load_rows(char* to, const TensorMap& map, Barrier& full, int k, int first_row, int z) {
@@ -74,8 +82,9 @@ FC_DEVICE void load_rows(char* to, const TensorMap& map, Barrier& full, int k, i
 #pragma unroll
   for (int first = 0; first < Rows; first += Sharers * F::kBoxRows) {
     const int row = first + digit<1, Sharers>(block_index()) * F::kBoxRows;
-    const int x = F::kKMajor ? k : first_row + row;
-    const int y = F::kKMajor ? first_row + row : k + z * F::kPartWindows;
+    const int top = box_start<F>(first_row + row);
+    const int x = F::kKMajor ? k : top;
+    const int y = F::kKMajor ? top : k + z * F::kPartWindows;
     if constexpr (kIsImage && Sharers == 1) {
       load_windows(to + row * kLineBytes, map, full, window_tap<F>(y, x));
     } else if constexpr (kIsImage) {

@@ -36,7 +36,7 @@ template <class L>
 struct TilePlace {
   typename L::Point block;
   // A cluster at the edge may have blocks, or a block a crew, with no tile of their own. Such a one repeats its peer's
-  // product, since TMA fills rows past the end at half the speed that it fetches others.
+  // product, which is faster than fetching rows past the end.
   bool is_real;
 };
 

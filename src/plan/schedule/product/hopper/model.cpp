@@ -15,17 +15,15 @@ double row_weight(const FactorSchedule& factor, const Timings& gpu) {
   return pitch % kLineBytes == 0 ? 1 : gpu.hopper.straddling_row;
 }
 
-/// The rows of one operand that a block fetches in a step. A single wave waits for the tile that reaches past the end.
-double fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, bool is_one_wave, const Timings& gpu) {
+/// One operand's fetch, in plain rows. The constants were fitted to whole boxes, so what smaller ones save is left out.
+double weighted_rows(const Kernel& kernel, const Schedule& schedule, Side side, const Target& target) {
   const ProductSchedule& product = *schedule.product();
   const FactorSchedule& factor = side == Side::row ? product.a : product.b;
-  const std::int64_t rows = side == Side::row ? product.multiplied_rows() : product.columns;
-  const std::int64_t own = rows / (side == Side::row ? product.cluster_columns : product.sharers_of_b());
-  const std::int64_t extent = kernel.capacity_of(factor.rows);
-  const auto missing = static_cast<double>(std::min(round_up(extent, rows) - extent, own));
-  const double felt = is_one_wave ? 1 : 1 / std::sqrt(static_cast<double>(ceil_div(extent, rows)));
-  return row_weight(factor, gpu) * factor.planes * factor.siblings * (side == Side::column ? product.a.lines_of_b : 1) *
-         (static_cast<double>(own) + (gpu.hopper.missing_row - 1) * felt * missing);
+  const FetchedRows rows = fetched_rows(kernel, schedule, side, target);
+  const std::int64_t extent = rows.extent.at_capacity();
+  const auto missing = static_cast<double>(std::min<std::int64_t>(round_up(extent, rows.tile) - extent, rows.own));
+  return row_weight(factor, timings_of(target)) * factor.planes * factor.siblings *
+         (side == Side::column ? product.a.lines_of_b : 1) * (rows.own + rows.missing_cost * missing);
 }
 
 /// Each scheduler has two warps, whose threads have 32 terms of each line.
@@ -39,6 +37,19 @@ double prologue_cycles(const Kernel& kernel, const ProductSchedule& product, con
 }
 
 }  // namespace
+
+FetchedRows fetched_rows(const Kernel& kernel, const Schedule& schedule, Side side, const Target& target) {
+  const ProductSchedule& product = *schedule.product();
+  const bool is_a = side == Side::row;
+  const int tile = is_a ? product.multiplied_rows() : product.columns;
+  const Size extent = kernel.extent_of((is_a ? product.a : product.b).rows);
+  // A single wave waits for the tile that reaches past the end.
+  const auto tiles = static_cast<double>(is_one_wave(schedule, target) ? 1 : ceil_div(extent.at_capacity(), tile));
+  return {.extent = extent,
+          .tile = tile,
+          .own = tile / (is_a ? product.cluster_columns : product.sharers_of_b()),
+          .missing_cost = (timings_of(target).hopper.missing_row - 1) / std::sqrt(tiles)};
+}
 
 // The tensor cores, shared memory or TMA, whichever is slowest.
 double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, const Target& target) {
@@ -54,10 +65,9 @@ double hopper_step_microseconds(const Kernel& kernel, const Schedule& schedule, 
   const double preparing = is_split ? fitted.split_step_us : prologue_cycles(kernel, product, gpu) / gpu.cycles_per_us;
   const double multiplying = preparing > 0 ? overlapped({tensor, preparing}) : std::max(tensor, shared);
 
-  const bool has_one_wave = is_one_wave(schedule, target);
-  const double fetching = (fetched_rows(kernel, schedule, Side::row, has_one_wave, gpu) +
-                           fetched_rows(kernel, schedule, Side::column, has_one_wave, gpu)) /
-                          fitted.rows_per_us;
+  const double fetching =
+      (weighted_rows(kernel, schedule, Side::row, target) + weighted_rows(kernel, schedule, Side::column, target)) /
+      fitted.rows_per_us;
   const double step = fitted.step_us + fitted.multiply_share * multiplying + fitted.fetch_share * fetching +
                       fitted.excess_fetch_share * std::max(0.0, fetching - tensor);
   return step * (product.stages < 4 ? fitted.short_ring_factor : 1) *
