@@ -22,7 +22,7 @@ std::string outline(const ir::Graph& graph) {
     if (const auto* map = node.as<ir::Map>()) word = ir::row_of(map->function).name;
     if (const auto* reduce = node.as<ir::Reduce>()) word = to_string(reduce->statistic);
     if (word.empty()) continue;
-    if (node.dtype != f32) word += ":" + std::string(to_string(node.dtype));
+    if (node.dtype != f32) word += ':' + std::string(to_string(node.dtype));
     text.insert(0, text.empty() ? word : word + " ");
   }
   return text;

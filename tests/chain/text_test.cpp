@@ -135,7 +135,7 @@ TEST_CASE("errors give the line, the column and the cause") {
 }
 
 TEST_CASE("length is limited by size, not by the stack") {
-  const std::string text = "x" + repeated(" -> neg", 20001);
+  const std::string text = 'x' + repeated(" -> neg", 20001);
   CHECK(reprinted(text) == text);
   CHECK(testing::run(text, {2}) == std::vector{-2.0});
 
